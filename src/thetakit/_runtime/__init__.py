@@ -1,0 +1,1 @@
+"""What every layer needs: errors, warnings, threads, seeds, progress, compilation and saved state."""

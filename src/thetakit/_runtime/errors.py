@@ -1,0 +1,77 @@
+"""The one error for bad input, and warnings that carry a code."""
+
+import difflib
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+
+class InputError(ValueError):
+    """Bad input or usage. The message gives the place, the cause and the fix."""
+
+
+class ThetakitWarning(UserWarning):
+    """A reason to doubt a result. `code` is stable; the wording is not."""
+
+    def __init__(self, message: str, code: str = "", details: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.details = details or {}
+
+    def as_json(self) -> dict[str, Any]:
+        return {"code": self.code, "message": str(self), **self.details}
+
+
+def _to_python(warning: ThetakitWarning) -> None:
+    warnings.warn(warning, stacklevel=4)
+
+
+_listener: ContextVar[Callable[[ThetakitWarning], None]] = ContextVar("listener", default=_to_python)
+
+
+def warn(code: str, message: str, **details: Any) -> None:
+    """Issue a warning; `details` are JSON values that a run stores beside it."""
+    _listener.get()(ThetakitWarning(message, code, details))
+
+
+@contextmanager
+def warnings_to(listener: Callable[[ThetakitWarning], None]) -> Iterator[None]:
+    """Send warnings to `listener` instead of wherever they were going."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[list[dict[str, Any]]]:
+    """Keep each distinct warning as JSON, and pass it on once."""
+    recorded: list[dict[str, Any]] = []
+    outer = _listener.get()
+
+    def record(warning: ThetakitWarning) -> None:
+        if warning.as_json() not in recorded:
+            recorded.append(warning.as_json())
+            outer(warning)
+
+    with warnings_to(record):
+        yield recorded
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Quoted names for a message, cut short after `most`."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def unknown_name(what: str, name: object, known: Iterable[object]) -> InputError:
+    """The error for a misspelt name, with the nearest known ones."""
+    choices = [str(choice) for choice in known]
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = [by_folded[match] for match in difflib.get_close_matches(str(name).casefold(), by_folded)]
+    hint = f" Did you mean {listing(nearest)}?" if nearest else ""
+    return InputError(f"There is no {what} {str(name)!r}.{hint} Choose from {listing(choices, most=24)}.")

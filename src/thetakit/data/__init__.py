@@ -1,0 +1,1 @@
+"""Internal: the Dataset, its splits and the search for duplicates."""
