@@ -1,0 +1,1 @@
+"""Internal: files to a Dataset, one module a format."""
