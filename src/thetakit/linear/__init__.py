@@ -1,0 +1,1 @@
+"""Linear classifiers and generalised linear models."""

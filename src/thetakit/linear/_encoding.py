@@ -1,0 +1,180 @@
+"""A DataFrame as numbers and category codes, by rules learnt from the training rows. Shared by every table model.
+
+A missing number takes the training mean, and gets an indicator column if training rows had gaps too. A missing
+category is a level of its own. A level that training did not see gets the code -1.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
+from scipy import sparse
+
+from thetakit._runtime.errors import InputError, listing, unknown_name, warn
+from thetakit._runtime.state import Tree
+
+MISSING = "(missing)"
+
+
+@dataclass
+class Encoder:
+    """The encoded columns are the numbers, their gap indicators, then each categorical column's levels."""
+
+    # Every column, in the training frame's order.
+    columns: list[str]
+    numeric: list[str]
+    with_gaps: list[str]
+    means: np.ndarray
+    deviations: np.ndarray
+    # The categorical columns, fewest levels first, and the levels of each with their shares of the training rows.
+    categorical: list[str]
+    levels: list[list[str]]
+    shares: list[np.ndarray]
+
+    @classmethod
+    def fit(cls, frame: pd.DataFrame, weights: np.ndarray | None = None) -> "Encoder":
+        """Learn from `frame`. Levels keep the order of a pandas categorical, and are otherwise sorted."""
+        if frame.empty:
+            raise InputError(f"X has {len(frame)} rows and {frame.shape[1]} columns; it needs at least one of each.")
+        columns = _by_name(frame)
+        numeric, with_gaps, moments, factors = [], [], [], []
+        for name, column in columns.items():
+            if _holds_numbers(column):
+                values, known = _numbers(column), slice(None)
+                if np.isnan(values.sum()):
+                    known = ~np.isnan(values)
+                    with_gaps.append(name)
+                numeric.append(name)
+                moments.append(mean_and_deviation(values[known], None if weights is None else weights[known]))
+            else:
+                codes, labels = _labelled(column)
+                counts = pd.Series(np.bincount(codes + 1, weights, len(labels))).groupby(labels, sort=False).sum()
+                counts = counts.iloc[np.roll(np.arange(len(counts)), -1)]  # The missing level goes last.
+                factors.append((name, counts[counts > 0] / counts.sum()))
+        factors.sort(key=lambda factor: len(factor[1]))
+        means, deviations = np.array(moments, float).reshape(-1, 2).T.copy()
+        names, levels = [name for name, _ in factors], [list(shares.index) for _, shares in factors]
+        shares = [shares.to_numpy(float) for _, shares in factors]
+        return cls(list(columns), numeric, with_gaps, means, deviations, names, levels, shares)
+
+    def state(self) -> Tree:
+        """Arrays plus JSON; `Encoder(**state)` restores it."""
+        return dict(vars(self))
+
+    @property
+    def number_count(self) -> int:
+        return len(self.numeric) + len(self.with_gaps)
+
+    @property
+    def starts(self) -> np.ndarray:
+        """The encoded column at which each categorical column starts, then the total width."""
+        return self.number_count + np.cumsum([0, *map(len, self.levels)])
+
+    def terms(self) -> Iterator[tuple[str, str | None]]:
+        """The (column, level) of each encoded column; the level of a number is None."""
+        yield from ((name, None) for name in self.numeric)
+        yield from ((name, MISSING) for name in self.with_gaps)
+        for name, levels in zip(self.categorical, self.levels, strict=True):
+            yield from ((name, level) for level in levels)
+
+    def encode(self, frame: Any, *, quiet: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Unscaled numbers (columns × rows) and codes (categorical columns × rows). Columns are found by name."""
+        columns = self._find(frame)
+        numbers = np.empty((self.number_count, len(frame)))
+        for at, name in enumerate(self.numeric):
+            numbers[at] = _numbers(columns[name])
+            gaps = np.isnan(numbers[at])
+            if name in self.with_gaps:
+                numbers[len(self.numeric) + self.with_gaps.index(name)] = gaps
+            if count := int(np.count_nonzero(gaps)):
+                numbers[at, gaps] = self.means[at]
+                if not quiet:
+                    message = (
+                        f"{name!r} is missing in {_rows(count)}; the training mean, {self.means[at]:.6g}, stands in."
+                    )
+                    warn("missing-values", message, column=name, count=count)
+        codes = np.empty((len(self.categorical), len(frame)), np.int32)
+        for at, (name, levels) in enumerate(zip(self.categorical, self.levels, strict=True)):
+            own_codes, labels = _labelled(columns[name])
+            codes[at] = np.roll(pd.Index(levels).get_indexer(labels), -1).astype(np.int32)[own_codes]
+            if not quiet and (unseen := codes[at] < 0).any():
+                new, count = labels[np.unique(own_codes[unseen]) + 1], int(unseen.sum())
+                message = f"{name!r} has levels that training did not see ({listing(new, 4)}) in {_rows(count)}"
+                warn("unseen-level", f"{message}; they are treated as an average level.", column=name, count=count)
+        return numbers, codes
+
+    def matrix(self, frame: Any, *, quiet: bool = False) -> sparse.csr_array:
+        """Standardised numbers beside one-hot levels, as float32. An unseen level sets none of its columns."""
+        numbers, codes = self.encode(frame, quiet=quiet)
+        plain = numbers[: len(self.numeric)]
+        plain -= self.means[:, None]
+        plain /= np.where(self.deviations > 0, self.deviations, np.inf)[:, None]
+        parts = [sparse.csr_array(numbers.T), one_hot(codes, [len(levels) for levels in self.levels])]
+        return sparse.hstack(parts, format="csr", dtype=np.float32)
+
+    def _find(self, frame: Any) -> dict[str, pd.Series]:
+        if not isinstance(frame, pd.DataFrame):
+            if np.ndim(frame) != 2 or np.shape(frame)[1] != len(self.columns):
+                raise InputError(f"The model was fitted on a table with the columns {listing(self.columns)}; pass one.")
+            frame = pd.DataFrame(frame, columns=self.columns)
+        columns = _by_name(frame)
+        for name in self.columns:
+            if name not in columns:
+                raise unknown_name("column", name, columns)
+        return columns
+
+
+def one_hot(codes: np.ndarray, sizes: list[int]) -> sparse.csr_array:
+    """Rows × levels, from codes of shape (categorical columns × rows)."""
+    seen = codes.T >= 0
+    positions = (codes.T + np.cumsum([0, *sizes])[:-1])[seen]
+    row_starts = np.concatenate([[0], np.cumsum(seen.sum(axis=1))])
+    return sparse.csr_array((np.ones(len(positions)), positions, row_starts), shape=(codes.shape[1], sum(sizes)))
+
+
+def mean_and_deviation(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
+    """Of one column; a constant column gets exactly its value and 0."""
+    if not len(values) or (weights is not None and not weights.any()):
+        return 0.0, 0.0
+    shifted = values - values[0]
+    mean = np.average(shifted, weights=weights)
+    shifted -= mean
+    return values[0] + mean, np.sqrt(np.average(np.square(shifted, out=shifted), weights=weights))
+
+
+def _by_name(frame: pd.DataFrame) -> dict[str, pd.Series]:
+    columns = {str(name): column for name, column in frame.items()}
+    if len(columns) < frame.shape[1]:
+        raise InputError("X has two columns of one name. Rename or drop one.")
+    return columns
+
+
+def _holds_numbers(column: pd.Series) -> bool:
+    column = column.infer_objects() if column.dtype == object else column
+    return is_numeric_dtype(column) or is_datetime64_any_dtype(column)
+
+
+def _numbers(column: pd.Series) -> np.ndarray:
+    if is_datetime64_any_dtype(column):
+        column = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    try:
+        values = column.to_numpy(float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The column {column.name!r} held numbers in training but not here: {error}.") from None
+    if (infinite := np.isinf(values)).any():
+        raise InputError(f"The column {column.name!r} is infinite in row {column.index[infinite.argmax()]}.")
+    return values
+
+
+def _labelled(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Codes with -1 for a gap, and the label of each code + 1. 196, 196.0 and "196" get one label."""
+    values = column.array if isinstance(column.dtype, pd.CategoricalDtype) else pd.Categorical(column)
+    whole = (int(level) if isinstance(level, float) and level.is_integer() else level for level in values.categories)
+    return values.codes.astype(np.intp), np.array([MISSING, *map(str, whole)], object)
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
