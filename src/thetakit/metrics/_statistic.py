@@ -1,0 +1,181 @@
+"""A metric measured on one sample, together with how far it would move on another."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from thetakit._runtime.errors import listing, warn
+from thetakit._runtime.seeds import generator
+
+REPLICATES = 1000
+# Sums over random groups of rows are as independent as the rows, so resampling them is the same bootstrap at less cost.
+MOST_GROUPS = 2000
+# The distribution function of Poisson(1), in 256ths.
+_POISSON_STEPS = (94, 188, 235, 251, 255)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How an interval is drawn. Without `replicates`, a statistic takes as many as its size allows."""
+
+    level: float = 0.95
+    replicates: int | None = None
+    seed: int = 0
+
+    @property
+    def z(self) -> float:
+        return NormalDist().inv_cdf(0.5 + self.level / 2)
+
+    @property
+    def tails(self) -> list[float]:
+        return [0.5 - self.level / 2, 0.5 + self.level / 2]
+
+    def count(self, affordable: float = REPLICATES) -> int:
+        return self.replicates or int(min(REPLICATES, max(100, affordable)))
+
+
+class Statistic(ABC):
+    name: str
+    # A number, or one a class.
+    value: Any
+    # Why the value, or a part of it, is undefined.
+    reason: str = ""
+    # The samples that a share from 0 to 1 rests on, for when the data show no spread at all.
+    trials: float = math.nan
+
+    def reported(self) -> Any:
+        """The value, after a warning if any of it is undefined."""
+        if self.reason:
+            warn("undefined-metric", f"{self.name}: {self.reason}.", metric=self.name)
+        return self.value
+
+    @abstractmethod
+    def resampled(self, sampling: Sampling) -> np.ndarray:
+        """The value in each bootstrap replicate."""
+
+    def deviations(self, sampling: Sampling) -> np.ndarray:
+        """Terms whose squares sum to the variance. They line up between models scored on the same rows."""
+        return spread(self.resampled(sampling))
+
+    def bounds(self, sampling: Sampling) -> tuple[float, float]:
+        """Wilson's interval, for the number of trials that would give a share this statistic's variance."""
+        variance = np.square(self.deviations(sampling)).sum()
+        binomial = self.value * (1 - self.value)
+        return wilson(self.value, binomial / variance if min(binomial, variance) > 1e-15 else self.trials, sampling.z)
+
+
+class Mean(Statistic):
+    """`finish` of the weighted mean of per-sample terms that are not negative, or of the ratio of two such means."""
+
+    def __init__(
+        self,
+        name: str,
+        terms: np.ndarray,
+        weights: np.ndarray | None,
+        finish: Callable[[Any], Any] = lambda mean: mean,
+        over: np.ndarray | float = 1.0,
+    ) -> None:
+        weights = np.ones(len(terms)) if weights is None else weights
+        self.name, self.terms, self.finish = name, terms, finish
+        self.top, self.bottom = weights * terms, weights * over
+        self.mean = float(ratio(self.top.sum(), self.bottom.sum()))
+        self.value = float(finish(self.mean))
+        self.trials = effective_size(weights)
+
+    def deviations(self, sampling: Sampling) -> np.ndarray:
+        step = self.mean * 1e-6
+        slope = (self.finish(self.mean + step) - self.value) / step if step else 0.0
+        return slope * self._residuals()
+
+    def resampled(self, sampling: Sampling) -> np.ndarray:
+        return self.finish(np.maximum(self.mean + self._replicates(sampling)[0], 0))
+
+    def bounds(self, sampling: Sampling) -> tuple[float, float]:
+        """The studentised bootstrap, which allows for the skew of squared errors and log losses."""
+        error = float(np.linalg.norm(self._residuals()))
+        if self.trials < 1.5:
+            return math.nan, math.nan
+        if error <= 1e-12 * self.mean:
+            return self.value, self.value
+        shifts, errors = self._replicates(sampling)
+        # Replicates that miss a lone outlier give any t at all. z + z² is about the bound for one rare event.
+        limit = sampling.z + sampling.z**2
+        t = np.clip(shifts / np.maximum(errors, 1e-9 * error), -limit, limit)
+        low, high = sorted(self.finish(np.maximum(self.mean - error * np.nanquantile(t, sampling.tails), 0)))
+        return min(low, self.value), max(high, self.value)
+
+    def _residuals(self) -> np.ndarray:
+        return (self.top - self.mean * self.bottom) / self.bottom.sum()
+
+    def _replicates(self, sampling: Sampling) -> tuple[np.ndarray, np.ndarray]:
+        """How far each replicate's mean moves, and its standard error."""
+        group = random_groups(len(self.top), MOST_GROUPS, sampling.seed)
+        e, b = np.bincount(group, self._residuals()), np.bincount(group, self.bottom / self.bottom.sum())
+        draws = poisson_draws(generator(sampling.seed, "bootstrap"), sampling.count(), len(e))
+        sum_e, sum_b, sum_ee, sum_eb, sum_bb = np.stack([e, b, e * e, e * b, b * b]) @ draws.T
+        shifts = ratio(sum_e, sum_b)
+        return shifts, ratio(np.sqrt(np.maximum(sum_ee - 2 * shifts * sum_eb + shifts**2 * sum_bb, 0)), sum_b)
+
+
+class Share(Mean):
+    """The weighted share of samples that are right."""
+
+    bounds = Statistic.bounds
+
+
+def ratio(top: Any, bottom: Any) -> Any:
+    """top / bottom, and NaN where there is nothing to divide by."""
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def wilson(share: Any, trials: Any, z: float) -> tuple[Any, Any]:
+    pull = ratio(z * z, trials)
+    centre, half = share + pull / 2, np.sqrt(pull * np.maximum(share * (1 - share), 0) + pull * pull / 4)
+    return np.clip((centre - half) / (1 + pull), 0, share), np.clip((centre + half) / (1 + pull), share, 1)
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """Kish's number of equally weighted samples that would be as informative."""
+    return float(ratio(weights.sum() ** 2, np.square(weights).sum()))
+
+
+def averaged(values: np.ndarray, support: np.ndarray, average: str | None) -> Any:
+    """Per-class values, on the last axis, reduced to one. Undefined classes are left out."""
+    if average is None:
+        return values
+    weights = np.where(np.isnan(values), 0, support if average == "weighted" else 1)
+    return ratio((np.nan_to_num(values) * weights).sum(axis=-1), weights.sum(axis=-1))[()]
+
+
+def undefined_for(classes: list[Any], values: np.ndarray, why: str, average: str | None) -> str:
+    """The reason that some of the per-class values are undefined, if any are."""
+    names = [label for label, value in zip(classes, values, strict=True) if np.isnan(value)]
+    if not names:
+        return ""
+    left_out = "; the average is over the other classes" if average and len(names) < len(classes) else ""
+    return f"undefined for {listing(names)} because {why}{left_out}"
+
+
+def spread(replicates: np.ndarray) -> np.ndarray:
+    """Bootstrap replicates as deviations. An undefined replicate counts for nothing."""
+    defined = replicates[~np.isnan(replicates)]
+    return np.nan_to_num((replicates - ratio(defined.sum(), len(defined))) / math.sqrt(max(len(defined) - 1, 1)))
+
+
+def random_groups(rows: int, most: int, seed: int) -> np.ndarray:
+    return np.arange(rows) if rows <= most else generator(seed, "groups").permutation(rows) % most
+
+
+def poisson_draws(rng: np.random.Generator, replicates: int, rows: int) -> np.ndarray:
+    """How often each row occurs in each replicate: independent Poisson(1) counts, from one random byte each."""
+    size = replicates * rows
+    noise = rng.bit_generator.random_raw(size // 8 + 1).view(np.uint8)[:size]
+    counts = np.zeros(size, np.uint8)
+    for step in _POISSON_STEPS:
+        counts += (noise >= step).view(np.uint8)
+    return counts.reshape(replicates, rows)
