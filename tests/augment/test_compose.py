@@ -113,6 +113,7 @@ def test_no_preset_flips_or_changes_hue(preset):
         (a.Normalize((0.5, 0.5)), "2 values but the images have 3"),
         (a.Normalize(127, 64), "from 0 to 1"),
         ("normalize, jitter", "before Normalize"),
+        ("normalize, flip", "before Normalize"),
         ("mixup", "mix the labels too"),
         ("flp", "Did you mean 'flip'"),
         ("flip(q=1)", "argument of flip called 'q'"),

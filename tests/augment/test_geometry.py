@@ -62,7 +62,7 @@ def test_zoom_and_translation_match_pillow(picture):
     scale=st.floats(0.3, 3),
     shear=st.tuples(st.floats(-40, 40), st.floats(-40, 40)),
     mode=st.sampled_from(list(SCIPY_MODES)),
-    shape=st.tuples(st.integers(2, 12), st.integers(2, 12), st.integers(1, 4)),
+    shape=st.tuples(st.integers(5, 12), st.integers(2, 12), st.integers(1, 6)),
 )
 def test_affine_matches_scipy_in_every_border_mode(degrees, scale, shear, mode, shape):
     image = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)

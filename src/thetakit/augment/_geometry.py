@@ -59,7 +59,7 @@ class CenterCrop(Operation):
         default = (plan.height - plan.height // 8, plan.width - plan.width // 8)
         size = default if self.size is None else self._size("size")
         _check_fits("CenterCrop", size, plan.height, plan.width, "Use a smaller size.")
-        plan.crop(round((plan.height - size[0]) / 2), round((plan.width - size[1]) / 2), size)
+        plan.crop(round((plan.height - size[0]) / 2), round((plan.width - size[1]) / 2), size, None, [])
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """The fused pass: each image is read once as uint8, taken through every step while it is in cache, and written once.
 
-A working image is float32, one flat plane a channel. Indices are cast to unsigned in the hot loops, which spares
-Numba's test for negative ones.
+Geometry works on bytes packed three to a word; the steps after it on float32, one flat plane a channel. Indices are
+cast to unsigned in the hot loops, which spares Numba's test for negative ones.
 """
 
 import numpy as np
 from numba.extending import register_jitable
 from numpy import float32 as f32
-from numpy import uint32 as u32
+from numpy import int32 as i32
 from numpy import uint64 as u64
 
 from thetakit._runtime.jit import kernel
@@ -18,7 +18,6 @@ TO_BLACK, TO_MEAN, TO_GREY = range(3)
 NORMAL_BITS = 12
 _RED, _GREEN, _BLUE = f32(0.299), f32(0.587), f32(0.114)
 _ZERO, _ONE, _WHITE = f32(0), f32(1), f32(255)
-_AS_FLOAT = np.arange(256, dtype=f32)
 
 Array = np.ndarray
 
@@ -41,57 +40,74 @@ def _inside(index: int, size: int, border: int) -> int:
 
 
 @register_jitable
-def _read(image: Array, out: Array, height: int, width: int, values: Array, columns: Array) -> None:
-    """Crop, pad and flip while reading H rows of W·C bytes. Values: top, left, row step, column step, border, fill."""
-    border, channels = int(values[4]), len(out)
+def _packed(colour: Array, first: int) -> int:
+    word = 0
+    for c in range(first, min(first + 3, len(colour))):
+        word |= int(colour[c] + 0.5) << 8 * (c - first)
+    return word
+
+
+@register_jitable
+def _read(image: Array, channels: int, first: int, out: Array, size: Array, values: Array, columns: Array) -> None:
+    """Crop, pad and flip H rows of W·C bytes, packing three channels from `first` on into one word a pixel.
+
+    Values: top, left, row step, column step, border, fill.
+    """
+    height, width, border = size[0], size[1], int(values[4])
+    fill, last = _packed(values[5:], first), channels - 1
     for x in range(width):
         columns[x] = channels * _inside(int(values[1] + values[3] * x), image.shape[1] // channels, border)
+    second, third = min(first + 1, last), min(first + 2, last)
     for y in range(height):
         row = _inside(int(values[0] + values[2] * y), len(image), border)
-        for c in range(channels):
-            fill = f32(values[5 + c])
-            for x in range(width):
-                column = columns[x]
-                out[c, u64(y * width + x)] = fill if (row | column) < 0 else _AS_FLOAT[image[u64(row), u64(column + c)]]
+        for x in range(width):
+            at, word = columns[x], fill
+            if (row | at) >= 0:
+                word = image[u64(row), u64(at + first)] | image[u64(row), u64(at + second)] << 8
+                word |= image[u64(row), u64(at + third)] << 16
+            out[u64(y * width + x)] = word
 
 
 @register_jitable
 def _warp(
-    image: Array, rows: int, columns: int, out: Array, height: int, width: int, values: Array, at: Array, part: Array
+    packed: Array, size: Array, out: Array, first: int, step: Array, values: Array, at: Array, part: Array
 ) -> None:
     """Values: the 2×3 matrix from an output pixel (x, y) to its source, nearest or not, border, fill.
 
-    A row at a time: find each pixel's four neighbours `at` and how far it lies `part` way between them, then blend.
+    A row at a time: find where each pixel comes from, fetch its four neighbours into `at`, and blend them by the
+    `part` of the way that it lies between them. Only the fetch is not vectorised.
     """
-    nearest, border, spare = values[6] > 0, int(values[7]), image.shape[1] - 1
-    for c in range(len(image)):
-        image[c, spare] = values[8 + c]  # The fill is read like any pixel.
-    step_x, step_y = values[0], values[3]
+    rows, columns, height, width = size[0], size[1], step[0], step[1]
+    nearest, border, fill = values[6], int(values[7]), _packed(values[8:], first)
+    step_x, step_y, smooth = f32(values[0]), f32(values[3]), f32(1 - nearest)
     for y in range(height):
-        start_x, start_y = values[1] * y + values[2], values[4] * y + values[5]
+        start_x, start_y = f32(values[1] * y + values[2] + nearest / 2), f32(values[4] * y + values[5] + nearest / 2)
         for x in range(width):
-            across, down = start_x + step_x * np.int32(x), start_y + step_y * np.int32(x)
-            left, top = np.floor(across + 0.5 * nearest), np.floor(down + 0.5 * nearest)
-            at[0, x], at[1, x] = left, top
-            part[0, x], part[1, x] = (across - left) * (1 - nearest), (down - top) * (1 - nearest)
+            across, down = start_x + step_x * f32(i32(x)), start_y + step_y * f32(i32(x))
+            left, top = np.floor(across), np.floor(down)
+            inside = (left >= _ZERO) & (left < f32(columns - 1)) & (top >= _ZERO) & (top < f32(rows - 1))
+            at[0, x], at[1, x], at[2, x] = left, top, i32(top) * columns + i32(left) if inside else -1
+            part[0, x], part[1, x] = (across - left) * smooth, (down - top) * smooth
         for x in range(width):
-            west, north = np.int64(at[0, x]), np.int64(at[1, x])
-            if u64(west) < u64(columns - 1) and u64(north) < u64(rows - 1):
-                corner = north * columns + west
-                at[0, x], at[1, x], at[2, x], at[3, x] = corner, corner + 1, corner + columns, corner + columns + 1
+            if at[2, x] >= 0:
+                above, below = u64(at[2, x]), u64(at[2, x] + columns)
+                corners = packed[above], packed[above + u64(1)], packed[below], packed[below + u64(1)]
+                at[0, x], at[1, x], at[2, x], at[3, x] = corners
                 continue
+            west, north = np.int64(at[0, x]), np.int64(at[1, x])
             west, east = _inside(west, columns, border), _inside(west + 1, columns, border)
             north, south = _inside(north, rows, border), _inside(north + 1, rows, border)
-            at[0, x] = spare if (north | west) < 0 else north * columns + west
-            at[1, x] = spare if (north | east) < 0 else north * columns + east
-            at[2, x] = spare if (south | west) < 0 else south * columns + west
-            at[3, x] = spare if (south | east) < 0 else south * columns + east
-        for c in range(len(image)):
+            at[0, x] = fill if (north | west) < 0 else packed[u64(north * columns + west)]
+            at[1, x] = fill if (north | east) < 0 else packed[u64(north * columns + east)]
+            at[2, x] = fill if (south | west) < 0 else packed[u64(south * columns + west)]
+            at[3, x] = fill if (south | east) < 0 else packed[u64(south * columns + east)]
+        for c in range(first, min(first + 3, len(out))):
+            mask, unit = 255 << 8 * (c - first), f32(1 / (1 << 8 * (c - first)))
             for x in range(width):
-                nw, ne = image[c, u32(at[0, x])], image[c, u32(at[1, x])]
-                sw, se = image[c, u32(at[2, x])], image[c, u32(at[3, x])]
+                nw, ne = f32(i32(at[0, x] & mask)), f32(i32(at[1, x] & mask))
+                sw, se = f32(i32(at[2, x] & mask)), f32(i32(at[3, x] & mask))
                 upper, lower = nw + part[0, x] * (ne - nw), sw + part[0, x] * (se - sw)
-                out[c, u64(y * width + x)] = upper + part[1, x] * (lower - upper)
+                out[c, u64(y * width + x)] = unit * (upper + part[1, x] * (lower - upper))
 
 
 @register_jitable
@@ -111,24 +127,27 @@ def _blur(image: Array, out: Array, height: int, width: int, values: Array, colu
 
 
 @register_jitable
-def _blend(image: Array, pixels: int, values: Array, grey: Array) -> None:
-    """Brightness, contrast or saturation: x ← base + factor (x − base). Values: factor, which base."""
-    factor, towards, channels = f32(values[0]), int(values[1]), len(image)
-    mean, own_grey = _ZERO, _ONE if towards == TO_GREY else _ZERO
-    if towards != TO_BLACK:
-        for c in range(channels):
-            weight = f32(1 / channels) if channels != 3 else _RED if c == 0 else _GREEN if c == 1 else _BLUE
-            for i in range(pixels):
-                grey[i] = (grey[i] if c else _ZERO) + weight * image[c, i]
-    if towards == TO_MEAN:
+def _blend(image: Array, pixels: int, values: Array) -> None:
+    """Brightness, contrast or saturation: x ← factor x + (1 − factor) base. Values: factor, which base."""
+    factor, rest, towards, channels = f32(values[0]), f32(1 - values[0]), int(values[1]), len(image)
+    if towards == TO_GREY:
+        for i in range(pixels):
+            r, g, b = image[0, i], image[1, i], image[2, i]
+            base = rest * (_RED * r + _GREEN * g + _BLUE * b)
+            image[0, i] = min(max(factor * r + base, _ZERO), _WHITE)
+            image[1, i] = min(max(factor * g + base, _ZERO), _WHITE)
+            image[2, i] = min(max(factor * b + base, _ZERO), _WHITE)
+        return
+    base = _ZERO
+    for c in range(channels if towards == TO_MEAN else 0):
         total = 0.0
         for i in range(pixels):
-            total += grey[i]
-        mean = f32(total / pixels)
+            total += image[c, i]
+        weight = 1 / channels if channels != 3 else _RED if c == 0 else _GREEN if c == 1 else _BLUE
+        base += f32(rest * weight * total / pixels)
     for c in range(channels):
         for i in range(pixels):
-            base = mean + own_grey * grey[i]
-            image[c, i] = min(max(base + factor * (image[c, i] - base), _ZERO), _WHITE)
+            image[c, i] = min(max(factor * image[c, i] + base, _ZERO), _WHITE)
 
 
 @register_jitable
@@ -168,45 +187,50 @@ def _patch(image: Array, width: int, values: Array, normal: Array) -> None:
                 image[c, i] = min(max(gain * image[c, i] + shift + noise, lowest), highest)
 
 
+@register_jitable
+def _write(image: Array, as_bytes: Array, as_floats: Array) -> None:
+    channels = len(image)
+    if channels == 3:  # A constant stride lets the compiler interleave with vector instructions.
+        for i in range(len(as_floats) // 3):
+            as_floats[3 * i], as_floats[3 * i + 1], as_floats[3 * i + 2] = image[0, i], image[1, i], image[2, i]
+    for c in range(channels):
+        for i in range(0 if channels == 3 else len(as_floats) // channels):
+            as_floats[u64(channels * i + c)] = image[c, i]
+        for i in range(len(as_bytes) // channels):
+            as_bytes[u64(channels * i + c)] = i32(image[c, i] + f32(0.5))
+
+
 @kernel(fastmath=True)
 def render(
-    images: Array,
-    steps: Array,
-    values: Array,
-    normal: Array,
-    work: Array,
-    at: Array,
-    part: Array,
-    as_bytes: Array,
-    as_floats: Array,
+    images: Array, steps: Array, values: Array, normal: Array, scratch: tuple, as_bytes: Array, as_floats: Array
 ) -> None:
-    """Run `steps` (rows of kind, first value, end of values, output height, output width) on each image.
+    """Run `steps` (rows of output height, output width, kind, first value, end of values) on each image.
 
-    The first step is the WINDOW. Of the two N×pixels×C outputs one is empty, so that one compilation serves both.
+    The first step is the WINDOW, and only the second may be a WARP. Of the two outputs, one row an image, one is
+    empty, so that one compilation serves both.
     """
-    columns = at[0]
+    packed, work, at, part = scratch
+    channels, warped = work.shape[1], len(steps) > 1 and steps[1, 2] == WARP
+    height, width = steps[-1, 0], steps[-1, 1]
     for n in range(len(images)):
-        current = height = width = np.int64(0)
-        for s in range(len(steps)):
-            kind, own, image = steps[s, 0], values[n, steps[s, 1] : steps[s, 2]], work[current]
-            if kind == WINDOW:
-                _read(images[n], image, steps[s, 3], steps[s, 4], own, columns)
-            elif kind == WARP:
-                current = 1 - current
-                _warp(image, height, width, work[current], steps[s, 3], steps[s, 4], own, at, part)
-            elif kind == BLUR:
-                current = 1 - current
-                _blur(image, work[current], height, width, own, columns)
+        image, other = work[0], work[1]
+        for first in range(0, channels, 3):
+            _read(images[n], channels, first, packed, steps[0], values[n, : steps[0, 4]], at[0])
+            if warped:
+                _warp(packed, steps[0], image, first, steps[1], values[n, steps[1, 3] : steps[1, 4]], at, part)
+                continue
+            for c in range(first, min(first + 3, channels)):
+                for i in range(height * width):
+                    image[c, i] = i32(packed[i] >> 8 * (c - first) & 255)
+        for s in range(1, len(steps)):
+            kind, own = steps[s, 2], values[n, steps[s, 3] : steps[s, 4]]
+            if kind == BLUR:
+                _blur(image, other, height, width, own, at[0])
+                image, other = other, image
             elif kind == BLEND:
-                _blend(image, height * width, own, work[1 - current, 0])
+                _blend(image, height * width, own)
             elif kind == HUE:
                 _turn_hue(image[0], image[1], image[2], height * width, own[0])
-            else:
+            elif kind == PATCH:
                 _patch(image, width, own, normal)
-            height, width = steps[s, 3], steps[s, 4]
-        image = work[current]
-        for c in range(len(image)):
-            for i in range(as_floats.shape[1]):
-                as_floats[n, i, c] = image[c, i]
-            for i in range(as_bytes.shape[1]):
-                as_bytes[n, i, c] = np.int32(image[c, i] + f32(0.5))
+        _write(image, as_bytes[n], as_floats[n])

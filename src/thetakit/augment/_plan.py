@@ -28,13 +28,17 @@ class _Step:
 
 
 class Plan:
-    """The work for one batch. `height` and `width` are the size after the steps so far."""
+    """The work for one batch. `height` and `width` are the size after the steps so far.
+
+    A pass of the kernel is a window, at most one warp, and changes of pixels. Geometry that cannot join the last
+    pass starts another.
+    """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.count, self.height, self.width, self.channels = shape
         self.normalised = False
-        self._steps: list[_Step] = []
-        self.add(_kernel.WINDOW, 0, 0, 1, 1, _kernel.CONSTANT, *self.per_channel("fill", 0))
+        self._passes: list[list[_Step]] = []
+        self._start_pass()
 
     def per_channel(self, name: str, value: Any) -> list[float]:
         numbers = np.ravel(value).tolist()
@@ -46,31 +50,30 @@ class Plan:
         return numbers * (self.channels // len(numbers))
 
     def add(self, kind: int, *values: Value) -> None:
-        self._steps.append(_Step(kind, list(values), (self.height, self.width)))
+        self._passes[-1].append(_Step(kind, list(values), (self.height, self.width)))
 
-    def crop(self, top: Value, left: Value, size: tuple[int, int], border: int | None = None, fill: Any = 0) -> None:
+    def crop(self, top: Value, left: Value, size: tuple[int, int], border: int | None, fill: list[float]) -> None:
         """Take a window; `border` is None if it stays inside the image."""
-        if border is None:
-            self._select(top, left, 1, 1, size)
-        elif len(self._steps) == 1 and not self._steps[0].cropped:
-            self._select(top, left, 1, 1, size)
-            self._steps[0].values[4:] = [border, *self.per_channel("fill", fill)]
-        else:
-            self.height, self.width = size
-            self.add(_kernel.WARP, 1, 0, left, 0, 1, top, True, border, *self.per_channel("fill", fill))
-        self._steps[-1].cropped = True
+        if border is not None:
+            if self._last.kind != _kernel.WINDOW or self._last.cropped:
+                self._start_pass()
+            self._last.values[4:] = [border, *fill]
+        self._select(top, left, 1, 1, size)
+        self._last.cropped = True
 
     def flip(self, rows: Value, columns: Value) -> None:
         size = (self.height, self.width)
         self._select(rows * (self.height - 1), columns * (self.width - 1), 1 - 2 * rows, 1 - 2 * columns, size)
 
-    def warp(self, matrix: list[Value], nearest: bool, border: int, fill: Any) -> None:
+    def warp(self, matrix: list[Value], nearest: bool, border: int, fill: list[float]) -> None:
         """Resample through the 2×3 `matrix`, from an output pixel to its source. Warps in a row resample once."""
-        last, manner = self._steps[-1], [nearest, border, *self.per_channel("fill", fill)]
+        last, manner = self._last, [nearest, border, *fill]
         if last.kind == _kernel.WARP and last.values[6:] == manner and not last.cropped:
             last.values[:6] = _product(last.values[:6], matrix)
-        else:
-            self.add(_kernel.WARP, *matrix, *manner)
+            return
+        if last.kind != _kernel.WINDOW:
+            self._start_pass()
+        self.add(_kernel.WARP, *matrix, *manner)
 
     def patch(self, box: Box | None, gain: Any = 1, shift: Any = 0, sigma: Value = 0, seed: Value = 0) -> None:
         """x ← gain x + shift + sigma z inside (top, bottom, left, right), by default everywhere."""
@@ -80,41 +83,55 @@ class Plan:
 
     def run(self, images: np.ndarray) -> np.ndarray:
         """A new batch: float32 if normalised, otherwise uint8."""
-        ends = np.cumsum([len(step.values) for step in self._steps])
-        steps = np.array(
-            [(s.kind, end - len(s.values), end, *s.size) for s, end in zip(self._steps, ends, strict=True)]
-        )
-        values = np.empty((self.count, ends[-1]))
-        for column, value in enumerate(value for step in self._steps for value in step.values):
-            values[:, column] = value
-        pixels = self.height * self.width
-        as_bytes = np.empty((self.count, 0 if self.normalised else pixels, self.channels), np.uint8)
-        as_floats = np.empty((self.count, pixels if self.normalised else 0, self.channels), np.float32)
-        largest, widest = (steps[:, 3] * steps[:, 4]).max(), steps[:, 4].max()
-        # Numba would compile once more for a read-only array, so every batch is made to look like one.
-        source = np.ascontiguousarray(images).reshape(*images.shape[:2], images.shape[2] * self.channels)
-        source.flags.writeable = False
+        for steps in self._passes:
+            images = _render(images, steps, floats=self.normalised and steps is self._passes[-1])
+        return images
 
-        def render(span: tuple[int, int]) -> None:
-            own = slice(*span)
-            work = np.zeros((2, self.channels, largest + 1), np.float32)
-            scratch = work, np.empty((4, widest), np.int32), np.empty((2, widest), np.float32)
-            _kernel.render(source[own], steps, values[own], _normal(), *scratch, as_bytes[own], as_floats[own])
+    @property
+    def _last(self) -> _Step:
+        return self._passes[-1][-1]
 
-        parallel_map(render, spans(self.count, min(thread_count(), source.size // _VALUES_PER_THREAD)))
-        return (as_floats if self.normalised else as_bytes).reshape(self.count, self.height, self.width, self.channels)
+    def _start_pass(self) -> None:
+        if self.normalised:
+            raise InputError("Crops, flips and warps work on pixels from 0 to 255. Put them before Normalize.")
+        self._passes.append([])
+        self.add(_kernel.WINDOW, 0, 0, 1, 1, _kernel.CONSTANT, *[0] * self.channels)
 
     def _select(self, top: Value, left: Value, down: Value, across: Value, size: tuple[int, int]) -> None:
         """Output pixel (y, x) is pixel (top + down y, left + across x). Folding that into the last step is exact."""
-        last, matrix = self._steps[-1], [across, 0, left, 0, down, top]
-        self.height, self.width = size
-        if last.kind == _kernel.WINDOW:
-            y, x, dy, dx = last.values[:4]
-            last.values[:4], last.size = [y + dy * top, x + dx * left, dy * down, dx * across], size
-        elif last.kind == _kernel.WARP:
-            last.values[:6], last.size = _product(last.values[:6], matrix), size
+        if self._last.kind not in (_kernel.WINDOW, _kernel.WARP):
+            self._start_pass()
+        last = self._last
+        self.height, self.width = last.size = size
+        if last.kind == _kernel.WARP:
+            last.values[:6] = _product(last.values[:6], [across, 0, left, 0, down, top])
         else:
-            self.warp(matrix, True, _kernel.EDGE, 0)
+            y, x, dy, dx = last.values[:4]
+            last.values[:4] = y + dy * top, x + dx * left, dy * down, dx * across
+
+
+def _render(images: np.ndarray, steps: list[_Step], floats: bool) -> np.ndarray:
+    count, channels, (height, width) = len(images), images.shape[3], steps[-1].size
+    starts = np.cumsum([0, *(len(step.values) for step in steps)])
+    table = np.array([(*step.size, step.kind, *starts[k : k + 2]) for k, step in enumerate(steps)])
+    values = np.empty((count, starts[-1]))
+    for column, value in enumerate(value for step in steps for value in step.values):
+        values[:, column] = value
+    out = np.empty((count, height * width * channels), np.float32 if floats else np.uint8)
+    as_bytes, as_floats = (np.empty((count, 0), np.uint8), out) if floats else (out, np.empty((count, 0), np.float32))
+    # Numba would compile once more for a read-only array, so every batch is made to look like one.
+    source = np.ascontiguousarray(images).reshape(count, images.shape[1], -1)
+    source.flags.writeable = False
+    rows, columns = steps[0].size
+
+    def render(span: tuple[int, int]) -> None:
+        own = slice(*span)
+        packed, work = np.empty(rows * columns, np.int32), np.zeros((2, channels, height * width), np.float32)
+        scratch = packed, work, np.empty((4, columns), np.int32), np.empty((2, columns), np.float32)
+        _kernel.render(source[own], table, values[own], _normal(), scratch, as_bytes[own], as_floats[own])
+
+    parallel_map(render, spans(count, min(thread_count(), source.size // _VALUES_PER_THREAD)))
+    return out.reshape(count, height, width, channels)
 
 
 def _product(outer: list[Value], inner: list[Value]) -> list[Value]:
