@@ -1,0 +1,155 @@
+"""Fitting one factorisation machine to a sparse matrix."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thetakit._runtime.seeds import generator
+from thetakit._runtime.threads import parallel_map
+from thetakit.factor._fm_descent import FACTOR_PENALTY, SQUARES, WEIGHT, WEIGHT_PENALTY, descend, scores
+from thetakit.factor._lanes import padded
+from thetakit.factor._rows import count_codes
+from thetakit.factor._settings import MAX_PASSES, MAX_RANK, check_amount, check_count, check_switch
+from thetakit.factor._stopping import Outcome, patience_for, rows_to_hold_out, run_descent
+
+# Tried side by side: one for data whose pairs matter, one that leaves little but the linear part.
+_FACTOR_PENALTIES = (10.0, 200.0)
+_START_DEVIATION = 0.04
+_WEIGHT_RATE_SHARE = 1.5
+_WEIGHT_START_SQUARES = 0.1
+
+
+class Samples(NamedTuple):
+    """Some rows of a float32 CSR matrix, and the targets of all its rows."""
+
+    matrix: sparse.csr_array
+    targets: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array, targets: np.ndarray) -> "Samples":
+        return cls(matrix, targets.astype(np.float32), np.arange(len(targets)))
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """In one set of types, so that the kernels compile once."""
+        matrix = self.matrix
+        return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
+
+
+class Machine(NamedTuple):
+    intercept: float
+    weights: np.ndarray
+    factors: np.ndarray
+    factor_penalty: float
+    outcome: Outcome
+
+
+class MachineSettings:
+    """The settings that every factorisation machine has, and the fit that they steer."""
+
+    def __init__(
+        self,
+        rank: int = 8,
+        *,
+        weight_penalty: float = 2.0,
+        factor_penalty: float | None = None,
+        learning_rate: float = 0.3,
+        epochs: int = 100,
+        early_stopping: bool = True,
+        random_state: int | None = 0,
+    ) -> None:
+        self.rank = rank
+        self.weight_penalty = weight_penalty
+        self.factor_penalty = factor_penalty
+        self.learning_rate = learning_rate
+        self.epochs = epochs
+        self.early_stopping = early_stopping
+        self.random_state = random_state
+
+    def _check_settings(self) -> None:
+        check_count("rank", self.rank, 1, MAX_RANK)
+        check_count("epochs", self.epochs, 1, MAX_PASSES)
+        check_amount("weight_penalty", self.weight_penalty, zero=True)
+        check_amount("factor_penalty", self.factor_penalty, zero=True, optional=True)
+        check_amount("learning_rate", self.learning_rate)
+        check_switch("early_stopping", self.early_stopping)
+
+    def _fit_machine(self, train: Samples, validation: Samples | None, logistic: bool, seed: int) -> Machine:
+        """Without `validation`, held-out rows pick the epoch and the penalty, and all rows are then fitted."""
+        choosing = validation is None and (self.early_stopping or self.factor_penalty is None)
+        held = rows_to_hold_out(len(train.rows) * choosing, generator(seed, "hold"))
+        part = train
+        if len(held):
+            part, validation = train._replace(rows=np.delete(train.rows, held)), train._replace(rows=held)
+        penalties = (self.factor_penalty,) if self.factor_penalty is not None else _FACTOR_PENALTIES
+        patience = patience_for(train.matrix.nnz) if self.early_stopping else None
+
+        def attempt(samples: Samples, scored: Samples | None, penalty: float, rate: float, epochs: int) -> Outcome:
+            descent = _Descent(samples, scored, logistic, self.rank, (self.weight_penalty, penalty), seed)
+            return run_descent(descent, rate, epochs, patience, descent.start_loss)
+
+        outcomes = parallel_map(
+            lambda penalty: attempt(part, validation, penalty, self.learning_rate, self.epochs),
+            penalties if validation else penalties[:1],
+        )
+        best = int(np.argmin([outcome.loss for outcome in outcomes]))
+        final = outcome = outcomes[best]
+        outcome.warn_of_trouble(self.learning_rate, self.epochs)
+        if len(held):
+            final = attempt(train, None, penalties[best], outcome.rate, outcome.best_epoch)
+        intercept, scalars, factors = (array.astype(float) for array in final.parameters)
+        return Machine(intercept[WEIGHT], scalars[:, WEIGHT], factors[:, : self.rank], penalties[best], outcome)
+
+
+class _Descent:
+    def __init__(
+        self,
+        train: Samples,
+        validation: Samples | None,
+        logistic: bool,
+        rank: int,
+        penalties: tuple[float, float],
+        seed: int,
+    ) -> None:
+        self.train, self.validation, self.logistic, self.seed = train, validation, logistic, seed
+        matrix, targets = train.matrix, train.targets[train.rows]
+        # Every feature of a row moves its score, so longer rows need shorter steps and a smaller start.
+        self.row_length = max(1.0, float(np.linalg.norm(matrix.data)) / matrix.shape[0] ** 0.5)
+        mean = (targets.sum(dtype=float) + logistic / 2) / (len(targets) + logistic)
+        intercept = np.array([np.log(mean / (1 - mean)) if logistic else mean, 1], np.float32)
+        counts = count_codes(train.arrays[1], matrix.shape[1])
+        scalars = np.zeros((len(counts), 4), np.float32)
+        scalars[:, SQUARES] = _WEIGHT_START_SQUARES
+        scalars[:, [WEIGHT_PENALTY, FACTOR_PENALTY]] = np.divide(penalties, np.maximum(counts, 1)[:, None])
+        factors = padded(len(counts), rank)
+        # In order of first appearance, so that renaming levels changes nothing.
+        used = pd.unique(matrix.indices)
+        draws = generator(seed, "start").standard_normal((len(used), rank), np.float32)
+        factors[used, :rank] = draws * (_START_DEVIATION / self.row_length)
+        self.start = [intercept, scalars, factors]
+        self.start_loss = self._loss(train, self.start)
+
+    def __call__(self, rate: float) -> Iterator[tuple[float, float | None, list[np.ndarray]]]:
+        """Yields a running average of the epochs' parameters, which is less noisy than the last."""
+        live = [array.copy() for array in self.start]
+        average = [np.zeros_like(array) for array in live]
+        squares = np.ones_like(live[-1])
+        rates = np.array([_WEIGHT_RATE_SHARE * rate, rate], np.float32) / np.float32(self.row_length)
+        random, share = generator(self.seed, "order"), 1.0
+        while True:
+            order = random.permutation(self.train.rows)
+            loss = descend(*self.train.arrays, self.train.targets, order, self.logistic, rates, *live, squares)
+            for mean, array in zip(average, live, strict=True):
+                mean += array
+                mean *= share
+            share = 0.5
+            yield loss / len(order), self.validation and self._loss(self.validation, average), average
+
+    def _loss(self, samples: Samples, parameters: list[np.ndarray]) -> float:
+        found = parameters[0][WEIGHT] + scores(*samples.arrays, samples.rows, *parameters[1:])
+        targets = samples.targets[samples.rows]
+        return float(np.mean(np.logaddexp(0, found) - targets * found if self.logistic else (found - targets) ** 2))

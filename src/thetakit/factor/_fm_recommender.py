@@ -1,0 +1,121 @@
+"""A factorisation machine over ids and side features, as a ratings model."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thetakit._runtime.errors import InputError, listing, warn
+from thetakit._runtime.seeds import resolve_seed
+from thetakit.factor._fm_fitting import MachineSettings, Samples
+from thetakit.factor._ids import encode, extended, positions
+from thetakit.factor._objectives import pair_terms
+from thetakit.factor._pairs import Coded
+from thetakit.factor._recommender import Recommender
+from thetakit.factor._rows import Rows
+from thetakit.linear._encoding import Encoder
+
+TAG_SEPARATOR = "|"
+
+
+class FMRecommender(MachineSettings, Recommender):
+    """`FMRegressor` on the user's id and features beside the item's; see it for the settings.
+
+    The machine splits exactly into a part for each user, a part for each item and their dot product, so it predicts
+    and recommends like the other ratings models, and needs the features only to fit.
+    """
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        X_val: Any = None,
+        y_val: Any = None,
+        user_features: pd.DataFrame | None = None,
+        item_features: pd.DataFrame | None = None,
+    ) -> Self:
+        """Features are frames indexed by id: numbers, categories, or tags such as "Comedy|Drama".
+
+        Users and items that have features but no ratings are known by their features alone.
+        """
+        self._features = {"user": user_features, "item": item_features}
+        try:
+            return super().fit(X, y, X_val, y_val)
+        finally:
+            del self._features
+
+    def _all_ids(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        found = []
+        for (what, features), rated in zip(self._features.items(), (users, items), strict=True):
+            if features is not None:
+                described = _described_ids(features, what)
+                missing = rated[positions(rated, described) < 0]
+                if len(missing) == len(rated):
+                    raise InputError(
+                        f"The {what} features have ids like {listing(described[:3])}, but the ratings have "
+                        f"{listing(rated[:3])}, and none match. Index the features by the ratings' {what} ids."
+                    )
+                if len(missing):
+                    message = f"{len(missing):,} of {len(rated):,} rated {what}s have no features"
+                    warn("missing-features", f"{message}: {listing(missing, 4)}.", count=len(missing))
+                rated = extended(rated, described)
+            found.append(rated)
+        return found[0], found[1]
+
+    def _learn(self, by_user: Rows, validation: Coded | None) -> None:
+        users = _describe(self.users_, self._features["user"], "user")
+        items = _describe(self.items_, self._features["item"], "item")
+
+        def samples(ratings: Coded) -> Samples:
+            return Samples.of(sparse.hstack([users[ratings.users], items[ratings.items]], "csr"), ratings.values)
+
+        train = samples(Coded(by_user.row_of_each, by_user.columns, by_user.values))
+        machine = self._fit_machine(train, validation and samples(validation), False, resolve_seed(self.random_state))
+        parts = []
+        for side, columns in ((users, slice(users.shape[1])), (items, slice(users.shape[1], None))):
+            known, factors = side[:-1].astype(float), machine.factors[columns]
+            parts += [known @ factors, known @ machine.weights[columns] + pair_terms(known, factors)]
+        P, user_biases, Q, item_biases = parts
+        self._set_parameters(P, user_biases + machine.intercept, Q, item_biases)
+        self.factor_penalty_, self.best_epoch_ = machine.factor_penalty, machine.outcome.best_epoch
+        self.noise_variance_ = machine.outcome.loss * self.scale_**2
+        self.history_ = machine.outcome.history("rmse", lambda loss: self.scale_ * loss**0.5)
+
+
+def _described_ids(features: pd.DataFrame, what: str) -> np.ndarray:
+    if not isinstance(features, pd.DataFrame) or features.empty:
+        raise InputError(f"{what}_features must be a DataFrame indexed by id, with at least one row and column.")
+    codes, ids = encode(features.index, what)
+    if len(ids) < len(codes):
+        repeated = ids[np.bincount(codes) > 1]
+        raise InputError(f"The {what} features have several rows for {listing(repeated, 4)}. Keep one for each id.")
+    return ids
+
+
+def _describe(ids: np.ndarray, features: pd.DataFrame | None, what: str) -> sparse.csr_array:
+    """A row for each id, its own column and then its features; and a last, empty row for unknown ids."""
+    parts = [sparse.eye_array(len(ids) + 1, len(ids))]
+    if features is not None:
+        encoded = _encoded(features.reset_index(drop=True))
+        rows = positions(_described_ids(features, what), ids)
+        placing = sparse.csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))), (len(ids) + 1, len(rows)))
+        parts.append((placing @ encoded).sorted_indices())
+    return sparse.hstack(parts, "csr", np.float32)
+
+
+def _encoded(features: pd.DataFrame) -> sparse.csr_array:
+    tagged = [name for name in features if has_tags(features[name])]
+    plain = features.drop(columns=tagged)
+    parts = [] if plain.empty else [Encoder.fit(plain).matrix(plain, quiet=True)]
+    for name in tagged:
+        tags = features[name].dropna().astype(str).str.split(TAG_SEPARATOR).explode().str.strip().str.casefold()
+        rows, (codes, distinct) = tags.index.to_numpy(), pd.factorize(tags)
+        # A row's tags share the weight of one feature.
+        weights = np.bincount(rows)[rows] ** -0.5
+        parts.append(sparse.csr_array((weights, (rows, codes)), (len(features), len(distinct))))
+    return sparse.hstack(parts, "csr")
+
+
+def has_tags(column: pd.Series) -> bool:
+    return column.dtype.kind == "O" and column.dropna().astype(str).str.contains(TAG_SEPARATOR, regex=False).any()

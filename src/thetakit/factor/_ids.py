@@ -1,0 +1,73 @@
+"""User and item ids of any type as codes. 196, 196.0 and "196" are one id; "007" and "7" are two."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thetakit._runtime.errors import InputError
+
+
+def id_columns(X: Any) -> tuple[Any, Any]:
+    """The user and item columns of an (n, 2) array or frame."""
+    if not isinstance(X, pd.DataFrame | np.ndarray):
+        X = np.array(X, dtype=object)
+    if X.ndim != 2 or X.shape[1] != 2:
+        raise InputError(f"X must have two columns, user ids then item ids, but its shape is {X.shape}.")
+    return (X.iloc[:, 0], X.iloc[:, 1]) if isinstance(X, pd.DataFrame) else (X[:, 0], X[:, 1])
+
+
+def encode(column: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
+    """Codes by first appearance, so that renaming changes nothing, and the ids: all integers, or else all text."""
+    codes, distinct = pd.factorize(column, size_hint=1 << 14)
+    codes = codes.astype(np.int32)
+    if codes.min(initial=0) < 0:
+        raise InputError(f"The {what} id at position {codes.argmin()} is missing. Fill it in or remove that row.")
+    ids = np.asarray(distinct)
+    if ids.dtype.kind == "i":
+        return codes, ids.astype(np.int64)
+    plain = [int(one) if isinstance(one, float | np.number) and one % 1 == 0 else one for one in ids.tolist()]
+    if all(type(one) is int and abs(one) < 2**63 for one in plain):
+        return codes, np.array(plain, np.int64)
+    merged, ids = pd.factorize(_as_text(plain))
+    return (codes if len(ids) == len(plain) else merged.astype(np.int32)[codes]), ids
+
+
+def positions(ids: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Where each of the distinct `ids` stands in `known`, or -1."""
+    ids, known = comparable(ids, known)
+    return pd.Index(known, dtype=known.dtype).get_indexer(pd.Index(ids, dtype=ids.dtype)).astype(np.int32)
+
+
+def look_up(column: Any, known: np.ndarray, what: str) -> np.ndarray:
+    """Each row's position in `known`, or -1."""
+    codes, ids = encode(column, what)
+    return positions(ids, known)[codes]
+
+
+def extended(known: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """`known`, then those of the distinct `ids` that it lacks."""
+    new = ids[positions(ids, known) < 0]
+    return np.concatenate(comparable(known, new)) if len(new) else known
+
+
+def comparable(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return (first, second) if first.dtype == second.dtype else (_as_text(first.tolist()), _as_text(second.tolist()))
+
+
+def _as_text(ids: list[Any]) -> np.ndarray:
+    return np.array([str(one) for one in ids], dtype=object)
+
+
+def encode_asked(ids: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
+    """`encode` for one id or any sequence of them."""
+    if not isinstance(ids, np.ndarray | pd.Series | pd.Index) or np.ndim(ids) == 0:
+        ids = np.array([ids] if np.isscalar(ids) else list(ids), dtype=object)
+    if ids.ndim != 1:
+        raise InputError(f"Give one {what} id or a flat list of them.")
+    return encode(ids, what)
+
+
+def take(ids: np.ndarray, codes: np.ndarray) -> Any:
+    # Through an Index, text is converted once an id and not once a row.
+    return pd.Index(ids).take(codes).array

@@ -1,0 +1,171 @@
+"""Probabilistic matrix factorisation: Gibbs sampling, or the posterior mode by alternating least squares."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from thetakit._runtime.errors import InputError, unknown_name, warn
+from thetakit._runtime.progress import progress
+from thetakit._runtime.seeds import generator, resolve_seed
+from thetakit._runtime.threads import serial_blas
+from thetakit.factor._conditionals import Conditionals
+from thetakit.factor._gibbs import Posterior, Prior
+from thetakit.factor._pairs import Coded, Vectors, pair_scores
+from thetakit.factor._recommender import Recommender
+from thetakit.factor._rows import Rows
+from thetakit.factor._settings import MAX_PASSES, check_amount, check_count, check_switch
+
+MAX_RANK = 256
+_BURN_IN_SHARE = 0.25
+# The chain starts with this many steps of least squares, which reach the data far sooner than draws do.
+_WARM_UP = 3
+_CURVE_POINTS = 20
+_TOLERANCE = 1e-6
+# For standardised ratings: where sampling starts, and what the mode assumes unless told otherwise.
+_USUAL_NOISE, _USUAL_FACTOR_VARIANCE, _USUAL_BIAS_VARIANCE = 0.7, 0.06, 0.2
+
+
+class ProbabilisticMF(Recommender):
+    """r ~ N(p·q, noise_variance), p ~ N(0, user_variance · I), q ~ N(0, item_variance · I).
+
+    method: "gibbs" averages over the posterior and gives `predict_interval`. It learns each variance that is left at
+        None; a side whose variance is learnt also learns its prior mean, as a line in the log of the rating count.
+        "als" finds the mode of ½ Σ (r − p·q)² + (λ_P/2)‖P‖² + (λ_Q/2)‖Q‖², with λ_P = noise_variance / user_variance
+        and likewise λ_Q, so the penalty counts once a vector.
+    biases: whether the mean, a user bias and an item bias are added to p·q.
+    sweeps: passes over users and items. Gibbs discards the first quarter; least squares stops once converged.
+
+    `X_val` only draws the learning curve. The result is the same on any number of threads.
+    """
+
+    def __init__(
+        self,
+        rank: int = 10,
+        *,
+        method: str = "gibbs",
+        noise_variance: float | None = None,
+        user_variance: float | None = None,
+        item_variance: float | None = None,
+        biases: bool = True,
+        sweeps: int = 100,
+        random_state: int | None = 0,
+    ) -> None:
+        self.rank = rank
+        self.method = method
+        self.noise_variance = noise_variance
+        self.user_variance = user_variance
+        self.item_variance = item_variance
+        self.biases = biases
+        self.sweeps = sweeps
+        self.random_state = random_state
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """(low, high), which should hold a share `level` of the true ratings: posterior doubt plus noise."""
+        users, items = self._codes(X, loud=True)
+        if not len(self.user_draws_):
+            raise InputError("Intervals come from sampling. Fit with method='gibbs'.")
+        if not 0 < level < 1:
+            raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
+        centre = self._scores(users, items)
+        # Users who were folded in have no draws, and are as uncertain as unknown ones.
+        drawn_users = np.where(users < self.user_draws_.shape[1], users, np.int32(-1))
+        squares = np.zeros(len(users))
+        for turn, (P, Q) in enumerate(zip(self.user_draws_, self.item_draws_, strict=True)):
+            # One stand-in a draw, since their average would hide how much they differ.
+            user_side, item_side = (
+                Vectors(*self._split(draw), rows[[turn * len(rows) // len(self.user_draws_)]])
+                for draw, rows in ((P, self.stand_in_users_), (Q, self.stand_in_items_))
+            )
+            squares += (self.mean_ + self.scale_ * pair_scores(drawn_users, items, user_side, item_side) - centre) ** 2
+        reach = ndtri((1 + level) / 2) * np.sqrt(self.noise_variance_ + squares / len(self.user_draws_))
+        return np.clip(centre - reach, *self.rating_range_), np.clip(centre + reach, *self.rating_range_)
+
+    def _check_settings(self) -> None:
+        if self.method not in ("gibbs", "als"):
+            raise unknown_name("method", self.method, ["gibbs", "als"])
+        check_count("rank", self.rank, 1, MAX_RANK)
+        check_count("sweeps", self.sweeps, 20 if self.method == "gibbs" else 1, MAX_PASSES)
+        check_switch("biases", self.biases)
+        for name in ("noise_variance", "user_variance", "item_variance"):
+            check_amount(name, getattr(self, name), optional=True)
+
+    def _learn(self, by_user: Rows, validation: Coded | None) -> None:
+        seed = resolve_seed(self.random_state)
+        users = Conditionals(by_user, self.rank, self.biases, seed, "users")
+        items = Conditionals(by_user.transposed(len(self.items_)), self.rank, self.biases, seed, "items")
+        usual = _USUAL_FACTOR_VARIANCE * (10 / self.rank) ** 0.5
+        priors = [
+            Prior(side, given / self.scale_ if given else usual, _USUAL_BIAS_VARIANCE, learnt=given is None)
+            for side, given in ((users, self.user_variance), (items, self.item_variance))
+        ]
+        noise = (self.noise_variance or _USUAL_NOISE * (self.spread_ or self.scale_) ** 2) / self.scale_**2
+        self.history_ = {"sweep": [], "train_rmse": [], **({"validation_rmse": []} if validation else {})}
+        with serial_blas(), progress("Training", self.sweeps) as advance:
+            if self.method == "gibbs":
+                self._sample(priors, noise, validation, generator(seed, "priors"), advance)
+            else:
+                self._find_mode(priors, noise, validation, advance)
+        if not all(np.isfinite(array.sum()) for array in (self.user_factors_, self.item_factors_)):
+            raise InputError(
+                "These variances leave the factors undetermined. Raise noise_variance, or leave them unset."
+            )
+
+    def _find_mode(self, priors: list[Prior], noise: float, validation: Coded | None, advance: Any) -> None:
+        users, items = (prior.side for prior in priors)
+        objective = np.inf
+        for sweep in range(1, self.sweeps + 1):
+            squares = _sweep(priors, noise, sample=False)
+            self._record(sweep, squares, validation, users.means, items.means)
+            advance()
+            before, objective = objective, squares + noise * sum(prior.squared_distance() for prior in priors)
+            if before - objective <= _TOLERANCE * objective:
+                break
+        if before - objective > 1000 * _TOLERANCE * objective:
+            warn("not-converged", f"The objective was still falling after {self.sweeps} sweeps. Raise sweeps.")
+        self._set_parameters(*self._split(users.means), *self._split(items.means))
+        self.noise_variance_ = noise * self.scale_**2
+        self.user_draws_ = self.item_draws_ = np.empty(0, np.float32)
+
+    def _sample(
+        self, priors: list[Prior], noise: float, validation: Coded | None, random: np.random.Generator, advance: Any
+    ) -> None:
+        users, items = (prior.side for prior in priors)
+        burn_in = int(self.sweeps * _BURN_IN_SHARE)
+        posterior = Posterior(users, items, self.sweeps - burn_in)
+        noises = []
+        for sweep in range(1, self.sweeps + 1):
+            squares = _sweep(priors, noise, sample=sweep >= _WARM_UP)
+            if sweep > _WARM_UP:
+                for prior in priors:
+                    prior.draw(random)
+                if self.noise_variance is None:
+                    noise = (squares + 1) / random.chisquare(len(self.seen_items_) + 1)
+            if sweep > burn_in:
+                posterior.add()
+                noises.append(noise)
+            if (self.sweeps - sweep) % (self.sweeps // _CURVE_POINTS) == 0:
+                self._record(sweep, squares, validation, *(posterior.means() if noises else (users.means, items.means)))
+            advance()
+        P, Q = posterior.means()
+        self._set_parameters(*self._split(P), *self._split(Q))
+        self.noise_variance_ = float(np.mean(noises)) * self.scale_**2
+        self.user_draws_, self.item_draws_ = posterior.kept
+
+    def _split(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return vectors[:, : self.rank], vectors[:, self.rank]
+
+    def _record(self, sweep: int, squares: float, validation: Coded | None, P: np.ndarray, Q: np.ndarray) -> None:
+        self.history_["sweep"].append(sweep)
+        self.history_["train_rmse"].append(self.scale_ * (squares / len(self.seen_items_)) ** 0.5)
+        if validation:
+            sides = Vectors(*self._split(P), self.stand_in_users_), Vectors(*self._split(Q), self.stand_in_items_)
+            scores = pair_scores(validation.users, validation.items, *sides)
+            self.history_["validation_rmse"].append(self.scale_ * self._squared_error(scores, validation) ** 0.5)
+
+
+def _sweep(priors: list[Prior], noise: float, *, sample: bool) -> float:
+    """Update the users and then the items; returns the sum of squared errors."""
+    for prior, other in (priors, priors[::-1]):
+        squares = prior.side.update(other.side, prior.centres, noise / prior.variances, noise**0.5 * sample)
+    return squares

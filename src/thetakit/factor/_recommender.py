@@ -1,0 +1,222 @@
+"""What every ratings model does once it has the form mean + user bias + item bias + p·q."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from thetakit._runtime.errors import InputError, listing, warn
+from thetakit._runtime.state import Stateful
+from thetakit._runtime.threads import parallel_map
+from thetakit.factor._ids import encode, encode_asked, extended, id_columns, look_up, positions, take
+from thetakit.factor._pairs import Coded, Vectors, as_ratings, least_rated, pair_scores, summary
+from thetakit.factor._rows import Rows, count_codes
+from thetakit.factor._settings import check_amount, check_count
+from thetakit.factor._top import top_items
+
+CAUTION = 5.0
+MAX_LIST_ROWS = 200_000_000
+# An item with this many ratings has its similarities halved.
+_SIMILARITY_EVIDENCE = 10
+
+
+class Recommender(Stateful, RegressorMixin, BaseEstimator):
+    """A subclass learns the biases, the factors, `noise_variance_` and `history_` in `_learn`."""
+
+    biases = True
+    user_factors_: np.ndarray
+    item_factors_: np.ndarray
+    user_biases_: np.ndarray
+    item_biases_: np.ndarray
+    noise_variance_: float
+    history_: dict[str, list[float]]
+
+    def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:
+        """Learn from X, (n, 2) user and item ids, and the ratings y. A repeated pair counts each time."""
+        self._check_settings()
+        columns = id_columns(X)
+        ratings = as_ratings(y, len(columns[0]))
+        self.columns_ = [str(name) for name in X.columns] if isinstance(X, pd.DataFrame) else []
+        (users, user_ids), (items, item_ids) = parallel_map(
+            lambda pair: encode(*pair), zip(columns, ("user", "item"), strict=True)
+        )
+        self.users_, self.items_ = self._all_ids(user_ids, item_ids)
+        mean, self.spread_, lowest, highest = summary(ratings)
+        self.rating_range_ = [lowest, highest]
+        self.mean_ = mean if self.biases else 0.0
+        self.scale_ = float(np.hypot(self.spread_, mean - self.mean_)) or 1.0
+        by_user = Rows.group(users, items, self._standardised(ratings), len(self.users_))
+        del users, items
+        self.seen_starts_, self.seen_items_ = by_user.starts, by_user.columns
+        self.item_counts_ = count_codes(by_user.columns, len(self.items_))
+        self.stand_in_users_, self.stand_in_items_ = least_rated(by_user.counts), least_rated(self.item_counts_)
+        validation = None
+        if X_val is not None:
+            codes = self._codes(X_val)
+            validation = Coded(*codes, self._standardised(as_ratings(y_val, len(codes[0]))))
+        self._learn(by_user, validation)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Ratings within the range seen in training. An unknown user or item counts as a rarely rated one."""
+        return np.clip(self._scores(*self._codes(X, loud=True)), *self.rating_range_)
+
+    def recommend(self, users: Any = None, n: int = 10, *, caution: float = CAUTION) -> pd.DataFrame:
+        """The `n` best unseen items for one user, several, or by default all.
+
+        Items are ranked by `score`: the unclipped prediction less caution × σ / √(1 + the item's ratings), with σ the
+        ratings' standard deviation, so that a few lucky ratings cannot top a list. An unknown user gets the most
+        rated items, with `personal` false and no score. Columns: user, rank, item, prediction, score, personal.
+        """
+        check_is_fitted(self)
+        check_amount("caution", caution, zero=True)
+        asked, ids = (np.arange(len(self.users_)), self.users_) if users is None else encode_asked(users, "user")
+        n = self._list_length(n, len(asked))
+        codes = positions(ids, self.users_)[asked]
+        known = codes >= 0
+        doubt = caution * self.spread_ / np.sqrt(1 + self.item_counts_)
+        found, values = np.empty((len(codes), n), np.int32), np.full((len(codes), n), np.nan)
+        seen = self.seen_starts_[codes[known, None] + [0, 1]]
+        found[known], values[known] = top_items(
+            self.user_factors_[codes[known]], self.item_factors_, self.item_biases_ - doubt, n, seen, self.seen_items_
+        )
+        values += self.mean_ + self.user_biases_[codes, None]
+        if not known.all():
+            found[~known] = np.argsort(-self.item_counts_, kind="stable")[:n]
+            new = ids[np.unique(asked[~known])]
+            message = f"No ratings are known for the user{'s' * (len(new) > 1)} {listing(new, 4)}"
+            warn("unknown-user", f"{message}, so they get the most rated items, not a personal list.", count=len(new))
+        row, place = np.nonzero(found >= 0)
+        items, scores = found[row, place], values[row, place]
+        predictions = scores + doubt[items]
+        predictions[~known[row]] = self._scores(codes[row][~known[row]], items[~known[row]])
+        lists = {"user": take(ids, asked[row]), "rank": place + 1, "item": take(self.items_, items)}
+        numbers = {"prediction": np.clip(predictions, *self.rating_range_), "score": scores}
+        return pd.DataFrame({**lists, **numbers, "personal": known[row]}, copy=False)
+
+    def similar_items(self, items: Any, n: int = 10) -> pd.DataFrame:
+        """The `n` nearest items to each of `items`. Columns: item, rank, neighbour, similarity.
+
+        Similarity is the cosine of the centred factors, times ratings / (ratings + 10) of the neighbour.
+        """
+        check_is_fitted(self)
+        asked, ids = encode_asked(items, "item")
+        n = self._list_length(n, len(asked))
+        codes = positions(ids, self.items_)[asked]
+        if (codes < 0).any():
+            raise InputError(f"The model has no item {listing(ids[asked[codes < 0]], 4)}. Use ids from its ratings.")
+        centred = self.item_factors_ - np.average(self.item_factors_, axis=0, weights=self.item_counts_)
+        directions = (centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-30)).astype(np.float32)
+        trusted = directions * (self.item_counts_ / (self.item_counts_ + _SIMILARITY_EVIDENCE))[:, None]
+        itself = np.arange(len(codes))[:, None] + [0, 1]
+        found, values = top_items(directions[codes], trusted, np.zeros(len(trusted)), n, itself, codes)
+        row, place = np.nonzero(found >= 0)
+        lists = {"item": take(ids, asked[row]), "rank": place + 1, "neighbour": take(self.items_, found[row, place])}
+        return pd.DataFrame({**lists, "similarity": values[row, place].astype(float)})
+
+    def fold_in(self, X: Any, y: Any) -> Self:
+        """A copy of the model that also knows these ratings, without retraining.
+
+        Their items count as seen, and each new user gets a taste from theirs. Nothing that was learnt changes, and
+        ratings of unknown items are left out.
+        """
+        user_column, item_column = self._columns(X)
+        ratings = as_ratings(y, len(user_column))
+        items = look_up(item_column, self.items_, "item")
+        usable = items >= 0
+        if not usable.all():
+            lost = pd.unique(np.asarray(item_column)[~usable])
+            warn("unknown-item", f"Ratings of items that the model lacks were left out: {listing(lost, 4)}.")
+        asked, ids = encode(getattr(user_column, "iloc", user_column)[usable], "user")
+        model = copy.copy(self)
+        model.users_ = extended(self.users_, ids)
+        added = Rows.group(positions(ids, model.users_)[asked], items[usable], ratings[usable], len(model.users_))
+        tastes = self._tastes(added)
+        model.user_factors_ = np.concatenate([self.user_factors_, tastes[:, :-1]])
+        model.user_biases_ = np.concatenate([self.user_biases_, tastes[:, -1]])
+        starts = np.pad(self.seen_starts_, (0, len(tastes)), "edge")
+        model.seen_starts_ = starts + added.starts
+        model.seen_items_ = np.insert(self.seen_items_, np.repeat(starts[1:], added.counts), added.columns)
+        return model
+
+    def _check_settings(self) -> None:
+        raise NotImplementedError
+
+    def _learn(self, by_user: Rows, validation: Coded | None) -> None:
+        raise NotImplementedError
+
+    def _all_ids(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ids with ratings, then any others that the model can speak for."""
+        return users, items
+
+    def _set_parameters(self, P: np.ndarray, user_biases: np.ndarray, Q: np.ndarray, item_biases: np.ndarray) -> None:
+        """Take parameters that were learnt on standardised ratings."""
+        self.user_factors_, self.item_factors_ = (
+            np.multiply(factors, self.scale_**0.5, dtype=np.float32, order="C") for factors in (P, Q)
+        )
+        self.user_biases_, self.item_biases_ = (
+            np.multiply(biases, self.scale_, dtype=np.float32) for biases in (user_biases, item_biases)
+        )
+
+    def _standardised(self, ratings: np.ndarray) -> np.ndarray:
+        values = np.subtract(ratings, self.mean_, out=np.empty(len(ratings), np.float32))
+        values /= self.scale_
+        return values
+
+    def _squared_error(self, scores: np.ndarray, ratings: Coded) -> float:
+        """The mean over standardised ratings, with scores clipped as `predict` clips them."""
+        return float(np.mean((scores.clip(*self._standardised(np.array(self.rating_range_))) - ratings.values) ** 2))
+
+    def _columns(self, X: Any) -> tuple[Any, Any]:
+        check_is_fitted(self)
+        if isinstance(X, pd.DataFrame) and len(set(self.columns_) & set(X.columns)) == 2:
+            X = X[self.columns_]
+        return id_columns(X)
+
+    def _codes(self, X: Any, *, loud: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        found = []
+        for column, known, what in zip(self._columns(X), (self.users_, self.items_), ("user", "item"), strict=True):
+            found.append(look_up(column, known, what))
+            unknown = np.flatnonzero(found[-1] < 0)
+            if loud and len(unknown) > len(column) / 2:
+                examples = listing(pd.unique(np.asarray(column)[unknown[:100]])[:3])
+                message = (
+                    f"MOST {what.upper()} IDS ARE UNKNOWN: {len(unknown):,} of {len(column):,}, such as {examples}, "
+                    f"where the model has ids like {listing(known[:3])}. Those predictions are the same for every such {what}. "
+                    "Check the order of the columns and the spelling of the ids."
+                )
+                warn("unknown-ids", message, column=what, count=len(unknown))
+        return found[0], found[1]
+
+    def _scores(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        user_side = Vectors(self.user_factors_, self.user_biases_, self.stand_in_users_)
+        item_side = Vectors(self.item_factors_, self.item_biases_, self.stand_in_items_)
+        return self.mean_ + pair_scores(users, items, user_side, item_side)
+
+    def _list_length(self, n: int, lists: int) -> int:
+        check_count("n", n)
+        n = min(n, len(self.items_))
+        if n * lists > MAX_LIST_ROWS:
+            raise InputError(f"{lists:,} lists of {n:,} items exceed {MAX_LIST_ROWS:,} rows. Ask for fewer at a time.")
+        return n
+
+    def _tastes(self, added: Rows) -> np.ndarray:
+        """The posterior mean of each new user's factors and bias, taking the known users as the prior."""
+        users = np.column_stack([self.user_factors_, self.user_biases_]).astype(float)
+        centre = users.mean(axis=0)
+        # Users with few ratings were shrunk towards the centre, so the active ones show the true spread.
+        activity = np.diff(self.seen_starts_)
+        covariance = ((users - centre).T * activity) @ (users - centre) / activity.sum()
+        noise = max(self.noise_variance_, 1e-3 * self.scale_**2) * np.eye(len(centre))
+        tastes = np.empty((len(added.starts) - 1 - len(users), len(centre)), np.float32)
+        for at in range(len(tastes)):
+            entries = slice(*added.starts[len(users) + at : len(users) + at + 2])
+            items = added.columns[entries]
+            design = np.column_stack([self.item_factors_[items], np.ones(len(items))])
+            surprise = added.values[entries] - self.mean_ - self.item_biases_[items] - design @ centre
+            pull = covariance @ design.T
+            tastes[at] = centre + np.linalg.solve(pull @ design + noise, pull @ surprise)
+        return tastes

@@ -1,0 +1,84 @@
+"""The best few items for each of many queries, in bounded memory."""
+
+import numpy as np
+
+from thetakit._runtime.jit import kernel
+from thetakit._runtime.threads import parallel_map, serial_blas
+from thetakit.factor._lanes import LANES, any_above, load, padded, splat
+
+# Scores held at a time by one thread.
+_BLOCK_SCORES = 1 << 21
+_FEWEST_ROWS, _MOST_ROWS = 8, 256
+
+
+def top_items(
+    queries: np.ndarray,
+    items: np.ndarray,
+    offsets: np.ndarray,
+    n: int,
+    barred_spans: np.ndarray,
+    barred: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Positions and values of the `n` largest of queries @ items.T + offsets in each row; ties go to the earlier item.
+
+    Row r may not have the items barred[barred_spans[r, 0] : barred_spans[r, 1]]. Short rows end in -1.
+    """
+    n = min(n, len(items))
+    lane_offsets = padded(1, len(items))
+    lane_offsets[0, : len(items)], lane_offsets[0, len(items) :] = offsets, -np.inf
+    columns = padded(items.shape[1], len(items))
+    columns[:, : len(items)] = items.T
+    found = np.full((len(queries), n), -1, np.int32)
+    values = np.full((len(queries), n), -np.inf, np.float32)
+    step = int(np.clip(_BLOCK_SCORES // len(items), _FEWEST_ROWS, _MOST_ROWS))
+
+    def run(first: int) -> None:
+        rows = slice(first, first + step)
+        _select(queries[rows] @ columns, lane_offsets, barred_spans[rows], barred, found[rows], values[rows])
+
+    with serial_blas():
+        parallel_map(run, range(0, len(queries), step))
+    return found, values
+
+
+@kernel()
+def _select(
+    scores: np.ndarray,
+    offsets: np.ndarray,
+    barred_spans: np.ndarray,
+    barred: np.ndarray,
+    found: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """A heap a row with its worst entry on top; nearly every group of lanes falls short of that and is skipped."""
+    n = found.shape[1]
+    for row in range(len(scores)):
+        for entry in range(barred_spans[row, 0], barred_spans[row, 1]):
+            scores[row, barred[entry]] = -np.inf
+        heap_items, heap = found[row], values[row]
+        worst = splat(heap[0])
+        for at in range(0, scores.shape[1], LANES):
+            if any_above(load(scores, row, at) + load(offsets, 0, at), worst):
+                for item in range(at, at + LANES):
+                    score = scores[row, item] + offsets[0, item]
+                    if score > heap[0]:
+                        _replace_top(heap_items, heap, n, item, score)
+                worst = splat(heap[0])
+        for size in range(n - 1, 0, -1):
+            last_item, last = heap_items[size], heap[size]
+            heap_items[size], heap[size] = heap_items[0], heap[0]
+            _replace_top(heap_items, heap, size, last_item, last)
+
+
+@kernel(inline=True)
+def _replace_top(items: np.ndarray, heap: np.ndarray, size: int, item: int, score: float) -> None:
+    place = 0
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        if child + 1 < size and (heap[child + 1], -items[child + 1]) < (heap[child], -items[child]):
+            child += 1
+        if (score, -item) <= (heap[child], -items[child]):
+            break
+        items[place], heap[place] = items[child], heap[child]
+        place = child
+    items[place], heap[place] = item, score
