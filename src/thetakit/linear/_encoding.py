@@ -4,7 +4,7 @@ A missing number takes the training mean, and gets an indicator column if traini
 category is a level of its own. A level that training did not see gets the code -1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from scipy import sparse
 
 from thetakit._runtime.errors import InputError, listing, unknown_name, warn
 from thetakit._runtime.state import Tree
+from thetakit._runtime.threads import parallel_map
 
 MISSING = "(missing)"
 
@@ -40,24 +41,18 @@ class Encoder:
         if frame.empty:
             raise InputError(f"X has {len(frame)} rows and {frame.shape[1]} columns; it needs at least one of each.")
         columns = _by_name(frame)
-        numeric, with_gaps, moments, factors = [], [], [], []
-        for name, column in columns.items():
-            if _holds_numbers(column):
-                values, known = _numbers(column), slice(None)
-                if np.isnan(values.sum()):
-                    known = ~np.isnan(values)
-                    with_gaps.append(name)
-                numeric.append(name)
-                moments.append(mean_and_deviation(values[known], None if weights is None else weights[known]))
-            else:
-                codes, labels = _labelled(column)
-                counts = pd.Series(np.bincount(codes + 1, weights, len(labels))).groupby(labels, sort=False).sum()
-                counts = counts.iloc[np.roll(np.arange(len(counts)), -1)]  # The missing level goes last.
-                factors.append((name, counts[counts > 0] / counts.sum()))
-        factors.sort(key=lambda factor: len(factor[1]))
-        means, deviations = np.array(moments, float).reshape(-1, 2).T.copy()
-        names, levels = [name for name, _ in factors], [list(shares.index) for _, shares in factors]
-        shares = [shares.to_numpy(float) for _, shares in factors]
+        numeric = [name for name, column in columns.items() if _holds_numbers(column)]
+        each = _column_map(frame)
+        moments = np.array(each(lambda name: _moments(columns[name], weights), numeric), float).reshape(-1, 3)
+        means, deviations, gaps = moments.T.copy()
+        with_gaps = [name for name, count in zip(numeric, gaps, strict=True) if count]
+        others = [name for name, column in columns.items() if not _holds_numbers(column)]
+        factors = dict(zip(others, each(lambda name: _level_shares(columns[name], weights), others), strict=True))
+        names = sorted(factors, key=lambda name: len(factors[name]))
+        levels, shares = (
+            [list(factors[name]) for name in names],
+            [np.array([*factors[name].values()]) for name in names],
+        )
         return cls(list(columns), numeric, with_gaps, means, deviations, names, levels, shares)
 
     def state(self) -> Tree:
@@ -99,9 +94,12 @@ class Encoder:
         codes = np.empty((len(self.categorical), len(frame)), np.int32)
         for at, (name, levels) in enumerate(zip(self.categorical, self.levels, strict=True)):
             own_codes, labels = _labelled(columns[name])
-            codes[at] = np.roll(pd.Index(levels).get_indexer(labels), -1).astype(np.int32)[own_codes]
+            code_of = {level: code for code, level in enumerate(levels)}
+            np.array([code_of.get(label, -1) for label in np.roll(labels, -1)], np.int32).take(
+                own_codes, out=codes[at], mode="wrap"
+            )
             if not quiet and (unseen := codes[at] < 0).any():
-                new, count = labels[np.unique(own_codes[unseen]) + 1], int(unseen.sum())
+                new, count = labels[np.unique(own_codes[unseen]).astype(int) + 1], int(unseen.sum())
                 message = f"{name!r} has levels that training did not see ({listing(new, 4)}) in {_rows(count)}"
                 warn("unseen-level", f"{message}; they are treated as an average level.", column=name, count=count)
         return numbers, codes
@@ -135,14 +133,32 @@ def one_hot(codes: np.ndarray, sizes: list[int]) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(positions)), positions, row_starts), shape=(codes.shape[1], sum(sizes)))
 
 
-def mean_and_deviation(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
-    """Of one column; a constant column gets exactly its value and 0."""
+def _column_map(frame: pd.DataFrame) -> Callable[..., list[Any]]:
+    return parallel_map if len(frame) > 100_000 else lambda function, items: list(map(function, items))
+
+
+def _moments(column: pd.Series, weights: np.ndarray | None) -> tuple[float, float, int]:
+    """The mean, the standard deviation and the number of gaps. A constant column gets exactly its value and 0."""
+    values = _numbers(column)
+    if gaps := int(np.count_nonzero(missing := np.isnan(values))):
+        values, weights = values[~missing], None if weights is None else weights[~missing]
     if not len(values) or (weights is not None and not weights.any()):
-        return 0.0, 0.0
+        return 0.0, 0.0, gaps
     shifted = values - values[0]
     mean = np.average(shifted, weights=weights)
     shifted -= mean
-    return values[0] + mean, np.sqrt(np.average(np.square(shifted, out=shifted), weights=weights))
+    return values[0] + mean, np.sqrt(np.average(np.square(shifted, out=shifted), weights=weights)), gaps
+
+
+def _level_shares(column: pd.Series, weights: np.ndarray | None) -> dict[str, float]:
+    codes, labels = _labelled(column)
+    counts = np.bincount(np.add(codes, 1, dtype=np.intp), weights, len(labels))
+    shares: dict[str, float] = {}
+    # The missing level goes last.
+    for label, share in zip(np.roll(labels, -1), np.roll(counts, -1) / counts.sum(), strict=True):
+        if share:
+            shares[label] = shares.get(label, 0) + share
+    return shares
 
 
 def _by_name(frame: pd.DataFrame) -> dict[str, pd.Series]:
@@ -164,7 +180,7 @@ def _numbers(column: pd.Series) -> np.ndarray:
         values = column.to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"The column {column.name!r} held numbers in training but not here: {error}.") from None
-    if (infinite := np.isinf(values)).any():
+    if column.dtype.kind not in "biu" and (infinite := np.isinf(values)).any():
         raise InputError(f"The column {column.name!r} is infinite in row {column.index[infinite.argmax()]}.")
     return values
 
@@ -172,8 +188,10 @@ def _numbers(column: pd.Series) -> np.ndarray:
 def _labelled(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Codes with -1 for a gap, and the label of each code + 1. 196, 196.0 and "196" get one label."""
     values = column.array if isinstance(column.dtype, pd.CategoricalDtype) else pd.Categorical(column)
-    whole = (int(level) if isinstance(level, float) and level.is_integer() else level for level in values.categories)
-    return values.codes.astype(np.intp), np.array([MISSING, *map(str, whole)], object)
+    whole = (
+        int(level) if isinstance(level, float) and level.is_integer() else level for level in values.categories.tolist()
+    )
+    return values.codes, np.array([MISSING, *map(str, whole)], object)
 
 
 def _rows(count: int) -> str:

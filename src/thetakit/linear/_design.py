@@ -1,0 +1,204 @@
+"""The design matrix [1, numbers, rest], which solvers see through Xθ, Xᵀv and XᵀDX.
+
+Parameters are outputs × columns and scores outputs × rows. Of XᵀDX only the lower triangle is meant.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from thetakit._runtime.threads import parallel_map, serial_blas, spans
+
+Result = TypeVar("Result")
+
+_CELLS_IN_CACHE = 400_000
+_MOST_TASKS = 16
+# A factor with more levels is eliminated from the Newton system by its Schur complement.
+_LARGE_FACTOR = 200
+
+
+class Design:
+    """Dense columns alone. Subclasses add the rest."""
+
+    def __init__(self, numbers: np.ndarray, width: int | None = None) -> None:
+        self.numbers = numbers
+        self.rows, self.dense_width = len(numbers), 1 + numbers.shape[1]
+        self.width = width or self.dense_width
+        # XᵀDX is diagonal from this column on, so `add_gram` leaves those columns out.
+        self.coupled = self.width
+
+    def take(self, rows: Any) -> "Design":
+        return Design(self.numbers[rows])
+
+    def times(self, theta: np.ndarray) -> np.ndarray:
+        return theta[:, 1 : self.dense_width] @ self.numbers.T + theta[:, :1]
+
+    def add_transposed(self, values: np.ndarray, totals: np.ndarray) -> None:
+        totals[:, 0] += values.sum(axis=1)
+        totals[:, 1 : self.dense_width] += values @ self.numbers
+
+    def add_squares(self, values: np.ndarray, totals: np.ndarray) -> None:
+        """Add the diagonal of XᵀDX, for each row of `values` as D."""
+        totals[:, 0] += values.sum(axis=1)
+        totals[:, 1 : self.dense_width] += values @ np.square(self.numbers, dtype=float)
+
+    def add_gram(self, weights: np.ndarray, gram: np.ndarray, dtype: type = np.float64) -> None:
+        roots = np.sqrt(weights).astype(dtype, copy=False)
+        scaled = self.numbers.astype(dtype)
+        scaled *= roots[:, None]
+        gram[0, 0] += weights.sum()
+        gram[1 : self.dense_width, 0] += roots @ scaled
+        gram[1 : self.dense_width, 1 : self.dense_width] += scaled.T @ scaled
+
+    def toarray(self) -> np.ndarray:
+        return np.column_stack([np.ones(self.rows), self.numbers])
+
+    def ranges(self) -> np.ndarray:
+        """Largest minus smallest value, for the leading columns that hold numbers."""
+        return np.r_[0, np.ptp(self.numbers, axis=0)]
+
+    def map_blocks(self, task: Callable[[Iterator[tuple[slice, "Design"]]], Result], size: int = 0) -> list[Result]:
+        """Run `task` on threads over groups of row blocks; `size` is the number of floats that a task sums into.
+
+        The grouping does not depend on the thread count, so neither does any result.
+        """
+        blocks = self.blocks
+        if len(blocks) == 1:
+            return [task(iter(blocks))]
+        groups = spans(len(blocks), min(_MOST_TASKS, max(2, 2**22 // max(size, 1))))
+        with serial_blas():
+            return parallel_map(lambda group: task(iter(blocks[slice(*group)])), groups)
+
+    @cached_property
+    def blocks(self) -> list[tuple[slice, "Design"]]:
+        return list(self.slices(-(-self.rows // self._block_count())))
+
+    def slices(self, length: int) -> Iterator[tuple[slice, "Design"]]:
+        for first in range(0, self.rows, length):
+            rows = slice(first, first + length)
+            yield rows, self.take(rows)
+
+    def _block_count(self) -> int:
+        count = -(-self.rows // np.clip(_CELLS_IN_CACHE // self.dense_width, 512, 20_000))
+        return int(count + (count % 2 if count > 1 else 0))
+
+    def scores(self, theta: np.ndarray) -> np.ndarray:
+        """Xθ, a block at a time."""
+        parts = self.map_blocks(lambda blocks: [block.times(theta) for _, block in blocks])
+        return np.hstack([scores for part in parts for scores in part])
+
+    def column_sums(self, values: np.ndarray, *, squared: bool = False) -> np.ndarray:
+        """Xᵀv, or the same of the squared entries, for each row of `values`."""
+
+        def task(blocks: Iterator[tuple[slice, Design]]) -> np.ndarray:
+            totals = np.zeros((len(values), self.width))
+            for rows, block in blocks:
+                (block.add_squares if squared else block.add_transposed)(values[:, rows], totals)
+            return totals
+
+        return np.sum(self.map_blocks(task, len(values) * self.width), axis=0)
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """The first `coupled` columns of XᵀDX."""
+
+        def task(blocks: Iterator[tuple[slice, Design]]) -> np.ndarray:
+            gram = np.zeros((self.width, self.coupled))
+            for rows, block in blocks:
+                block.add_gram(weights[rows], gram)
+            return gram
+
+        return sum(self.map_blocks(task, self.width * self.coupled), np.zeros(()))
+
+
+class SparseDesign(Design):
+    """Dense columns, then those of a CSR matrix."""
+
+    def __init__(self, numbers: np.ndarray, matrix: sparse.csr_array) -> None:
+        super().__init__(numbers, 1 + numbers.shape[1] + matrix.shape[1])
+        self.matrix = matrix
+
+    def take(self, rows: Any) -> Design:
+        return SparseDesign(self.numbers[rows], self.matrix[rows])
+
+    def times(self, theta: np.ndarray) -> np.ndarray:
+        return super().times(theta) + (self.matrix @ theta[:, self.dense_width :].T).T
+
+    def add_transposed(self, values: np.ndarray, totals: np.ndarray) -> None:
+        super().add_transposed(values, totals)
+        totals[:, self.dense_width :] += (self.matrix.T @ values.T).T
+
+    def add_squares(self, values: np.ndarray, totals: np.ndarray) -> None:
+        super().add_squares(values, totals)
+        totals[:, self.dense_width :] += (self.matrix.power(2).T @ values.T).T
+
+    def add_gram(self, weights: np.ndarray, gram: np.ndarray, dtype: type = np.float64) -> None:
+        super().add_gram(weights, gram)
+        weighted = self.matrix.copy()
+        weighted.data *= np.repeat(weights, np.diff(weighted.indptr))
+        gram[self.dense_width :, : self.dense_width] += weighted.T @ super().toarray()
+        gram[self.dense_width :, self.dense_width :] += (weighted.T @ self.matrix).toarray()
+
+    def toarray(self) -> np.ndarray:
+        return np.hstack([super().toarray(), self.matrix.toarray()])
+
+    def ranges(self) -> np.ndarray:
+        return np.r_[super().ranges(), (self.matrix.max(axis=0) - self.matrix.min(axis=0)).toarray().ravel()]
+
+    def _block_count(self) -> int:
+        # Each block costs a pass over the whole width.
+        useful = self.matrix.nnz // max(200_000, 8 * self.width)
+        return max(useful - useful % 2, 1 if self.dense_width == 1 else super()._block_count())
+
+
+class CodedDesign(Design):
+    """Dense columns, then factors kept as the column that each row sets. The largest factor comes last."""
+
+    def __init__(self, numbers: np.ndarray, codes: np.ndarray, starts: np.ndarray, first: int = 0) -> None:
+        from thetakit.linear import _code_kernels
+
+        super().__init__(numbers, int(starts[-1]))
+        self.codes, self.starts, self.first, self._kernels = codes, starts, first, _code_kernels
+        if starts[-1] - starts[-2] > _LARGE_FACTOR:
+            self.coupled = int(starts[-2])
+
+    def take(self, rows: Any) -> Design:
+        if isinstance(rows, slice):
+            return CodedDesign(self.numbers[rows], self.codes, self.starts, self.first + rows.start)
+        return CodedDesign(self.numbers.T.take(rows, axis=1).T, self.codes.take(self.first + rows, axis=1), self.starts)
+
+    def times(self, theta: np.ndarray) -> np.ndarray:
+        scores = super().times(theta)
+        for parameters, out in zip(theta, scores, strict=True):
+            self._kernels.gather(self.codes, self.first, parameters, out)
+        return scores
+
+    def add_transposed(self, values: np.ndarray, totals: np.ndarray) -> None:
+        super().add_transposed(values, totals)
+        self._scatter(values, totals)
+
+    def add_squares(self, values: np.ndarray, totals: np.ndarray) -> None:
+        super().add_squares(values, totals)
+        self._scatter(values, totals)
+
+    def _scatter(self, values: np.ndarray, totals: np.ndarray) -> None:
+        for row, out in zip(values, totals, strict=True):
+            self._kernels.scatter(self.codes, self.first, np.require(row, float, "CW"), out)
+
+    def add_gram(self, weights: np.ndarray, gram: np.ndarray, dtype: type = np.float64) -> None:
+        weighted = np.empty((self.dense_width, self.rows))
+        weighted[0] = weights
+        np.multiply(self.numbers.T, weights, out=weighted[1:])
+        gram[: self.dense_width, 0] += weighted.sum(axis=1)
+        gram[1 : self.dense_width, 1 : self.dense_width] += weighted[1:] @ self.numbers
+        self._kernels.add_gram(self.codes, self.first, weighted, gram)
+        levels = np.arange(self.dense_width, self.coupled)
+        gram[levels, levels] = gram[levels, 0]
+
+    def toarray(self) -> np.ndarray:
+        dense = np.zeros((self.rows, self.width))
+        dense[:, : self.dense_width] = super().toarray()
+        dense[np.arange(self.rows), self.codes[:, self.first : self.first + self.rows]] = 1
+        return dense

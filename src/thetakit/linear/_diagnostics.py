@@ -1,0 +1,103 @@
+"""The warnings that a statistician would give about a fit."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from thetakit._runtime.errors import listing, warn
+from thetakit._runtime.state import Tree
+from thetakit.linear._cholesky import Cholesky
+from thetakit.linear._families import Bernoulli, Gaussian, Poisson
+from thetakit.linear._features import term_names
+from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
+
+
+def look_for_separation(problem: Problem, fit: Fit) -> None:
+    """Newton's method notices separation as it goes; after another solver, it is run for that alone."""
+    if not fit.penalty and problem.has_hessian and fit.solver not in ("newton", "qr"):
+        fit.solution.runaway = replace(problem, solver="newton", tol=None, max_iter=None).solve(0).solution.runaway
+
+
+def separating_terms(problem: Problem, direction: np.ndarray) -> tuple[list[str], int]:
+    """The terms to blame, and how many rows they predict perfectly."""
+    design, direction = problem.likelihood.design, direction.reshape(problem.likelihood.outputs, -1)
+    change = np.abs(design.scores(direction)).max(axis=0)
+    perfect = change > 1e-3 * change.max()
+    inside, outside = design.column_sums(np.array([perfect, ~perfect], float), squared=True)
+    # A level whose rows are all perfect is the cause, even if it is the reference and has no coefficient.
+    blamed = (inside > 0) & (outside == 0) & ~perfect.all()
+    if not blamed.any():
+        moves = np.abs(direction).max(axis=0) * np.sqrt(inside + outside) * (np.arange(design.width) > 0)
+        blamed = moves >= 0.1 * moves.max()
+    return term_names(problem.encoder, np.flatnonzero(blamed)), int(perfect.sum())
+
+
+def unbounded(problem: Problem, fit: Fit, direction: np.ndarray) -> np.ndarray:
+    """Outputs × design columns: the parameters that only perfectly predicted rows have any say about."""
+    likelihood = problem.likelihood
+    width, shares = likelihood.design.width, likelihood.row_weights[None] / likelihood.total_weight
+    sizes = np.tile(np.sqrt(likelihood.design.column_sums(shares, squared=True)[0]), likelihood.outputs)
+    moves = np.abs(direction) * sizes
+    flagged = moves > 1e-5 * moves.max()
+    if fit.solution.hessian is not None:
+        root = Cholesky(fit.solution.hessian, np.zeros(len(sizes)), fit.penalty.free).inverse_root()
+        flagged |= np.linalg.norm(root, axis=1) * sizes * np.sqrt(likelihood.total_weight / len(likelihood.y)) > 300
+    flagged = flagged.reshape(-1, width)
+    flagged[:, 0] |= (flagged & (problem.centres != 0)).any(axis=1)
+    return flagged
+
+
+def warn_of_separation(problem: Problem, direction: np.ndarray, remedy: str = "") -> None:
+    terms, rows = separating_terms(problem, direction)
+    firth = " or Firth's method (firth=True)" * isinstance(problem.likelihood.loss, Bernoulli | Poisson)
+    remedy = remedy or f"They get no p-value. Use a penalty (alpha='auto'){firth}, or merge rare levels."
+    warn(
+        "separation",
+        f"Separation: {rows:,} of the rows are predicted perfectly by {listing(terms)}, so without a penalty some "
+        f"coefficients have no finite estimate. {remedy}",
+        terms=terms,
+    )
+
+
+def warn_unless_converged(fit: Fit) -> None:
+    if not fit.solution.converged:
+        warn(
+            "not-converged",
+            f"The {fit.solver} solver did not converge in {len(fit.solution.history):,} iterations, so the "
+            "coefficients are approximate and get no standard errors. Raise max_iter or alpha, or try another solver.",
+        )
+
+
+def warn_about(problem: Problem, fit: Fit, statistics: Tree) -> None:
+    if len(fit.aliased):
+        terms = term_names(problem.encoder, fit.aliased)
+        warn(
+            "aliased",
+            f"Aliased, and so not estimated: {listing(terms)}. Each is constant, or a copy or combination of other "
+            "columns. Drop it, or use a penalty (alpha).",
+            terms=terms,
+        )
+    if fit.solution.runaway is not None:
+        warn_of_separation(problem, fit.solution.runaway)
+    else:
+        warn_unless_converged(fit)
+    if not fit.penalty and not problem.has_hessian:
+        warn(
+            "unchecked",
+            f"With over {MAX_HESSIAN:,} parameters and no penalty, the coefficients may not be identifiable, and "
+            "that cannot be checked. Use a penalty (alpha='auto').",
+        )
+    loss, ratio = problem.likelihood.loss, statistics["pearson_ratio"]
+    grouped = isinstance(loss, Bernoulli) and not np.isin(problem.likelihood.y, (0, 1)).all()
+    spare = statistics["observations"] - fit.penalty.free.sum()
+    fixed_variance = (isinstance(loss, Poisson) or grouped) and statistics["covariance"] not in ("robust", "quasi")
+    if fixed_variance and ratio > 1.2 and special.chdtrc(spare, ratio * spare) < 1e-3:
+        warn(
+            "overdispersion",
+            f"Overdispersion: the counts vary {ratio:.3g} times as much as the {loss.name.title()} family allows, so "
+            f"standard errors are about {np.sqrt(ratio):.2g} times too small. Use covariance='robust' or 'quasi'.",
+            ratio=float(ratio),
+        )
+    if isinstance(loss, Gaussian) and not fit.penalty and statistics["deviance"] < 1e-20 * statistics["null_deviance"]:
+        warn("perfect-fit", "The fit is exact up to rounding, so its standard errors and p-values mean nothing.")

@@ -1,0 +1,94 @@
+"""From X to a design matrix, and from design columns back to the names that X gave them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from thetakit._runtime.errors import InputError
+from thetakit.linear._design import CodedDesign, Design, SparseDesign
+from thetakit.linear._encoding import MISSING, Encoder, one_hot
+
+INTERCEPT = "(Intercept)"
+# Below this, NumPy finishes before Numba could load a kernel, let alone compile one.
+_KERNELS_FROM_ROWS = 20_000
+_DENSE_UP_TO_CELLS = 300_000
+
+
+def build_design(X: Any, encoder: Encoder | None, *, centre: bool) -> tuple[Design, np.ndarray]:
+    """The design, and what was subtracted from each column. Centring spares XᵀDX the loss of digits."""
+    if sparse.issparse(X):
+        design: Design = SparseDesign(np.empty((X.shape[0], 0)), sparse.csr_array(X, dtype=float))
+        return design, np.zeros(design.width)
+    if encoder is None:
+        sample = X[:: max(1, len(X) // 2000)]
+        # An array may be huge, so it is copied only where that matters. A value from the column subtracts exactly.
+        with np.errstate(invalid="ignore"):
+            far = centre & (np.abs(sample.mean(axis=0, dtype=float)) > 10 * sample.std(axis=0, dtype=float))
+        centres = np.where(far, sample[0], 0.0).astype(float)
+        return Design(X - centres if far.any() else X), np.r_[0, centres]
+
+    numbers, codes = encoder.encode(X)
+    rows, starts = len(X), encoder.starts
+    centres = np.zeros(1 + starts[-1])
+    if centre:
+        centres[1 : 1 + len(encoder.means)] = encoder.means
+        numbers[: len(encoder.means)] -= encoder.means[:, None]
+    if not len(codes):
+        return Design(numbers.T), centres
+    if rows >= _KERNELS_FROM_ROWS or (rows >= _KERNELS_FROM_ROWS / 4 and starts[-1] > 1000):
+        codes += 1 + starts[:-1, None].astype(np.int32)
+        return CodedDesign(numbers.T, codes.view(np.uint32), 1 + starts), centres
+    levels = one_hot(codes, list(np.diff(starts)))
+    if rows * starts[-1] <= _DENSE_UP_TO_CELLS:
+        return Design(np.hstack([numbers.T, levels.toarray()])), centres
+    return SparseDesign(numbers.T, levels), centres
+
+
+def linear_scores(X: Any, encoder: Encoder | None, weights: np.ndarray) -> np.ndarray:
+    """Outputs × rows. An unseen level scores the average of its column's levels over the training rows."""
+    if sparse.issparse(X):
+        return (X @ weights[:, 1:].T).T + weights[:, :1]
+    if encoder is None:
+        return Design(X).scores(weights)
+    numbers, codes = encoder.encode(X)
+    scores = weights[:, 1 : 1 + len(numbers)] @ numbers + weights[:, :1]
+    for start, shares, column in zip(1 + encoder.starts, encoder.shares, codes, strict=False):
+        effects = weights[:, start : start + len(shares)]
+        scores += np.column_stack([effects, effects @ shares])[:, column]
+    return scores
+
+
+def term_names(encoder: Encoder | None, columns: Sequence[int] | np.ndarray) -> list[str]:
+    """The names of some design columns, such as "price" and "country[DE]"."""
+    if encoder is None:
+        return [f"x{column - 1}" if column else INTERCEPT for column in columns]
+    names = [INTERCEPT]
+    for name, level in encoder.terms():
+        names.append(name if level is None else f"{name} {level}" if level == MISSING else f"{name}[{level}]")
+    return [names[column] for column in columns]
+
+
+def display_order(encoder: Encoder | None, width: int) -> np.ndarray:
+    """The design columns in the order of X's own columns, the intercept first."""
+    if encoder is None:
+        return np.arange(width)
+    place = {name: at for at, name in enumerate(encoder.columns)}
+    return np.argsort([-1, *(place[name] for name, _ in encoder.terms())], kind="stable")
+
+
+def reference_levels(encoder: Encoder | None, *, intercept: bool) -> np.ndarray:
+    """The design columns that dummy coding leaves out. Without an intercept, the first factor keeps every level."""
+    if encoder is None:
+        return np.array([], int)
+    firsts = 1 + encoder.starts[:-1][np.argsort([encoder.columns.index(name) for name in encoder.categorical])]
+    return firsts if intercept else firsts[1:]
+
+
+def check_finite(design: Design) -> None:
+    with np.errstate(all="ignore"):
+        bad = np.flatnonzero(~np.isfinite(design.column_sums(np.ones((1, design.rows)))[0]))
+    if len(bad):
+        message = f"Column {bad[0] - 1} of X contains NaN or infinity. Only a DataFrame may have gaps."
+        raise InputError(message)

@@ -1,0 +1,105 @@
+"""Generalised linear models."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+
+from thetakit._runtime.errors import InputError
+from thetakit._runtime.state import Tree
+from thetakit.linear._families import Family, as_family, choose_family
+from thetakit.linear._likelihood_model import LikelihoodModel
+from thetakit.linear._model import read_per_row, read_targets, read_weights
+from thetakit.linear._problem import Problem
+
+
+class GLM(RegressorMixin, LikelihoodModel):
+    """`link(E[y]) = intercept_ + X·coef_ + offset`, with the inference of R's `glm`.
+
+    family: a `Family`, or "gaussian", "bernoulli", "poisson", "gamma", "tweedie" (with `power`) or "auto".
+    alpha: the penalty, or "auto" to choose it by cross-validation. At 0, each categorical column's first level is
+        its reference; a penalised fit keeps every level.
+    l1_ratio: 0 for ridge, 1 for the lasso, between for the elastic net.
+    scale: penalise coefficients as if numbers had "standard" or "minmax" scaling. "auto" is "standard" when alpha is
+        "auto", and else None. `coef_` is always in X's own units.
+    firth: use Firth's correction, which stays finite under separation.
+    covariance: "classical", "robust" (HC0), "quasi" (scaled by the Pearson dispersion), or None to skip them.
+    solver: "newton", "cd" (coordinate descent), "lbfgs", or plain descent: "gd", "sgd" or "minibatch", which take
+        `learning_rate` and `batch_size`.
+    """
+
+    def __init__(
+        self,
+        family: Family | str = "gaussian",
+        alpha: float | str = 0.0,
+        *,
+        power: float | None = None,
+        l1_ratio: float = 0.0,
+        scale: str | None = "auto",
+        fit_intercept: bool = True,
+        firth: bool = False,
+        covariance: str | None = "auto",
+        solver: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.family = family
+        self.alpha = alpha
+        self.power = power
+        self.l1_ratio = l1_ratio
+        self.scale = scale
+        self.fit_intercept = fit_intercept
+        self.firth = firth
+        self.covariance = covariance
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        name = getattr(self.family, "name", self.family)
+        tags.target_tags.positive_only = name in ("poisson", "gamma", "tweedie")
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Whole-number weights count as copies of their rows. For an exposure, pass its logarithm as `offset`."""
+        return self._solve(self._pose(X, y, sample_weight, offset))
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The expected target. No `offset` means zero: with a log link, the rate for one unit of exposure."""
+        scores = self._scores(X)[0]
+        if offset is not None:
+            scores += read_per_row(offset, len(scores), "offset")
+        with np.errstate(over="ignore"):
+            return self.family_.inverse_link(scores)
+
+    def _pose(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Problem:
+        y = read_targets(X, y, np.float64)
+        chosen = choose_family(y)[0] if self.family == "auto" else self.family
+        family = as_family(chosen, self.power)
+        if not (possible := family.supports(y)).all():
+            at = possible.argmin()
+            raise InputError(f"y is {y[at]:g} at position {at}, but a {family.name} target must be {family.support}.")
+        weights, offset = read_weights(sample_weight, len(y)), read_per_row(offset, len(y), "offset")
+        problem = self._problem(X, family, y, weights, offset)
+        self.family_ = family
+        return problem
+
+    def _loss(self) -> Family:
+        return self.family_
+
+    def _shaped(self, by_output: np.ndarray) -> Any:
+        return by_output[0]
+
+    def _state(self) -> Tree:
+        return super()._state() | {"family_": {"family": self.family_.name, **vars(self.family_)}}
+
+    def _restore(self, state: Tree) -> None:
+        super()._restore(state | {"family_": as_family(**state["family_"])})

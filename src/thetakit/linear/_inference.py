@@ -1,0 +1,135 @@
+"""Standard errors and the statistics of a fit."""
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy import special
+
+from thetakit._runtime.errors import InputError
+from thetakit._runtime.state import Tree
+from thetakit.linear._cholesky import Cholesky, diagonal_of, symmetric
+from thetakit.linear._design import Design
+from thetakit.linear._families import Bernoulli, Family, Gamma, Gaussian, Poisson, Tweedie
+from thetakit.linear._objective import Likelihood
+from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
+
+
+def fit_statistics(problem: Problem, fit: Fit, copies: bool) -> Tree:
+    """Deviances, dispersion and AIC as R defines them. With `copies`, a weight of 3 counts as three rows."""
+    likelihood, loss, scores = problem.likelihood, problem.likelihood.loss, fit.solution.point.scores
+    null = likelihood.null_intercepts[:, None] * problem.intercept
+
+    @np.errstate(all="ignore")
+    def sums(blocks: Iterator[tuple[slice, Design]]) -> np.ndarray:
+        totals = np.zeros(3)
+        for rows, _ in blocks:
+            y, fitted = likelihood.y[rows], scores[:, rows]
+            offset = (
+                np.zeros(len(y) if likelihood.outputs > 1 else 1)
+                if likelihood.offset is None
+                else likelihood.offset[rows]
+            )
+            terms = [loss.deviance(y, fitted), loss.deviance(y, null + offset)]
+            if isinstance(loss, Family):
+                mean = loss.inverse_link(fitted)
+                terms.append((y - mean) ** 2 / np.maximum(loss.unit_variance(mean), 1e-300))
+            totals[: len(terms)] += [likelihood.row_weights[rows] @ term.ravel() for term in terms]
+        return totals
+
+    deviance, null_deviance, pearson = np.maximum(np.sum(likelihood.design.map_blocks(sums), axis=0), 0).tolist()
+    count = likelihood.total_weight if copies else float(len(likelihood.y))
+    parameters = int(np.count_nonzero(fit.solution.theta) if fit.penalty.l1.any() else fit.penalty.free.sum())
+    spare = count - parameters
+    pearson_ratio = pearson / spare if spare > 0 and isinstance(loss, Family) else np.nan
+    log_likelihood = np.nan if fit.penalty else _log_likelihood(likelihood, scores[0], deviance, count, copies)
+    return {
+        "observations": count,
+        "deviance": deviance,
+        "residual_df": np.nan if fit.penalty else spare,
+        "null_deviance": null_deviance,
+        "null_df": count - problem.intercept * max(1, likelihood.outputs - 1),
+        "pearson_ratio": pearson_ratio,
+        "dispersion": pearson_ratio if loss.has_dispersion else 1.0,
+        "log_likelihood": log_likelihood,
+        "aic": 2 * (parameters + loss.has_dispersion - log_likelihood),
+    }
+
+
+def _log_likelihood(likelihood: Likelihood, scores: np.ndarray, deviance: float, count: float, copies: bool) -> float:
+    loss, y, weights = likelihood.loss, likelihood.y, likelihood.row_weights
+    if isinstance(loss, Gaussian | Gamma):
+        if deviance == 0:
+            return np.nan
+        dispersion, repeats = (deviance / count, weights) if copies else (deviance / count / weights, 1)
+        if isinstance(loss, Gaussian):
+            return -float(count + np.sum(repeats * np.log(2 * np.pi * dispersion))) / 2
+        return float(np.sum(repeats * (loss.log_h(y, dispersion) - loss.derivatives(y, scores)[0] / dispersion)))
+    # What remains is the log-likelihood of a model that fits every row exactly.
+    if isinstance(loss, Poisson):
+        y, weights = y[y > 0], weights[y > 0]
+        best = weights @ (y * np.log(y) - y + loss.log_h(y, 1)) if (y == np.round(y)).all() else np.nan
+    elif isinstance(loss, Bernoulli):
+        share, trials = y[(y > 0) & (y < 1)], weights[(y > 0) & (y < 1)]
+        ways = -np.log(trials + 1) - special.betaln(trials * share + 1, trials * (1 - share) + 1)
+        best = np.sum(ways - trials * (special.entr(share) + special.entr(1 - share)))
+    else:
+        best = np.nan if isinstance(loss, Family) else 0
+    return float(best - deviance / 2)
+
+
+def standard_errors(problem: Problem, fit: Fit, kind: str, dispersion: float, copies: bool) -> np.ndarray:
+    """Outputs × design columns. Under a ridge penalty they give the spread of the shrunken estimate, not its bias."""
+    likelihood, penalty = problem.likelihood, fit.penalty
+    sandwich = kind == "robust" or bool(penalty)
+    if sandwich and likelihood.size > MAX_HESSIAN:
+        raise InputError(f"These standard errors stop at {MAX_HESSIAN:,} parameters. Leave covariance out.")
+    separate = np.zeros(likelihood.size)
+    if fit.root is not None:
+        root, information = fit.root, np.zeros(0)
+    else:
+        information, free, ridge = _information(likelihood, fit), penalty.free.copy(), penalty.l2
+        if penalty:
+            # A vanishing ridge would let rounding in the directions that only it determines swamp the result.
+            free[:: likelihood.design.width] = problem.intercept
+            ridge = np.maximum(ridge, 1e-6 * diagonal_of(information))
+        factor = Cholesky(information, ridge, free)
+        root, separate[factor.tail] = factor.inverse_root(), 1 / factor.tail_diagonal
+
+    def uncentred(matrix: np.ndarray) -> np.ndarray:
+        rows = matrix.reshape(likelihood.outputs, likelihood.design.width, -1)
+        rows[:, 0] -= problem.centres @ rows
+        return rows.reshape(matrix.shape)
+
+    if sandwich:
+        bread = uncentred(root @ root.T + np.diag(separate))
+        meat = _score_products(likelihood, fit, copies) if kind == "robust" else dispersion * symmetric(information)
+        variances = np.maximum(((bread @ meat) * bread).sum(axis=1), 0)
+    else:
+        variances = dispersion * (np.square(uncentred(root.copy())).sum(axis=1) + separate)
+    return np.sqrt(variances).reshape(likelihood.outputs, -1)
+
+
+def _information(likelihood: Likelihood, fit: Fit) -> np.ndarray:
+    loss, point = likelihood.loss, fit.solution.point
+    if isinstance(loss, Gamma | Tweedie):
+        # With a link that is not canonical, the expected information differs from the Hessian.
+        scores = point.scores[0]
+        return likelihood.design.gram(likelihood.row_weights * loss.derivatives(np.exp(scores), scores)[2])
+    for known in (point.hessian, fit.solution.hessian if fit.penalty else None):
+        if known is not None:
+            return known
+    hessian = likelihood.at(point.theta, np.float64).hessian
+    assert hessian is not None
+    return hessian
+
+
+def _score_products(likelihood: Likelihood, fit: Fit, copies: bool) -> np.ndarray:
+    """The sum over rows of each gradient's outer product with itself."""
+    design, slopes = likelihood.design, likelihood.loss.derivatives(likelihood.y, fit.solution.point.scores)[1]
+    meat = np.zeros((likelihood.outputs, design.width) * 2)
+    for a, b in combinations_with_replacement(range(likelihood.outputs), 2):
+        products = slopes[a] * slopes[b] * likelihood.row_weights ** (1 if copies else 2)
+        gram = design.gram(np.maximum(products, 0)) - (design.gram(np.maximum(-products, 0)) if a != b else 0)
+        meat[a, :, b] = meat[b, :, a] = symmetric(gram)
+    return meat.reshape(likelihood.size, -1)

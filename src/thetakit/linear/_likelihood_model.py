@@ -1,0 +1,225 @@
+"""Fitting by penalised likelihood, shared by `GLM` and `LogisticRegression`."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from thetakit._runtime.checks import check_choice, check_number
+from thetakit._runtime.errors import InputError
+from thetakit._runtime.seeds import resolve_seed
+from thetakit.linear import _diagnostics
+from thetakit.linear._families import Bernoulli, Family, Gaussian, Poisson
+from thetakit.linear._features import build_design, check_finite, term_names
+from thetakit.linear._inference import fit_statistics, standard_errors
+from thetakit.linear._model import LinearModel
+from thetakit.linear._objective import Likelihood
+from thetakit.linear._problem import Fit, Problem, column_scales
+from thetakit.linear._softmax import Softmax
+from thetakit.linear._solvers.plain import PLAIN_SOLVERS, Descent
+from thetakit.linear._summary import Summary, coefficient_table
+from thetakit.linear._tuning import choose_alpha, penalty_grid
+
+
+class Path(NamedTuple):
+    """Fits along a path; the first axis of each is the penalty."""
+
+    alphas: np.ndarray
+    coefs: np.ndarray
+    intercepts: np.ndarray
+
+
+class LikelihoodModel(LinearModel):
+    """Minimises the weighted mean loss + alpha·(l1_ratio·‖w‖₁ + (1 − l1_ratio)·‖w‖²/2)."""
+
+    alpha: float | str | None
+    l1_ratio: float
+    scale: str | None
+    fit_intercept: bool
+    firth: bool
+    covariance: str | None
+    solver: str
+    tol: float | None
+    max_iter: int | None
+    learning_rate: float | None
+    batch_size: int | None
+    random_state: Any
+
+    def _pose(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Problem:
+        """Check the data and learn what `predict` needs of it."""
+        raise NotImplementedError
+
+    def path(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, alphas: Any = None, count: int = 100
+    ) -> Path:
+        """Fit at each of `alphas`, starting each fit from the last. This estimator is left as it is.
+
+        By default an L1 path has `count` penalties, from the least that zeroes every coefficient downwards.
+        """
+        model = clone(self).set_params(alpha=1.0)
+        problem = model._pose(X, y, sample_weight, offset)
+        alphas = penalty_grid(problem, count) if alphas is None else np.asarray(alphas, float)
+        if alphas.ndim != 1 or not (np.isfinite(alphas) & (alphas > 0)).all():
+            raise InputError("alphas must be a list of positive numbers.")
+        fit, coefs, intercepts = None, [], []
+        for alpha in alphas:
+            fit = problem.solve(alpha, fit)
+            _diagnostics.warn_unless_converged(fit)
+            model._keep(fit.weights)
+            coefs.append(model.coef_)
+            intercepts.append(model.intercept_)
+        return Path(alphas, np.array(coefs), np.array(intercepts))
+
+    def _problem(self, X: Any, loss: Family | Softmax, y: np.ndarray, weights: Any, offset: Any) -> Problem:
+        self._check_settings(loss)
+        if weights is not None and not weights.all():
+            rows = np.flatnonzero(weights)
+            X = (
+                X.iloc[rows]
+                if isinstance(X, pd.DataFrame)
+                else (X.tocsr() if sparse.issparse(X) else np.asarray(X))[rows]
+            )
+            y, weights, offset = y[rows], weights[rows], None if offset is None else offset[rows]
+        X = self._learn_columns(X, weights)
+        # A given learning rate means the textbook steps, on the columns as they are.
+        design, centres = build_design(X, self.encoder_, centre=self.fit_intercept and not self.learning_rate)
+        likelihood = Likelihood(design, loss, y, weights, offset)
+        scale = ("standard" if self.alpha == "auto" else None) if self.scale == "auto" else self.scale
+        # NaN is sure to stop Newton's method, which looks for it then. That spares a large array a whole pass.
+        deferred = design.rows * design.width > 1e7 and self.solver == "auto" and not isinstance(loss, Gaussian)
+        if self.encoder_ is None and (not deferred or scale or self.firth or self.alpha == "auto"):
+            check_finite(design)
+        return Problem(
+            likelihood,
+            self.encoder_,
+            centres,
+            self.fit_intercept,
+            self.l1_ratio,
+            column_scales(likelihood, self.encoder_, scale),
+            self.solver,
+            self.firth,
+            self.tol,
+            self.max_iter,
+            Descent(self.learning_rate, self.batch_size, resolve_seed(self.random_state)),
+        )
+
+    def _check_settings(self, loss: Family | Softmax) -> None:
+        if self.alpha not in ("auto", None):
+            check_number("alpha", self.alpha, at_least=0)
+        check_number("l1_ratio", self.l1_ratio, at_least=0, at_most=1)
+        for name in ("tol", "learning_rate", "max_iter", "batch_size"):
+            check_number(name, getattr(self, name), above=0, whole=name in ("max_iter", "batch_size"), optional=True)
+        check_choice("scale", self.scale, ("auto", "standard", "minmax", None))
+        check_choice("covariance", self.covariance, ("auto", "classical", "robust", "quasi", None))
+        check_choice("solver", self.solver, ("auto", "newton", "cd", "lbfgs", *PLAIN_SOLVERS))
+        check_choice("firth", self.firth, (True, False))
+        check_choice("fit_intercept", self.fit_intercept, (True, False))
+        plain, asked = self.solver in PLAIN_SOLVERS, self.covariance not in ("auto", None)
+        conflicts = {
+            "l1_ratio needs a penalty: set alpha above 0, or to 'auto'.": self.l1_ratio and self.alpha == 0,
+            "solver='cd' is for an L1 penalty: set l1_ratio above 0.": self.solver == "cd" and not self.l1_ratio,
+            "Plain descent takes no L1 penalty: use solver='cd'.": plain and self.l1_ratio,
+            "An L1 fit has no standard errors: leave covariance out.": self.l1_ratio and asked,
+            "learning_rate is for plain descent: set solver='gd'.": self.learning_rate and not plain,
+            "batch_size is for solver='minibatch'.": self.batch_size and self.solver != "minibatch",
+            "covariance='quasi' needs a single outcome; use 'robust'.": self.covariance == "quasi"
+            and isinstance(loss, Softmax),
+            "Firth's correction takes the place of a penalty: set alpha=0.": self.firth
+            and (self.alpha not in (0, None, "auto") or self.l1_ratio),
+            "Firth's correction has its own solver: leave solver out.": self.firth
+            and self.solver not in ("auto", "newton"),
+            "Firth's correction is for two classes and for counts.": self.firth
+            and not isinstance(loss, Bernoulli | Poisson),
+        }
+        for message, conflict in conflicts.items():
+            if conflict:
+                raise InputError(message)
+
+    def _solve(self, problem: Problem, *, reweighted: bool = False) -> Self:
+        """`reweighted` says that the weights are class weights, under which only robust errors hold."""
+        self.tuning_, exact = None, self.covariance is not None
+        if self.firth:
+            self.alpha_ = 0.0
+        elif self.alpha == "auto":
+            choice = choose_alpha(problem, problem.descent.seed)
+            self.alpha_, self.tuning_ = 0.0 if choice.none_will_do else choice.alpha, choice.trials
+        else:
+            self.alpha_ = 1 / problem.likelihood.total_weight if self.alpha is None else float(self.alpha)
+        fit = problem.solve(self.alpha_, exact_hessian=exact and not self.alpha_)
+        _diagnostics.look_for_separation(problem, fit)
+        if self.tuning_ and fit.solution.runaway is not None:
+            remedy = "A penalty chosen by validation keeps them finite; firth=True is the way to get p-values."
+            _diagnostics.warn_of_separation(problem, fit.solution.runaway, remedy)
+            self.alpha_, fit = choice.alpha, problem.solve(choice.alpha)
+
+        self._keep(fit.weights, () if self.alpha_ else problem.references, fit.aliased)
+        self.solver_, self.n_iter_, self.converged_ = fit.solver, len(fit.solution.history), fit.solution.converged
+        self.history_ = {"iteration": list(range(self.n_iter_)), "objective": fit.solution.history}
+        self._infer(problem, fit, reweighted)
+        return self
+
+    def _infer(self, problem: Problem, fit: Fit, reweighted: bool) -> None:
+        likelihood, kind, runaway = problem.likelihood, self.covariance, fit.solution.runaway
+        if kind == "auto":
+            cheap = not fit.penalty or (fit.solver == "newton" and likelihood.size <= 1500)
+            kind = (
+                None
+                if self.l1_ratio or not cheap or not problem.has_hessian
+                else "robust"
+                if reweighted
+                else "classical"
+            )
+        if not fit.solution.converged:
+            kind = None
+        trials = isinstance(likelihood.loss, Bernoulli) and bool(((likelihood.y > 0) & (likelihood.y < 1)).any())
+        weights = likelihood.weights
+        copies = weights is None or not (reweighted or trials or (weights != np.round(weights)).any())
+        statistics = fit_statistics(problem, fit, copies)
+        if kind == "quasi":
+            statistics |= {"dispersion": statistics["pearson_ratio"], "aic": np.nan, "log_likelihood": np.nan}
+        self.statistics_ = statistics | {"covariance": kind}
+        self.std_errors_ = kind and standard_errors(problem, fit, kind, statistics["dispersion"], copies)
+        self.separated_ = None if runaway is None else _diagnostics.unbounded(problem, fit, runaway)
+        _diagnostics.warn_about(problem, fit, self.statistics_)
+
+    def _loss(self) -> Family | Softmax:
+        raise NotImplementedError
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The coefficient table, with intervals at `level`, and the deviances and AIC."""
+        check_is_fitted(self)
+        check_number("level", level, above=0, below=1)
+        loss, statistics = self._loss(), self.statistics_
+        columns = np.r_[0, self.listed_] if self.fit_intercept else self.listed_
+        # Without a penalty, the first of several classes is the reference.
+        outputs = slice(int(len(self.weights_) > 1 and not self.alpha_), None)
+        index = pd.Index(term_names(self.encoder_, columns), name="term")
+        if len(self.weights_) > 1:
+            index = pd.MultiIndex.from_product([self.classes_[outputs], index], names=["class", "term"])
+
+        notes = np.full(self.weights_.shape, "" if self.converged_ else "not converged", object)
+        if self.separated_ is not None:
+            notes[self.separated_] = "separated"
+        notes[:, self.aliased_] = "aliased"
+        undefined = np.where((notes == "separated") | (notes == "aliased"), np.nan, 0)
+        errors = np.nan if self.std_errors_ is None else self.std_errors_
+        estimates, errors, notes = (
+            array[outputs, columns].ravel() for array in (self.weights_ + undefined, errors + undefined, notes)
+        )
+        by_t = (loss.has_dispersion or statistics["covariance"] == "quasi") and not self.alpha_
+        df = statistics["residual_df"] if by_t else None
+        table = coefficient_table(index, estimates, errors, df=df, tested=not self.alpha_, level=level)
+        if loss.ratio:
+            with np.errstate(over="ignore"):
+                table[["ratio", "ratio_low", "ratio_high"]] = np.exp(table[["estimate", "low", "high"]].to_numpy())
+        table["note"] = notes
+        return Summary(table, loss.name, loss.ratio, level, self.alpha_, iterations=self.n_iter_, **statistics)
+
+    def _averaged(self, folds: list[Self]) -> Self:
+        model = super()._averaged(folds)
+        # No one fit's statistics describe the mean of several.
+        model.std_errors_, model.statistics_ = None, dict.fromkeys(model.statistics_, np.nan) | {"covariance": None}
+        return model

@@ -1,0 +1,160 @@
+"""A likelihood with its penalty's shape, and the choice of a solver for it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from thetakit._runtime.errors import InputError
+from thetakit.linear._cholesky import Cholesky
+from thetakit.linear._design import SparseDesign
+from thetakit.linear._encoding import Encoder
+from thetakit.linear._families import Gaussian
+from thetakit.linear._features import check_finite, display_order, reference_levels
+from thetakit.linear._objective import Likelihood, Penalty, Solution
+from thetakit.linear._solvers.firth import firth
+from thetakit.linear._solvers.lbfgs import lbfgs
+from thetakit.linear._solvers.least_squares import least_squares
+from thetakit.linear._solvers.newton import is_large, newton
+from thetakit.linear._solvers.plain import Descent, plain_descent
+
+# The most parameters for which a Hessian is formed.
+MAX_HESSIAN = 4000
+
+
+@dataclass
+class Fit:
+    solution: Solution
+    penalty: Penalty
+    solver: str
+    # Outputs × design columns, in X's own units.
+    weights: np.ndarray
+    aliased: np.ndarray
+    # R with (XᵀWX)⁻¹ = RRᵀ, where QR gave one.
+    root: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    likelihood: Likelihood
+    encoder: Encoder | None
+    # What was subtracted from each design column.
+    centres: np.ndarray
+    intercept: bool
+    l1_ratio: float
+    # The penalty falls on each coefficient times its column's scale.
+    scales: np.ndarray
+    solver: str
+    firth: bool
+    tol: float | None
+    max_iter: int | None
+    descent: Descent
+
+    @cached_property
+    def references(self) -> np.ndarray:
+        return reference_levels(self.encoder, intercept=self.intercept)
+
+    @property
+    def has_hessian(self) -> bool:
+        return self.likelihood.size * self.likelihood.coupled <= MAX_HESSIAN**2
+
+    def penalty(self, alpha: float) -> Penalty:
+        likelihood = self.likelihood
+        free = np.ones((likelihood.outputs, len(self.scales)), bool)
+        free[:, 0] = self.intercept
+        if not alpha:
+            free[:, self.references] = False
+        # Only differences between classes matter, so the first is held at zero wherever no penalty decides.
+        if likelihood.outputs > 1:
+            free[0, : 1 if alpha else None] = False
+        scales = np.tile(np.r_[0, self.scales[1:]], likelihood.outputs)
+        strength = alpha * likelihood.total_weight
+        return Penalty(strength * (1 - self.l1_ratio) * scales**2, strength * self.l1_ratio * scales, free.ravel())
+
+    def solve(self, alpha: float, start: Fit | None = None, *, exact_hessian: bool = False) -> Fit:
+        """`start` is a fit of this problem at another, nearby alpha."""
+        likelihood, penalty, solver = self.likelihood, self.penalty(alpha), self._solver_for(alpha)
+        aliased = np.array([], int)
+        if not alpha and self.has_hessian:
+            rank = np.argsort(display_order(self.encoder, len(self.scales)))
+            columns = penalty.free[-len(rank) :]
+            factor = self._column_factor(columns)
+            if solver == "newton" and self._needs_qr(factor):
+                return self._by_qr(penalty, rank)
+            kept = factor.independent(rank)
+            penalty = replace(penalty, free=penalty.free & np.tile(kept, likelihood.outputs))
+            aliased = np.flatnonzero(columns & ~kept)
+
+        earlier = start and start.solution
+        if self.firth:
+            solution = firth(likelihood, penalty.free, tol=self.tol or 1e-8, max_iter=self.max_iter or 500)
+        elif solver in ("newton", "cd"):
+            limits = {"tol": self.tol or (1e-6 if is_large(likelihood) else 1e-9), "max_iter": self.max_iter or 100}
+            solution = newton(likelihood, penalty, earlier, exact_hessian=exact_hessian, **limits)
+        elif solver == "lbfgs":
+            solution = lbfgs(likelihood, penalty, earlier, tol=self.tol or 1e-6, max_iter=self.max_iter or 3000)
+        else:
+            solution = plain_descent(likelihood, penalty, solver, self.descent, tol=self.tol, epochs=self.max_iter)
+        if not (np.isfinite(solution.point.value) and np.isfinite(solution.theta).all()):
+            check_finite(likelihood.design)
+            raise InputError("The loss overflowed. Look for an extreme value in the data or the offset.")
+        weights = self._uncentred(solution.theta)
+        if alpha and likelihood.outputs > 1:
+            weights[:, 0] -= weights[:, 0].mean()
+        return Fit(solution, penalty, solver, weights, aliased)
+
+    def _solver_for(self, alpha: float) -> str:
+        likelihood, sparse_l1 = self.likelihood, bool(alpha and self.l1_ratio)
+        fits = likelihood.size <= MAX_HESSIAN if sparse_l1 or self.firth else self.has_hessian
+        if not fits and (self.firth or self.solver in ("newton", "cd")):
+            raise InputError(
+                f"The model has {likelihood.size:,} parameters, and Newton's method, coordinate descent and Firth's "
+                f"correction stop at {MAX_HESSIAN:,}. Use solver='lbfgs' with a penalty."
+            )
+        if self.solver != "auto":
+            return self.solver
+        costly = likelihood.outputs > 1 or isinstance(likelihood.design, SparseDesign)
+        many = likelihood.coupled > (1000 if costly else 2000) or likelihood.outputs > 20
+        return "lbfgs" if not fits or (alpha and many and not sparse_l1) else "cd" if sparse_l1 else "newton"
+
+    def _column_factor(self, columns: np.ndarray) -> Cholesky:
+        """Of XᵀWX. Columns that are clearly independent in a sample are so in the whole."""
+        likelihood, none = self.likelihood, np.zeros(len(columns))
+        if len(likelihood.y) > 4 * (count := max(5000, 50 * len(columns))):
+            sample = likelihood.sample(count)
+            factor = Cholesky(sample.design.gram(sample.row_weights), none, columns)
+            if factor.weakest > 1e-4 and len(factor.head) + len(factor.tail) == columns.sum():
+                return factor
+        return Cholesky(likelihood.design.gram(likelihood.row_weights), none, columns)
+
+    def _needs_qr(self, factor: Cholesky) -> bool:
+        rows, width = self.likelihood.design.rows, self.likelihood.design.width
+        affordable = width <= 1000 and rows * width**2 <= 2e10
+        wanted = factor.weakest < 1e-7 or rows * width <= 100_000
+        return isinstance(self.likelihood.loss, Gaussian) and affordable and wanted
+
+    def _by_qr(self, penalty: Penalty, rank: np.ndarray) -> Fit:
+        precise, kept, root = least_squares(self.likelihood, penalty.free, rank, self.centres)
+        point = self.likelihood.at(precise.astype(float))
+        solution = Solution(point.theta, point, True, [point.value / self.likelihood.total_weight])
+        aliased = np.flatnonzero(penalty.free & ~kept)
+        return Fit(solution, replace(penalty, free=kept), "qr", self._uncentred(precise), aliased, root)
+
+    def _uncentred(self, theta: np.ndarray) -> np.ndarray:
+        weights = theta.reshape(self.likelihood.outputs, -1).copy()
+        weights[:, 0] -= weights @ self.centres
+        return weights.astype(float)
+
+
+def column_scales(likelihood: Likelihood, encoder: Encoder | None, scale: str | None) -> np.ndarray:
+    """The standard deviation or the range of each column of numbers; 1 for levels and constants."""
+    design, scales = likelihood.design, np.ones(likelihood.design.width)
+    numbers = slice(1, 1 + len(encoder.numeric) if encoder else None)
+    if scale == "minmax":
+        scales[numbers] = design.ranges()[numbers]
+    elif scale == "standard":
+        shares = likelihood.row_weights[None] / likelihood.total_weight
+        squares = design.column_sums(shares, squared=True)[0]
+        variances = squares - design.column_sums(shares)[0] ** 2
+        scales[numbers] = np.sqrt(np.where(variances > 1e-13 * squares, variances, 0))[numbers]
+    return np.where(scales > 0, scales, 1)

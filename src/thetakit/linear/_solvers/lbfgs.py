@@ -1,0 +1,85 @@
+"""Limited-memory BFGS for problems too wide for a Hessian, kept to one orthant a step under an L1 penalty."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from thetakit.linear._objective import Likelihood, Penalty, Point, Solution
+from thetakit.linear._solvers.line_search import backtrack
+
+# Recent pairs of a step and the change in the gradient that it caused.
+Memory = deque[tuple[np.ndarray, np.ndarray]]
+Solve = Callable[[np.ndarray], np.ndarray]
+
+
+def corrected(gradient: np.ndarray, memory: Memory, solve: Solve) -> np.ndarray:
+    """H⁻¹·gradient, where H is the matrix behind `solve` after the BFGS updates in `memory`."""
+    vector, shares = gradient.copy(), []
+    for step, change in reversed(memory):
+        shares.append(step @ vector / (step @ change))
+        vector -= shares[-1] * change
+    vector = solve(vector)
+    for step, change in memory:
+        vector += (shares.pop() - change @ vector / (step @ change)) * step
+    return vector
+
+
+def lbfgs(
+    likelihood: Likelihood, penalty: Penalty, start: Solution | None = None, *, tol: float, max_iter: int
+) -> Solution:
+    """Stop once three steps in a row move no score by more than `tol`."""
+    point = start.point if start else likelihood.at(likelihood.null_theta(penalty.free))
+    memory: Memory = deque(maxlen=10)
+    history, quiet_steps = list[float](), 0
+    for iteration in range(max_iter):
+        if iteration % 25 == 0 or iteration == 5:
+            precondition = preconditioner(likelihood, penalty, point)
+        smooth = gradient = penalty.smooth_gradient(point)
+        signs, moving, pairs = None, penalty.free, memory
+        if penalty.l1.any():
+            gradient = smooth + penalty.l1 * np.sign(point.theta)
+            at_zero = point.theta == 0
+            gradient[at_zero] -= np.clip(gradient, -penalty.l1, penalty.l1)[at_zero]
+            signs = np.sign(np.where(at_zero, -gradient, point.theta)) * (penalty.l1 > 0)
+            moving = penalty.free & ((signs != 0) | (penalty.l1 == 0))
+            pairs = deque((s * moving, c * moving) for s, c in memory if (s * moving) @ c > 0)
+        scale = 1.0
+        if pairs:
+            last_step, change = pairs[-1]
+            scale = last_step @ change / (change @ precondition(change, moving))
+        step = -corrected(gradient, pairs, partial(precondition, moving=moving, scale=scale))
+        history.append((point.value + penalty(point.theta)) / likelihood.total_weight)
+        moved, _ = backtrack(likelihood, penalty, point, step, -float(gradient @ step), signs=signs)
+        if moved is None:
+            if not memory:
+                break
+            memory.clear()
+            continue
+        change, step = penalty.smooth_gradient(moved) - smooth, moved.theta - point.theta
+        if change @ step > 0:
+            memory.append((step, change))
+        quiet = np.abs(moved.scores - point.scores).max() <= tol * likelihood.score_unit
+        point, quiet_steps = moved, quiet_steps + 1 if quiet else 0
+        if quiet_steps == 3:
+            return Solution(point.theta, point, True, history)
+    return Solution(point.theta, point, False, history)
+
+
+def preconditioner(likelihood: Likelihood, penalty: Penalty, point: Point) -> Callable[..., np.ndarray]:
+    """Divides by the Hessian's diagonal as it would be with centred columns, which makes their units irrelevant."""
+    design, curvatures = likelihood.design, likelihood.curvatures(point.scores)
+    sums, squares = design.column_sums(curvatures), design.column_sums(curvatures, squared=True)
+    means = sums / np.maximum(sums[:, :1], 1e-300) * penalty.free.reshape(sums.shape)[:, :1]
+    means[:, 0] = 0
+    diagonal = np.maximum(squares - sums * means, 1e-12 * squares) + penalty.l2.reshape(sums.shape)
+    diagonal[diagonal <= 0] = np.inf
+
+    def apply(vector: np.ndarray, moving: np.ndarray = penalty.free, scale: float = 1.0) -> np.ndarray:
+        matrix = vector.reshape(sums.shape)
+        result = (matrix - means * matrix[:, :1]) * moving.reshape(sums.shape) / diagonal
+        result[:, 0] -= (result * means).sum(axis=1)
+        return scale * result.ravel()
+
+    return apply

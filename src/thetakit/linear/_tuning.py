@@ -1,0 +1,76 @@
+"""Paths of penalties, and the choice among them on held-out rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from thetakit._runtime.progress import progress
+from thetakit._runtime.seeds import generator
+from thetakit.linear._problem import Problem
+
+_FOLDS = 5
+
+
+@dataclass
+class Choice:
+    alpha: float
+    # Whether no penalty at all did about as well, in which case the fit can have exact inference.
+    none_will_do: bool
+    # The penalties tried and their held-out deviance a row.
+    trials: dict[str, list[float]]
+
+
+def penalty_grid(problem: Problem, count: int = 20) -> np.ndarray:
+    """From a penalty that leaves almost nothing to one that changes almost nothing; `count` applies to L1."""
+    likelihood, unit = problem.likelihood, problem.penalty(1.0)
+    null = likelihood.at(likelihood.null_theta(unit.free))
+    if problem.l1_ratio:
+        penalised = unit.l1 > 0
+        largest = np.abs(null.gradient[penalised] / unit.l1[penalised]).max()
+        return (largest or 1.0) * np.geomspace(1, 1e-4 if len(likelihood.y) > likelihood.size else 1e-2, count)
+    curvatures = likelihood.curvatures(null.scores).mean(axis=0, keepdims=True)
+    sums = likelihood.design.column_sums(curvatures, squared=True)[0]
+    typical = max(np.median(sums[1:] / problem.scales[1:] ** 2), sums[0] / 10) / likelihood.total_weight
+    return typical * 10.0 ** np.arange(2, -np.log10(len(likelihood.y)) - 2, -0.5)
+
+
+def choose_alpha(problem: Problem, seed: int) -> Choice:
+    """By five-fold cross-validation, or on one fold where there are rows enough."""
+    likelihood, alphas = problem.likelihood, penalty_grid(problem, 13)
+    rows = len(likelihood.y)
+    fold_of = generator(seed, "penalty").permutation(rows) % _FOLDS
+    folds = min(rows, _FOLDS) if rows <= 2000 or rows * likelihood.size <= 1e6 else 1
+    validators = []
+    for fold in range(folds if rows > 1 else 0):
+        training = replace(problem, likelihood=likelihood.take(np.flatnonzero(fold_of != fold)), tol=1e-3)
+        validators.append((training, likelihood.take(np.flatnonzero(fold_of == fold))))
+    if not validators:
+        return Choice(float(alphas[0]), True, {"alpha": [], "deviance": []})
+    weights = np.concatenate([held.row_weights for _, held in validators])
+    weights /= weights.sum()
+
+    fits, means, best = [None] * folds, list[float](), np.zeros(0)
+    with progress("Choosing the penalty", len(alphas)) as advance, np.errstate(over="ignore", invalid="ignore"):
+        for alpha in alphas:
+            fits = [training.solve(alpha, fit) for (training, _), fit in zip(validators, fits, strict=True)]
+            pairs = zip(validators, fits, strict=True)
+            losses = np.hstack(
+                [held.loss.deviance(held.y, held.scores(fit.solution.theta)).ravel() for (_, held), fit in pairs]
+            )
+            means.append(float(np.nan_to_num(weights @ losses, nan=np.finfo(float).max)))
+            if means[-1] <= min(means):
+                best = losses
+            advance()
+            # Weaker penalties are the slowest to fit, so stop once they are clearly worse.
+            if len(means) - np.argmin(means) > 2 and means[-1] > (1.002 if fits[0].solver == "lbfgs" else 1.1) * min(
+                means
+            ):
+                break
+        excess = means[-1] - min(means)
+        error = np.linalg.norm(weights * (losses - best - excess))
+    as_good = len(means) == len(alphas) and excess <= min(2 * error, 0.1 * min(means))
+    parameters = problem.penalty(0).free.sum()
+    # A few dozen rows cannot show that a penalty helps.
+    plain = (rows > parameters if rows < 50 else as_good and rows >= 5 * parameters) and problem.has_hessian
+    trials = {"alpha": alphas[: len(means)].tolist(), "deviance": means}
+    return Choice(float(alphas[np.argmin(means)]), bool(plain and not problem.l1_ratio), trials)
