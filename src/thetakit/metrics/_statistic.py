@@ -64,9 +64,15 @@ class Statistic(ABC):
 
     def bounds(self, sampling: Sampling) -> tuple[float, float]:
         """Wilson's interval, for the number of trials that would give a share this statistic's variance."""
-        variance = np.square(self.deviations(sampling)).sum()
-        binomial = self.value * (1 - self.value)
-        return wilson(self.value, binomial / variance if min(binomial, variance) > 1e-15 else self.trials, sampling.z)
+        squares = np.square(self.deviations(sampling))
+        variance, binomial = squares.sum(), self.value * (1 - self.value)
+        if min(binomial, variance) < 1e-15:
+            return wilson(self.value, self.trials, sampling.z)
+        return wilson(self.value, binomial / variance, self._quantile(sampling.z, squares / variance))
+
+    def _quantile(self, z: float, shares: np.ndarray) -> float:
+        """Student's quantile to first order: a variance that rests on few samples is itself uncertain."""
+        return z + (z**3 + z) / 4 * np.square(shares).sum()
 
 
 class Mean(Statistic):
@@ -126,6 +132,9 @@ class Share(Mean):
     """The weighted share of samples that are right."""
 
     bounds = Statistic.bounds
+
+    def _quantile(self, z: float, shares: np.ndarray) -> float:
+        return z  # A binomial share's variance follows from the share.
 
 
 def ratio(top: Any, bottom: Any) -> Any:
