@@ -1,0 +1,1 @@
+"""Recurrent cells, and the estimators for sequences and series that are built on them."""
