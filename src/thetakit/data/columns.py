@@ -167,10 +167,11 @@ def to_labels(column: pd.Series, known: Iterable[str] = ()) -> pd.Categorical:
 
 
 def label_text(cell: object) -> str:
-    """A cell as a label, so that 196, 196.0 and "196" are one label."""
+    """A cell as a label, so that 196, 196.0, "196" and "196.0" are one label."""
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
-    return " ".join(unicodedata.normalize("NFC", str(cell)).split())
+    text = " ".join(unicodedata.normalize("NFC", str(cell)).split())
+    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
 
 
 def _typed(column: pd.Series) -> bool:

@@ -2,6 +2,24 @@
 
 from thetakit.linear._families import Bernoulli, Family, Gamma, Gaussian, Poisson, Tweedie
 from thetakit.linear._glm import GLM
+from thetakit.linear._gradient_check import gradient_check
+from thetakit.linear._hinge import HingeClassifier
+from thetakit.linear._hinge_loss import hinge_gradient, hinge_loss
 from thetakit.linear._logistic import LogisticRegression
+from thetakit.linear._perceptron import Perceptron
 
-__all__ = ["GLM", "Bernoulli", "Family", "Gamma", "Gaussian", "LogisticRegression", "Poisson", "Tweedie"]
+__all__ = [
+    "GLM",
+    "Bernoulli",
+    "Family",
+    "Gamma",
+    "Gaussian",
+    "HingeClassifier",
+    "LogisticRegression",
+    "Perceptron",
+    "Poisson",
+    "Tweedie",
+    "gradient_check",
+    "hinge_gradient",
+    "hinge_loss",
+]

@@ -18,10 +18,14 @@ _CELLS_IN_CACHE = 400_000
 _MOST_TASKS = 16
 # A factor with more levels is eliminated from the Newton system by its Schur complement.
 _LARGE_FACTOR = 200
+_MOST_LOADINGS, _LOADING_CELLS = 200, 10_000_000
 
 
 class Design:
     """Dense columns alone. Subclasses add the rest."""
+
+    # The relative error of a loss summed over the rows.
+    rounding = 1e-13
 
     def __init__(self, numbers: np.ndarray, width: int | None = None) -> None:
         self.numbers = numbers
@@ -56,9 +60,23 @@ class Design:
     def toarray(self) -> np.ndarray:
         return np.column_stack([np.ones(self.rows), self.numbers])
 
+    def compact(self) -> tuple[np.ndarray, np.ndarray]:
+        """The columns that these rows use, and a dense copy of those alone."""
+        return np.arange(self.width), np.ascontiguousarray(self.toarray())
+
     def ranges(self) -> np.ndarray:
         """Largest minus smallest value, for the leading columns that hold numbers."""
-        return np.r_[0, np.ptp(self.numbers, axis=0)]
+        return np.r_[0, self.numbers.max(axis=0).astype(float) - self.numbers.min(axis=0)]
+
+    @cached_property
+    def loadings(self) -> np.ndarray:
+        """L such that LLᵀ holds the strongest correlations among the dense columns, judged from a sample of rows."""
+        sample = self.numbers[:: max(1, self.rows * self.dense_width // _LOADING_CELLS)].astype(np.float32)
+        sample -= sample.mean(axis=0)
+        sample /= np.maximum(np.linalg.norm(sample, axis=0), 1e-30)
+        probes = np.random.default_rng(0).standard_normal((len(sample), min(_MOST_LOADINGS, *sample.shape)), np.float32)
+        basis = np.linalg.qr(sample @ (sample.T @ probes))[0]
+        return np.vstack([np.zeros(basis.shape[1]), sample.T @ basis])
 
     def map_blocks(self, task: Callable[[Iterator[tuple[slice, "Design"]]], Result], size: int = 0) -> list[Result]:
         """Run `task` on threads over groups of row blocks; `size` is the number of floats that a task sums into.
@@ -113,6 +131,33 @@ class Design:
         return sum(self.map_blocks(task, self.width * self.coupled), np.zeros(()))
 
 
+class PixelDesign(Design):
+    """Bytes, widened to float32 a block at a time. That is too coarse for inference, and ample for a classifier."""
+
+    rounding = 1e-7
+
+    def take(self, rows: Any) -> Design:
+        return PixelDesign(self.numbers[rows])
+
+    def times(self, theta: np.ndarray) -> np.ndarray:
+        return (self.numbers @ np.ascontiguousarray(theta[:, 1:].T, np.float32)).T + theta[:, :1]
+
+    def add_transposed(self, values: np.ndarray, totals: np.ndarray) -> None:
+        super().add_transposed(values.astype(np.float32), totals)
+
+    def add_squares(self, values: np.ndarray, totals: np.ndarray) -> None:
+        PixelDesign(np.square(self.numbers, dtype=np.float32)).add_transposed(values, totals)
+
+    def map_blocks(self, task: Callable[[Iterator[tuple[slice, Design]]], Result], size: int = 0) -> list[Result]:
+        def widened(blocks: Iterator[tuple[slice, Design]]) -> Result:
+            return task((rows, PixelDesign(block.numbers.astype(np.float32))) for rows, block in blocks)
+
+        return super().map_blocks(widened, size)
+
+    def _block_count(self) -> int:
+        return -(-self.rows // max(128, _CELLS_IN_CACHE // self.dense_width))
+
+
 class SparseDesign(Design):
     """Dense columns, then those of a CSR matrix."""
 
@@ -143,6 +188,13 @@ class SparseDesign(Design):
 
     def toarray(self) -> np.ndarray:
         return np.hstack([super().toarray(), self.matrix.toarray()])
+
+    def compact(self) -> tuple[np.ndarray, np.ndarray]:
+        used, places = np.unique(self.matrix.indices, return_inverse=True)
+        narrow = sparse.csr_array((self.matrix.data, places, self.matrix.indptr), (self.rows, len(used)))
+        return np.r_[: self.dense_width, self.dense_width + used], np.ascontiguousarray(
+            SparseDesign(self.numbers, narrow).toarray()
+        )
 
     def ranges(self) -> np.ndarray:
         return np.r_[super().ranges(), (self.matrix.max(axis=0) - self.matrix.min(axis=0)).toarray().ravel()]

@@ -8,6 +8,7 @@ from scipy import special
 from thetakit._runtime.errors import listing, warn
 from thetakit._runtime.state import Tree
 from thetakit.linear._cholesky import Cholesky
+from thetakit.linear._design import SparseDesign
 from thetakit.linear._families import Bernoulli, Gaussian, Poisson
 from thetakit.linear._features import term_names
 from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
@@ -70,8 +71,12 @@ def warn_unless_converged(fit: Fit) -> None:
 
 
 def warn_about(problem: Problem, fit: Fit, statistics: Tree) -> None:
-    if len(fit.aliased):
-        terms = term_names(problem.encoder, fit.aliased)
+    aliased, design = fit.aliased, problem.likelihood.design
+    if len(aliased) and isinstance(design, SparseDesign) and problem.encoder is None:
+        # Unused indices are usual in a sparse matrix.
+        aliased = np.intersect1d(aliased, design.matrix.indices + design.dense_width)
+    if len(aliased):
+        terms = term_names(problem.encoder, aliased)
         warn(
             "aliased",
             f"Aliased, and so not estimated: {listing(terms)}. Each is constant, or a copy or combination of other "

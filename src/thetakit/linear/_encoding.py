@@ -84,24 +84,21 @@ class Encoder:
             gaps = np.isnan(numbers[at])
             if name in self.with_gaps:
                 numbers[len(self.numeric) + self.with_gaps.index(name)] = gaps
-            if count := int(np.count_nonzero(gaps)):
+            if gaps.any():
                 numbers[at, gaps] = self.means[at]
                 if not quiet:
-                    message = (
-                        f"{name!r} is missing in {_rows(count)}; the training mean, {self.means[at]:.6g}, stands in."
-                    )
-                    warn("missing-values", message, column=name, count=count)
+                    remedy = f"the training mean, {self.means[at]:.6g}, stands in"
+                    _warn_of_rows("missing-values", columns[name], gaps, "is missing", remedy)
         codes = np.empty((len(self.categorical), len(frame)), np.int32)
         for at, (name, levels) in enumerate(zip(self.categorical, self.levels, strict=True)):
             own_codes, labels = _labelled(columns[name])
             code_of = {level: code for code, level in enumerate(levels)}
-            np.array([code_of.get(label, -1) for label in np.roll(labels, -1)], np.int32).take(
-                own_codes, out=codes[at], mode="wrap"
-            )
+            recoding = np.array([code_of.get(label, -1) for label in np.roll(labels, -1)], np.int32)
+            recoding.take(own_codes, out=codes[at], mode="wrap")
             if not quiet and (unseen := codes[at] < 0).any():
-                new, count = labels[np.unique(own_codes[unseen]).astype(int) + 1], int(unseen.sum())
-                message = f"{name!r} has levels that training did not see ({listing(new, 4)}) in {_rows(count)}"
-                warn("unseen-level", f"{message}; they are treated as an average level.", column=name, count=count)
+                new = listing(labels[np.unique(own_codes[unseen]).astype(int) + 1], 4)
+                problem = f"has levels that training did not see ({new})"
+                _warn_of_rows("unseen-level", columns[name], unseen, problem, "they count as an average level")
         return numbers, codes
 
     def matrix(self, frame: Any, *, quiet: bool = False) -> sparse.csr_array:
@@ -194,5 +191,7 @@ def _labelled(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return values.codes, np.array([MISSING, *map(str, whole)], object)
 
 
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
+def _warn_of_rows(code: str, column: pd.Series, affected: np.ndarray, problem: str, remedy: str) -> None:
+    name, count, first = str(column.name), int(affected.sum()), column.index[affected.argmax()]
+    rows = f"row {first}" if count == 1 else f"{count:,} rows, first in row {first}"
+    warn(code, f"{name!r} {problem} in {rows}; {remedy}.", column=name, count=count)

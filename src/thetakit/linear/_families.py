@@ -277,14 +277,14 @@ def choose_family(y: np.ndarray, has_exposure: bool = False) -> tuple[Family, st
     """The family that suits the targets, and the reason."""
     whole, deviation = bool((y == np.round(y)).all()), y.std()
     if has_exposure and whole and y.max() < 1000 * max(1, np.median(y)):
-        return Poisson(), "it holds counts over an exposure"
+        return Poisson(), "holds counts over an exposure"
     if not has_exposure and np.isin(y, (0, 1)).all():
-        return Bernoulli(), "it holds only 0 and 1"
+        return Bernoulli(), "holds only 0 and 1"
     # Counts start low and vary at least about as much as Poisson's law says; grades vary less.
     if whole and 0 <= y.min() <= 20 and y.max() < 10_000 and deviation**2 >= y.mean() / 2:
-        return Poisson(), "it holds counts"
+        return Poisson(), "holds counts"
     if has_exposure or (y.min() >= 0 and np.mean((y - y.mean()) ** 3) > 2 * deviation**3):
         if y.min() > 0:
-            return Gamma(), "it holds positive amounts"
-        return Tweedie(), "it holds positive amounts and zeros"
-    return Gaussian(), "it holds measurements"
+            return Gamma(), "holds positive amounts"
+        return Tweedie(), "holds positive amounts and zeros"
+    return Gaussian(), "holds measurements"

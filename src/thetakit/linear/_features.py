@@ -16,7 +16,7 @@ _KERNELS_FROM_ROWS = 20_000
 _DENSE_UP_TO_CELLS = 300_000
 
 
-def build_design(X: Any, encoder: Encoder | None, *, centre: bool) -> tuple[Design, np.ndarray]:
+def build_design(X: Any, encoder: Encoder | None, *, centre: bool, coded: bool = True) -> tuple[Design, np.ndarray]:
     """The design, and what was subtracted from each column. Centring spares XᵀDX the loss of digits."""
     if sparse.issparse(X):
         design: Design = SparseDesign(np.empty((X.shape[0], 0)), sparse.csr_array(X, dtype=float))
@@ -37,7 +37,7 @@ def build_design(X: Any, encoder: Encoder | None, *, centre: bool) -> tuple[Desi
         numbers[: len(encoder.means)] -= encoder.means[:, None]
     if not len(codes):
         return Design(numbers.T), centres
-    if rows >= _KERNELS_FROM_ROWS or (rows >= _KERNELS_FROM_ROWS / 4 and starts[-1] > 1000):
+    if coded and rows >= _KERNELS_FROM_ROWS / (4 if starts[-1] > 1000 else 1):
         codes += 1 + starts[:-1, None].astype(np.int32)
         return CodedDesign(numbers.T, codes.view(np.uint32), 1 + starts), centres
     levels = one_hot(codes, list(np.diff(starts)))
@@ -92,3 +92,16 @@ def check_finite(design: Design) -> None:
     if len(bad):
         message = f"Column {bad[0] - 1} of X contains NaN or infinity. Only a DataFrame may have gaps."
         raise InputError(message)
+
+
+def column_scales(design: Design, shares: np.ndarray, encoder: Encoder | None, scale: str | None) -> np.ndarray:
+    """The standard deviation or the range of each column of numbers; 1 for levels and constants."""
+    scales = np.ones(design.width)
+    numbers = slice(1, 1 + len(encoder.numeric) if encoder else None)
+    if scale == "minmax":
+        scales[numbers] = design.ranges()[numbers]
+    elif scale == "standard":
+        squares = design.column_sums(shares[None], squared=True)[0]
+        variances = squares - design.column_sums(shares[None])[0] ** 2
+        scales[numbers] = np.sqrt(np.where(variances > 1e-13 * squares, variances, 0))[numbers]
+    return np.where(scales > 0, scales, 1)

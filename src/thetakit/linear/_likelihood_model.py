@@ -12,16 +12,19 @@ from thetakit._runtime.checks import check_choice, check_number
 from thetakit._runtime.errors import InputError
 from thetakit._runtime.seeds import resolve_seed
 from thetakit.linear import _diagnostics
+from thetakit.linear._design import PixelDesign
 from thetakit.linear._families import Bernoulli, Family, Gaussian, Poisson
-from thetakit.linear._features import build_design, check_finite, term_names
+from thetakit.linear._features import build_design, check_finite, column_scales, term_names
 from thetakit.linear._inference import fit_statistics, standard_errors
 from thetakit.linear._model import LinearModel
-from thetakit.linear._objective import Likelihood
-from thetakit.linear._problem import Fit, Problem, column_scales
+from thetakit.linear._objective import Likelihood, Solution
+from thetakit.linear._problem import Fit, Problem
 from thetakit.linear._softmax import Softmax
 from thetakit.linear._solvers.plain import PLAIN_SOLVERS, Descent
 from thetakit.linear._summary import Summary, coefficient_table
 from thetakit.linear._tuning import choose_alpha, penalty_grid
+
+_PIXELS_IN_FLOAT32_FROM = 2_000_000
 
 
 class Path(NamedTuple):
@@ -66,7 +69,7 @@ class LikelihoodModel(LinearModel):
             raise InputError("alphas must be a list of positive numbers.")
         fit, coefs, intercepts = None, [], []
         for alpha in alphas:
-            fit = problem.solve(alpha, fit)
+            fit = problem.solve(alpha, fit.solution if fit else None)
             _diagnostics.warn_unless_converged(fit)
             model._keep(fit.weights)
             coefs.append(model.coef_)
@@ -85,12 +88,18 @@ class LikelihoodModel(LinearModel):
             y, weights, offset = y[rows], weights[rows], None if offset is None else offset[rows]
         X = self._learn_columns(X, weights)
         # A given learning rate means the textbook steps, on the columns as they are.
-        design, centres = build_design(X, self.encoder_, centre=self.fit_intercept and not self.learning_rate)
-        likelihood = Likelihood(design, loss, y, weights, offset)
-        scale = ("standard" if self.alpha == "auto" else None) if self.scale == "auto" else self.scale
+        centre = self.fit_intercept and not self.learning_rate and not self.image_shape_
+        design, centres = build_design(X, self.encoder_, centre=centre)
+        exact = self.alpha == 0 or self.firth or self.l1_ratio or self.covariance not in ("auto", None)
+        if self.image_shape_ and X.size >= _PIXELS_IN_FLOAT32_FROM and not exact and self.solver != "newton":
+            design = PixelDesign(X)
+        likelihood, scale = Likelihood(design, loss, y, weights, offset), self.scale
+        if scale == "auto":
+            scale = "standard" if self.alpha == "auto" and not self.image_shape_ else None
         # NaN is sure to stop Newton's method, which looks for it then. That spares a large array a whole pass.
         deferred = design.rows * design.width > 1e7 and self.solver == "auto" and not isinstance(loss, Gaussian)
-        if self.encoder_ is None and (not deferred or scale or self.firth or self.alpha == "auto"):
+        deferred = deferred and not (scale or self.firth or self.alpha == "auto")
+        if self.encoder_ is None and not (deferred or self.image_shape_):
             check_finite(design)
         return Problem(
             likelihood,
@@ -98,7 +107,9 @@ class LikelihoodModel(LinearModel):
             centres,
             self.fit_intercept,
             self.l1_ratio,
-            column_scales(likelihood, self.encoder_, scale),
+            column_scales(design, likelihood.row_weights / likelihood.total_weight, self.encoder_, scale)
+            if scale
+            else np.ones(design.width),
             self.solver,
             self.firth,
             self.tol,
@@ -140,15 +151,17 @@ class LikelihoodModel(LinearModel):
 
     def _solve(self, problem: Problem, *, reweighted: bool = False) -> Self:
         """`reweighted` says that the weights are class weights, under which only robust errors hold."""
-        self.tuning_, exact = None, self.covariance is not None
+        self.tuning_, exact, start = None, self.covariance is not None, None
         if self.firth:
             self.alpha_ = 0.0
-        elif self.alpha == "auto":
+        elif self.alpha == "auto" or (self.alpha is None and self.image_shape_):
             choice = choose_alpha(problem, problem.descent.seed)
             self.alpha_, self.tuning_ = 0.0 if choice.none_will_do else choice.alpha, choice.trials
+            if self.alpha_ and choice.theta is not None and problem.solver_for(self.alpha_) == "lbfgs":
+                start = Solution(choice.theta, problem.likelihood.at(choice.theta), converged=False)
         else:
             self.alpha_ = 1 / problem.likelihood.total_weight if self.alpha is None else float(self.alpha)
-        fit = problem.solve(self.alpha_, exact_hessian=exact and not self.alpha_)
+        fit = problem.solve(self.alpha_, start, exact_hessian=exact and not self.alpha_)
         _diagnostics.look_for_separation(problem, fit)
         if self.tuning_ and fit.solution.runaway is not None:
             remedy = "A penalty chosen by validation keeps them finite; firth=True is the way to get p-values."

@@ -18,7 +18,7 @@ class LogisticRegression(ClassifierMixin, LikelihoodModel):
     """Logistic regression for two classes and softmax regression for more.
 
     alpha: the penalty; 0 gives R's fit and p-values, and "auto" chooses by cross-validation. The default is 1/n,
-        which is scikit-learn's C=1.
+        which is scikit-learn's C=1, and for images "auto".
     class_weight: "balanced", or a weight for each class.
 
     The other settings are those of `GLM`. With two classes, `coef_` has one row, for the log odds of `classes_[1]`.

@@ -11,15 +11,18 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from thetakit._runtime.errors import InputError, unknown_name
+from thetakit._runtime.pixels import as_pixels
 from thetakit._runtime.state import Stateful, Tree
 from thetakit.linear._encoding import Encoder
 from thetakit.linear._features import display_order, linear_scores, term_names
 
 
 class LinearModel(Stateful, BaseEstimator):
-    """X is an array, a sparse matrix, or a DataFrame whose text and categorical columns become levels."""
+    """X is an array, a sparse matrix, images, or a DataFrame whose text and categorical columns become levels."""
 
     encoder_: Encoder | None
+    # Height, width and channels, if X was images. They are flattened, and coefficients are for pixels of 0 to 255.
+    image_shape_: tuple[int, ...] | None
     # Outputs × (1 + encoded columns), in X's own units; the intercept comes first.
     weights_: np.ndarray
     # The design columns that `coef_` lists, and those that could not be estimated.
@@ -55,6 +58,10 @@ class LinearModel(Stateful, BaseEstimator):
         """Check X and learn its encoding. An array's values are left for `check_finite`."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
+        self.image_shape_ = None
+        if _is_images(X):
+            pixels = as_pixels(X)
+            self.image_shape_, X = pixels.shape[1:], pixels.reshape(len(pixels), -1)
         if isinstance(X, pd.DataFrame):
             self.encoder_ = Encoder.fit(X, weights)
             validate_data(self, X.set_axis(self.encoder_.columns, axis=1), skip_check_array=True)
@@ -69,20 +76,33 @@ class LinearModel(Stateful, BaseEstimator):
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
+        if self.image_shape_ and _is_images(X):
+            pixels = as_pixels(X)
+            if pixels.shape[1:] != self.image_shape_:
+                raise InputError(f"The images are {pixels.shape[1:]}, but the model takes {self.image_shape_}. Resize.")
+            X = pixels.reshape(len(pixels), -1)
         if self.encoder_ is None:
             X = validate_data(self, X, accept_sparse="csr", reset=False)
         return linear_scores(X, self.encoder_, self.weights_)
 
     def _averaged(self, folds: list[Self]) -> Self:
         """The model whose parameters are the mean of the folds'."""
-        spaces = [(fold.terms_, list(getattr(fold, "classes_", ())), getattr(fold, "family_", None)) for fold in folds]
+        spaces = [
+            (
+                fold.encoder_ and list(fold.encoder_.terms()),
+                list(getattr(fold, "classes_", ())),
+                getattr(fold, "family_", 0),
+            )
+            for fold in folds
+        ]
         if any(space != spaces[0] for space in spaces):
             raise InputError(
-                "The folds differ in their levels, gaps, classes or penalty, so their parameters cannot be averaged. "
-                "Use --final refit."
+                "The folds differ in their levels, gaps or classes, so they share no feature space and their "
+                "parameters cannot be averaged. Use --final refit."
             )
-        model = deepcopy(folds[0])
+        model = deepcopy(max(folds, key=lambda fold: len(fold.listed_)))
         model.weights_ = np.mean([fold.weights_ for fold in folds], axis=0)
+        model.aliased_ = model.aliased_[~model.weights_[:, model.aliased_].any(axis=0)]
         if model.encoder_:
             model.encoder_.means = np.mean([fold.encoder_.means for fold in folds if fold.encoder_], axis=0)
         return model
@@ -92,6 +112,10 @@ class LinearModel(Stateful, BaseEstimator):
 
     def _restore(self, state: Tree) -> None:
         super()._restore(state | {"encoder_": state["encoder_"] and Encoder(**state["encoder_"])})
+
+
+def _is_images(X: Any) -> bool:
+    return np.ndim(X[0]) > 1 if isinstance(X, list) and X else getattr(X, "ndim", 0) > 2
 
 
 def read_targets(X: Any, y: Any, dtype: type | None) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from thetakit._runtime.errors import InputError
 from thetakit.linear._cholesky import Cholesky
-from thetakit.linear._design import SparseDesign
+from thetakit.linear._design import PixelDesign, SparseDesign
 from thetakit.linear._encoding import Encoder
 from thetakit.linear._families import Gaussian
 from thetakit.linear._features import check_finite, display_order, reference_levels
@@ -56,7 +56,8 @@ class Problem:
 
     @property
     def has_hessian(self) -> bool:
-        return self.likelihood.size * self.likelihood.coupled <= MAX_HESSIAN**2
+        coarse = isinstance(self.likelihood.design, PixelDesign)
+        return not coarse and self.likelihood.size * self.likelihood.coupled <= MAX_HESSIAN**2
 
     def penalty(self, alpha: float) -> Penalty:
         likelihood = self.likelihood
@@ -65,15 +66,16 @@ class Problem:
         if not alpha:
             free[:, self.references] = False
         # Only differences between classes matter, so the first is held at zero wherever no penalty decides.
-        if likelihood.outputs > 1:
+        # L-BFGS needs every intercept, to centre the columns with.
+        if likelihood.outputs > 1 and not (alpha and self.solver_for(alpha) == "lbfgs"):
             free[0, : 1 if alpha else None] = False
         scales = np.tile(np.r_[0, self.scales[1:]], likelihood.outputs)
         strength = alpha * likelihood.total_weight
         return Penalty(strength * (1 - self.l1_ratio) * scales**2, strength * self.l1_ratio * scales, free.ravel())
 
-    def solve(self, alpha: float, start: Fit | None = None, *, exact_hessian: bool = False) -> Fit:
-        """`start` is a fit of this problem at another, nearby alpha."""
-        likelihood, penalty, solver = self.likelihood, self.penalty(alpha), self._solver_for(alpha)
+    def solve(self, alpha: float, start: Solution | None = None, *, exact_hessian: bool = False) -> Fit:
+        """`start` is a solution of this problem at another, nearby alpha."""
+        likelihood, penalty, solver = self.likelihood, self.penalty(alpha), self.solver_for(alpha)
         aliased = np.array([], int)
         if not alpha and self.has_hessian:
             rank = np.argsort(display_order(self.encoder, len(self.scales)))
@@ -85,16 +87,24 @@ class Problem:
             penalty = replace(penalty, free=penalty.free & np.tile(kept, likelihood.outputs))
             aliased = np.flatnonzero(columns & ~kept)
 
-        earlier = start and start.solution
         if self.firth:
             solution = firth(likelihood, penalty.free, tol=self.tol or 1e-8, max_iter=self.max_iter or 500)
         elif solver in ("newton", "cd"):
             limits = {"tol": self.tol or (1e-6 if is_large(likelihood) else 1e-9), "max_iter": self.max_iter or 100}
-            solution = newton(likelihood, penalty, earlier, exact_hessian=exact_hessian, **limits)
+            solution = newton(likelihood, penalty, start, exact_hessian=exact_hessian, **limits)
         elif solver == "lbfgs":
-            solution = lbfgs(likelihood, penalty, earlier, tol=self.tol or 1e-6, max_iter=self.max_iter or 3000)
+            tol = self.tol or (0.02 if isinstance(likelihood.design, PixelDesign) else 1e-6)
+            solution = lbfgs(likelihood, penalty, start, tol=tol, max_iter=self.max_iter or 3000)
         else:
-            solution = plain_descent(likelihood, penalty, solver, self.descent, tol=self.tol, epochs=self.max_iter)
+            solution = plain_descent(
+                likelihood,
+                penalty,
+                solver,
+                self.descent,
+                tol=self.tol,
+                epochs=self.max_iter,
+                has_hessian=self.has_hessian,
+            )
         if not (np.isfinite(solution.point.value) and np.isfinite(solution.theta).all()):
             check_finite(likelihood.design)
             raise InputError("The loss overflowed. Look for an extreme value in the data or the offset.")
@@ -103,7 +113,7 @@ class Problem:
             weights[:, 0] -= weights[:, 0].mean()
         return Fit(solution, penalty, solver, weights, aliased)
 
-    def _solver_for(self, alpha: float) -> str:
+    def solver_for(self, alpha: float) -> str:
         likelihood, sparse_l1 = self.likelihood, bool(alpha and self.l1_ratio)
         fits = likelihood.size <= MAX_HESSIAN if sparse_l1 or self.firth else self.has_hessian
         if not fits and (self.firth or self.solver in ("newton", "cd")):
@@ -114,7 +124,10 @@ class Problem:
         if self.solver != "auto":
             return self.solver
         costly = likelihood.outputs > 1 or isinstance(likelihood.design, SparseDesign)
-        many = likelihood.coupled > (1000 if costly else 2000) or likelihood.outputs > 20
+        many = (
+            likelihood.coupled > (1000 if costly else np.clip(likelihood.design.rows, 300, 2000))
+            or likelihood.outputs > 20
+        )
         return "lbfgs" if not fits or (alpha and many and not sparse_l1) else "cd" if sparse_l1 else "newton"
 
     def _column_factor(self, columns: np.ndarray) -> Cholesky:
@@ -144,17 +157,3 @@ class Problem:
         weights = theta.reshape(self.likelihood.outputs, -1).copy()
         weights[:, 0] -= weights @ self.centres
         return weights.astype(float)
-
-
-def column_scales(likelihood: Likelihood, encoder: Encoder | None, scale: str | None) -> np.ndarray:
-    """The standard deviation or the range of each column of numbers; 1 for levels and constants."""
-    design, scales = likelihood.design, np.ones(likelihood.design.width)
-    numbers = slice(1, 1 + len(encoder.numeric) if encoder else None)
-    if scale == "minmax":
-        scales[numbers] = design.ranges()[numbers]
-    elif scale == "standard":
-        shares = likelihood.row_weights[None] / likelihood.total_weight
-        squares = design.column_sums(shares, squared=True)[0]
-        variances = squares - design.column_sums(shares)[0] ** 2
-        scales[numbers] = np.sqrt(np.where(variances > 1e-13 * squares, variances, 0))[numbers]
-    return np.where(scales > 0, scales, 1)

@@ -1,6 +1,6 @@
 """The coefficient table and the statistics beneath it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,15 @@ class Summary:
     log_likelihood: float
     aic: float
     iterations: int
+
+    def negated(self) -> "Summary":
+        """The summary for the other of two classes."""
+        table = self.coefficients.copy()
+        table[["estimate", "low", "high"]] = -table[["estimate", "high", "low"]].to_numpy()
+        table[table.columns[2]] *= -1
+        with np.errstate(divide="ignore"):
+            table[["ratio", "ratio_low", "ratio_high"]] = 1 / table[["ratio", "ratio_high", "ratio_low"]].to_numpy()
+        return replace(self, coefficients=table)
 
     def remarks(self) -> list[str]:
         """The sentences under the table."""

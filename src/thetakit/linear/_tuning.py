@@ -1,6 +1,7 @@
 """Paths of penalties, and the choice among them on held-out rows."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,8 @@ class Choice:
     none_will_do: bool
     # The penalties tried and their held-out deviance a row.
     trials: dict[str, list[float]]
+    # The parameters that a fold gave at `alpha`.
+    theta: np.ndarray | None = None
 
 
 def penalty_grid(problem: Problem, count: int = 20) -> np.ndarray:
@@ -41,30 +44,32 @@ def choose_alpha(problem: Problem, seed: int) -> Choice:
     fold_of = generator(seed, "penalty").permutation(rows) % _FOLDS
     folds = min(rows, _FOLDS) if rows <= 2000 or rows * likelihood.size <= 1e6 else 1
     validators = []
+    first_order = replace(problem, solver="auto").solver_for(1.0) == "lbfgs"
+    quick: dict[str, Any] = {"tol": 0.05 if first_order else 1e-3, "max_iter": None, "solver": "auto"}
     for fold in range(folds if rows > 1 else 0):
-        training = replace(problem, likelihood=likelihood.take(np.flatnonzero(fold_of != fold)), tol=1e-3)
+        training = replace(problem, likelihood=likelihood.take(np.flatnonzero(fold_of != fold)), **quick)
         validators.append((training, likelihood.take(np.flatnonzero(fold_of == fold))))
     if not validators:
         return Choice(float(alphas[0]), True, {"alpha": [], "deviance": []})
     weights = np.concatenate([held.row_weights for _, held in validators])
     weights /= weights.sum()
 
-    fits, means, best = [None] * folds, list[float](), np.zeros(0)
+    solutions: list[Any] = [None] * folds
+    means, best, theta = list[float](), np.zeros(0), None
     with progress("Choosing the penalty", len(alphas)) as advance, np.errstate(over="ignore", invalid="ignore"):
         for alpha in alphas:
-            fits = [training.solve(alpha, fit) for (training, _), fit in zip(validators, fits, strict=True)]
-            pairs = zip(validators, fits, strict=True)
-            losses = np.hstack(
-                [held.loss.deviance(held.y, held.scores(fit.solution.theta)).ravel() for (_, held), fit in pairs]
-            )
+            parts = []
+            for fold, (training, held) in enumerate(validators):
+                solutions[fold] = training.solve(alpha, solutions[fold]).solution
+                parts.append(held.loss.deviance(held.y, held.scores(solutions[fold].theta)).ravel())
+            losses = np.hstack(parts)
             means.append(float(np.nan_to_num(weights @ losses, nan=np.finfo(float).max)))
             if means[-1] <= min(means):
-                best = losses
+                best, theta = losses, solutions[0].theta
             advance()
             # Weaker penalties are the slowest to fit, so stop once they are clearly worse.
-            if len(means) - np.argmin(means) > 2 and means[-1] > (1.002 if fits[0].solver == "lbfgs" else 1.1) * min(
-                means
-            ):
+            steps_past, worse = len(means) - 1 - np.argmin(means), means[-1] / (min(means) or 1)
+            if worse > 1.002 and len(means) > 3 if first_order else steps_past > 1 and worse > 1.1:
                 break
         excess = means[-1] - min(means)
         error = np.linalg.norm(weights * (losses - best - excess))
@@ -73,4 +78,4 @@ def choose_alpha(problem: Problem, seed: int) -> Choice:
     # A few dozen rows cannot show that a penalty helps.
     plain = (rows > parameters if rows < 50 else as_good and rows >= 5 * parameters) and problem.has_hessian
     trials = {"alpha": alphas[: len(means)].tolist(), "deviance": means}
-    return Choice(float(alphas[np.argmin(means)]), bool(plain and not problem.l1_ratio), trials)
+    return Choice(float(alphas[np.argmin(means)]), bool(plain and not problem.l1_ratio), trials, theta)

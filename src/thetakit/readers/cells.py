@@ -36,22 +36,30 @@ def read_cells(
     Text is stripped and an empty cell is missing; Parquet keeps its types. Without a header the columns are named
     column0, column1 and so on. `attrs` holds "source" for messages, "header" and the file's "decimal" mark, if known.
     """
-    name = "standard input" if str(source) == "-" else str(source)
     with open_bytes(source) as stream:
-        signature = stream.peek(4)[:4]
-        is_workbook = signature in _WORKBOOK_SIGNATURES
-        if sheet is not None and not is_workbook:
-            raise InputError(f"{name} is not a workbook, so --sheet does not apply. Leave it out.")
-        if encoding is not None and (is_workbook or signature == b"PAR1"):
-            say(f"{name} states its own encoding, so --encoding does not apply to it.")
-        if signature == b"PAR1":
-            frame = _read_parquet(stream, name)
-        elif is_workbook:
-            frame = _find_table(_read_sheet(stream, name, sheet), name, header)
-        else:
-            from thetakit.readers.delimited import read_delimited
+        return cells_of(stream, source_name(source), encoding, sheet, header)
 
-            frame = _find_table(read_delimited(stream, name, encoding), name, header)
+
+def source_name(source: str | PathLike[str]) -> str:
+    return "standard input" if str(source) == "-" else str(source)
+
+
+def cells_of(stream: Any, name: str, encoding: str | None, sheet: str | None, header: bool | None) -> pd.DataFrame:
+    """`read_cells` for a stream that `open_bytes` gave."""
+    signature = stream.peek(4)[:4]
+    is_workbook = signature in _WORKBOOK_SIGNATURES
+    if sheet is not None and not is_workbook:
+        raise InputError(f"{name} is not a workbook, so --sheet does not apply. Leave it out.")
+    if encoding is not None and (is_workbook or signature == b"PAR1"):
+        say(f"{name} states its own encoding, so --encoding does not apply to it.")
+    if signature == b"PAR1":
+        frame = _read_parquet(stream, name)
+    elif is_workbook:
+        frame = _find_table(_read_sheet(stream, name, sheet), name, header)
+    else:
+        from thetakit.readers.delimited import read_delimited
+
+        frame = _find_table(read_delimited(stream, name, encoding), name, header)
     if frame.empty:
         raise InputError(f"{name} has no rows of data. Check that it was saved in full.")
     frame.attrs = {"header": True, **frame.attrs, "source": name, "decimal": decimal_mark(frame.head(1000))}

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from thetakit.linear._objective import Likelihood, Penalty, Point, Solution
+from thetakit.linear._objective import Likelihood, Penalty, Solution
 from thetakit.linear._solvers.line_search import backtrack
+from thetakit.linear._solvers.preconditioner import preconditioner
 
 # Recent pairs of a step and the change in the gradient that it caused.
 Memory = deque[tuple[np.ndarray, np.ndarray]]
@@ -34,8 +35,8 @@ def lbfgs(
     memory: Memory = deque(maxlen=10)
     history, quiet_steps = list[float](), 0
     for iteration in range(max_iter):
-        if iteration % 25 == 0 or iteration == 5:
-            precondition = preconditioner(likelihood, penalty, point)
+        if iteration % 25 == 0 or (iteration == 5 and not start):
+            precondition = preconditioner(likelihood, penalty, point, decorrelate=not penalty.l1.any())
         smooth = gradient = penalty.smooth_gradient(point)
         signs, moving, pairs = None, penalty.free, memory
         if penalty.l1.any():
@@ -65,21 +66,3 @@ def lbfgs(
         if quiet_steps == 3:
             return Solution(point.theta, point, True, history)
     return Solution(point.theta, point, False, history)
-
-
-def preconditioner(likelihood: Likelihood, penalty: Penalty, point: Point) -> Callable[..., np.ndarray]:
-    """Divides by the Hessian's diagonal as it would be with centred columns, which makes their units irrelevant."""
-    design, curvatures = likelihood.design, likelihood.curvatures(point.scores)
-    sums, squares = design.column_sums(curvatures), design.column_sums(curvatures, squared=True)
-    means = sums / np.maximum(sums[:, :1], 1e-300) * penalty.free.reshape(sums.shape)[:, :1]
-    means[:, 0] = 0
-    diagonal = np.maximum(squares - sums * means, 1e-12 * squares) + penalty.l2.reshape(sums.shape)
-    diagonal[diagonal <= 0] = np.inf
-
-    def apply(vector: np.ndarray, moving: np.ndarray = penalty.free, scale: float = 1.0) -> np.ndarray:
-        matrix = vector.reshape(sums.shape)
-        result = (matrix - means * matrix[:, :1]) * moving.reshape(sums.shape) / diagonal
-        result[:, 0] -= (result * means).sum(axis=1)
-        return scale * result.ravel()
-
-    return apply

@@ -19,7 +19,7 @@ def backtrack(
     Only the whole step gets a `hessian`. A parameter that would go against its entry in `signs` stops at zero.
     """
     value, length = point.value + penalty(point.theta), 1.0
-    rounding = 1e-13 * (abs(value) + likelihood.total_weight * likelihood.score_unit**2)
+    rounding = likelihood.design.rounding * (abs(value) + likelihood.total_weight * likelihood.score_unit**2)
     for _ in range(40):
         theta = point.theta + length * step
         if signs is not None:

@@ -1,0 +1,84 @@
+"""The command that trains on a table."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from thetakit._runtime.errors import InputError
+from thetakit._runtime.progress import printable
+from thetakit.cli.output import print_table
+from thetakit.cli.runs import EncodingOption, SheetOption
+
+if TYPE_CHECKING:
+    from thetakit.workflow.run import Run
+
+_MOST_PRINTED = 150
+
+
+def _column(help: str) -> Any:
+    return typer.Option(metavar="COL", help=help)
+
+
+def train_table(
+    data: Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet or libsvm; - reads a pipe.")],
+    target: Annotated[str | None, _column("The column to predict.")] = None,
+    exposure: Annotated[str | None, _column("Time or size that a count is proportional to.")] = None,
+    offset: Annotated[str | None, _column("Added to each row's score, with no coefficient.")] = None,
+    weight: Annotated[str | None, _column("How much each row counts.")] = None,
+    drop: Annotated[list[str] | None, _column("Leave a column out. Repeatable.")] = None,
+    keep: Annotated[list[str] | None, _column("Use a column that would be left out as an id. Repeatable.")] = None,
+    categorical: Annotated[list[str] | None, _column("Read numbers as levels or classes. Repeatable.")] = None,
+    reference: Annotated[
+        list[str] | None, typer.Option(metavar="COL=LEVEL", help="The level that others are compared with.")
+    ] = None,
+    positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class to detect.")] = None,
+    group: Annotated[str | None, _column("Rows of one group are never split.")] = None,
+    time: Annotated[str | None, _column("The latest rows are held out.")] = None,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
+    header: Annotated[
+        bool | None, typer.Option("--header/--no-header", help="Whether the first row holds names. Default: inferred.")
+    ] = None,
+    **options: Any,
+) -> "Run":
+    """Fit a model to a table."""
+    from thetakit.workflow import table
+
+    return table.train_table(
+        data,
+        target,
+        exposure=exposure,
+        offset=offset,
+        weight=weight,
+        drop=drop or (),
+        keep=keep or (),
+        categorical=categorical or (),
+        reference=_references(reference or []),
+        positive=positive,
+        group=group,
+        time=time,
+        encoding=encoding,
+        sheet=sheet,
+        header=header,
+        **options,
+    )
+
+
+def _references(texts: list[str]) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text:
+            raise InputError(f"--reference {text} should have the form COL=LEVEL, for example --reference tension=L.")
+    return dict(text.split("=", 1) for text in texts)
+
+
+def print_coefficients(run: "Run") -> None:
+    evidence = run._saved.evidence.get("coefficients")
+    if not evidence:
+        return
+    headings = evidence["headings"]
+    rows = evidence["rows"].reshape(-1, len(headings)).tolist()
+    print(printable(f"\nCoefficients, as changes in {evidence['scale']}:"))
+    print_table(headings, rows[:_MOST_PRINTED], left=headings.index("term") + 1)
+    if len(rows) > _MOST_PRINTED:
+        print(f"... and {len(rows) - _MOST_PRINTED:,} more, which run.json lists.")
+    print("\n".join([*evidence["remarks"], ""]))

@@ -1,0 +1,88 @@
+"""Columns that give the target away, and whether identical rows are more than chance."""
+
+import numpy as np
+import pandas as pd
+
+from thetakit._runtime.errors import listing, warn
+from thetakit.data.duplicates import row_copies
+
+_SAMPLE = 20_000
+_FEWEST_ROWS = 20
+_MOST_COMBINED = 300
+
+
+def warn_of_giveaways(inputs: pd.DataFrame, targets: np.ndarray) -> None:
+    """Name each column that alone tells the target, or else the numbers whose weighted sum is the target."""
+    if len(targets) < _FEWEST_ROWS:
+        return
+    rows = slice(None, None, -(-len(targets) // _SAMPLE))
+    inputs, targets = inputs.iloc[rows], targets[rows]
+    numeric = targets.dtype.kind == "f"
+    # An amount that is positive exactly when the count is gives the count away too.
+    classes = (targets == 0).astype(int) if numeric else pd.factorize(targets)[0]
+    culprits = [
+        name
+        for name, column in inputs.items()
+        if _tells_class(column, classes) or (numeric and _tells_number(column, targets))
+    ]
+    how = "each predict" if len(culprits) > 1 else "predicts"
+    if numeric and not culprits:
+        culprits, how = _summands(inputs.select_dtypes("number"), targets), "together predict"
+    if culprits:
+        warn(
+            "target-giveaway",
+            f"{listing(culprits)} {how} the target almost exactly, which may be a leak. A column that is not known "
+            "at the time of prediction should be left out with --drop.",
+            columns=culprits,
+        )
+
+
+def _tells_class(column: pd.Series, classes: np.ndarray) -> bool:
+    totals = np.bincount(classes)
+    minority = len(classes) - totals.max()
+    if minority < 5:
+        return False
+    codes, values = pd.factorize(column, sort=True, use_na_sentinel=False)
+    pairs, counts = np.unique(codes * len(totals) + classes, return_counts=True)
+    by_count = np.lexsort((counts, pairs // len(totals)))
+    commonest = by_count[np.flatnonzero(np.diff(pairs[by_count] // len(totals), append=-1))]
+    errors = len(classes) - counts[commonest].sum()
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return len(values) <= len(classes) / 5 and errors <= 0.02 * minority
+    # Along a number, the class may change only about once a class.
+    changes = np.count_nonzero(np.diff(pairs[commonest] % len(totals)))
+    return bool(errors + max(0, changes - len(totals)) / 2 <= 0.02 * minority)
+
+
+def _tells_number(column: pd.Series, targets: np.ndarray) -> bool:
+    if targets.var() == 0 or column.nunique() < 2:
+        return False
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        means = pd.Series(targets).groupby(column.cat.codes.to_numpy()).transform("mean")
+        return column.nunique() <= len(targets) / 5 and (targets - means).var() < 0.002 * targets.var()
+    both = pd.DataFrame({"column": column.to_numpy(), "target": targets})
+    return bool(
+        column.count() >= _FEWEST_ROWS
+        and np.fmax(both.corr().iat[0, 1] ** 2, both.rank().corr().iat[0, 1] ** 2) > 0.998
+    )
+
+
+def _summands(numbers: pd.DataFrame, targets: np.ndarray) -> list[str]:
+    numbers = numbers.loc[:, numbers.std() > 0]
+    if not 1 < numbers.shape[1] <= min(_MOST_COMBINED, len(targets) / 3) or targets.var() == 0:
+        return []
+    scaled = ((numbers - numbers.mean()) / numbers.std()).fillna(0).to_numpy()
+    goal = (targets - targets.mean()) / targets.std()
+    weights = np.linalg.lstsq(scaled.T @ scaled, scaled.T @ goal)[0]
+    return list(numbers.columns[np.abs(weights) > 0.005]) if np.var(goal - scaled @ weights) < 1e-5 else []
+
+
+def copies_are_telling(inputs: pd.DataFrame) -> bool:
+    """Whether two rows are unlikely to be identical by chance. In a table of a few categories, most rows are."""
+    sample = inputs.iloc[:: -(-len(inputs) // _SAMPLE)]
+    distinct = sample.iloc[np.unique(row_copies(sample), return_index=True)[1]]
+    chance, pairs = 1.0, max(1, len(distinct) * (len(distinct) - 1))
+    for _, column in distinct.items():
+        counts = column.value_counts(dropna=False).to_numpy(float)
+        chance *= (counts @ (counts - 1) + 1) / pairs
+    return chance * len(inputs) < 0.25

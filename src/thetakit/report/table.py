@@ -1,0 +1,169 @@
+"""The sections of a table run's report."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import to_rgb
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from thetakit._runtime.errors import listing
+from thetakit.data.columns import label_text
+from thetakit.report import classification, curves, training
+from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes
+from thetakit.runs.folder import SavedRun
+
+_MOST_DRAWN = 25
+_MOST_LISTED = 300
+_MOST_COLOURS = 9
+
+
+def sections(run: SavedRun) -> list[Section]:
+    classifies = run.record["task"] == "classification"
+    return [
+        _coefficients(run),
+        _fit(run),
+        _regions(run),
+        *([classification.confusion(run), classification.per_class(run)] if classifies else []),
+        curves.ranking(run),
+        curves.confidence(run),
+        _penalty(run) if "coefficients" in run.evidence else training.learning_curves(run),
+        training.model_choice(run),
+        _columns(run),
+        training.details(run),
+    ]
+
+
+def _short(text: object, length: int = 32) -> str:
+    return str(text) if len(str(text)) <= length else str(text)[: length - 1] + "…"
+
+
+def _coefficients(run: SavedRun) -> Section:
+    evidence = run.evidence.get("coefficients")
+    if not evidence:
+        return Section("Coefficients", [])
+    terms, headings = run.record["coefficients"], evidence["headings"]
+    effects = np.array([[term[key] for key in ("estimate", "low", "high")] for term in terms], float)
+    effects *= evidence["units"][:, None]
+    # The end of its interval nearest zero says how large an effect surely is.
+    sure = np.abs(effects[:, 0]) - np.nan_to_num(effects[:, 2] - effects[:, 0])
+    drawn = [at for at in np.argsort(-sure, kind="stable")[:_MOST_DRAWN] if np.isfinite(sure[at])]
+    blocks: list[Block] = [Text(f"Each coefficient is a change in {evidence['scale']}.")]
+    if drawn:
+        drawn.sort(key=lambda at: effects[at, 0])
+        axes = new_axes(
+            "Effect of a level, or of one standard deviation of a number", size=(9.6, 1 + 0.23 * len(drawn))
+        )
+        axes.axvline(0, color=GREY, linewidth=1)
+        axes.hlines(range(len(drawn)), effects[drawn, 1], effects[drawn, 2], color=BLUE)
+        axes.plot(effects[drawn, 0], range(len(drawn)), "o", color=BLUE, markersize=5)
+        names = [
+            _short(" · ".join(str(terms[at][key]) for key in ("class", "term") if key in terms[at]), 48) for at in drawn
+        ]
+        axes.set_yticks(range(len(drawn)), names)
+        axes.set_ylim(-0.7, len(drawn) - 0.3)
+        which = f"The {len(drawn)} clearest effects" if np.isfinite(sure).sum() > len(drawn) else "The effects"
+        blocks.append(chart(axes, which + (", with 95% intervals." if np.isfinite(effects[:, 1]).any() else ".")))
+    rows = evidence["rows"].reshape(-1, len(headings)).tolist()
+    caption = f"The first {_MOST_LISTED} rows; run.json has the rest." if len(rows) > _MOST_LISTED else ""
+    blocks.append(Table(headings, rows[:_MOST_LISTED], caption, left=headings.index("term") + 1))
+    return Section("Coefficients", [*blocks, *map(Text, evidence["remarks"])])
+
+
+def _fit(run: SavedRun) -> Section:
+    fit = run.evidence["fit"]
+    sample, groups, event = fit["sample"], fit["groups"], fit["event"]
+    predicted = f"Predicted chance of {_short(event)}" if event else "Predicted"
+    residual = "Pearson residual" if fit["pearson"] else "Observed − predicted"
+    # Single rows say nothing where nearly all are 0 or 1.
+    singly = not event and np.isin(sample["observed"], (0, 1)).mean() < 0.9
+    charts: list[Block] = []
+    for key, title in (("observed", "Observed share" if event else "Observed"), ("residual", residual)):
+        axes = new_axes(predicted, title)
+        if singly:
+            axes.plot(sample["predicted"], sample[key], ".", color=BLUE, alpha=0.35, markeredgewidth=0)
+        x, (means, errors) = groups["predicted"][:, 0], groups[key].T
+        axes.errorbar(x, means, 1.96 * errors, fmt="o", color=ORANGE, markersize=4, linewidth=1)
+        axes.axline((x[0], x[0] * (key == "observed")), slope=float(key == "observed"), color=GREY, linewidth=1)
+        charts.append(chart(axes, "Observed against predicted." if key == "observed" else "Residuals."))
+    where = "held-out" if run.record["rows"]["test"] else "training"
+    text = f"On {fit['rows']:,} {where} rows. Orange points are the means of equal groups of rows, with 95% intervals"
+    text += "; blue points are single rows" * bool(singly) + ". A good model keeps them near the grey line."
+    return Section("Observed and predicted", [Text(text), *charts])
+
+
+def _regions(run: SavedRun) -> Section:
+    regions = run.evidence.get("regions")
+    if not regions:
+        return Section("Decision regions", [])
+    names, shifts = list(regions["importance"])[::-1], list(regions["importance"].values())[::-1]
+    axes = new_axes("Mean change in probability when shuffled", size=(3.8, 4))
+    axes.barh(range(len(names)), shifts, color=BLUE, height=0.6)
+    axes.set_yticks(range(len(names)), [_short(name, 20) for name in names])
+    return Section("Decision regions", [_region_chart(regions), chart(axes, "The importance of each feature.")])
+
+
+def _region_chart(regions: dict[str, Any]) -> Chart:
+    features, decided, classes = regions["axes"], regions["decided"], regions["classes"]
+    axes, rng = new_axes(*(_short(feature["name"]) for feature in features), size=(5.8, 4)), np.random.default_rng(0)
+    colours = np.array([to_rgb(f"C{at % _MOST_COLOURS}") for at in range(len(classes))])
+    extent, points = [], []
+    for feature, axis in zip(features, (axes.xaxis, axes.yaxis), strict=False):
+        values, where = feature["values"], feature["points"]
+        if feature["discrete"]:
+            labels = ["no", "yes"] if feature["kind"] == "boolean" else [_short(label_text(v), 18) for v in values]
+            slanted = axis is axes.xaxis and sum(map(len, labels)) > 40
+            axis.set_ticks(range(len(values)), labels, **({"rotation": 35, "ha": "right"} if slanted else {}))
+            extent += [-0.5, len(values) - 0.5]
+            points.append(where + rng.uniform(-0.3, 0.3, len(where)))
+        else:
+            if feature["kind"] == "date":
+                axis.set_major_locator(MaxNLocator(4))
+                axis.set_major_formatter(lambda days, _: str(np.datetime64(int(days), "D")))
+            extent += [values[0], values[-1]]
+            points.append(where)
+    if len(features) == 1:
+        extent, points = [*extent, 0, 1], [*points, rng.uniform(0.1, 0.9, len(points[0]))]
+        axes.set_yticks([])
+    depth = 0.12 + 0.35 * np.clip((regions["confidence"] - 1 / len(classes)) / (1 - 1 / len(classes)), 0, 1)
+    axes.imshow(
+        np.dstack([colours[decided], depth]), extent=extent, origin="lower", aspect="auto", interpolation="none"
+    )
+    known = regions["truth"] >= 0
+    axes.scatter(
+        points[0][known], points[1][known], 12, colours[regions["truth"][known]], edgecolors="white", linewidths=0.3
+    )
+    axes.set(xlim=extent[:2], ylim=extent[2:])
+    axes.grid(False)
+    if len(classes) <= _MOST_COLOURS:
+        marks = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours]
+        axes.figure.legend(
+            marks, [_short(name, 18) for name in classes], loc="outside upper center", ncols=min(5, len(classes))
+        )
+    caption = "The background is the decision with every other feature at its typical value, deeper where surer."
+    return chart(axes, f"{caption} Points are rows, coloured by their true class.")
+
+
+def _penalty(run: SavedRun) -> Section:
+    trials, alpha = run.state.get("tuning_"), run.state["alpha_"]
+    if not trials or not trials["alpha"]:
+        return Section("Choosing the penalty", [])
+    axes = new_axes("alpha", "Held-out deviance a row")
+    axes.semilogx(trials["alpha"], trials["deviance"], "o-", markersize=4)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
+    if alpha:
+        axes.axvline(alpha, color=GREY, linestyle=":")
+    chosen = f"alpha {alpha:.3g} was chosen" if alpha else "No penalty was clearly better than none, so none is used"
+    return Section("Choosing the penalty", [chart(axes, f"{chosen}. Only training rows took part.")])
+
+
+def _columns(run: SavedRun) -> Section:
+    schema = run.record["preprocessing"]["schema"]
+    rows = [(name, "not an input", why) for name, why in schema["ignored"].items()]
+    for column in (schema["target"], *schema["features"]):
+        kind = column["kind"] + " (the target)" * (column is schema["target"])
+        rows.append((column["name"], kind, listing(map(_short, column["levels"]), most=5)))
+    place = {name: at for at, name in enumerate(schema["columns"])}
+    rows.sort(key=lambda row: place.get(row[0], 0))
+    return Section("Columns", [Table(["Column", "Read as", ""], rows[:_MOST_LISTED], left=3)])

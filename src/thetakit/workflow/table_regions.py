@@ -1,0 +1,115 @@
+"""A classifier's decisions over its two most important features, the others held at typical values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thetakit._runtime.errors import warnings_to
+from thetakit._runtime.seeds import generator
+from thetakit.data.dataset import Dataset
+from thetakit.evaluation.calibration import Decision
+from thetakit.evaluation.fitting import predict
+from thetakit.evaluation.scoring import Predictions
+from thetakit.runs.folder import SavedRun
+
+_ROWS, _CANDIDATES, _STEPS, _MOST_LEVELS = 500, 40, 80, 12
+
+
+def add_regions(run: SavedRun, estimator: Any, shown: Dataset, decision: Decision) -> None:
+    """A feature's importance is how far shuffling it moves the probabilities."""
+    rng = generator(0, "regions")
+    sample = shown.take(rng.permutation(len(shown))[:_ROWS])
+    offsets = {name: np.median(values) for name, values in sample.extras.items() if name == "offset"}
+
+    def decide(inputs: Any) -> Predictions:
+        extras = {name: np.full(inputs.shape[0], value) for name, value in offsets.items()}
+        with warnings_to(lambda warning: None):
+            return predict(
+                estimator, Dataset(inputs, np.arange(inputs.shape[0]), extras=extras), "classification", decision
+            )
+
+    plain = decide(sample.inputs)
+    chances = np.asarray(plain.probabilities)
+    frame, as_inputs = _candidates(sample.inputs, chances)
+    moved = {}
+    for name in frame.columns:
+        shuffled = frame.assign(**{name: frame[name].array[rng.permutation(len(frame))]})
+        moved[name] = float(np.abs(decide(as_inputs(shuffled, False)).probabilities - chances).sum(axis=1).mean() / 2)
+    ranked = sorted((name for name in moved if frame[name].nunique() > 1), key=lambda name: -moved[name])
+    if not ranked:
+        return
+    axes = [_axis(frame[name], run) for name in ranked[:2]]
+    mesh = np.meshgrid(*(np.arange(len(axis["values"])) for axis in axes))
+    grid = pd.DataFrame({name: [_typical(column)] * mesh[0].size for name, column in frame.items()})
+    for axis, positions in zip(axes, mesh, strict=True):
+        grid[axis["name"]] = axis["values"][positions.ravel()]
+    decided = decide(as_inputs(grid, True))
+    classes, shape = pd.Index(decided.classes), (-1, len(axes[0]["values"]))
+    codes = classes.get_indexer(decided.predicted)
+    run.evidence["regions"] = {
+        "axes": axes,
+        "classes": list(classes),
+        "decided": codes.reshape(shape),
+        "confidence": np.asarray(decided.probabilities)[np.arange(len(codes)), codes].reshape(shape),
+        "truth": classes.get_indexer(sample.y),
+        "importance": {name: moved[name] for name in ranked[:15]},
+    }
+
+
+def _candidates(inputs: Any, chances: np.ndarray) -> tuple[pd.DataFrame, Callable[[pd.DataFrame, bool], Any]]:
+    """The features worth shuffling, and a way from them to the model's inputs: of the same rows, or of typical ones."""
+    centred = chances - chances.mean(axis=0)
+    if sparse.issparse(inputs):
+        lengths = np.sqrt(inputs.power(2).sum(axis=0)) + 1e-12
+        chosen = np.argsort(-np.abs(inputs.T @ centred).max(axis=1) / lengths)[:_CANDIDATES]
+        width = inputs.shape[1]
+        placing = sparse.csr_array((np.ones(len(chosen)), (np.arange(len(chosen)), chosen)), (len(chosen), width))
+        rest = inputs - inputs[:, chosen] @ placing
+
+        def as_matrix(frame: pd.DataFrame, typical: bool) -> Any:
+            placed = sparse.csr_array(frame.to_numpy(float)) @ placing
+            return placed if typical else placed + rest
+
+        return pd.DataFrame(inputs[:, chosen].toarray(), columns=[f"x{at}" for at in chosen]), as_matrix
+
+    numbers = inputs.select_dtypes("number")
+    relevance = ((numbers - numbers.mean()) / numbers.std()).fillna(0).T.dot(centred).abs().max(axis=1)
+    names = [*inputs.columns.drop(numbers.columns)[:_CANDIDATES], *relevance.nlargest(_CANDIDATES).index]
+    others = inputs.drop(columns=names).reset_index(drop=True)
+
+    def as_frame(frame: pd.DataFrame, typical: bool) -> Any:
+        rest = pd.DataFrame({name: _typical(others[name]) for name in others}, frame.index) if typical else others
+        return pd.concat([frame, rest], axis=1)
+
+    return inputs[names].reset_index(drop=True), as_frame
+
+
+def _typical(column: pd.Series) -> Any:
+    return column.median() if column.dtype.kind == "f" else column.mode(dropna=False).iloc[0]
+
+
+def _axis(column: pd.Series, run: SavedRun) -> dict[str, Any]:
+    """The values that a feature takes on the grid, and where on it the sample's rows lie."""
+    kinds = {feature["name"]: feature["kind"] for feature in run.record["preprocessing"]["schema"]["features"]}
+    discrete = column.dtype.kind != "f" or column.nunique() == 2
+    if discrete:
+        commonest = column.value_counts()[:_MOST_LEVELS]
+        values = np.array(
+            commonest[commonest > 0].sort_index().index.tolist(), float if column.dtype.kind == "f" else object
+        )
+        points = pd.Index(values).get_indexer(column.astype(values.dtype)).astype(float)
+        points[points < 0] = np.nan
+    else:
+        low, high = column.quantile([0.005, 0.995])
+        margin = 0.03 * (high - low) or column.std()
+        values, points = np.linspace(low - margin, high + margin, _STEPS), column.to_numpy()
+    return {
+        "name": column.name,
+        "kind": kinds.get(column.name),
+        "discrete": discrete,
+        "values": values,
+        "points": points,
+    }
