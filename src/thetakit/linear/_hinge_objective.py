@@ -1,0 +1,145 @@
+"""The hinge objective in centred and scaled units, with the geometry that its fast solver needs."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from thetakit._runtime.errors import InputError
+from thetakit._runtime.threads import spans
+from thetakit.linear._hinge_loss import hinge_terms
+
+_SAMPLE_ROWS = 1000
+# Up to this width every direction is whitened; past it, the strongest few are flattened to the level of the next.
+_WHITENED_WIDTH, _FLATTENED = 128, 16
+_SINGLE_PRECISION_FROM_CELLS = 1_000_000
+_CHUNK_CELLS = 1_000_000
+# The default alpha is this times the total variance, over the number of samples.
+_DEFAULT_PENALTY = 2.0
+
+
+class HingeObjective:
+    """Weighted mean hinge loss + ½ Σ penalty_j θ_j², for θ shaped (1 + columns) × classes with the bias first.
+
+    Scores are θ₀ + ((x − centre) / scale) θ. Bytes and sparse rows are never shifted or scaled: that is done to θ.
+    """
+
+    def __init__(self, X: Any, y: np.ndarray, weights: np.ndarray, margin: float, per_pair: bool) -> None:
+        self.X, self.y, self.margin, self.per_pair = X, y, margin, per_pair
+        self.rows, self.width = X.shape
+        self.dtype = np.float32 if self.rows * self.width >= _SINGLE_PRECISION_FROM_CELLS else np.float64
+        # Whole-number weights count as copies of their rows.
+        self.count = max(float(weights.sum()), float(np.count_nonzero(weights)))
+        self.weigh(weights)
+        self.folded = sparse.issparse(X) or X.dtype.itemsize == 1
+        self.centre, self.variance, self.reach = self._moments()
+        self.scale = self.penalty = np.ones(self.width, self.dtype)
+        self.loss_sum = self.weight_sum = 0.0
+
+    def weigh(self, weights: np.ndarray) -> None:
+        self.weights = (weights / weights.mean()).astype(self.dtype)
+
+    def shares_a_unit(self) -> bool:
+        """Whether most columns have about the same range, as pixels do."""
+        return sparse.issparse(self.X) or bool(np.median(self.reach) >= self.reach.max() / 2)
+
+    def penalise(self, alpha: float | None, units: np.ndarray, plain: bool) -> float:
+        """Put (alpha/2)‖w · units‖² on the coefficients w of X, and return alpha. `plain` keeps one scale for all."""
+        total = float((self.variance / units**2).sum()) or 1.0
+        if alpha is None:
+            alpha = _DEFAULT_PENALTY * total / (self.count * self.margin)
+        if plain or self.shares_a_unit():
+            scale = units * np.sqrt(total / self.width)
+        else:
+            scale = np.sqrt(np.maximum(self.variance + alpha * self.margin * units**2, 0))
+            scale = np.where(scale > 0, scale, units)
+        self.scale, self.penalty = scale.astype(self.dtype), (alpha * (units / scale) ** 2).astype(self.dtype)
+        return alpha
+
+    def gradient(self, theta: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Over `rows`. Their loss is added to `loss_sum`."""
+        gradient = np.zeros_like(theta)
+        coefficients = theta[1:] / self.scale[:, None]
+        bias = theta[0] - self.centre @ coefficients if self.folded else theta[0]
+        chunks = 1 if sparse.issparse(self.X) else 1 + len(rows) * self.width // _CHUNK_CELLS
+        for start, stop in spans(len(rows), chunks):
+            part = rows[start:stop]
+            batch, weights = self._batch(part), self.weights[part]
+            losses, slopes = hinge_terms(batch @ coefficients + bias, self.y[part], self.margin, self.per_pair)
+            slopes *= weights[:, None] / len(rows)
+            gradient[0] += slopes.sum(axis=0)
+            gradient[1:] += (slopes.T @ batch).T
+            self.loss_sum += float(losses @ weights)
+            self.weight_sum += float(weights.sum())
+        if self.folded:
+            gradient[1:] -= self.centre[:, None] * gradient[0]
+        gradient[1:] /= self.scale[:, None]
+        gradient[1:] += self.penalty[:, None] * theta[1:]
+        return gradient
+
+    def recent_loss(self) -> float:
+        """The mean loss of the rows met since the last call."""
+        loss, self.loss_sum, self.weight_sum = self.loss_sum / (self.weight_sum or np.nan), 0.0, 0.0
+        return loss
+
+    def in_own_units(self, theta: np.ndarray) -> np.ndarray:
+        """Classes × (1 + columns) weights that apply to X as it is."""
+        coefficients = theta[1:].astype(float) / self.scale[:, None]
+        return np.vstack([theta[0] - self.centre @ coefficients, coefficients]).T
+
+    def spectrum(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The strongest variances of the scaled columns, largest first, and their directions as columns."""
+        rows, shares = self._sample()
+        batch, root = self._batch(rows), np.sqrt(shares).astype(self.dtype)[:, None]
+        shift = self.centre if self.folded else np.zeros(self.width, self.dtype)
+
+        def times(matrix: np.ndarray) -> np.ndarray:
+            matrix = matrix / self.scale[:, None]
+            return root * (batch @ matrix - shift @ matrix)
+
+        basis = np.eye(self.width, dtype=self.dtype) if self.width <= _WHITENED_WIDTH else None
+        kept = self.width if basis is not None else min(_FLATTENED, max(len(rows) - 1, 1))
+        if basis is None:
+            image = rng.standard_normal((len(rows), min(kept + 8, len(rows))), self.dtype)
+            for _ in range(2):
+                image = root * np.linalg.qr(image)[0]
+                basis = (batch.T @ image - shift[:, None] * image.sum(axis=0)) / self.scale[:, None]
+                image = times(basis)
+            assert basis is not None
+            basis = np.linalg.qr(basis)[0]
+        image = times(basis)
+        variances, directions = np.linalg.eigh(image.T @ image)
+        return np.maximum(variances[::-1][:kept], 0), basis @ directions[:, ::-1][:, :kept]
+
+    def _batch(self, rows: np.ndarray) -> Any:
+        batch = self.X[rows]
+        return (batch if self.folded else batch - self.centre).astype(self.dtype, copy=False)
+
+    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.flatnonzero(self.weights)
+        rows = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
+        return rows, self.weights[rows] / self.weights[rows].sum()
+
+    def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each column's mean, variance and range; of a sample for bytes, which cannot hide an outlier."""
+        X, shares = self.X, self.weights / self.weights.sum(dtype=float)
+        if sparse.issparse(X):
+            centre = X.T @ shares
+            variance, reach = np.maximum(X.power(2).T @ shares - centre**2, 0), np.ones(self.width)
+        elif self.folded:
+            rows, shares = self._sample()
+            sample = X[rows].astype(self.dtype)
+            centre, reach = shares @ sample, np.ptp(sample, axis=0)
+            sample -= centre
+            variance = shares @ np.square(sample, out=sample)
+        else:
+            chunks = [slice(*span) for span in spans(self.rows, 1 + X.size // _CHUNK_CELLS)]
+            centre = sum(shares[chunk] @ X[chunk] for chunk in chunks)
+            variance = sum(shares[chunk] @ (X[chunk] - centre) ** 2 for chunk in chunks)
+            reach = np.ptp(X[self._sample()[0]].astype(float), axis=0)
+            # What rounding leaves of a constant column is no variance.
+            variance = np.where(variance > (1e-13 * centre) ** 2, variance, 0)
+        if not (finite := np.isfinite(variance)).all():
+            raise InputError(f"Column {finite.argmin()} of X contains NaN or infinity. Only a DataFrame may have gaps.")
+        exact = not self.folded and X.dtype != np.float32
+        return centre.astype(float if exact else self.dtype), variance.astype(float), reach
