@@ -1,0 +1,196 @@
+"""The estimator for every image network."""
+
+import time
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from thetakit._runtime.checks import check_choice, check_number
+from thetakit._runtime.errors import InputError
+from thetakit._runtime.pixels import as_pixels
+from thetakit._runtime.seeds import generator, resolve_seed
+from thetakit._runtime.state import Stateful, Tree
+from thetakit._runtime.targets import is_label_matrix, read_label_matrix
+from thetakit.linear._model import read_classes, read_targets, read_weights, weigh_classes
+from thetakit.metrics._temperature import fit_temperature
+from thetakit.neural._recipes import RECIPES
+from thetakit.neural._recipes.recipe import Images, Lesson, Recipe
+from thetakit.neural._training.losses import LOSSES
+from thetakit.neural._training.session import torch_session, weights_of, with_weights
+
+_SETTINGS_OF_ALL = ("model", "time_budget", "class_weight", "validation_fraction", "random_state")
+_FEWEST_TO_HOLD_OUT, _MOST_HELD_OUT = 100, 1000
+
+
+class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
+    """A network on N×H×W×C images; y is a label an image, or an N×C 0/1 matrix. A setting left at None is the model's.
+
+    model: "fastnet" or "pretrained".
+    time_budget: seconds for `fit`. The steps that fitted into it are `steps_`; `repeat_` holds the settings that give
+        the same weights again without a clock.
+    size: of fastnet, "small", "medium" or "large"; by default it goes by the time budget.
+    backbone: of pretrained, a Hugging Face repository, a timm name or a local folder. The default is DINOv2-small.
+    alpha: the penalty on the pretrained model's linear head; by default chosen on validation data.
+    loss: "cross_entropy" or "hinge".
+    augment: whatever `thetakit.augment.Compose` takes. The default is small shifts, and no flips.
+    validation_fraction: without `X_val`, this share, up to 1,000 images, picks the epoch and calibrates confidences.
+    """
+
+    def __init__(
+        self,
+        model: Any = "fastnet",
+        time_budget: float | None = None,
+        *,
+        size: str | None = None,
+        backbone: str | None = None,
+        alpha: float | None = None,
+        steps: int | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        loss: str | None = None,
+        augment: Any = None,
+        class_weight: Any = None,
+        validation_fraction: float = 0.1,
+        random_state: Any = 0,
+    ) -> None:
+        self.model = model
+        self.time_budget = time_budget
+        self.size = size
+        self.backbone = backbone
+        self.alpha = alpha
+        self.steps = steps
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.loss = loss
+        self.augment = augment
+        self.class_weight = class_weight
+        self.validation_fraction = validation_fraction
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, X_val: Any = None, y_val: Any = None) -> Self:
+        """Validation data picks the epoch and calibrates the confidences."""
+        started = time.perf_counter()
+        recipe = self._checked_recipe()
+        lesson = self._lesson(as_pixels(X), y, sample_weight, X_val, y_val, started)
+        with torch_session(lesson.seed):
+            fitted = recipe.fit(lesson)
+        self.network_, self.layout_, self.temperature_ = fitted.network, fitted.layout, 1.0
+        vars(self).update(fitted.attributes)
+        if lesson.validation is not None:
+            self.temperature_ = _temperature(self._scores(lesson.validation.pixels), lesson.validation.targets)
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """A score for each class; with two classes, the lead of `classes_[1]`."""
+        scores = self._scores(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 and not self.multilabel_ else scores
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Calibrated confidences. They sum to 1, unless an image can have several labels."""
+        logits = self._scores(X) / self.temperature_
+        return special.expit(logits) if self.multilabel_ else special.softmax(logits, axis=1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        return (scores >= 0).astype(int) if self.multilabel_ else self.classes_[scores.argmax(axis=1)]
+
+    def _working_side(self) -> int:
+        return self._checked_recipe().working_side(self.get_params(deep=False))
+
+    def _state(self) -> Tree:
+        return super()._state() | {"network_": weights_of(self.network_)}
+
+    def _restore(self, state: Tree) -> None:
+        with torch_session(seed=0):
+            network = with_weights(self._recipe().build(state["layout_"]), state["network_"])
+        super()._restore(state | {"network_": network})
+
+    def _recipe(self) -> Recipe:
+        check_choice("image model", self.model, RECIPES)
+        return RECIPES[self.model]
+
+    def _checked_recipe(self) -> Recipe:
+        recipe = self._recipe()
+        for name, value in self.get_params(deep=False).items():
+            if value is not None and name not in (*_SETTINGS_OF_ALL, *recipe.settings):
+                raise InputError(f"The setting {name} does not apply to {self.model}. Leave it out.")
+        if self.steps is not None and self.epochs is not None:
+            raise InputError("steps and epochs both say how long to train. Give only one.")
+        for name in ("time_budget", "learning_rate", "alpha"):
+            check_number(name, getattr(self, name), above=0, optional=True)
+        for name, least in (("steps", 1), ("epochs", 1), ("batch_size", 2)):
+            check_number(name, getattr(self, name), at_least=least, whole=True, optional=True)
+        check_number("validation_fraction", self.validation_fraction, at_least=0, at_most=0.5)
+        if self.loss is not None:
+            check_choice("loss", self.loss, LOSSES)
+        return recipe
+
+    def _lesson(self, pixels: np.ndarray, y: Any, sample_weight: Any, X_val: Any, y_val: Any, started: float) -> Lesson:
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        seed, weights = resolve_seed(self.random_state), read_weights(sample_weight, len(pixels))
+        self.image_shape_, self.multilabel_ = list(pixels.shape[1:]), is_label_matrix(y)
+        if self.multilabel_:
+            if self.class_weight is not None:
+                raise InputError("class_weight needs one label an image. Leave it out.")
+            targets = read_label_matrix(pixels, y)
+            self.classes_ = np.arange(targets.shape[1])
+        else:
+            self.classes_, targets = read_classes(read_targets(pixels, y, None))
+            weights = weigh_classes(self.class_weight, self.classes_, targets, weights)
+        validation = None
+        if X_val is not None:
+            validation = self._validation(self._checked_pixels(X_val), y_val)
+        elif (held := self._held_out(targets, seed)).any():
+            validation = Images(pixels[held], targets[held])
+            pixels, targets, weights = pixels[~held], targets[~held], None if weights is None else weights[~held]
+        return Lesson(
+            self.get_params(deep=False),
+            Images(pixels, targets),
+            validation,
+            None if weights is None else weights / weights.mean(),
+            len(self.classes_),
+            seed,
+            None if self.time_budget is None else started + self.time_budget,
+        )
+
+    def _validation(self, pixels: np.ndarray, y: Any) -> Images:
+        if self.multilabel_:
+            return Images(pixels, read_label_matrix(pixels, y))
+        targets = pd.Index(self.classes_).get_indexer(read_targets(pixels, y, None))
+        if (targets < 0).all():
+            raise InputError("No validation image has a class that occurs in training. Use the same labels in both.")
+        return Images(pixels, targets)
+
+    def _held_out(self, targets: np.ndarray, seed: int) -> np.ndarray:
+        held = np.zeros(len(targets), bool)
+        if len(targets) >= _FEWEST_TO_HOLD_OUT:
+            count = min(round(self.validation_fraction * len(targets)), _MOST_HELD_OUT)
+            held[generator(seed, "validation").choice(len(targets), count, replace=False)] = True
+        if targets.ndim == 1:  # Every class keeps an image to learn from.
+            held[np.unique(targets, return_index=True)[1]] = False
+        return held
+
+    def _checked_pixels(self, X: Any) -> np.ndarray:
+        pixels = as_pixels(X)
+        if list(pixels.shape[1:]) != self.image_shape_:
+            trained, given = ("×".join(map(str, shape)) for shape in (self.image_shape_, pixels.shape[1:]))
+            raise InputError(f"The model was trained on images of {trained}, and these are {given}. Resize them.")
+        return pixels
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "network_")
+        with torch_session():
+            return self._recipe().scores(self.network_, self._checked_pixels(X)).astype(float)
+
+
+def _temperature(scores: np.ndarray, targets: np.ndarray) -> float:
+    if targets.ndim == 2:
+        return fit_temperature(np.c_[np.zeros(scores.size), scores.ravel()], targets.ravel().astype(int))
+    return fit_temperature(scores[targets >= 0], targets[targets >= 0])

@@ -1,0 +1,129 @@
+"""Training any image network through the one loop."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from thetakit._runtime.errors import InputError
+from thetakit._runtime.seeds import generator
+from thetakit.neural._recipes.recipe import Images, Lesson, in_batches
+from thetakit.neural._training.loop import Training, train
+from thetakit.neural._training.losses import ClassLoss
+from thetakit.neural._training.optimisers import Optimiser
+from thetakit.neural._training.schedule import Length, batches_an_epoch, shuffled_batches
+
+# The settings that `train_on_pixels` honours.
+TRAINING_SETTINGS = ("steps", "epochs", "batch_size", "learning_rate", "loss", "augment")
+# A time budget is a limit: small sets are not trained on for longer than this.
+_MOST_EPOCHS, _STEPS_ALWAYS_ALLOWED = 100, 500
+
+# (pixels, targets, sample numbers, epoch) -> the batch to train on.
+Augmenter = Callable[[np.ndarray, np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
+
+
+def class_loss(lesson: Lesson, smoothing: float = 0.0) -> ClassLoss:
+    return ClassLoss(
+        lesson.setting("loss", "hinge" if lesson.multilabel else "cross_entropy"), lesson.multilabel, smoothing
+    )
+
+
+def train_on_pixels(
+    name: str,
+    network: nn.Module,
+    optimisers: Sequence[Optimiser],
+    lesson: Lesson,
+    *,
+    loss: ClassLoss,
+    batch_size: int,
+    usual_steps: int,
+    usual_shift: int,
+    warmup: int = 0,
+) -> dict[str, Any]:
+    """Train, and return the estimator's fitted attributes. `usual_` values hold where the settings say nothing."""
+    pixels, targets, validation = lesson.train.pixels, lesson.train.targets, lesson.validation
+    if lesson.multilabel:
+        targets = targets.astype(np.float32)
+    weights = None if lesson.weights is None else torch.tensor(lesson.weights, dtype=torch.float32)
+    augment, augmentation = _augmenter(lesson, usual_shift)
+
+    def batch_loss(rows: np.ndarray, epoch: int) -> Tensor:
+        batch, labels = augment(pixels[rows], targets[rows], rows, epoch)
+        scores = network(torch.from_numpy(batch))
+        return loss(scores, torch.from_numpy(labels), None if weights is None else weights[rows])
+
+    training = Training(
+        name,
+        network,
+        optimisers,
+        partial(shuffled_batches, len(pixels), batch_size, lesson.seed),
+        batch_loss,
+        None
+        if validation is None
+        else lambda: validation_scores(in_batches(network, validation.pixels), validation, loss),
+        0 if validation is None else len(validation) / batch_size / 3,
+        warmup,
+    )
+    outcome = train(training, _length(lesson, batches_an_epoch(len(pixels), batch_size), usual_steps))
+    return {
+        "steps_": outcome.steps,
+        "history_": outcome.history,
+        "best_epoch_": outcome.best_epoch,
+        "augmentation_": augmentation,
+    }
+
+
+def validation_scores(scores: np.ndarray, validation: Images, loss: ClassLoss) -> dict[str, float]:
+    targets = validation.targets
+    if loss.multilabel:
+        return {"loss": loss(torch.from_numpy(scores), torch.tensor(targets, dtype=torch.float32)).item()}
+    known = targets >= 0
+    return {
+        "loss": loss(torch.from_numpy(scores[known]), torch.from_numpy(targets[known])).item(),
+        "accuracy": float(np.mean(scores.argmax(axis=1) == targets)),
+    }
+
+
+def _length(lesson: Lesson, steps_an_epoch: int, usual_steps: int) -> Length:
+    if lesson.settings["epochs"] is not None:
+        return Length(lesson.settings["epochs"] * steps_an_epoch, lesson.deadline)
+    if lesson.deadline is None:
+        return Length(lesson.setting("steps", usual_steps))
+    return Length(lesson.setting("steps", max(_MOST_EPOCHS * steps_an_epoch, _STEPS_ALWAYS_ALLOWED)), lesson.deadline)
+
+
+def _augmenter(lesson: Lesson, usual_shift: int) -> tuple[Augmenter, str]:
+    """The augmentation, and its description for the run."""
+    if lesson.settings["augment"] is None:
+        description = f"shifts of up to {usual_shift} pixels" if usual_shift else "none"
+        return partial(_shifted, usual_shift, lesson.seed), description
+    from thetakit.augment import Compose
+
+    compose = Compose(lesson.settings["augment"], lesson.seed)
+
+    def augment(pixels: np.ndarray, targets: np.ndarray, rows: np.ndarray, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        batch, labels = compose(pixels, targets, epoch=epoch, indices=rows, num_classes=lesson.classes)
+        if batch.dtype != np.uint8:
+            raise InputError("The network normalises its own input. Leave normalisation out of the augmentation.")
+        if batch.shape != pixels.shape:
+            raise InputError(
+                f"The augmentation turns {pixels.shape[2]}×{pixels.shape[1]} images into {batch.shape[2]}×"
+                f"{batch.shape[1]}, a size that prediction would never see. Crop with padding, to the same size."
+            )
+        return batch, labels
+
+    return augment, str(compose)
+
+
+def _shifted(
+    reach: int, seed: int, pixels: np.ndarray, targets: np.ndarray, rows: np.ndarray, epoch: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """One shift for the whole batch: as good as one an image, and with no kernel to compile out of a short budget."""
+    if not reach:
+        return pixels, targets
+    top, left = generator(seed, "shift", epoch, int(rows[0])).integers(2 * reach + 1, size=2)
+    padded = np.pad(pixels, ((0, 0), (reach, reach), (reach, reach), (0, 0)), "reflect")
+    return padded[:, top : top + pixels.shape[1], left : left + pixels.shape[2]], targets

@@ -1,0 +1,83 @@
+"""What ImageClassifier asks of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+_VALUES_A_BATCH = 400_000
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    # uint8, N×H×W×C.
+    pixels: np.ndarray
+    # Class numbers, with -1 for a class that training lacks; or N×C booleans.
+    targets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """Everything that one fit is given."""
+
+    # The estimator's settings; None means the recipe's default.
+    settings: Mapping[str, Any]
+    train: Images
+    validation: Images | None
+    # One a training image, with mean 1.
+    weights: np.ndarray | None
+    classes: int
+    seed: int
+    # On the clock of time.perf_counter.
+    deadline: float | None
+
+    @property
+    def multilabel(self) -> bool:
+        return self.train.targets.ndim == 2
+
+    def setting(self, name: str, default: Any) -> Any:
+        return default if self.settings[name] is None else self.settings[name]
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    # Maps uint8 N×H×W×C to class scores.
+    network: nn.Module
+    # JSON from which `Recipe.build` makes that network again.
+    layout: dict[str, Any]
+    # Fitted attributes for the estimator, such as history_, as arrays plus JSON.
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+class Recipe(ABC):
+    # The settings of ImageClassifier that this model honours, beyond those that all do. It refuses the others.
+    settings: tuple[str, ...]
+
+    @abstractmethod
+    def working_side(self, settings: Mapping[str, Any]) -> int:
+        """The side to which photos are reduced for this model."""
+
+    @abstractmethod
+    def build(self, layout: Mapping[str, Any]) -> nn.Module:
+        """The network without its weights. What one release saved as a layout, every later one builds."""
+
+    @abstractmethod
+    def fit(self, lesson: Lesson) -> Fitted: ...
+
+    def scores(self, network: nn.Module, pixels: np.ndarray) -> np.ndarray:
+        return in_batches(network, pixels)
+
+
+@torch.no_grad()
+def in_batches(network: nn.Module, pixels: np.ndarray) -> np.ndarray:
+    """The network's output, computed in batches small enough to stay in the cache."""
+    batch = int(np.clip(_VALUES_A_BATCH // pixels[0].size, 4, 256))
+    parts = [network(torch.tensor(pixels[start : start + batch])) for start in range(0, len(pixels), batch)]
+    return torch.cat(parts).numpy()

@@ -1,0 +1,48 @@
+"""Classification losses on class numbers, mixed labels, or several labels a sample."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+LOSSES = ("cross_entropy", "hinge")
+
+
+@dataclass(frozen=True)
+class ClassLoss:
+    name: str
+    multilabel: bool = False
+    smoothing: float = 0.0
+
+    def __call__(self, scores: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The mean over samples. `targets` are class numbers, or N×C shares; `weights` average 1 over the data."""
+        losses = self._each(scores.float(), targets)
+        return losses.mean() if weights is None else (losses * weights).mean()
+
+    def _each(self, scores: Tensor, targets: Tensor) -> Tensor:
+        if self.name == "hinge":
+            return _multilabel_hinge(scores, targets) if self.multilabel else _hinge(scores, targets)
+        if self.multilabel:
+            return functional.binary_cross_entropy_with_logits(scores, targets, reduction="none").mean(dim=1)
+        return functional.cross_entropy(scores, targets, reduction="none", label_smoothing=self.smoothing)
+
+
+def _hinge(scores: Tensor, targets: Tensor) -> Tensor:
+    if targets.ndim == 1:
+        return functional.multi_margin_loss(scores, targets, reduction="none") * scores.shape[1]
+    # Mixup and CutMix give two classes a share, and the loss mixes as the labels do.
+    shares, classes = targets.topk(2)
+    return shares[:, 0] * _hinge(scores, classes[:, 0]) + shares[:, 1] * _hinge(scores, classes[:, 1])
+
+
+def _multilabel_hinge(scores: Tensor, targets: Tensor) -> Tensor:
+    """The mean over pairs of a true and a false label, plus that of each label against a fixed score of 0.
+
+    The pairs only rank a sample's labels; the second part teaches where to cut.
+    """
+    pairs = targets[:, :, None] * (1 - targets[:, None, :])
+    ranking = (pairs * (scores[:, None, :] - scores[:, :, None] + 1).relu()).sum((1, 2)) / pairs.sum((1, 2)).clamp(
+        min=1
+    )
+    return ranking + torch.lerp((1 + scores).relu(), (1 - scores).relu(), targets).mean(dim=1)

@@ -1,0 +1,65 @@
+"""How long training runs, and the learning rate at each step."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetakit._runtime.seeds import generator
+
+# The rate is constant over this share of the steps, so their number need not be known until then.
+_HOLD = 0.3
+_MEASURED_SHARE_OF_TIME = 0.25
+_OVERRUN = 1.3
+
+
+def rate(step: int, steps: int, warmup: int) -> float:
+    """The share of the full learning rate: up over `warmup` steps, level, then linearly down to zero."""
+    return min((step + 1) / (warmup + 1), (1 - step / steps) / (1 - _HOLD), 1.0)
+
+
+def shuffled_batches(samples: int, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
+    """Every sample once, in batches of nearly equal size, so that none is left alone in the last."""
+    order = generator(seed, "shuffle", epoch).permutation(samples)
+    return np.array_split(order, batches_an_epoch(samples, batch_size))
+
+
+def batches_an_epoch(samples: int, batch_size: int) -> int:
+    return max(1, min(-(-samples // batch_size), samples // min(batch_size, 2)))
+
+
+@dataclass
+class Length:
+    """At most `steps`. A `deadline`, on the clock of time.perf_counter, lowers them once, while the rate is level.
+
+    So a run that is given the final number of steps, and no deadline, does exactly the same.
+    """
+
+    steps: int
+    deadline: float | None = None
+
+    def __post_init__(self) -> None:
+        self._settled = self.deadline is None
+        self._started = self._previous = time.perf_counter()
+        self._step_seconds: list[float] = []
+
+    def advance(self, taken: int, checks_in_steps: float) -> None:
+        """Note that `taken` steps are done. All the validation still to come costs about `checks_in_steps` a step."""
+        if self._settled or self.deadline is None:
+            return
+        now = time.perf_counter()
+        self._step_seconds.append(now - self._previous)
+        self._previous = now
+        measured = now - self._started >= _MEASURED_SHARE_OF_TIME * (self.deadline - self._started)
+        if measured or taken + 1 >= _HOLD * self.steps:
+            # The first steps are slow, while libraries choose their kernels.
+            pace = float(np.mean(self._step_seconds[len(self._step_seconds) // 4 :])) * (1 + checks_in_steps)
+            affordable = taken + int((self.deadline - now) / pace)
+            self.steps = min(self.steps, max(affordable, int((taken - 1) / _HOLD) + 1, taken))
+            self._settled = True
+
+    def overrun(self) -> bool:
+        """Whether the machine has slowed so much since the steps were settled that they must be cut short."""
+        if self.deadline is None:
+            return False
+        return time.perf_counter() > self._started + _OVERRUN * max(self.deadline - self._started, 1)
