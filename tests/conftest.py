@@ -1,4 +1,6 @@
+import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -14,3 +16,34 @@ def real_data():
     if not folder:
         pytest.skip("THETAKIT_DATA is not set")
     return Path(folder)
+
+
+@dataclass
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.stderr
+        return json.loads(self.stdout)
+
+    def refused(self, *phrases):
+        return self.code == 2 and not self.stdout and all(phrase in self.stderr for phrase in phrases)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a command in this process, with `tmp_path` as the current folder."""
+    from thetakit.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        return Outcome(stopped.value.code, *capsys.readouterr())
+
+    return run

@@ -5,13 +5,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thetakit._runtime.errors import InputError
 
 TRAIN, VALIDATION, TEST = range(3)
+_COLUMNS = ("inputs", "ids", "targets", "parts", "groups", "times")
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Every field has one entry a sample."""
+    """Every field but `label_names` has one entry a sample."""
 
     # What an estimator takes as X: a uint8 N×H×W×C array, a DataFrame or a sparse matrix.
     inputs: Any
@@ -27,6 +32,8 @@ class Dataset:
     times: np.ndarray | None = None
     # Passed by name to the estimator's methods that take them, such as "sample_weight" and "offset".
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # What the columns of a boolean target matrix stand for.
+    label_names: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -43,5 +50,25 @@ class Dataset:
         def pick(column: Any) -> Any:
             return None if column is None else getattr(column, "iloc", column)[rows]
 
-        columns = {name: pick(column) for name, column in vars(self).items() if name != "extras"}
+        columns = {name: pick(getattr(self, name)) for name in _COLUMNS}
         return replace(self, **columns, extras={name: pick(column) for name, column in self.extras.items()})
+
+
+def with_test_set(data: Dataset, test: Dataset) -> Dataset:
+    """`data` followed by `test`, which is marked as the test part."""
+    if data.parts is not None and (data.parts == TEST).any():
+        raise InputError("The data has a test set of its own, and --test names another. Give only one.")
+    parts = np.full(len(data), TRAIN) if data.parts is None else data.parts
+    columns = {name: _joined(getattr(data, name), getattr(test, name)) for name in _COLUMNS if name != "parts"}
+    extras = {name: _joined(column, test.extras[name]) for name, column in data.extras.items()}
+    return replace(data, **columns, parts=np.concatenate([parts, np.full(len(test), TEST)]), extras=extras)
+
+
+def _joined(first: Any, second: Any) -> Any:
+    if first is None:
+        return None
+    if isinstance(first, pd.DataFrame):
+        return pd.concat([first, second], ignore_index=True)
+    if sparse.issparse(first):
+        return sparse.vstack([first, second], format="csr")
+    return np.concatenate([first, second])

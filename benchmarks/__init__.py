@@ -1,0 +1,1 @@
+"""Speed beside the peers, at equal quality. Run `python -m benchmarks --help`."""

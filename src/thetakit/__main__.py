@@ -1,0 +1,3 @@
+from thetakit.cli import main
+
+main()

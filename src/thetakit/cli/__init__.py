@@ -1,0 +1,65 @@
+"""Internal: the command line. Arguments, printing and exit codes; commands import their work when they run."""
+
+import os
+import sys
+
+import typer
+
+from thetakit._runtime.errors import InputError, warnings_to
+from thetakit._runtime.progress import printable
+from thetakit.cli import evaluation, images, models, ratings, runs, table
+from thetakit.cli.output import print_warning
+from thetakit.cli.training import training_command
+
+_PLAIN = {"no_args_is_help": True, "rich_markup_mode": None, "context_settings": {"max_content_width": 110}}
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **_PLAIN)  # type: ignore[arg-type]
+train = typer.Typer(help="Train a model, score it on held-out data and write a report.", **_PLAIN)  # type: ignore[arg-type]
+
+app.add_typer(train, name="train")
+train.command("images")(training_command(images.train_images))
+train.command("table")(training_command(table.train_table, table.print_coefficients))
+train.command("ratings")(training_command(ratings.train_ratings))
+app.command()(images.demo)
+app.command()(runs.predict)
+app.command()(runs.evaluate)
+app.command()(evaluation.compare)
+app.command()(evaluation.score)
+app.command()(ratings.recommend)
+app.command()(models.models)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from thetakit import __version__
+
+        print(f"thetakit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _thetakit(
+    context: typer.Context,
+    version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version."),
+) -> None:
+    """From your files to a trained model and an evaluation you can trust. Start with `thetakit demo`."""
+    from thetakit._runtime.progress import showing_progress
+
+    context.with_resource(showing_progress())
+    context.with_resource(warnings_to(print_warning))
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="thetakit")
+    except InputError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error))
+    except MemoryError:
+        _fail("This job does not fit in memory. Use fewer or smaller samples, or a smaller model.")
+
+
+def _fail(message: str) -> None:
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    sys.exit(2)

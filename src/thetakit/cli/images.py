@@ -1,0 +1,62 @@
+"""The commands that train on images."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from thetakit.cli.output import JsonOption, OverwriteOption, print_run
+from thetakit.cli.runs import EncodingOption, SheetOption
+
+if TYPE_CHECKING:
+    from thetakit.workflow.run import Run
+
+_DATA_HELP = "Class folders, a table of paths and labels, CIFAR or IDX files, an .npz, cifar10 or fashion-mnist."
+
+
+def train_images(
+    data: Annotated[str, typer.Argument(metavar="DATA", help=_DATA_HELP)],
+    image_size: Annotated[
+        int | None, typer.Option(metavar="PX", help="Side of the square that the model sees. Default: by model.")
+    ] = None,
+    resize: Annotated[
+        str, typer.Option(metavar="crop|pad|stretch", help="How pictures of another shape are made to fit.")
+    ] = "crop",
+    positive: Annotated[str | None, typer.Option(metavar="LABEL", help="Of two classes, the one to detect.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="COL", help="Column of the table with the labels.")] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COL", help="Column of the table; a group is never split.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="COL", help="Column of the table; the latest pictures are held out.")
+    ] = None,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
+    **options: Any,
+) -> "Run":
+    """Train an image classifier."""
+    from thetakit.workflow import images
+
+    return images.train_images(
+        data,
+        image_size=image_size,
+        resize=resize,
+        positive=positive,
+        target=target,
+        group=group,
+        time=time,
+        encoding=encoding,
+        sheet=sheet,
+        **options,
+    )
+
+
+def demo(
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="Folder for the run. Default: runs/digits.")] = None,
+    overwrite: OverwriteOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Train on scikit-learn's handwritten digits, offline, in seconds."""
+    from thetakit.workflow import demo
+
+    print_run(demo.demo(out, overwrite=overwrite), as_json)

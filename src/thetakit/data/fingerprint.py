@@ -1,0 +1,35 @@
+"""Digests that tell whether two runs saw the same data."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+
+def sample_digests(inputs: Any) -> np.ndarray:
+    """One uint64 a sample, equal for equal inputs."""
+    if isinstance(inputs, pd.DataFrame):
+        return pd.util.hash_pandas_object(inputs, index=False).to_numpy()
+    if sparse.issparse(inputs):
+        cells = inputs.tocoo()
+        digests = np.zeros(inputs.shape[0], np.uint64)
+        np.add.at(digests, cells.row, sample_digests(pd.DataFrame({"column": cells.col, "value": cells.data})))
+        return digests
+    if inputs.ndim == 2 and inputs.shape[1] <= 64:
+        return sample_digests(pd.DataFrame(inputs))
+    digest_bytes = (hashlib.sha256(np.ascontiguousarray(sample).data).digest()[:8] for sample in inputs)
+    return np.frombuffer(b"".join(digest_bytes), np.uint64)
+
+
+def layout(inputs: Any) -> str:
+    """What must be the same in two sets of inputs for their digests to be comparable."""
+    if isinstance(inputs, pd.DataFrame):
+        return str([(name, dtype.name) for name, dtype in inputs.dtypes.items()])
+    return str(inputs.shape[1:])
+
+
+def fingerprint(targets: np.ndarray, digests: np.ndarray) -> str:
+    """A digest of all inputs and targets, in order."""
+    return hashlib.sha256(digests.tobytes() + sample_digests(pd.DataFrame(targets)).tobytes()).hexdigest()

@@ -1,0 +1,1 @@
+"""Internal: scoring, cross-validation, search, calibration and robustness, for any estimator."""

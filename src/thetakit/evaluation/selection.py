@@ -1,0 +1,134 @@
+"""Choosing settings on validation data or folds, and fitting the final model. Test data never comes here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.model_selection import ParameterGrid
+
+from thetakit._runtime.errors import InputError, warn, warnings_to
+from thetakit._runtime.progress import say
+from thetakit.data.dataset import Dataset
+from thetakit.evaluation.fitting import fit, predict
+from thetakit.evaluation.folds import Fold
+from thetakit.evaluation.scoring import Predictions, higher_is_better, point_score
+
+MAX_FITS = 2000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to choose. Without `cross_validate`, the one fold is the validation set, which the estimator may use."""
+
+    task: str
+    metric: str
+    # Every row that may be used: what a refit trains on.
+    rows: np.ndarray
+    folds: list[Fold]
+    cross_validate: bool
+    search: Mapping[str, Sequence[Any]]
+    # "refit", "average", or None to keep the model that the one fold gave.
+    final: str | None
+    positive: Any = None
+
+    @property
+    def fits(self) -> int:
+        return len(ParameterGrid(dict(self.search))) * len(self.folds) + (self.final == "refit")
+
+
+@dataclass(frozen=True)
+class Selection:
+    estimator: Any
+    # Rows that were predicted by a model not trained on them, with those predictions: what calibration may use.
+    held_rows: np.ndarray
+    held_predictions: Predictions | None
+    # The scores of every candidate, as JSON; None if there was nothing to compare.
+    table: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class _Trial:
+    settings: dict[str, Any]
+    scores: list[float]
+    estimators: list[Any]
+    predictions: list[Predictions]
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.scores))
+
+
+def select(estimator: Any, dataset: Dataset, plan: Plan) -> Selection:
+    _check(estimator, plan)
+    sign = 1 if higher_is_better(plan.metric) else -1
+    best: _Trial | None = None
+    candidates: list[dict[str, Any]] = []
+    for settings in ParameterGrid(dict(plan.search)):
+        trial = _try(clone(estimator).set_params(**settings), settings, dataset, plan)
+        if best is None or sign * trial.mean > sign * best.mean or (np.isnan(best.mean) and not np.isnan(trial.mean)):
+            best = trial
+        candidates.append({"settings": settings, "scores": trial.scores, "mean": trial.mean})
+    assert best is not None
+
+    if plan.final == "refit":
+        chosen = fit(clone(estimator).set_params(**best.settings), dataset.take(plan.rows))
+    elif plan.final == "average":
+        chosen = best.estimators[0]._averaged(best.estimators)
+    else:
+        chosen = best.estimators[0]
+    table = None
+    if plan.cross_validate or plan.search:
+        if np.isnan(best.mean):
+            warn("undefined-metric", f"{plan.metric} is undefined in some fold, so the folds have no mean score.")
+        table = {"metric": plan.metric, "candidates": candidates, "best": best.settings, "score": best.mean}
+    held_rows = np.concatenate([held for _, held in plan.folds])
+    return Selection(chosen, held_rows, _joined(best.predictions), table)
+
+
+def _check(estimator: Any, plan: Plan) -> None:
+    if plan.fits > MAX_FITS:
+        raise InputError(f"That is {plan.fits:,} fits, past the limit of {MAX_FITS:,}. Search fewer values or folds.")
+    if plan.search and not len(plan.folds[0][1]):
+        raise InputError("--search needs validation data, and there is none. Add --cv 5 or --validation-fraction.")
+    if plan.final == "average" and not hasattr(estimator, "_averaged"):
+        raise InputError(
+            f"--final average cannot apply to {type(estimator).__name__}: a mean of parameters is a good model only "
+            "for a convex model in one shared feature space. Use --final refit."
+        )
+
+
+def _try(estimator: Any, settings: dict[str, Any], dataset: Dataset, plan: Plan) -> _Trial:
+    trial = _Trial(settings, [], [], [])
+    for number, (train_rows, held_rows) in enumerate(plan.folds, start=1):
+        held = dataset.take(held_rows)
+        # A fold's score would flatter a model that had picked its epoch on that fold.
+        fitted = fit(clone(estimator), dataset.take(train_rows), None if plan.cross_validate else held)
+        if plan.final != "refit":
+            trial.estimators.append(fitted)
+        if not len(held):
+            trial.scores.append(np.nan)
+            continue
+        # Remarks on a fold's rows, such as unseen levels, say nothing about the final model.
+        with warnings_to(lambda warning: None):
+            predictions = predict(fitted, held, plan.task)
+            weights = held.extras.get("sample_weight")
+            score = point_score(plan.metric, held.y, predictions, positive=plan.positive, sample_weight=weights)
+        trial.predictions.append(predictions)
+        trial.scores.append(score)
+        if plan.cross_validate or plan.search:
+            place = [f"{name}={value}" for name, value in settings.items()]
+            place += [f"fold {number} of {len(plan.folds)}"] * plan.cross_validate
+            say(f"{', '.join(place)}: {plan.metric} {score:.4f}")
+    return trial
+
+
+def _joined(parts: list[Predictions]) -> Predictions | None:
+    if not parts:
+        return None
+    predicted = np.concatenate([part.predicted for part in parts])
+    # Folds by time may not all have met every class, and then their columns do not line up.
+    if any(part.probabilities is None or not np.array_equal(part.classes, parts[0].classes) for part in parts):
+        return Predictions(predicted)
+    return Predictions(predicted, np.concatenate([np.asarray(part.probabilities) for part in parts]), parts[0].classes)

@@ -1,0 +1,1 @@
+"""Internal: the HTML report, drawn from a saved run and nothing else."""

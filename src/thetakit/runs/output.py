@@ -1,0 +1,55 @@
+"""Files written for people: whole or absent, and safe to open in a spreadsheet."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import pandas as pd
+
+from thetakit._runtime.errors import InputError
+
+# What a spreadsheet would run as a formula; a signed number is harmless.
+_FORMULA = re.compile(r"(?![+-]\d*\.?\d+([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
+
+
+def check_output_file(path: Path, overwrite: bool) -> None:
+    """Refuse, before any work is done, a file that cannot be written or that exists."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file name.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or add --overwrite to replace it.")
+    parent = next(parent for parent in path.resolve().parents if parent.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another place.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a name to write to, which becomes `path` once the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.getpid()}-{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_csv(frame: pd.DataFrame, destination: Path | TextIO) -> None:
+    """Write UTF-8 CSV, with an apostrophe before any text that a spreadsheet would run."""
+    safe = frame.copy(deep=False)
+    for name in frame.select_dtypes(exclude=["number", "bool", "datetime"]):
+        safe[name] = frame[name].map(_as_text, na_action="ignore")
+    safe = safe.rename(columns=_as_text)
+    if isinstance(destination, Path):
+        with replacing(destination) as draft:
+            safe.to_csv(draft, index=False, errors="backslashreplace")
+    else:
+        safe.to_csv(destination, index=False, lineterminator="\n")
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

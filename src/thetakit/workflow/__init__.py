@@ -1,0 +1,1 @@
+"""Internal: one short module a data kind, over shared steps."""

@@ -1,0 +1,173 @@
+"""Images: from files to a run, and from a run to predictions and scores."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thetakit import catalog
+from thetakit._runtime.checks import check_choice, check_number
+from thetakit._runtime.errors import InputError
+from thetakit._runtime.progress import say
+from thetakit.data.dataset import TEST, TRAIN, Dataset, with_test_set
+from thetakit.data.duplicates import image_copies, sketched_before
+from thetakit.data.labels import is_multilabel, known_class, names_in, respelt, with_label_matrix
+from thetakit.readers.image_source import ImageSource
+from thetakit.readers.image_table import TableOptions
+from thetakit.readers.images import open_images
+from thetakit.readers.picture import RESIZE_RULES, Shape
+from thetakit.runs.folder import SavedRun
+from thetakit.workflow.held_out import prediction_table
+from thetakit.workflow.image_choice import choose_model, working_shape
+from thetakit.workflow.image_evidence import add_leaked_pairs, add_mistakes, add_sketches
+from thetakit.workflow.image_robustness import add_robustness
+from thetakit.workflow.options import TrainOptions
+from thetakit.workflow.run import Run, predictions_of, score_dataset
+from thetakit.workflow.training import Job, fit_and_score, train_and_save
+
+MAX_IMAGE_SIZE = 1024
+
+
+def train_images(
+    data: Any,
+    *,
+    image_size: int | None = None,
+    resize: str = "crop",
+    positive: str | None = None,
+    target: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    **options: Any,
+) -> Run:
+    """Train an image classifier, score it on held-out images, and save the run with its report.
+
+    `data` is what `thetakit train images` takes, a DataFrame of paths and labels, or a pair (images, labels).
+    Every keyword is the flag of the same name; `settings={...}` is `--set` and `search={...}` is `--search`.
+    """
+    chosen = TrainOptions(**options)
+    check_number("--image-size", image_size, at_least=4, at_most=MAX_IMAGE_SIZE, whole=True, optional=True)
+    check_choice("--resize rule", resize, RESIZE_RULES)
+    if chosen.model != "auto":
+        catalog.find("images", chosen.model)
+    table = TableOptions(target, group, time, encoding, sheet)
+
+    def train() -> SavedRun:
+        job = _job(data, table, chosen, image_size, resize, positive)
+        trained = fit_and_score(job, chosen)
+        trained.run.record["steps"] = getattr(trained.estimator, "steps_", None)
+        test = job.dataset.take(trained.split.test)
+        add_mistakes(trained.run, test)
+        add_robustness(trained.run, trained.estimator, test)
+        add_sketches(trained.run, job.dataset, trained.split, job.copies)
+        add_leaked_pairs(trained.run, job.dataset, trained.split, job.copies)
+        return trained.run
+
+    return train_and_save(data, chosen, train)
+
+
+def predict(
+    run: Run, data: Any, *, min_confidence: float | None = None, encoding: str | None = None, sheet: str | None = None
+) -> pd.DataFrame:
+    shape, names = _shape_and_classes(run)
+    if isinstance(data, np.ndarray) and _is_one_image(data, shape):
+        data = data[None]
+    dataset = open_images(data, labelled=False, table=TableOptions(encoding=encoding, sheet=sheet)).load(shape)
+    dataset = replace(dataset, label_names=np.array(names, object))
+    return prediction_table(dataset.ids, predictions_of(run, dataset), min_confidence)
+
+
+def evaluate(
+    run: Run, data: Any, *, robustness: bool | str = False, encoding: str | None = None, sheet: str | None = None
+) -> SavedRun:
+    """Score the test part of `data` if it has one, else all of it."""
+    check_choice("value of robustness called", robustness, (False, True, "sample"))
+    shape, names = _shape_and_classes(run)
+    record = run._saved.record
+    multilabel = record["task"] == "multilabel"
+    table = TableOptions(encoding=encoding, sheet=sheet, multilabel=multilabel)
+    dataset = _held_out(data, table, record["preprocessing"]["target"]).load(shape)
+    dataset = replace(dataset, targets=respelt(dataset.y, names))
+    if multilabel:
+        dataset = with_label_matrix(dataset, names)
+    scored = score_dataset(run, dataset, near_copies=sketched_before(dataset.inputs, run._saved.evidence["sketches"]))
+    add_mistakes(scored, dataset)
+    if robustness:
+        add_robustness(scored, run.estimator, dataset, in_full=robustness != "sample")
+    return scored
+
+
+def _job(
+    data: Any, table: TableOptions, options: TrainOptions, image_size: int | None, resize: str, positive: str | None
+) -> Job:
+    source = open_images(data, table=table)
+    found = source.found
+    training = found.y if found.parts is None else found.y[found.parts == TRAIN]
+    names = names_in(training)
+    _check_classes(source.name, names)
+    task = "multilabel" if is_multilabel(found.y) else "classification"
+    positive = None if positive is None else known_class(str(positive), names)
+    test = None
+    if options.test is not None:
+        test = _held_out(options.test, replace(table, target=None, multilabel=task == "multilabel"), table.target)
+
+    natural = source.natural_shape()
+    model, reason = options.model, None
+    if model == "auto":
+        model, reason = choose_model(len(training), natural, options.time_budget)
+        say(f"Model: {model}, because {reason}")
+    estimator = catalog.build("images", model, task, options.settings)
+    shape = working_shape(estimator, natural, image_size, resize)
+
+    dataset = source.load(shape)
+    if shape.channels == 3 and _is_grey(dataset):
+        shape, dataset = replace(shape, channels=1), replace(dataset, inputs=dataset.inputs[..., :1].copy())
+    if test is not None:
+        dataset = with_test_set(dataset, test.load(shape))
+    dataset = _with_matching_classes(dataset, names)
+    if task == "multilabel":
+        dataset = with_label_matrix(dataset, names)
+    say(f"Read {len(dataset):,} images of {len(names):,} classes at {shape.width}×{shape.height} pixels.")
+    preprocessing = {"shape": asdict(shape), "labels": names if task == "multilabel" else None, "target": table.target}
+    return Job("images", task, model, estimator, dataset, preprocessing, reason, image_copies(dataset.inputs), positive)
+
+
+def _check_classes(source: str, names: list[str]) -> None:
+    if not names:
+        raise InputError(f"{source} holds only held-out images. Give data with a training part.")
+    if len(names) == 1:
+        raise InputError(
+            f"{source} has only one class, {names[0]!r}, so there is nothing to tell apart. "
+            "Add a folder of another class, or give the folder that holds the class folders."
+        )
+
+
+def _held_out(data: Any, table: TableOptions, target: str | None) -> ImageSource:
+    source = open_images(data, table=table, usual_target=target).only(TEST)
+    if not table.multilabel and is_multilabel(source.found.y):
+        raise InputError(f"{source.name} has several labels a picture, and the training data has one. Give one each.")
+    return source
+
+
+def _with_matching_classes(dataset: Dataset, names: list[str]) -> Dataset:
+    if dataset.parts is None:
+        return dataset
+    targets, held = dataset.y.copy(), dataset.parts != TRAIN
+    targets[held] = respelt(targets[held], names)
+    return replace(dataset, targets=targets)
+
+
+def _is_grey(dataset: Dataset) -> bool:
+    """Whether no image has colour; the first one usually settles it."""
+    return all((image == image[..., :1]).all() for image in dataset.inputs)
+
+
+def _is_one_image(array: np.ndarray, shape: Shape) -> bool:
+    return array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4 and array.shape[2] != shape.width)
+
+
+def _shape_and_classes(run: Run) -> tuple[Shape, list[str]]:
+    preprocessing = run._saved.record["preprocessing"]
+    return Shape(**preprocessing["shape"]), preprocessing["labels"] or list(run.estimator.classes_)

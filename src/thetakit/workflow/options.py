@@ -1,0 +1,91 @@
+"""The options that every kind of training takes."""
+
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from thetakit._runtime.checks import check_choice, check_number
+from thetakit._runtime.errors import InputError
+from thetakit._runtime.seeds import MAX_SEED
+from thetakit.evaluation.calibration import check_threshold
+from thetakit.evaluation.selection import MAX_FITS
+from thetakit.runs.folder import as_json
+
+MAX_TIME_BUDGET = 7 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    """Each is named after its command-line flag, except that `settings` is `--set`."""
+
+    out: str | os.PathLike[str] | None = None
+    model: str = "auto"
+    test: Any = None
+    test_fraction: float | None = None
+    validation_fraction: float | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    search: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    cv: int | None = None
+    repeats: int = 1
+    final: str | None = None
+    threshold: str | None = None
+    time_budget: float | None = None
+    seed: int = 0
+    threads: int | None = None
+    device: str = "auto"
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("--test-fraction", self.test_fraction, at_least=0, below=1, optional=True)
+        check_number("--validation-fraction", self.validation_fraction, at_least=0, below=1, optional=True)
+        check_number("--cv", self.cv, at_least=2, at_most=MAX_FITS, whole=True, optional=True)
+        check_number("--repeats", self.repeats, at_least=1, at_most=MAX_FITS // (self.cv or 1), whole=True)
+        check_number("--time-budget", self.time_budget, above=0, at_most=MAX_TIME_BUDGET, optional=True)
+        check_number("--seed", self.seed, at_least=0, at_most=MAX_SEED, whole=True)
+        if self.device not in ("auto", "cpu"):
+            raise InputError(f"--device {self.device} is not supported: thetakit trains on the CPU. Use --device cpu.")
+        if self.final is not None:
+            check_choice("--final", self.final, ("refit", "average"))
+        if self.threshold is not None:
+            check_threshold(str(self.threshold))
+        self._check_combinations()
+        self._check_settings()
+
+    def _check_combinations(self) -> None:
+        if self.test is not None and self.test_fraction is not None:
+            raise InputError("--test and --test-fraction both choose the test set. Give only one.")
+        if self.cv is None and (self.repeats > 1 or self.final == "average"):
+            raise InputError("--repeats and --final average work on folds. Add --cv, for example --cv 5.")
+        if self.cv is not None and self.validation_fraction is not None:
+            raise InputError("With --cv the folds are the validation data. Leave out --validation-fraction.")
+
+    def _check_settings(self) -> None:
+        for name, values in self.search.items():
+            if name in self.settings:
+                raise InputError(f"{name} is given to both --set and --search. Give it to only one.")
+            if not isinstance(values, list | tuple) or not values:
+                raise InputError(f"--search {name} needs a list of values, not {values!r}.")
+        if math.prod(map(len, self.search.values())) > MAX_FITS:
+            raise InputError(f"--search asks for more than {MAX_FITS:,} combinations. Search fewer values.")
+        try:
+            json.dumps(as_json([dict(self.settings), dict(self.search)]))
+        except TypeError as error:
+            raise InputError(f"A run can only record settings made of numbers, text and lists. {error}.") from None
+
+    def destination(self, data: Any) -> Path:
+        """`out`, or the first free folder runs/NAME, runs/NAME-2, ... named after the data."""
+        if self.out is not None:
+            return Path(self.out)
+        name = Path(data).resolve().name.split(".")[0] if isinstance(data, str | os.PathLike) else ""
+        stem = name.lstrip("-") or "run"
+        folders = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in count(1))
+        return next(folder for folder in folders if not folder.exists())
+
+    def as_record(self) -> dict[str, Any]:
+        """What a run records: everything but paths."""
+        return {name: value for name, value in vars(self).items() if name not in ("out", "test", "overwrite")}
