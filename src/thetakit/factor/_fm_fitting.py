@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from thetakit._runtime.checks import check_choice, check_number
 from thetakit._runtime.seeds import generator
 from thetakit._runtime.threads import parallel_map
 from thetakit.factor._fm_descent import FACTOR_PENALTY, SQUARES, WEIGHT, WEIGHT_PENALTY, descend, scores
 from thetakit.factor._lanes import padded
 from thetakit.factor._rows import count_codes
-from thetakit.factor._settings import MAX_PASSES, MAX_RANK, check_amount, check_count, check_switch
-from thetakit.factor._stopping import Outcome, patience_for, rows_to_hold_out, run_descent
+from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, rows_to_hold_out, run_descent
 
 # Tried side by side: one for data whose pairs matter, one that leaves little but the linear part.
 _FACTOR_PENALTIES = (10.0, 200.0)
@@ -71,12 +71,12 @@ class MachineSettings:
         self.random_state = random_state
 
     def _check_settings(self) -> None:
-        check_count("rank", self.rank, 1, MAX_RANK)
-        check_count("epochs", self.epochs, 1, MAX_PASSES)
-        check_amount("weight_penalty", self.weight_penalty, zero=True)
-        check_amount("factor_penalty", self.factor_penalty, zero=True, optional=True)
-        check_amount("learning_rate", self.learning_rate)
-        check_switch("early_stopping", self.early_stopping)
+        check_number("rank", self.rank, at_least=1, at_most=MAX_RANK, whole=True)
+        check_number("epochs", self.epochs, at_least=1, at_most=MAX_EPOCHS, whole=True)
+        check_number("weight_penalty", self.weight_penalty, at_least=0)
+        check_number("factor_penalty", self.factor_penalty, at_least=0, optional=True)
+        check_number("learning_rate", self.learning_rate, above=0)
+        check_choice("early_stopping setting", self.early_stopping, (True, False))
 
     def _fit_machine(self, train: Samples, validation: Samples | None, logistic: bool, seed: int) -> Machine:
         """Without `validation`, held-out rows pick the epoch and the penalty, and all rows are then fitted."""

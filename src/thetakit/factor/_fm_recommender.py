@@ -1,7 +1,5 @@
 """A factorisation machine over ids and side features, as a ratings model."""
 
-from typing import Any, Self
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -22,32 +20,41 @@ TAG_SEPARATOR = "|"
 class FMRecommender(MachineSettings, Recommender):
     """`FMRegressor` on the user's id and features beside the item's; see it for the settings.
 
+    user_features, item_features: frames indexed by id, of numbers, categories, or tags such as "Comedy|Drama". An id
+        that has features but no ratings is known by its features alone.
+
     The machine splits exactly into a part for each user, a part for each item and their dot product, so it predicts
     and recommends like the other ratings models, and needs the features only to fit.
     """
 
-    def fit(
+    def __init__(
         self,
-        X: Any,
-        y: Any,
-        X_val: Any = None,
-        y_val: Any = None,
+        rank: int = 16,
+        *,
         user_features: pd.DataFrame | None = None,
         item_features: pd.DataFrame | None = None,
-    ) -> Self:
-        """Features are frames indexed by id: numbers, categories, or tags such as "Comedy|Drama".
-
-        Users and items that have features but no ratings are known by their features alone.
-        """
-        self._features = {"user": user_features, "item": item_features}
-        try:
-            return super().fit(X, y, X_val, y_val)
-        finally:
-            del self._features
+        weight_penalty: float = 4.0,
+        factor_penalty: float | None = None,
+        learning_rate: float = 0.3,
+        epochs: int = 100,
+        early_stopping: bool = True,
+        random_state: int | None = 0,
+    ) -> None:
+        super().__init__(
+            rank,
+            weight_penalty=weight_penalty,
+            factor_penalty=factor_penalty,
+            learning_rate=learning_rate,
+            epochs=epochs,
+            early_stopping=early_stopping,
+            random_state=random_state,
+        )
+        self.user_features = user_features
+        self.item_features = item_features
 
     def _all_ids(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         found = []
-        for (what, features), rated in zip(self._features.items(), (users, items), strict=True):
+        for what, features, rated in (("user", self.user_features, users), ("item", self.item_features, items)):
             if features is not None:
                 described = _described_ids(features, what)
                 missing = rated[positions(rated, described) < 0]
@@ -64,8 +71,8 @@ class FMRecommender(MachineSettings, Recommender):
         return found[0], found[1]
 
     def _learn(self, by_user: Rows, validation: Coded | None) -> None:
-        users = _describe(self.users_, self._features["user"], "user")
-        items = _describe(self.items_, self._features["item"], "item")
+        users = _describe(self.users_, self.user_features, "user")
+        items = _describe(self.items_, self.item_features, "item")
 
         def samples(ratings: Coded) -> Samples:
             return Samples.of(sparse.hstack([users[ratings.users], items[ratings.items]], "csr"), ratings.values)

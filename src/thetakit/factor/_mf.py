@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from thetakit._runtime.checks import check_choice, check_number
 from thetakit._runtime.seeds import generator, resolve_seed
 from thetakit._runtime.threads import parallel_map
 from thetakit.factor._grid import BIAS, BIAS_PENALTY, SQUARES, Grid, Side, deal_items
@@ -11,8 +12,7 @@ from thetakit.factor._lanes import padded
 from thetakit.factor._pairs import Coded, Vectors, pair_scores
 from thetakit.factor._recommender import Recommender
 from thetakit.factor._rows import Rows
-from thetakit.factor._settings import MAX_PASSES, MAX_RANK, check_amount, check_count, check_switch
-from thetakit.factor._stopping import Outcome, patience_for, rows_to_hold_out, run_descent
+from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, rows_to_hold_out, run_descent
 
 _START_LENGTH = 0.15
 _BIAS_STEP_SHARE = 0.4
@@ -57,12 +57,12 @@ class MatrixFactorization(Recommender):
         self.random_state = random_state
 
     def _check_settings(self) -> None:
-        check_count("rank", self.rank, 1, MAX_RANK)
-        check_count("epochs", self.epochs, 1, MAX_PASSES)
-        check_amount("alpha", self.alpha, zero=True, optional=True)
-        check_amount("learning_rate", self.learning_rate)
-        check_switch("biases", self.biases)
-        check_switch("early_stopping", self.early_stopping)
+        check_number("rank", self.rank, at_least=1, at_most=MAX_RANK, whole=True)
+        check_number("epochs", self.epochs, at_least=1, at_most=MAX_EPOCHS, whole=True)
+        check_number("alpha", self.alpha, at_least=0, optional=True)
+        check_number("learning_rate", self.learning_rate, above=0)
+        check_choice("biases setting", self.biases, (True, False))
+        check_choice("early_stopping setting", self.early_stopping, (True, False))
 
     def _learn(self, by_user: Rows, validation: Coded | None) -> None:
         seed, count = resolve_seed(self.random_state), len(by_user.values)

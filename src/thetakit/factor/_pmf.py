@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from thetakit._runtime.errors import InputError, unknown_name, warn
+from thetakit._runtime.checks import check_choice, check_number
+from thetakit._runtime.errors import InputError, warn
 from thetakit._runtime.progress import progress
 from thetakit._runtime.seeds import generator, resolve_seed
 from thetakit._runtime.threads import serial_blas
@@ -14,9 +15,8 @@ from thetakit.factor._gibbs import Posterior, Prior
 from thetakit.factor._pairs import Coded, Vectors, pair_scores
 from thetakit.factor._recommender import Recommender
 from thetakit.factor._rows import Rows
-from thetakit.factor._settings import MAX_PASSES, check_amount, check_count, check_switch
 
-MAX_RANK = 256
+MAX_RANK, MAX_SWEEPS = 256, 100_000
 _BURN_IN_SHARE = 0.25
 # The chain starts with this many steps of least squares, which reach the data far sooner than draws do.
 _WARM_UP = 3
@@ -62,11 +62,12 @@ class ProbabilisticMF(Recommender):
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """(low, high), which should hold a share `level` of the true ratings: posterior doubt plus noise."""
-        users, items = self._codes(X, loud=True)
+        return self._interval(*self._codes(X, loud=True), level)
+
+    def _interval(self, users: np.ndarray, items: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         if not len(self.user_draws_):
             raise InputError("Intervals come from sampling. Fit with method='gibbs'.")
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
+        check_number("level", level, above=0, below=1)
         centre = self._scores(users, items)
         # Users who were folded in have no draws, and are as uncertain as unknown ones.
         drawn_users = np.where(users < self.user_draws_.shape[1], users, np.int32(-1))
@@ -82,13 +83,14 @@ class ProbabilisticMF(Recommender):
         return np.clip(centre - reach, *self.rating_range_), np.clip(centre + reach, *self.rating_range_)
 
     def _check_settings(self) -> None:
-        if self.method not in ("gibbs", "als"):
-            raise unknown_name("method", self.method, ["gibbs", "als"])
-        check_count("rank", self.rank, 1, MAX_RANK)
-        check_count("sweeps", self.sweeps, 20 if self.method == "gibbs" else 1, MAX_PASSES)
-        check_switch("biases", self.biases)
+        check_choice("method", self.method, ("gibbs", "als"))
+        check_number("rank", self.rank, at_least=1, at_most=MAX_RANK, whole=True)
+        check_number(
+            "sweeps", self.sweeps, at_least=20 if self.method == "gibbs" else 1, at_most=MAX_SWEEPS, whole=True
+        )
+        check_choice("biases setting", self.biases, (True, False))
         for name in ("noise_variance", "user_variance", "item_variance"):
-            check_amount(name, getattr(self, name), optional=True)
+            check_number(name, getattr(self, name), above=0, optional=True)
 
     def _learn(self, by_user: Rows, validation: Coded | None) -> None:
         seed = resolve_seed(self.random_state)

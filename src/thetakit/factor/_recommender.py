@@ -8,13 +8,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from thetakit._runtime.checks import check_number
 from thetakit._runtime.errors import InputError, listing, warn
 from thetakit._runtime.state import Stateful
 from thetakit._runtime.threads import parallel_map
 from thetakit.factor._ids import encode, encode_asked, extended, id_columns, look_up, positions, take
 from thetakit.factor._pairs import Coded, Vectors, as_ratings, least_rated, pair_scores, summary
 from thetakit.factor._rows import Rows, count_codes
-from thetakit.factor._settings import check_amount, check_count
 from thetakit.factor._top import top_items
 
 CAUTION = 5.0
@@ -72,18 +72,13 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         rated items, with `personal` false and no score. Columns: user, rank, item, prediction, score, personal.
         """
         check_is_fitted(self)
-        check_amount("caution", caution, zero=True)
+        check_number("caution", caution, at_least=0)
         asked, ids = (np.arange(len(self.users_)), self.users_) if users is None else encode_asked(users, "user")
         n = self._list_length(n, len(asked))
         codes = positions(ids, self.users_)[asked]
         known = codes >= 0
-        doubt = caution * self.spread_ / np.sqrt(1 + self.item_counts_)
         found, values = np.empty((len(codes), n), np.int32), np.full((len(codes), n), np.nan)
-        seen = self.seen_starts_[codes[known, None] + [0, 1]]
-        found[known], values[known] = top_items(
-            self.user_factors_[codes[known]], self.item_factors_, self.item_biases_ - doubt, n, seen, self.seen_items_
-        )
-        values += self.mean_ + self.user_biases_[codes, None]
+        found[known], values[known] = self._best(codes[known], n, caution)
         if not known.all():
             found[~known] = np.argsort(-self.item_counts_, kind="stable")[:n]
             new = ids[np.unique(asked[~known])]
@@ -91,7 +86,7 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
             warn("unknown-user", f"{message}, so they get the most rated items, not a personal list.", count=len(new))
         row, place = np.nonzero(found >= 0)
         items, scores = found[row, place], values[row, place]
-        predictions = scores + doubt[items]
+        predictions = scores + self._doubt(caution)[items]
         predictions[~known[row]] = self._scores(codes[row][~known[row]], items[~known[row]])
         lists = {"user": take(ids, asked[row]), "rank": place + 1, "item": take(self.items_, items)}
         numbers = {"prediction": np.clip(predictions, *self.rating_range_), "score": scores}
@@ -142,6 +137,22 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         model.seen_items_ = np.insert(self.seen_items_, np.repeat(starts[1:], added.counts), added.columns)
         return model
 
+    def _doubt(self, caution: float) -> np.ndarray:
+        return caution * self.spread_ / np.sqrt(1 + self.item_counts_)
+
+    def _best(self, users: np.ndarray, n: int, caution: float = CAUTION) -> tuple[np.ndarray, np.ndarray]:
+        """Codes and scores of the best items that each of the known `users` has not seen."""
+        offsets, seen = self.item_biases_ - self._doubt(caution), self.seen_starts_[users[:, None] + [0, 1]]
+        found, values = top_items(self.user_factors_[users], self.item_factors_, offsets, n, seen, self.seen_items_)
+        return found, values + (self.mean_ + self.user_biases_[users, None].astype(float))
+
+    def _most_rated(self, users: np.ndarray, n: int) -> np.ndarray:
+        """Codes of the most rated items that each of the known `users` has not seen."""
+        nothing = np.zeros((max(len(users), len(self.items_)), 1), np.float32)
+        seen = self.seen_starts_[users[:, None] + [0, 1]]
+        queries, items = nothing[: len(users)], nothing[: len(self.items_)]
+        return top_items(queries, items, self.item_counts_, n, seen, self.seen_items_)[0]
+
     def _check_settings(self) -> None:
         raise NotImplementedError
 
@@ -185,8 +196,8 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
                 examples = listing(pd.unique(np.asarray(column)[unknown[:100]])[:3])
                 message = (
                     f"MOST {what.upper()} IDS ARE UNKNOWN: {len(unknown):,} of {len(column):,}, such as {examples}, "
-                    f"where the model has ids like {listing(known[:3])}. Those predictions are the same for every such {what}. "
-                    "Check the order of the columns and the spelling of the ids."
+                    f"where the model has ids like {listing(known[:3])}. Their predictions say nothing about the "
+                    f"{what}. Check the order of the columns and the spelling of the ids."
                 )
                 warn("unknown-ids", message, column=what, count=len(unknown))
         return found[0], found[1]
@@ -197,7 +208,7 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         return self.mean_ + pair_scores(users, items, user_side, item_side)
 
     def _list_length(self, n: int, lists: int) -> int:
-        check_count("n", n)
+        check_number("n", n, at_least=1, whole=True)
         n = min(n, len(self.items_))
         if n * lists > MAX_LIST_ROWS:
             raise InputError(f"{lists:,} lists of {n:,} items exceed {MAX_LIST_ROWS:,} rows. Ask for fewer at a time.")

@@ -10,6 +10,7 @@ import numpy as np
 from thetakit._runtime.errors import InputError, warn
 from thetakit._runtime.progress import progress
 
+MAX_RANK, MAX_EPOCHS = 1024, 100_000
 _FEWEST_TO_HOLD_OUT = 200
 _MOST_HELD_OUT = 50_000
 _TOLERANCE = 2e-4

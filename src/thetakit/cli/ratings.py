@@ -1,0 +1,97 @@
+"""The commands that train on ratings and recommend."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from thetakit._runtime.errors import InputError
+from thetakit.cli.output import OverwriteOption, write_frame
+from thetakit.cli.runs import EncodingOption, RunArgument, SheetOption, ThreadsOption, given
+
+if TYPE_CHECKING:
+    from thetakit.workflow.run import Run
+
+_ItemsOption = Annotated[str | None, typer.Option(metavar="FILE", help="A table of item ids and their titles.")]
+
+
+def _column(holds: str) -> Any:
+    return typer.Option(metavar="COL", help=f"The column of {holds}. Default: by its name or place.")
+
+
+def _features(what: str) -> Any:
+    return typer.Option(metavar="FILE", help=f"For fm: a table of {what} ids with numbers, categories or a|b tags.")
+
+
+def train_ratings(
+    data: Annotated[str, typer.Argument(metavar="FILE", help="A table of user, item and rating, or MovieLens files.")],
+    user: Annotated[str | None, _column("user ids")] = None,
+    item: Annotated[str | None, _column("item ids")] = None,
+    rating: Annotated[str | None, _column("ratings")] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="COL", help="Hold out the latest ratings by this column, not random ones.")
+    ] = None,
+    items: _ItemsOption = None,
+    user_features: Annotated[str | None, _features("user")] = None,
+    item_features: Annotated[str | None, _features("item")] = None,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
+    **options: Any,
+) -> "Run":
+    """Train a recommender."""
+    from thetakit.workflow import ratings
+
+    columns = {"user": user, "item": item, "rating": rating, "time": time}
+    tables = {"items": items, "user_features": user_features, "item_features": item_features}
+    return ratings.train_ratings(data, **columns, **tables, encoding=encoding, sheet=sheet, **options)
+
+
+def recommend(
+    run: RunArgument,
+    user: Annotated[list[str] | None, typer.Option(metavar="ID", help="Repeatable. Default: every user.")] = None,
+    n: Annotated[int, typer.Option("-n", metavar="N", help="Items in a list.")] = 10,
+    rated: Annotated[
+        list[str] | None, typer.Option(metavar="ITEM=RATING", help="A new user's rating of an id or title. Repeatable.")
+    ] = None,
+    ratings: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Ratings by new users: item, rating and perhaps user.")
+    ] = None,
+    similar: Annotated[
+        list[str] | None, typer.Option(metavar="ITEM", help="List the items nearest to this id or title. Repeatable.")
+    ] = None,
+    items: _ItemsOption = None,
+    caution: Annotated[
+        float | None, typer.Option(metavar="C", help="How far to distrust items with few ratings. Default: 5.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Default: print the rows.")] = None,
+    encoding: EncodingOption = None,
+    threads: ThreadsOption = None,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """List the best unseen items for users, or similar items."""
+    from thetakit.runs.output import check_output_file
+    from thetakit.workflow.run import load
+
+    if out is not None:
+        check_output_file(out, overwrite)
+    if rated and ratings is not None:
+        raise InputError("--rated and --ratings both give a new user's ratings. Give only one.")
+    options = given(
+        ratings=dict(map(_rating, rated)) if rated else ratings,
+        similar=similar or None,
+        items=items,
+        caution=caution,
+        encoding=encoding,
+        threads=threads,
+    )
+    write_frame(load(run).recommend(user or None, n, **options).round(4), out)
+
+
+def _rating(text: str) -> tuple[str, float]:
+    item, _, rating = text.rpartition("=")
+    try:
+        if item.strip():
+            return item.strip(), float(rating)
+    except ValueError:
+        pass
+    raise InputError(f"--rated {text} should have the form ITEM=RATING, for example --rated 318=4.5.")
