@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from scipy import sparse
 from sklearn.datasets import load_digits
 
-from thetakit.data.duplicates import image_copies, row_copies
+from thetakit.data.duplicates import image_copies, row_copies, sketched_before, sketches
 
 
 def as_jpeg(picture, quality=85):
@@ -30,6 +30,9 @@ def assert_only_the_copies_are_found(originals, size):
     changes = [Image.Image.copy, as_jpeg, resized, lambda picture: as_jpeg(resized(picture, 2))]
     copies = [changes[number % 4](picture) for number, picture in enumerate(originals[:20])]
     assert image_copies(batch(originals + copies, size)).tolist() == [*range(len(originals)), *range(20)]
+    known = batch(originals[:200], size)
+    found = sketched_before(batch(copies + originals[200:], size), sketches(known, np.arange(200)))
+    assert found[:20].all() and not found[20:].any()
 
 
 @pytest.mark.parametrize(("size", "grain", "mode"), [(32, 4, "RGB"), (28, 8, "L"), (96, 12, "RGB"), (32, 32, "RGB")])
@@ -51,6 +54,7 @@ def test_flowers(real_data, size):
 def test_handwritten_digits_are_all_different(scale):
     digits = (load_digits().images * scale).astype(np.uint8)[..., None]
     assert image_copies(digits).max() == len(digits) - 1
+    assert not sketched_before(digits[1::2], sketches(digits, np.arange(0, len(digits), 2))).any()
 
 
 @pytest.mark.parametrize(("size", "noise", "count"), [(16, 10, 8), (32, 3, 8), (32, 20, 200), (128, 8, 30)])
@@ -58,7 +62,9 @@ def test_handwritten_digits_are_all_different(scale):
 def test_one_pattern_under_different_noise_is_not_a_copy(size, noise, count, bar):
     pictures = np.random.default_rng(0).normal((100, 60, 60), noise, (count, size, size, 3))
     pictures[:, : size // 3] += bar
-    assert image_copies(pictures.clip(0, 255).astype(np.uint8)).max() == count - 1
+    pictures = pictures.clip(0, 255).astype(np.uint8)
+    assert image_copies(pictures).max() == count - 1
+    assert not sketched_before(pictures[1::2], sketches(pictures, np.arange(0, count, 2))).any()
 
 
 def test_flat_colours_match_only_exactly():

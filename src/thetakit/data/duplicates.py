@@ -28,6 +28,8 @@ _MOST_OWN_DETAIL = 0.1
 _NEAREST = 6
 # More distinct pictures than this in one group are look-alikes in a chain, and are held to a stricter test.
 _LARGEST_GROUP = 12
+# Without detail to check, a copy must be this much nearer to its original than any other picture is.
+_MOST_OF_NEXT_GAP = 0.25
 _CHUNK_VALUES = 1 << 19
 
 
@@ -65,6 +67,31 @@ def image_copies(pixels: np.ndarray) -> np.ndarray:
     return _groups(len(distinct), pairs, np.maximum(distance, own_detail / _MOST_OWN_DETAIL))[exact]
 
 
+def sketches(pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Coarse pictures of `rows`, under 200 bytes each in colour, by which `sketched_before` knows them again."""
+    with serial_blas():
+        return _coarse(pixels, rows)[0].astype(np.float16)
+
+
+def sketched_before(pixels: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Which pictures are copies of those whose `sketches` are `known`. Among look-alikes it finds none."""
+    copied = np.zeros(len(pixels), bool)
+    if len(known) < 2:
+        return copied
+    with serial_blas():
+        coarse, frequency = _coarse(pixels, np.arange(len(pixels)))
+        coarse = np.concatenate([known.astype(np.float32), coarse])
+        shapes, _ = _shapes(coarse, frequency)
+        next_gap = np.full(len(known), np.inf, np.float32)
+        for order, gap in zip(*_hash_orders(shapes[: len(known)]), strict=True):
+            next_gap[order] = np.minimum(next_gap[order], np.minimum(np.r_[np.inf, gap], np.r_[gap, np.inf]))
+        pairs, _ = _close_pairs(coarse, frequency)
+    old, new = pairs[:, (pairs[0] < len(known)) & (pairs[1] >= len(known))]
+    gap = np.linalg.norm(shapes[old] - shapes[new], axis=1)
+    copied[new[gap < _MOST_OF_NEXT_GAP * next_gap[old]] - len(known)] = True
+    return copied
+
+
 def _equal_bytes(items: Iterable[Any]) -> np.ndarray:
     seen: dict[bytes, int] = {}
     return np.array([seen.setdefault(hashlib.sha256(item).digest(), len(seen)) for item in items], np.int64)
@@ -100,9 +127,8 @@ def _coarse(pixels: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def _close_pairs(coarse: np.ndarray, frequency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pairs (2×P) whose coarse pictures agree, and how far apart they are, where 1 is the most allowed."""
     count = len(coarse)
-    contrast = np.sqrt(np.square(coarse) @ (frequency > 0).astype(np.float32)) + 1e-3
-    # The slowest waves are those that blur changes least.
-    orders, gaps = _hash_orders(coarse[:, (frequency > 0) & (frequency <= 16)] / contrast[:, None])
+    shapes, contrast = _shapes(coarse, frequency)
+    orders, gaps = _hash_orders(shapes)
     # A copy lies on one side of a picture in an order, so the farther side shows how near the next best picture is.
     runner_up = np.full(count, np.inf if count > 2 else 0, np.float32)
     for order, gap in zip(orders, gaps, strict=True):
@@ -120,6 +146,12 @@ def _close_pairs(coarse: np.ndarray, frequency: np.ndarray) -> tuple[np.ndarray,
     order = np.lexsort((distance, pairs[0]))
     nearest = order[(np.arange(len(order)) - pairs[0].searchsorted(pairs[0]) < _NEAREST) & (distance[order] <= 1)]
     return pairs[:, nearest], distance[nearest]
+
+
+def _shapes(coarse: np.ndarray, frequency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The slowest waves, which blur changes least, in units of each picture's contrast; and that contrast."""
+    contrast = np.sqrt(np.square(coarse) @ (frequency > 0).astype(np.float32)) + 1e-3
+    return coarse[:, (frequency > 0) & (frequency <= 16)] / contrast[:, None], contrast
 
 
 def _hash_orders(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

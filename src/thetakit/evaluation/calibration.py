@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from thetakit._runtime.errors import InputError, warn
@@ -93,6 +94,15 @@ def fit_decision(
         )
     scores = calibrated.ravel() if multilabel else calibrated[:, code]
     return replace(decision, threshold=_best_threshold(codes == code, scores, weights, rule, number))
+
+
+def confidence(predictions: Predictions) -> np.ndarray:
+    """The probability of what was predicted; with several labels, that of the least certain yes or no."""
+    probabilities = np.asarray(predictions.probabilities)
+    if predictions.predicted.ndim == 2:
+        return np.where(predictions.predicted, probabilities, 1 - probabilities).min(axis=1)
+    columns = pd.Index(predictions.classes).get_indexer(predictions.predicted)
+    return probabilities[np.arange(len(columns)), columns]
 
 
 def reliability(confidence: np.ndarray, right: np.ndarray, sample_weight: np.ndarray | None = None) -> dict[str, Any]:

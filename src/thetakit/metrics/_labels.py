@@ -45,6 +45,12 @@ def conventional_positive(classes: Sequence[Any]) -> int | None:
     return None
 
 
+def opposite(label: str) -> str:
+    """A name for the other one of two classes."""
+    pair = next((pair for pair in _CONVENTIONS if label.casefold() in pair), None)
+    return f"not {label}" if pair is None else pair[label.casefold() == pair[0]]
+
+
 def positive_code(classes: Sequence[Any], positive: Any) -> int:
     """The code of the positive class. ABSENT where a lone class is the negative one, as in a small fold."""
     if positive is None:

@@ -1,0 +1,239 @@
+"""Accuracy as pictures are changed in the ways that make vision hard, and what to do about it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thetakit._runtime.progress import progress
+from thetakit._runtime.seeds import generator
+from thetakit._runtime.threads import spans
+from thetakit.augment import Affine, ColorJitter, Compose, MotionBlur, RandomErasing, Rotation, Zoom
+from thetakit.data.fingerprint import sample_digests
+from thetakit.evaluation.comparison import paired_test
+from thetakit.metrics._statistic import Sampling, Share
+
+STRENGTHS: tuple[str, ...] = ("mild", "medium", "strong")
+# A model breaks where it loses more than this share of its lead over the baseline, and by more than chance.
+_BREAKING_LOSS = 0.25
+_FEWEST_PICTURES, _MOST_PICTURES = 8, 500
+# A sample smaller than this spends nothing on the mild strength, whose effect it could not show.
+_FEWEST_FOR_MILD = 20
+_FEWEST_TO_REASSURE = 50
+_CHUNK_VALUES = 1 << 24
+
+# (pictures, amount, each picture's number, seed) -> changed pictures
+_Apply = Callable[[np.ndarray, float, np.ndarray, int], np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Change:
+    name: str
+    # What an amount means.
+    wording: str
+    amounts: tuple[float, float, float]
+    apply: _Apply
+    # For pictures like these, add to the training data ...
+    examples: str
+    # ... or train with this augmentation.
+    augmentation: str | None
+
+
+def _by(operation: Callable[[float, int], Any]) -> _Apply:
+    """The change made by `operation(amount, shorter side)`."""
+
+    def apply(pixels: np.ndarray, amount: float, numbers: np.ndarray, seed: int) -> np.ndarray:
+        return Compose([operation(amount, min(pixels.shape[1:3]))], seed)(pixels, indices=numbers)
+
+    return apply
+
+
+def _streak(share: float, side: int) -> MotionBlur:
+    # On small pictures the three shares still give 3, 5 and 7 pixels.
+    return MotionBlur(2 * max(round(share * side / 2), round(share / 0.05)) + 1)
+
+
+def _new_background(pixels: np.ndarray, share: float, numbers: np.ndarray, seed: int) -> np.ndarray:
+    """The `share` of each picture farthest from its centre, where the background usually is, in a random colour."""
+    _, height, width, channels = pixels.shape
+    distance = np.hypot(*np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height)))
+    outside = distance > np.quantile(distance, 1 - share)
+    palette = generator(seed, "background").integers(256, size=(1024, 1, 1, channels), dtype=np.uint8)
+    return np.where(outside[..., None], palette[numbers % len(palette)], pixels)
+
+
+CHANGES = (
+    _Change(
+        "viewpoint",
+        "turned {:g}°",
+        (10, 25, 45),
+        _by(lambda degrees, _: Rotation((degrees, degrees), padding_mode="edge")),
+        "pictures from other angles",
+        "rotation(degrees=30)",
+    ),
+    _Change(
+        "lighting",
+        "{:.0%} as bright",
+        (0.75, 0.5, 0.25),
+        _by(lambda factor, _: ColorJitter(brightness=(factor, factor))),
+        "darker and brighter pictures",
+        "jitter(brightness=0.6)",
+    ),
+    _Change(
+        "occlusion",
+        "{:.0%} hidden",
+        (0.1, 0.25, 0.5),
+        _by(lambda share, _: RandomErasing(1, (share, share), (0.5, 2), 128)),
+        "partly hidden subjects",
+        "erasing",
+    ),
+    _Change(
+        "deformation",
+        "sheared {:g}°",
+        (10, 20, 35),
+        _by(lambda degrees, _: Affine(shear=(degrees, degrees), padding_mode="edge")),
+        "subjects in other poses",
+        "affine(shear=25)",
+    ),
+    _Change(
+        "scale",
+        "{:.0%} the size",
+        (0.85, 0.7, 0.5),
+        _by(lambda factor, _: Zoom((factor, factor), padding_mode="edge")),
+        "subjects from farther away",
+        "zoom(scale=(0.5, 1.2))",
+    ),
+    _Change(
+        "motion blur",
+        "",
+        (0.05, 0.1, 0.15),
+        _by(_streak),
+        "blurred pictures",
+        "motion_blur(p=0.3)",
+    ),
+    _Change(
+        "background",
+        "outer {:.0%} replaced",
+        (0.2, 0.35, 0.5),
+        _new_background,
+        "each class on several backgrounds",
+        None,
+    ),
+)
+
+
+def sample(truth: np.ndarray, passes: float, seed: int) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Rows in the classes' proportions, and strengths, that take about `passes` predictions in all."""
+    strengths = STRENGTHS if passes >= _FEWEST_FOR_MILD * len(CHANGES) * len(STRENGTHS) else STRENGTHS[1:]
+    count = min(int(np.clip(passes / len(CHANGES) / len(strengths), _FEWEST_PICTURES, _MOST_PICTURES)), len(truth))
+    order = np.lexsort((generator(seed, "robustness").random(len(truth)), _class_codes(truth)))
+    return np.sort(order[((np.arange(count) + 0.5) * len(truth) / count).astype(int)]), strengths
+
+
+def measure(
+    predict: Callable[[np.ndarray], np.ndarray],
+    pixels: np.ndarray,
+    truth: np.ndarray,
+    predicted: np.ndarray,
+    strengths: tuple[str, ...] = STRENGTHS,
+    seed: int = 0,
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The accuracy under each change as JSON, and an example of each. `predicted` is for the pictures as they are."""
+    sampling, unchanged = Sampling(seed=seed), _accuracy(truth, predicted)
+    baseline = np.bincount(_class_codes(truth)).max() / len(truth)
+    # Draws follow a picture's content, so that the order of the files changes nothing.
+    numbers = (sample_digests(pixels) >> np.uint64(33)).astype(np.int64)
+    changes, examples = [], []
+    with progress("Robustness", len(CHANGES) * len(truth)) as advance:
+        for change in CHANGES:
+            amounts = [change.amounts[STRENGTHS.index(strength)] for strength in strengths]
+            parts = []
+            for span in spans(len(truth), 1 + pixels.size * len(amounts) // _CHUNK_VALUES):
+                rows = slice(*span)
+                answers = predict(np.concatenate([change.apply(pixels[rows], a, numbers[rows], seed) for a in amounts]))
+                parts.append(answers.reshape(len(amounts), -1, *answers.shape[1:]))
+                advance(span[1] - span[0])
+            answers = np.concatenate(parts, axis=1)
+            scores = [_accuracy(truth, answer) for answer in answers]
+            levels = [
+                {"strength": strength, "description": _describe(change, amount, pixels)}
+                | _estimate(score, sampling)
+                | {"verdict": _verdict(unchanged, score, baseline, sampling)}
+                for strength, amount, score in zip(strengths, amounts, scores, strict=True)
+            ]
+            changes.append({"name": change.name, "levels": levels})
+            row = _telling_row(unchanged, scores, len(examples))
+            changed = [change.apply(pixels[[row]], amount, numbers[[row]], seed)[0] for amount in amounts]
+            said = np.concatenate([predicted[[row]], answers[:, row]])
+            examples.append({"row": row, "pixels": np.stack([pixels[row], *changed]), "predicted": said})
+    result = {"pictures": len(truth), "unchanged": _estimate(unchanged, sampling), "baseline": float(baseline)}
+    return result | {"changes": changes}, examples
+
+
+def advice(result: dict[str, Any], *, linear: bool, augments: bool) -> list[str]:
+    """Plain sentences, worst change first. `augments` says whether the model takes the setting `augment`."""
+    start, count = result["unchanged"]["value"], result["pictures"]
+    if start <= result["baseline"]:
+        return [f"On these {count:,} pictures the model does not beat the baseline, so it has no lead to lose."]
+    remedies = {change.name: change for change in CHANGES}
+    sentences: list[str] = []
+    unclear, holding = [], []
+    for change in sorted(result["changes"], key=lambda change: sum(level["value"] for level in change["levels"])):
+        name, verdicts = change["name"], [level["verdict"] for level in change["levels"]]
+        if "breaks" not in verdicts:
+            (unclear if "unclear" in verdicts else holding).append(name)
+            continue
+        level, remedy = change["levels"][verdicts.index("breaks")], remedies[name]
+        flag = f', or train with --set augment="{remedy.augmentation}"' if augments and remedy.augmentation else ""
+        sentences.append(
+            f"{name.capitalize()} breaks it: accuracy falls from {start:.0%} to {level['value']:.0%} "
+            f"({level['description']}). If that happens in use, add {remedy.examples} to the training data{flag}."
+        )
+    if sentences and linear:
+        sentences.append("A linear model keeps one template of pixels a class. Try --model fastnet or pretrained.")
+    if unclear:
+        sentences.append(f"It may break under {_joined(unclear)}, but {count:,} pictures are too few to be sure.")
+    if holding and count >= _FEWEST_TO_REASSURE:
+        sentences.append(f"It holds up under {_joined(holding)}.")
+    elif holding:
+        sentences.append(f"These {count:,} pictures show no large fall under {_joined(holding)}.")
+    return sentences
+
+
+def _class_codes(truth: np.ndarray) -> np.ndarray:
+    return pd.factorize(truth if truth.ndim == 1 else sample_digests(truth))[0]
+
+
+def _accuracy(truth: np.ndarray, predicted: np.ndarray) -> Share:
+    return Share("accuracy", (truth == predicted).reshape(len(truth), -1).all(axis=1), None)
+
+
+def _estimate(score: Share, sampling: Sampling) -> dict[str, float]:
+    low, high = score.bounds(sampling)
+    return {"value": score.value, "low": float(low), "high": float(high)}
+
+
+def _describe(change: _Change, amount: float, pixels: np.ndarray) -> str:
+    return change.wording.format(amount) or f"{_streak(amount, min(pixels.shape[1:3])).kernel_size}-pixel streak"
+
+
+def _verdict(unchanged: Share, changed: Share, baseline: float, sampling: Sampling) -> str | None:
+    lead, fall = unchanged.value - baseline, paired_test(unchanged, changed, sampling)
+    if lead <= 0:
+        return None
+    if fall.difference <= _BREAKING_LOSS * lead:
+        return "holds"
+    return "breaks" if fall.p_value < 1 - sampling.level else "unclear"
+
+
+def _telling_row(unchanged: Share, scores: list[Share], turn: int) -> int:
+    """A picture that was right at first and, if there is one, wrong at the end. `turn` varies the choice."""
+    rank = 2 * unchanged.terms + ~scores[-1].terms
+    rows = np.flatnonzero(rank == rank.max())
+    return int(rows[turn * len(rows) // len(CHANGES)])
+
+
+def _joined(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
