@@ -66,6 +66,6 @@ def test_odd_shapes(shape):
 def test_a_sample_keeps_the_classes_proportions_and_its_budget(labels, passes):
     truth = np.array(labels)
     rows, strengths = sample(truth, passes, 0)
-    assert len(set(rows)) == len(rows) and len(rows) * len(strengths) * len(CHANGES) <= max(passes, 112)
+    assert len(set(rows)) == len(rows) and len(rows) * len(strengths) * len(CHANGES) <= max(passes, 70)
     shares = np.bincount(truth, minlength=4) * len(rows) / len(truth)
     assert np.abs(np.bincount(truth[rows], minlength=4) - shares).max() <= 1

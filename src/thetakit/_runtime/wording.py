@@ -9,6 +9,7 @@ _TITLES = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
+    "top_k_accuracy": "Top-5 accuracy",
     "break_even_point": "Break-even point",
 }
 _SHARES = ("accuracy", "precision", "recall", "f1", "top_", "false_positive_rate")

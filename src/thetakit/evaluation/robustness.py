@@ -18,7 +18,7 @@ from thetakit.metrics._statistic import Sampling, Share
 STRENGTHS: tuple[str, ...] = ("mild", "medium", "strong")
 # A model breaks where it loses more than this share of its lead over the baseline, and by more than chance.
 _BREAKING_LOSS = 0.25
-_FEWEST_PICTURES, _MOST_PICTURES = 8, 500
+_FEWEST_PICTURES, _MOST_PICTURES = 5, 500
 # A sample smaller than this spends nothing on the mild strength, whose effect it could not show.
 _FEWEST_FOR_MILD = 20
 _FEWEST_TO_REASSURE = 50

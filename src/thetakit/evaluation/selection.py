@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from thetakit._runtime.errors import InputError, warn, warnings_to
+from thetakit._runtime.errors import InputError, ThetakitWarning, warn, warnings_to
 from thetakit._runtime.progress import say
+from thetakit._runtime.wording import settings_text
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.fitting import fit, predict
 from thetakit.evaluation.folds import Fold
@@ -54,6 +55,8 @@ class _Trial:
     scores: list[float]
     estimators: list[Any]
     predictions: list[Predictions]
+    # What the fits warned of. Only the winner's concern the run.
+    warnings: list[ThetakitWarning]
 
     @property
     def mean(self) -> float:
@@ -72,6 +75,8 @@ def select(estimator: Any, dataset: Dataset, plan: Plan) -> Selection:
         candidates.append({"settings": settings, "scores": trial.scores, "mean": trial.mean})
     assert best is not None
 
+    for warning in best.warnings if plan.final != "refit" else ():
+        warn(warning.code, str(warning), **warning.details)
     if plan.final == "refit":
         chosen = fit(clone(estimator).set_params(**best.settings), dataset.take(plan.rows))
     elif plan.final == "average":
@@ -93,18 +98,27 @@ def _check(estimator: Any, plan: Plan) -> None:
     if plan.search and not len(plan.folds[0][1]):
         raise InputError("--search needs validation data, and there is none. Add --cv 5 or --validation-fraction.")
     if plan.final == "average" and not hasattr(estimator, "_averaged"):
+        name = getattr(estimator, "model", type(estimator).__name__)
         raise InputError(
-            f"--final average cannot apply to {type(estimator).__name__}: a mean of parameters is a good model only "
+            f"--final average cannot apply to {name}: a mean of parameters is a good model only "
             "for a convex model in one shared feature space. Use --final refit."
         )
 
 
 def _try(estimator: Any, settings: dict[str, Any], dataset: Dataset, plan: Plan) -> _Trial:
-    trial = _Trial(settings, [], [], [])
+    trial = _Trial(settings, [], [], [], [])
     for number, (train_rows, held_rows) in enumerate(plan.folds, start=1):
         held = dataset.take(held_rows)
-        # A fold's score would flatter a model that had picked its epoch on that fold.
-        fitted = fit(clone(estimator), dataset.take(train_rows), None if plan.cross_validate else held)
+        fold = f"fold {number} of {len(plan.folds)}" * plan.cross_validate
+        place, doubts = ", ".join(filter(None, [settings_text(settings), fold])), len(trial.warnings)
+        try:
+            with warnings_to(trial.warnings.append):
+                # A fold's score would flatter a model that had picked its epoch on that fold.
+                fitted = fit(clone(estimator), dataset.take(train_rows), None if plan.cross_validate else held)
+        except InputError as error:
+            if not place:
+                raise
+            raise InputError(f"With {place}: {error}") from None
         if plan.final != "refit":
             trial.estimators.append(fitted)
         if not len(held):
@@ -117,10 +131,9 @@ def _try(estimator: Any, settings: dict[str, Any], dataset: Dataset, plan: Plan)
             score = point_score(plan.metric, held.y, predictions, positive=plan.positive, sample_weight=weights)
         trial.predictions.append(predictions)
         trial.scores.append(score)
-        if plan.cross_validate or plan.search:
-            place = [f"{name}={value}" for name, value in settings.items()]
-            place += [f"fold {number} of {len(plan.folds)}"] * plan.cross_validate
-            say(f"{', '.join(place)}: {plan.metric} {score:.4f}")
+        if place:
+            codes = ", ".join(dict.fromkeys(warning.code for warning in trial.warnings[doubts:]))
+            say(f"{place}: {plan.metric} {score:.4f}" + f" (warned: {codes})" * bool(codes))
     return trial
 
 

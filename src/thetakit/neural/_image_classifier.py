@@ -1,12 +1,14 @@
 """The estimator for every image network."""
 
 import time
+from copy import copy, deepcopy
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from thetakit._runtime.checks import check_choice, check_number
@@ -99,6 +101,25 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
         return (scores >= 0).astype(int) if self.multilabel_ else self.classes_[scores.argmax(axis=1)]
+
+    @available_if(lambda self: self.model == "pretrained")
+    def _averaged(self, folds: list[Self]) -> Self:
+        """The mean of the linear heads, which share the frozen backbone's features."""
+        model, backbone = copy(self), self.network_.backbone
+        if any(fold.network_.backbone is not backbone or len(fold.classes_) != len(self.classes_) for fold in folds):
+            raise InputError(
+                "The folds differ in their backbones or classes and cannot be averaged. Use --final refit."
+            )
+        model.network_, heads = (
+            deepcopy(self.network_, {id(backbone): backbone}),
+            [fold.network_.head for fold in folds],
+        )
+        names = self.network_.head.state_dict()
+        model.network_.head.load_state_dict(
+            {n: sum(head.state_dict()[n] for head in heads) / len(heads) for n in names}
+        )
+        model.temperature_, model.history_ = float(np.mean([fold.temperature_ for fold in folds])), {}
+        return model
 
     def _working_side(self) -> int:
         return self._checked_recipe().working_side(self.get_params(deep=False))

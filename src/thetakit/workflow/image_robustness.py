@@ -37,8 +37,8 @@ def add_robustness(run: SavedRun, estimator: Any, test: Dataset, *, in_full: boo
         return predict(estimator, batch, record["task"], decision).predicted
 
     result, examples = robustness.measure(answer, chosen.inputs, chosen.y, held_out["predicted"][rows], strengths, seed)
-    linear = record["model"] == "hinge"
-    result["advice"] = robustness.advice(result, linear=linear, augments="augment" in record["settings"])
+    linear = "augment" not in record["settings"]
+    result["advice"] = robustness.advice(result, linear=linear, augments=not linear and record["model"] != "pretrained")
     if len(rows) < len(test):
         result["advice"].append("This was a sample. To try every picture: thetakit evaluate RUN DATA --robustness")
     record["robustness"] = result

@@ -145,6 +145,8 @@ def fit_and_score(job: Job, options: TrainOptions) -> Trained:
 
 
 def _split(job: Job, options: TrainOptions, units: np.ndarray) -> Split:
+    if job.dataset.groups is not None and job.dataset.times is not None:
+        raise InputError("--group and --time each decide how samples are split. Give only one.")
     classifies = job.task == "classification"
     calibrates = job.calibrate and hasattr(job.estimator, "predict_proba")
     wanted = uses_validation(job.estimator) or calibrates or options.search or options.threshold is not None
@@ -170,6 +172,15 @@ def _split(job: Job, options: TrainOptions, units: np.ndarray) -> Split:
             "model. Remove them from one of the two sets.",
             ids=job.dataset.ids[split.validation[copied]].tolist(),
         )
+    if (groups := job.dataset.groups) is not None:
+        shared = pd.Series(groups[split.test]).isin(groups[split.development]).to_numpy()
+        if shared.any():
+            warn(
+                "group-leak",
+                f"{shared.sum():,} test samples share a group with training samples, such as "
+                f"{listing(groups[split.test[shared][:1]])}, so the score may not hold for new groups.",
+                ids=job.dataset.ids[split.test[shared]].tolist(),
+            )
     say("Samples: " + ", ".join(f"{count:,} {name}" for name, count in split.counts().items()) + ".")
     return split
 
