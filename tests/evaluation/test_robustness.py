@@ -35,7 +35,7 @@ def test_a_model_of_brightness_breaks_under_lighting_and_not_geometry():
 def test_few_pictures_prove_nothing_either_way():
     pixels, truth = light_and_dark(8)
     text = " ".join(advice(measure(by_brightness, pixels, truth, truth)[0], linear=True, augments=False))
-    assert "may break under lighting" in text and "breaks it" not in text and "holds up" not in text
+    assert "too few to judge" in text and "lighting" in text and "breaks it" not in text and "holds up" not in text
 
 
 def test_a_model_without_a_lead_is_not_called_robust():

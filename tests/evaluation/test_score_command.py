@@ -133,6 +133,7 @@ def test_accuracy_is_the_share_of_equal_cells(rows):
         ("a,a,0.1\nb,b,NaN", ["--score", "p"], ["row 3", "'p'", "not a finite number"]),
         ("a,a,1\nb,,1", [], ["row 3", "'said'", "has no class"]),
         ("1.5,2,1\n2.5,oops,1\n3.5,3,1", [], ["row 3", "'oops'"]),
+        ("1.5,2,1\n2,2.5,1\n3,3,1\n6.5,7.5,3", [], ["row 5", "total of the rows above"]),
         ("a,a,1\nb,b,1", ["--positive", "c"], ["no class 'c'"]),
         ("a,a,1\nb,b,-1", ["--weight", "p"], ["row 3", "negative"]),
         ("yes,1,1\nno,0,1", [], ["same class names"]),

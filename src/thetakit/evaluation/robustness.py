@@ -19,8 +19,8 @@ STRENGTHS: tuple[str, ...] = ("mild", "medium", "strong")
 # A model breaks where it loses more than this share of its lead over the baseline, and by more than chance.
 _BREAKING_LOSS = 0.25
 _FEWEST_PICTURES, _MOST_PICTURES = 5, 500
-# A sample smaller than this spends nothing on the mild strength, whose effect it could not show.
-_FEWEST_FOR_MILD = 20
+# Fewer pictures are only a glimpse, which spends nothing on the mild strength and points at no more than the worst.
+FEWEST_TO_JUDGE = 20
 _FEWEST_TO_REASSURE = 50
 _CHUNK_VALUES = 1 << 24
 
@@ -126,7 +126,7 @@ CHANGES = (
 
 def sample(truth: np.ndarray, passes: float, seed: int) -> tuple[np.ndarray, tuple[str, ...]]:
     """Rows in the classes' proportions, and strengths, that take about `passes` predictions in all."""
-    strengths = STRENGTHS if passes >= _FEWEST_FOR_MILD * len(CHANGES) * len(STRENGTHS) else STRENGTHS[1:]
+    strengths = STRENGTHS if passes >= FEWEST_TO_JUDGE * len(CHANGES) * len(STRENGTHS) else STRENGTHS[1:]
     count = min(int(np.clip(passes / len(CHANGES) / len(strengths), _FEWEST_PICTURES, _MOST_PICTURES)), len(truth))
     order = np.lexsort((generator(seed, "robustness").random(len(truth)), _class_codes(truth)))
     return np.sort(order[((np.arange(count) + 0.5) * len(truth) / count).astype(int)]), strengths
@@ -193,6 +193,9 @@ def advice(result: dict[str, Any], *, linear: bool, augments: bool) -> list[str]
         )
     if sentences and linear:
         sentences.append("A linear model keeps one template of pixels a class. Try --model fastnet or pretrained.")
+    if count < FEWEST_TO_JUDGE:
+        worst = f" The model lost the most under {_joined(unclear[:2])}." if unclear else ""
+        return [*sentences, f"{count} pictures are a glimpse, too few to judge by.{worst}"]
     if unclear:
         sentences.append(f"It may break under {_joined(unclear)}, but {count:,} pictures are too few to be sure.")
     if holding and count >= _FEWEST_TO_REASSURE:

@@ -1,6 +1,6 @@
 """Choosing settings on validation data or folds, and fitting the final model. Test data never comes here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,8 @@ class Plan:
     # "refit", "average", or None to keep the model that the one fold gave.
     final: str | None
     positive: Any = None
+    # (fitted estimator, held-out samples) -> score, where predictions are not one a sample.
+    own_score: Callable[[Any, Dataset], float] | None = None
 
     @property
     def fits(self) -> int:
@@ -126,10 +128,12 @@ def _try(estimator: Any, settings: dict[str, Any], dataset: Dataset, plan: Plan)
             continue
         # Remarks on a fold's rows, such as unseen levels, say nothing about the final model.
         with warnings_to(lambda warning: None):
-            predictions = predict(fitted, held, plan.task)
-            weights = held.extras.get("sample_weight")
-            score = point_score(plan.metric, held.y, predictions, positive=plan.positive, sample_weight=weights)
-        trial.predictions.append(predictions)
+            if plan.own_score is not None:
+                score = plan.own_score(fitted, held)
+            else:
+                trial.predictions.append(predictions := predict(fitted, held, plan.task))
+                weights = held.extras.get("sample_weight")
+                score = point_score(plan.metric, held.y, predictions, positive=plan.positive, sample_weight=weights)
         trial.scores.append(score)
         if place:
             codes = ", ".join(dict.fromkeys(warning.code for warning in trial.warnings[doubts:]))

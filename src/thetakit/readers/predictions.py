@@ -52,7 +52,7 @@ def read_predictions(cells: pd.DataFrame, columns: Columns, task: str | None, po
     if task == "regression" and of_classes:
         raise InputError("--score and --positive apply to classes, not to --task regression. Leave them out.")
     if predicted is not None and (task == "regression" or (not (task or of_classes) and _quantities(truth, predicted))):
-        return PredictionFile("regression", *(to_numbers(column, allow_missing=False) for column in (truth, predicted)))
+        return _numbers(truth, predicted)
 
     given = [truth] if predicted is None else [truth, predicted]
     # Read as one column, so that a class has one spelling in both.
@@ -98,6 +98,13 @@ def read_weights(cells: pd.DataFrame, columns: Columns) -> np.ndarray | None:
     if weights.min() < 0:
         raise cell_error(column, int((weights < 0).argmax()), "is a negative weight. Correct it or remove the row.")
     return weights
+
+
+def _numbers(truth: pd.Series, predicted: pd.Series) -> PredictionFile:
+    both = [to_numbers(column, allow_missing=False) for column in (truth, predicted)]
+    if np.count_nonzero(both[0][:-1]) > 2 and all(np.isclose(one[-1], one[:-1].sum(), 1e-4, 0) for one in both):
+        raise cell_error(truth, len(truth) - 1, "is the total of the rows above. Remove the row.")
+    return PredictionFile("regression", both[0], both[1])
 
 
 def _quantities(truth: pd.Series, predicted: pd.Series) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 from matplotlib.ticker import PercentFormatter
 
 from thetakit._runtime.wording import robustness_table
+from thetakit.evaluation.robustness import FEWEST_TO_JUDGE
 from thetakit.report.blocks import GREY, Chart, Gallery, Picture, Section, Table, Text, chart, new_axes
 from thetakit.runs.folder import SavedRun
 
@@ -30,7 +31,8 @@ def robustness(run: SavedRun) -> Section:
     table = Table(*robustness_table(result), caption, left=2)
     examples = Gallery(pictures, "Examples, with what the model said")
     advice = Table(["Advice"], [[sentence] for sentence in result["advice"]])
-    return Section("Robustness", [Text(note), _chart(result), table, examples, advice])
+    drawn = [_chart(result)] if result["pictures"] >= FEWEST_TO_JUDGE else []
+    return Section("Robustness", [Text(note), *drawn, table, examples, advice])
 
 
 def _chart(result: dict[str, Any]) -> Chart:

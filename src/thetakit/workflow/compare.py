@@ -1,6 +1,7 @@
 """Whether runs that were tested on the same samples really differ."""
 
 import os
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 
 from thetakit._runtime.errors import InputError, recorded_warnings, warn
 from thetakit.data.fingerprint import sample_digests
+from thetakit.evaluation.backtest import OrderedMean, forecast_errors
 from thetakit.evaluation.comparison import holm, paired_test
 from thetakit.evaluation.scoring import HEADLINES, Predictions, _with_interval, higher_is_better
 from thetakit.evaluation.scoring_statistics import Scorer
@@ -34,21 +36,26 @@ def compare(*runs: Run | str | os.PathLike[str], metric: str | None = None) -> d
     with recorded_warnings() as warnings:
         _check_runs(opened)
         metric = _metric(opened, metric)
-        statistics = [_statistic(*pair, metric, opened[0]) for pair in zip(opened, _aligned(opened), strict=True)]
+        statistics: list[Any]
+        if in_time := opened[0].kind == "forecast":
+            statistics = [_forecast_error(run, metric, opened[0]) for run in opened]
+        else:
+            statistics = [_statistic(*pair, metric, opened[0]) for pair in zip(opened, _aligned(opened), strict=True)]
+        estimates = [one.entry() if in_time else _with_interval(one, sampling) for one in statistics]
         entries = [
-            {"run": str(run.path), "model": run.model, **_with_interval(statistic, sampling)}
-            for run, statistic in zip(opened, statistics, strict=True)
+            {"run": str(run.path), "model": run.model, **one} for run, one in zip(opened, estimates, strict=True)
         ]
     sign = -1 if higher_is_better(metric) else 1
     order = sorted(range(len(opened)), key=lambda at: sign * statistics[at].value)
     pairs = list(combinations(order, 2))
-    tests = [paired_test(statistics[first], statistics[second], sampling) for first, second in pairs]
+    paired: Any = OrderedMean.against if in_time else partial(paired_test, sampling=sampling)
+    tests = [paired(statistics[first], statistics[second]) for first, second in pairs]
     differences = [
         {"first": entries[first]["run"], "second": entries[second]["run"], **vars(test)}
         | {"p_value": p_value, "differ": p_value < 1 - sampling.level}
         for (first, second), test, p_value in zip(pairs, tests, holm([test.p_value for test in tests]), strict=True)
     ]
-    rows = len(opened[0]._saved.evidence["test"]["ids"])
+    rows = opened[0]._saved.record["rows"]["test"]
     ranked = [entries[at] for at in order]
     return as_json({"metric": metric, "rows": rows, "runs": ranked, "pairs": differences, "warnings": warnings})
 
@@ -56,17 +63,17 @@ def compare(*runs: Run | str | os.PathLike[str], metric: str | None = None) -> d
 def _check_runs(runs: list[Run]) -> None:
     seen: set[Path] = set()
     for run in runs:
-        record, test = run._saved.record, run._saved.evidence.get("test")
+        record = run._saved.record
         if run.path.resolve() in seen:
             raise InputError(f"{run.path} is given twice. Give different runs.")
         seen.add(run.path.resolve())
-        if test is None:
+        if not record["metrics"]:
             raise InputError(f"{run.path} has no test set, so there is nothing to compare. {_SAME_DATA}")
         if (run.kind, record["task"]) != (runs[0].kind, runs[0]._saved.record["task"]):
             tasks = (f"{one._saved.record['task']} on {one.kind}" for one in (runs[0], run))
             raise _different(runs[0], run, " against ".join(tasks))
     for run in runs:
-        if (leaked := run._saved.evidence["test"].get("leaked")) is not None:
+        if (leaked := run._saved.evidence.get("test", {}).get("leaked")) is not None:
             message = f"{leaked.sum():,} test samples of {run.path} also occur in its training data."
             warn("leak", f"{message} They favour a model that memorises.", ids=_test(run)["ids"][leaked].tolist())
 
@@ -126,6 +133,13 @@ def _marks(test: dict[str, Any], identity: np.ndarray) -> np.ndarray:
     truth = test["truth"] if test["classes"] is None else label_text(test["truth"], test["classes"])
     weights = test.get("sample_weight", 1.0)
     return sample_digests(pd.DataFrame(truth.reshape(len(truth), -1)).assign(identity=identity, weight=weights))
+
+
+def _forecast_error(run: Run, metric: str, first: Run) -> OrderedMean:
+    ours, theirs = (one._saved.evidence["backtest"] for one in (run, first))
+    if not np.array_equal(ours["truth"], theirs["truth"], equal_nan=True):
+        raise _different(first, run, "another series, test period or horizon")
+    return forecast_errors(ours["truth"], ours["predicted"])[metric]
 
 
 def _statistic(run: Run, order: np.ndarray, metric: str, first: Run) -> Statistic:
