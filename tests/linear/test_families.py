@@ -61,4 +61,5 @@ def test_the_family_follows_the_target():
         "gaussian": rng.normal(6, 0.8, 500).round(),
     }
     assert [choose_family(y)[0].name for y in targets.values()] == list(targets)
+    assert choose_family(rng.normal(55, 15, 500).round().clip(0, 100))[0].name == "gaussian"
     assert choose_family(targets["bernoulli"], has_exposure=True)[0].name == "poisson"

@@ -241,6 +241,8 @@ def test_ridge_errors_are_the_spread_of_the_estimate():
     summary = GLM(alpha=0.1).fit(X, y).summary()
     full = sm.add_constant(pd.concat([pd.get_dummies(X[[name]], dtype=float) for name in X], axis=1).to_numpy())
     smoother = np.linalg.solve(full.T @ full + np.diag([0] + [0.1 * len(y)] * 9), full.T)
+    spare = len(y) - np.trace(smoother @ full)
+    assert summary.dispersion == pytest.approx(np.sum((y - full @ smoother @ y) ** 2) / spare)
     expected = np.linalg.norm(smoother, axis=1) * summary.dispersion**0.5
     assert_allclose(summary.coefficients["std_error"], expected, rtol=1e-3)
     assert summary.coefficients["p_value"].isna().all()

@@ -12,7 +12,7 @@ from thetakit._runtime.errors import InputError
 from thetakit._runtime.threads import thread_budget
 from thetakit.linear import GLM, LogisticRegression
 from thetakit.linear._cholesky import symmetric
-from thetakit.linear._design import CodedDesign
+from thetakit.linear._coded_design import CodedDesign
 
 pytestmark = pytest.mark.filterwarnings("error::thetakit._runtime.errors.ThetakitWarning")
 
@@ -25,11 +25,16 @@ def classes(rows=300, columns=6, count=2, seed=0):
     return X * np.geomspace(0.3, 5, columns) + 1, y
 
 
-@given(st.integers(0, 99), st.integers(0, 3), st.lists(st.sampled_from([1, 3, 250]), min_size=1, max_size=3))
-def test_kernels_match_the_one_hot_matrix(seed, numbers, sizes):
+@given(
+    st.integers(0, 99),
+    st.integers(0, 3),
+    st.lists(st.sampled_from([1, 3, 12, 250]), min_size=1, max_size=5),
+    st.booleans(),
+)
+def test_products_match_the_one_hot_matrix(seed, numbers, sizes, compiled):
     rng, starts = np.random.default_rng(seed), 1 + numbers + np.cumsum([0, *sorted(sizes)])
     codes = rng.integers(starts[:-1, None], starts[1:, None], (len(sizes), 30)).astype(np.uint32)
-    design = CodedDesign(rng.normal(size=(numbers, 30)).T, codes, starts).take(slice(7, 30))
+    design = CodedDesign(rng.normal(size=(numbers, 30)).T, codes, starts, compiled=compiled).take(slice(7, 30))
     X, theta, values = design.toarray(), rng.normal(size=(2, design.width)), rng.random((2, 23))
     assert_allclose(design.scores(theta), theta @ X.T, atol=1e-12)
     assert_allclose(design.column_sums(values), values @ X, atol=1e-12)

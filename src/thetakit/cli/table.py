@@ -12,28 +12,30 @@ from thetakit.cli.runs import EncodingOption, SheetOption
 if TYPE_CHECKING:
     from thetakit.workflow.run import Run
 
-_MOST_PRINTED = 150
+_MOST_PRINTED, _EXCERPT = 120, 25
 
 
-def _column(help: str) -> Any:
+def column_option(help: str) -> Any:
     return typer.Option(metavar="COL", help=help)
 
 
 def train_table(
     data: Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet or libsvm; - reads a pipe.")],
-    target: Annotated[str | None, _column("The column to predict.")] = None,
-    exposure: Annotated[str | None, _column("Time or size that a count is proportional to.")] = None,
-    offset: Annotated[str | None, _column("Added to each row's score, with no coefficient.")] = None,
-    weight: Annotated[str | None, _column("How much each row counts.")] = None,
-    drop: Annotated[list[str] | None, _column("Leave a column out. Repeatable.")] = None,
-    keep: Annotated[list[str] | None, _column("Use a column that would be left out as an id. Repeatable.")] = None,
-    categorical: Annotated[list[str] | None, _column("Read numbers as levels or classes. Repeatable.")] = None,
+    target: Annotated[str | None, column_option("The column to predict.")] = None,
+    exposure: Annotated[str | None, column_option("Time or size that a count is proportional to.")] = None,
+    offset: Annotated[str | None, column_option("Added to each row's score, with no coefficient.")] = None,
+    weight: Annotated[str | None, column_option("How much each row counts.")] = None,
+    drop: Annotated[list[str] | None, column_option("Leave a column out. Repeatable.")] = None,
+    keep: Annotated[
+        list[str] | None, column_option("Use a column that would be left out as an id. Repeatable.")
+    ] = None,
+    categorical: Annotated[list[str] | None, column_option("Read numbers as levels or classes. Repeatable.")] = None,
     reference: Annotated[
         list[str] | None, typer.Option(metavar="COL=LEVEL", help="The level that others are compared with.")
     ] = None,
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class to detect.")] = None,
-    group: Annotated[str | None, _column("Rows of one group are never split.")] = None,
-    time: Annotated[str | None, _column("The latest rows are held out.")] = None,
+    group: Annotated[str | None, column_option("Rows of one group are never split.")] = None,
+    time: Annotated[str | None, column_option("The latest rows are held out.")] = None,
     encoding: EncodingOption = None,
     sheet: SheetOption = None,
     header: Annotated[
@@ -78,7 +80,8 @@ def print_coefficients(run: "Run") -> None:
     headings = evidence["headings"]
     rows = evidence["rows"].reshape(-1, len(headings)).tolist()
     print(printable(f"\nCoefficients, as changes in {evidence['scale']}:"))
-    print_table(headings, rows[:_MOST_PRINTED], left=headings.index("term") + 1)
-    if len(rows) > _MOST_PRINTED:
-        print(f"... and {len(rows) - _MOST_PRINTED:,} more, which run.json lists.")
-    print("\n".join([*evidence["remarks"], ""]))
+    shown = rows if len(rows) <= _MOST_PRINTED else [rows[at] for at in evidence["clearest"][:_EXCERPT]]
+    print_table(headings, shown, left=headings.index("term") + 1)
+    if len(shown) < len(rows):
+        print(f"Shown: the {len(shown)} clearest effects. run.json lists {len(rows):,}.")
+    print("\n".join(evidence["remarks"]))

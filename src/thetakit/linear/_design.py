@@ -16,8 +16,6 @@ Result = TypeVar("Result")
 
 _CELLS_IN_CACHE = 400_000
 _MOST_TASKS = 16
-# A factor with more levels is eliminated from the Newton system by its Schur complement.
-_LARGE_FACTOR = 200
 _MOST_LOADINGS, _LOADING_CELLS = 200, 10_000_000
 
 
@@ -203,54 +201,3 @@ class SparseDesign(Design):
         # Each block costs a pass over the whole width.
         useful = self.matrix.nnz // max(200_000, 8 * self.width)
         return max(useful - useful % 2, 1 if self.dense_width == 1 else super()._block_count())
-
-
-class CodedDesign(Design):
-    """Dense columns, then factors kept as the column that each row sets. The largest factor comes last."""
-
-    def __init__(self, numbers: np.ndarray, codes: np.ndarray, starts: np.ndarray, first: int = 0) -> None:
-        from thetakit.linear import _code_kernels
-
-        super().__init__(numbers, int(starts[-1]))
-        self.codes, self.starts, self.first, self._kernels = codes, starts, first, _code_kernels
-        if starts[-1] - starts[-2] > _LARGE_FACTOR:
-            self.coupled = int(starts[-2])
-
-    def take(self, rows: Any) -> Design:
-        if isinstance(rows, slice):
-            return CodedDesign(self.numbers[rows], self.codes, self.starts, self.first + rows.start)
-        return CodedDesign(self.numbers.T.take(rows, axis=1).T, self.codes.take(self.first + rows, axis=1), self.starts)
-
-    def times(self, theta: np.ndarray) -> np.ndarray:
-        scores = super().times(theta)
-        for parameters, out in zip(theta, scores, strict=True):
-            self._kernels.gather(self.codes, self.first, parameters, out)
-        return scores
-
-    def add_transposed(self, values: np.ndarray, totals: np.ndarray) -> None:
-        super().add_transposed(values, totals)
-        self._scatter(values, totals)
-
-    def add_squares(self, values: np.ndarray, totals: np.ndarray) -> None:
-        super().add_squares(values, totals)
-        self._scatter(values, totals)
-
-    def _scatter(self, values: np.ndarray, totals: np.ndarray) -> None:
-        for row, out in zip(values, totals, strict=True):
-            self._kernels.scatter(self.codes, self.first, np.require(row, float, "CW"), out)
-
-    def add_gram(self, weights: np.ndarray, gram: np.ndarray, dtype: type = np.float64) -> None:
-        weighted = np.empty((self.dense_width, self.rows))
-        weighted[0] = weights
-        np.multiply(self.numbers.T, weights, out=weighted[1:])
-        gram[: self.dense_width, 0] += weighted.sum(axis=1)
-        gram[1 : self.dense_width, 1 : self.dense_width] += weighted[1:] @ self.numbers
-        self._kernels.add_gram(self.codes, self.first, weighted, gram)
-        levels = np.arange(self.dense_width, self.coupled)
-        gram[levels, levels] = gram[levels, 0]
-
-    def toarray(self) -> np.ndarray:
-        dense = np.zeros((self.rows, self.width))
-        dense[:, : self.dense_width] = super().toarray()
-        dense[np.arange(self.rows), self.codes[:, self.first : self.first + self.rows]] = 1
-        return dense

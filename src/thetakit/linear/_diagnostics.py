@@ -49,10 +49,12 @@ def unbounded(problem: Problem, fit: Fit, direction: np.ndarray) -> np.ndarray:
     return flagged
 
 
-def warn_of_separation(problem: Problem, direction: np.ndarray, remedy: str = "") -> None:
+def warn_of_separation(problem: Problem, direction: np.ndarray, *, penalised: bool = False) -> None:
     terms, rows = separating_terms(problem, direction)
     firth = " or Firth's method (firth=True)" * isinstance(problem.likelihood.loss, Bernoulli | Poisson)
-    remedy = remedy or f"They get no p-value. Use a penalty (alpha='auto'){firth}, or merge rare levels."
+    remedy = f"They get no p-value. Use a penalty (alpha='auto'){firth}, or merge rare levels."
+    if penalised:
+        remedy = "A penalty chosen by validation keeps them finite." + " For p-values, set firth=True." * bool(firth)
     warn(
         "separation",
         f"Separation: {rows:,} of the rows are predicted perfectly by {listing(terms)}, so without a penalty some "
@@ -95,7 +97,7 @@ def warn_about(problem: Problem, fit: Fit, statistics: Tree) -> None:
         )
     loss, ratio = problem.likelihood.loss, statistics["pearson_ratio"]
     grouped = isinstance(loss, Bernoulli) and not np.isin(problem.likelihood.y, (0, 1)).all()
-    spare = statistics["observations"] - fit.penalty.free.sum()
+    spare = statistics["observations"] - statistics["parameters"]
     fixed_variance = (isinstance(loss, Poisson) or grouped) and statistics["covariance"] not in ("robust", "quasi")
     if fixed_variance and ratio > 1.2 and special.chdtrc(spare, ratio * spare) < 1e-3:
         warn(

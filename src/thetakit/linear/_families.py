@@ -280,10 +280,13 @@ def choose_family(y: np.ndarray, has_exposure: bool = False) -> tuple[Family, st
         return Poisson(), "holds counts over an exposure"
     if not has_exposure and np.isin(y, (0, 1)).all():
         return Bernoulli(), "holds only 0 and 1"
+    skew = np.mean((y - y.mean()) ** 3) / (deviation or 1) ** 3
     # Counts start low and vary at least about as much as Poisson's law says; grades vary less.
-    if whole and 0 <= y.min() <= 20 and y.max() < 10_000 and deviation**2 >= y.mean() / 2:
+    # Counts that vary far more have a long right tail; marks out of 100 do not.
+    spread_fits = deviation**2 >= y.mean() / 2 and (deviation**2 < 2 * y.mean() or skew > 0.2)
+    if whole and 0 <= y.min() <= 20 and y.max() < 10_000 and spread_fits:
         return Poisson(), "holds counts"
-    if has_exposure or (y.min() >= 0 and np.mean((y - y.mean()) ** 3) > 2 * deviation**3):
+    if has_exposure or (y.min() >= 0 and skew > 2):
         if y.min() > 0:
             return Gamma(), "holds positive amounts"
         return Tweedie(), "holds positive amounts and zeros"

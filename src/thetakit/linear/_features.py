@@ -7,12 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from thetakit._runtime.errors import InputError
-from thetakit.linear._design import CodedDesign, Design, SparseDesign
+from thetakit.linear._coded_design import CodedDesign
+from thetakit.linear._design import Design, SparseDesign
 from thetakit.linear._encoding import MISSING, Encoder, one_hot
 
 INTERCEPT = "(Intercept)"
-# Below this, NumPy finishes before Numba could load a kernel, let alone compile one.
-_KERNELS_FROM_ROWS = 20_000
 _DENSE_UP_TO_CELLS = 300_000
 
 
@@ -37,11 +36,12 @@ def build_design(X: Any, encoder: Encoder | None, *, centre: bool, coded: bool =
         numbers[: len(encoder.means)] -= encoder.means[:, None]
     if not len(codes):
         return Design(numbers.T), centres
-    if coded and rows >= _KERNELS_FROM_ROWS / (4 if starts[-1] > 1000 else 1):
+    small = rows * starts[-1] <= _DENSE_UP_TO_CELLS
+    if coded and not small:
         codes += 1 + starts[:-1, None].astype(np.int32)
         return CodedDesign(numbers.T, codes.view(np.uint32), 1 + starts), centres
     levels = one_hot(codes, list(np.diff(starts)))
-    if rows * starts[-1] <= _DENSE_UP_TO_CELLS:
+    if small:
         return Design(np.hstack([numbers.T, levels.toarray()])), centres
     return SparseDesign(numbers.T, levels), centres
 

@@ -39,13 +39,14 @@ def fit_statistics(problem: Problem, fit: Fit, copies: bool) -> Tree:
 
     deviance, null_deviance, pearson = np.maximum(np.sum(likelihood.design.map_blocks(sums), axis=0), 0).tolist()
     count = likelihood.total_weight if copies else float(len(likelihood.y))
-    parameters = int(np.count_nonzero(fit.solution.theta) if fit.penalty.l1.any() else fit.penalty.free.sum())
+    parameters = _effective_parameters(likelihood, fit, count)
     spare = count - parameters
     pearson_ratio = pearson / spare if spare > 0 and isinstance(loss, Family) else np.nan
     log_likelihood = np.nan if fit.penalty else _log_likelihood(likelihood, scores[0], deviance, count, copies)
     return {
         "observations": count,
         "deviance": deviance,
+        "parameters": parameters,
         "residual_df": np.nan if fit.penalty else spare,
         "null_deviance": null_deviance,
         "null_df": count - problem.intercept * max(1, likelihood.outputs - 1),
@@ -54,6 +55,20 @@ def fit_statistics(problem: Problem, fit: Fit, copies: bool) -> Tree:
         "log_likelihood": log_likelihood,
         "aic": 2 * (parameters + loss.has_dispersion - log_likelihood),
     }
+
+
+def _effective_parameters(likelihood: Likelihood, fit: Fit, count: float) -> float:
+    """A ridge leaves the trace of (H + Λ)⁻¹H. NaN where that matters and is out of reach."""
+    penalty, hessian = fit.penalty, fit.solution.hessian
+    used = penalty.free & (fit.solution.theta != 0) if penalty.l1.any() else penalty.free
+    if not penalty.l2.any() or used.sum() < count / 100:
+        return float(used.sum())
+    if hessian is None or likelihood.outputs > 1:
+        return float(used.sum()) if used.sum() < count / 20 else np.nan
+    factor = Cholesky(hessian, penalty.l2, used)
+    inverse = np.square(factor.inverse_root()).sum(axis=1)
+    inverse[factor.tail] += 1 / factor.tail_diagonal
+    return float(used.sum() - penalty.l2 @ inverse)
 
 
 def _log_likelihood(likelihood: Likelihood, scores: np.ndarray, deviance: float, count: float, copies: bool) -> float:

@@ -164,8 +164,7 @@ class LikelihoodModel(LinearModel):
         fit = problem.solve(self.alpha_, start, exact_hessian=exact and not self.alpha_)
         _diagnostics.look_for_separation(problem, fit)
         if self.tuning_ and fit.solution.runaway is not None:
-            remedy = "A penalty chosen by validation keeps them finite; firth=True is the way to get p-values."
-            _diagnostics.warn_of_separation(problem, fit.solution.runaway, remedy)
+            _diagnostics.warn_of_separation(problem, fit.solution.runaway, penalised=True)
             self.alpha_, fit = choice.alpha, problem.solve(choice.alpha)
 
         self._keep(fit.weights, () if self.alpha_ else problem.references, fit.aliased)
@@ -225,11 +224,13 @@ class LikelihoodModel(LinearModel):
         by_t = (loss.has_dispersion or statistics["covariance"] == "quasi") and not self.alpha_
         df = statistics["residual_df"] if by_t else None
         table = coefficient_table(index, estimates, errors, df=df, tested=not self.alpha_, level=level)
-        if loss.ratio:
+        # With no reference class, exp(coefficient) is no ratio of odds.
+        ratio = None if len(self.weights_) > 1 and self.alpha_ else loss.ratio
+        if ratio:
             with np.errstate(over="ignore"):
                 table[["ratio", "ratio_low", "ratio_high"]] = np.exp(table[["estimate", "low", "high"]].to_numpy())
         table["note"] = notes
-        return Summary(table, loss.name, loss.ratio, level, self.alpha_, iterations=self.n_iter_, **statistics)
+        return Summary(table, loss.name, ratio, level, self.alpha_, iterations=self.n_iter_, **statistics)
 
     def _averaged(self, folds: list[Self]) -> Self:
         model = super()._averaged(folds)

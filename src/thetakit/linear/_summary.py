@@ -25,6 +25,8 @@ class Summary:
     alpha: float
     covariance: str | None
     observations: float
+    # Under a ridge penalty, their effective number.
+    parameters: float
     deviance: float
     residual_df: float
     null_deviance: float

@@ -45,9 +45,10 @@ def choose_alpha(problem: Problem, seed: int) -> Choice:
     folds = min(rows, _FOLDS) if rows <= 2000 or rows * likelihood.size <= 1e6 else 1
     validators = []
     first_order = replace(problem, solver="auto").solver_for(1.0) == "lbfgs"
-    quick: dict[str, Any] = {"tol": 0.05 if first_order else 1e-3, "max_iter": None, "solver": "auto"}
+    first_order |= likelihood.outputs > 1 and likelihood.size > 300 and not problem.l1_ratio
+    quick: dict[str, Any] = {"tol": 0.05, "solver": "lbfgs"} if first_order else {"tol": 1e-3, "solver": "auto"}
     for fold in range(folds if rows > 1 else 0):
-        training = replace(problem, likelihood=likelihood.take(np.flatnonzero(fold_of != fold)), **quick)
+        training = replace(problem, likelihood=likelihood.take(np.flatnonzero(fold_of != fold)), max_iter=None, **quick)
         validators.append((training, likelihood.take(np.flatnonzero(fold_of == fold))))
     if not validators:
         return Choice(float(alphas[0]), True, {"alpha": [], "deviance": []})

@@ -71,7 +71,10 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
     matches = [name] if name in frame.columns else [column for column in frame.columns if fold(column) == fold(name)]
     if len(matches) == 1:
         return matches[0]
-    unnamed = "" if frame.attrs.get("header", True) else " (No header was found, so the columns are numbered.)"
+    unnamed = ""
+    if not frame.attrs.get("header", True) and len(frame):
+        last = f"the last, {frame.columns[-1]}, starts with {str(frame.iat[0, -1])[:40]!r}"
+        unnamed = f" No header was found, so the columns are numbered: {last}."
     raise InputError(
         f"{frame.attrs.get('source', 'The table')}: {unknown_name('column', name, frame.columns)}{unnamed}"
     )

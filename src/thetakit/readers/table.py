@@ -1,6 +1,7 @@
 """A table's schema from its cells, and its cells as a Dataset under a schema."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from thetakit._runtime.errors import InputError, listing, warn
-from thetakit.data.columns import cell_error, date_format, to_dates, to_labels, to_numbers
+from thetakit.data.columns import cell_error, date_format, fold, parse_numbers, to_dates, to_labels, to_numbers
 from thetakit.data.dataset import Dataset
 from thetakit.data.schema import Column, Schema, read_classes
 from thetakit.data.schema_inference import as_category, identifies_rows, infer_column, with_reference
@@ -18,6 +19,7 @@ from thetakit.readers.cells import cells_of, find_column, open_bytes, source_nam
 from thetakit.readers.libsvm import SparseRows, is_libsvm, read_libsvm
 
 Source = pd.DataFrame | SparseRows
+_TOTAL = re.compile(r"((grand )?total[es]?|sum|summe|gesamt|итого|合计|总计|合計):?")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def open_table(data: Any, encoding: str | None = None, sheet: str | None = None,
         with open_bytes(data) as stream:
             if sheet is None and header is None and is_libsvm(stream.peek(4096)[:4096]):
                 return read_libsvm(stream, source_name(data))
-            return cells_of(stream, source_name(data), encoding, sheet, header)
+            return _without_totals(cells_of(stream, source_name(data), encoding, sheet, header))
     if (encoding, sheet, header) != (None, None, None):
         raise InputError("encoding, sheet and header apply to files only. Leave them out.")
     if sparse.issparse(data):
@@ -52,11 +54,26 @@ def open_table(data: Any, encoding: str | None = None, sheet: str | None = None,
     return frame
 
 
+def _without_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    """A last row that is labelled as a total, and that some column adds up to, is no sample."""
+    if len(frame) < 3 or not any(_TOTAL.fullmatch(fold(cell)) for cell in frame.iloc[-1]):
+        return frame
+    for _, cells in frame.items():
+        values = parse_numbers(cells)[0]
+        if values[-1] and np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3):
+            warn("total-row", f"{frame.attrs['source']}, row {frame.index[-1]} holds totals, so it was left out.")
+            return frame.iloc[:-1]
+    return frame
+
+
 def target_cells(source: Source, name: str | None) -> pd.Series:
     if isinstance(source, SparseRows):
         return source.targets
     if name is None:
         choices = listing(source.columns, most=40)
+        if not source.attrs.get("header", True):
+            first = [f"{column} ({cell})" for column, cell in source.iloc[0].items()]
+            choices = f"no header, so its columns are {listing(first[:39] + first[39:][-1:], most=40)}"
         raise InputError(f"Name the column to predict with --target. {source.attrs.get('source', 'It')} has {choices}.")
     return source[find_column(source, name)]
 

@@ -43,11 +43,7 @@ def _coefficients(run: SavedRun) -> Section:
     if not evidence:
         return Section("Coefficients", [])
     terms, headings = run.record["coefficients"], evidence["headings"]
-    effects = np.array([[term[key] for key in ("estimate", "low", "high")] for term in terms], float)
-    effects *= evidence["units"][:, None]
-    # The end of its interval nearest zero says how large an effect surely is.
-    sure = np.abs(effects[:, 0]) - np.nan_to_num(effects[:, 2] - effects[:, 0])
-    drawn = [at for at in np.argsort(-sure, kind="stable")[:_MOST_DRAWN] if np.isfinite(sure[at])]
+    effects, drawn = evidence["effects"], evidence["clearest"][:_MOST_DRAWN].tolist()
     blocks: list[Block] = [Text(f"Each coefficient is a change in {evidence['scale']}.")]
     if drawn:
         drawn.sort(key=lambda at: effects[at, 0])
@@ -62,7 +58,7 @@ def _coefficients(run: SavedRun) -> Section:
         ]
         axes.set_yticks(range(len(drawn)), names)
         axes.set_ylim(-0.7, len(drawn) - 0.3)
-        which = f"The {len(drawn)} clearest effects" if np.isfinite(sure).sum() > len(drawn) else "The effects"
+        which = f"The {len(drawn)} clearest effects" if len(evidence["clearest"]) > len(drawn) else "The effects"
         blocks.append(chart(axes, which + (", with 95% intervals." if np.isfinite(effects[:, 1]).any() else ".")))
     rows = evidence["rows"].reshape(-1, len(headings)).tolist()
     caption = f"The first {_MOST_LISTED} rows; run.json has the rest." if len(rows) > _MOST_LISTED else ""
@@ -72,7 +68,7 @@ def _coefficients(run: SavedRun) -> Section:
 
 def _fit(run: SavedRun) -> Section:
     fit = run.evidence["fit"]
-    sample, groups, event = fit["sample"], fit["groups"], fit["event"]
+    sample, event = fit["sample"], fit["event"]
     predicted = f"Predicted chance of {_short(event)}" if event else "Predicted"
     residual = "Pearson residual" if fit["pearson"] else "Observed − predicted"
     # Single rows say nothing where nearly all are 0 or 1.
@@ -82,8 +78,10 @@ def _fit(run: SavedRun) -> Section:
         axes = new_axes(predicted, title)
         if singly:
             axes.plot(sample["predicted"], sample[key], ".", color=BLUE, alpha=0.35, markeredgewidth=0)
-        x, (means, errors) = groups["predicted"][:, 0], groups[key].T
+        x, means, errors = fit["means"]["predicted"], fit["means"][key], fit["errors"][key]
         axes.errorbar(x, means, 1.96 * errors, fmt="o", color=ORANGE, markersize=4, linewidth=1)
+        if event and key == "observed":
+            axes.set_ylim(max(axes.get_ylim()[0], -0.02), min(axes.get_ylim()[1], 1.02))
         axes.axline((x[0], x[0] * (key == "observed")), slope=float(key == "observed"), color=GREY, linewidth=1)
         charts.append(chart(axes, "Observed against predicted." if key == "observed" else "Residuals."))
     where = "held-out" if run.record["rows"]["test"] else "training"
@@ -131,7 +129,12 @@ def _region_chart(regions: dict[str, Any]) -> Chart:
     )
     known = regions["truth"] >= 0
     axes.scatter(
-        points[0][known], points[1][known], 12, colours[regions["truth"][known]], edgecolors="white", linewidths=0.3
+        points[0][known],
+        points[1][known],
+        12 if len(known) > 150 else 28,
+        colours[regions["truth"][known]],
+        edgecolors="white",
+        linewidths=0.3,
     )
     axes.set(xlim=extent[:2], ylim=extent[2:])
     axes.grid(False)
@@ -154,7 +157,7 @@ def _penalty(run: SavedRun) -> Section:
     axes.minorticks_off()
     if alpha:
         axes.axvline(alpha, color=GREY, linestyle=":")
-    chosen = f"alpha {alpha:.3g} was chosen" if alpha else "No penalty was clearly better than none, so none is used"
+    chosen = f"alpha {alpha:.3g} was chosen" if alpha else "A penalty did not clearly help, so none is used"
     return Section("Choosing the penalty", [chart(axes, f"{chosen}. Only training rows took part.")])
 
 

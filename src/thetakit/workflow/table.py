@@ -1,5 +1,6 @@
 """Tables: from a file to a run, and from a run to predictions and scores."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,7 +20,15 @@ from thetakit.data.split import inseparable, split_dataset
 from thetakit.evaluation.calibration import Decision
 from thetakit.evaluation.scoring import Predictions, score
 from thetakit.linear._families import Bernoulli, Family, Gaussian
-from thetakit.readers.table import ColumnOptions, infer_schema, named_columns, open_table, target_cells, to_dataset
+from thetakit.readers.table import (
+    ColumnOptions,
+    Source,
+    infer_schema,
+    named_columns,
+    open_table,
+    target_cells,
+    to_dataset,
+)
 from thetakit.runs.folder import SavedRun
 from thetakit.workflow.held_out import Scorer, prediction_table
 from thetakit.workflow.options import TrainOptions
@@ -75,12 +84,12 @@ def train_table(
 def predict(
     run: Run, data: Any, *, min_confidence: float | None = None, encoding: str | None = None, sheet: str | None = None
 ) -> pd.DataFrame:
-    dataset = to_dataset(open_table(data, encoding, sheet), _schema(run), labelled=False)
+    dataset = to_dataset(_open_like(data, encoding, sheet, _header(run)), _schema(run), labelled=False)
     return prediction_table(dataset.ids, predictions_of(run, dataset), min_confidence)
 
 
 def evaluate(run: Run, data: Any, *, encoding: str | None = None, sheet: str | None = None) -> SavedRun:
-    record, schema, source = run._saved.record, _schema(run), open_table(data, encoding, sheet)
+    record, schema, source = run._saved.record, _schema(run), _open_like(data, encoding, sheet, _header(run))
     dataset = to_dataset(source, schema, labelled=True)
     if family := getattr(run.estimator, "family_", None):
         check_support(family, dataset, source)
@@ -90,6 +99,15 @@ def evaluate(run: Run, data: Any, *, encoding: str | None = None, sheet: str | N
     add_coefficients(scored, run.estimator)
     _add_pictures(scored, run.estimator, dataset, Decision(**record["decision"]))
     return scored
+
+
+def _open_like(data: Any, encoding: str | None, sheet: str | None, header: bool | None) -> Source:
+    """What was said about the training file's header holds for other files too."""
+    return open_table(data, encoding, sheet, header if isinstance(data, str | os.PathLike) else None)
+
+
+def _header(run: Run) -> bool | None:
+    return run._saved.record["preprocessing"]["header"]
 
 
 def _schema(run: Run) -> Schema:
@@ -118,7 +136,7 @@ def _job(data: Any, reading: tuple[Any, ...], columns: ColumnOptions, positive: 
     find_copies = bool(schema.features) and copies_are_telling(dataset.inputs)
     parts = [(dataset, source)]
     if options.test is not None:
-        test_source = open_table(options.test, reading[0])
+        test_source = _open_like(options.test, reading[0], None, reading[2])
         parts.append((to_dataset(test_source, schema, labelled=True), test_source))
         dataset = _joined(dataset, parts[1][0], schema)
     copies = row_copies(dataset.inputs) if find_copies else None
@@ -148,7 +166,7 @@ def _job(data: Any, reading: tuple[Any, ...], columns: ColumnOptions, positive: 
         model,
         catalog.build("table", model, task, settings),
         dataset,
-        {"schema": schema.as_json(), "baseline": baseline, "find_copies": find_copies},
+        {"schema": schema.as_json(), "baseline": baseline, "find_copies": find_copies, "header": reading[2]},
         reason,
         copies,
         positive,

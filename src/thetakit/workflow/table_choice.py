@@ -80,7 +80,7 @@ def choose_model(
         elif wanted == "auto" and "power" not in (*settings, *options.search):
             family, because = choose_family(development.y, "exposure" in schema.roles)
             reason = f"{name!r} {because}, so the family is {family.name}."
-            if len(np.unique(development.y)) <= 20:
+            if "exposure" not in schema.roles and len(np.unique(development.y)) <= 20:
                 reason += f" If they are classes, add --categorical {name}."
         else:
             family = as_family("tweedie" if wanted == "auto" else wanted)

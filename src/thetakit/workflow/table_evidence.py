@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.errors import warnings_to
+from thetakit._runtime.errors import listing, warnings_to
 from thetakit._runtime.seeds import generator
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.calibration import Decision
 from thetakit.evaluation.fitting import predict
-from thetakit.linear._families import Bernoulli, Gaussian
-from thetakit.linear._features import INTERCEPT
+from thetakit.evaluation.scoring import Predictions
+from thetakit.linear._families import Gaussian
+from thetakit.linear._features import INTERCEPT, term_names
 from thetakit.linear._summary import Summary
 from thetakit.runs.folder import SavedRun
 
@@ -38,15 +39,24 @@ def add_coefficients(run: SavedRun, estimator: Any) -> None:
         summary, table, units = replace(summary, coefficients=table.iloc[kept]), table.iloc[kept], units[kept]
     run.record["coefficients"] = table.reset_index().to_dict("records")
     run.record["statistics"] = {name: value for name, value in vars(summary).items() if name != "coefficients"}
-    cells = summary.cells().reset_index()
+    cells, effects = summary.cells().reset_index(), table[["estimate", "low", "high"]].to_numpy() * units[:, None]
+    # The end of its interval nearest zero says how large an effect surely is.
+    sure = np.abs(effects[:, 0]) - np.nan_to_num(effects[:, 2] - effects[:, 0])
+    excerpt = [f"Of {total:,} coefficients, only the {len(table):,} largest are listed."] * (total > len(table))
     run.evidence["coefficients"] = {
         "scale": _scale(run, summary, classes, flipped),
         "headings": list(cells.columns),
         "rows": cells.astype(str).to_numpy(object).reshape(-1),
-        "remarks": [f"These are the {len(table):,} largest of {total:,} coefficients."] * (total > len(table))
-        + summary.remarks(),
-        "units": units,
+        "remarks": [*excerpt, *_references(estimator), *summary.remarks()],
+        "effects": effects,
+        "clearest": np.argsort(-sure, kind="stable")[: np.isfinite(sure).sum()],
     }
+
+
+def _references(estimator: Any) -> list[str]:
+    left_out = np.setdiff1d(np.arange(1, estimator.weights_.shape[1]), estimator.listed_)
+    names = term_names(estimator.encoder_, left_out)
+    return [f"Levels are compared with {listing(names, most=12)}."] * bool(names)
 
 
 def _units(estimator: Any, terms: pd.Index) -> np.ndarray:
@@ -71,43 +81,43 @@ def add_fit(run: SavedRun, estimator: Any, shown: Dataset, decision: Decision) -
     """Observed and predicted values and residuals: the means of equal groups of rows, and a sample of single rows."""
     with warnings_to(lambda warning: None):
         predictions = predict(estimator, shown, run.record["task"], decision)
-    observed, predicted, family = shown.y, predictions.predicted, getattr(estimator, "family_", None)
-    event = None
+    observed, predicted, event = shown.y, predictions.predicted, None
     if run.record["task"] == "classification":
-        assert predictions.probabilities is not None and predictions.classes is not None
-        classes, family = list(predictions.classes), Bernoulli()
-        if len(classes) == 2 or run.record["positive"] is not None:
-            label = classes[1] if run.record["positive"] is None else run.record["positive"]
-            observed, predicted, event = (
-                observed == label,
-                predictions.probabilities[:, classes.index(label)],
-                repr(label),
-            )
-        else:
-            observed, predicted, event = observed == predicted, predictions.probabilities.max(axis=1), "a right answer"
+        observed, predicted, event = _chances(shown.y, predictions, run.record["positive"])
     observed, predicted = observed.astype(float), predicted.astype(float)
-    weights = shown.extras.get("sample_weight", np.ones(len(shown)))
-    residuals = observed - predicted
-    if standardised := family is not None and not isinstance(family, Gaussian):
-        residuals /= np.sqrt(np.maximum(family.unit_variance(predicted), 1e-12))
+    weights, family = shown.extras.get("sample_weight", np.ones(len(shown))), getattr(estimator, "family_", None)
+    misses = residuals = observed - predicted
+    if pearson := family is not None and not isinstance(family, Gaussian):
+        residuals = misses / np.sqrt(np.maximum(family.unit_variance(predicted), 1e-12))
     counted = np.flatnonzero(weights)
-    groups = np.array_split(
-        counted[np.argsort(predicted[counted], kind="stable")], np.clip(len(counted) // 15, 1, _BINS)
-    )
+    ordered = counted[np.argsort(predicted[counted], kind="stable")]
+    groups = np.array_split(ordered, np.clip(len(counted) // 10, 1, _BINS))
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return np.array([np.average(values[rows], weights=weights[rows]) for rows in groups])
+
+    def errors(values: np.ndarray) -> np.ndarray:
+        # A group's yeses may all agree by chance, so their spread is taken from the model.
+        spreads = np.sqrt(predicted * (1 - predicted)) if event else values
+        return np.array([np.linalg.norm(spreads[rows] * weights[rows]) / weights[rows].sum() for rows in groups])
+
     sample = generator(0, "report").permutation(counted)[:_MOST_POINTS]
     columns = {"observed": observed, "predicted": predicted, "residual": residuals}
     run.evidence["fit"] = {
         "event": event,
-        "pearson": standardised,
+        "pearson": pearson,
         "rows": len(shown),
         "sample": {name: values[sample] for name, values in columns.items()},
-        "groups": {
-            name: np.array([_mean(values[rows], weights[rows]) for rows in groups]) for name, values in columns.items()
-        },
+        "means": {name: means(values) for name, values in columns.items()},
+        "errors": {"observed": errors(misses), "residual": errors(residuals)},
     }
 
 
-def _mean(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """With its standard error."""
-    shares = weights / weights.sum()
-    return float(mean := shares @ values), float(np.linalg.norm(shares * (values - mean)))
+def _chances(truth: np.ndarray, predictions: Predictions, positive: Any) -> tuple[np.ndarray, np.ndarray, str]:
+    """Whether an event happened, its predicted chance, and its name."""
+    assert predictions.probabilities is not None and predictions.classes is not None
+    classes = list(predictions.classes)
+    if len(classes) > 2 and positive is None:
+        return truth == predictions.predicted, predictions.probabilities.max(axis=1), "a right answer"
+    label = classes[1] if positive is None else positive
+    return truth == label, predictions.probabilities[:, classes.index(label)], repr(label)

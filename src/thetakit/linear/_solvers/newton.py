@@ -10,13 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from thetakit.linear._cholesky import Cholesky, diagonal_of
-from thetakit.linear._design import CodedDesign, Design
+from thetakit.linear._coded_design import CodedDesign
+from thetakit.linear._design import Design
 from thetakit.linear._families import Gaussian
 from thetakit.linear._objective import Likelihood, Penalty, Point, Solution
 from thetakit.linear._solvers.lbfgs import Memory, corrected
 from thetakit.linear._solvers.line_search import backtrack
 
-_SAMPLE_FROM = 100_000
+_SAMPLE_FROM = 20_000
+_COMPILE_FROM = 5000
 _SHORT_STEP = 0.1
 # Where no column is nearly explained by the others, a float32 Hessian gives standard errors to six digits.
 _FLOAT32_PIVOT = 1e-2
@@ -58,7 +60,9 @@ def newton(
         if penalty.l1.any():
             from thetakit.linear._solvers.coordinate import proximal_step
 
-            step = proximal_step(hessian, gradient, point.theta, penalty, compiled=thrifty)
+            step = proximal_step(
+                hessian, gradient, point.theta, penalty, compiled=thrifty and design.rows > _COMPILE_FROM
+            )
         else:
             factor = factor or Cholesky(hessian, penalty.l2, penalty.free)
             if precision is np.float32 and factor.weakest < (_FLOAT32_PIVOT if exact_hessian else 1e-4):
@@ -124,8 +128,14 @@ def _first_point(likelihood: Likelihood, penalty: Penalty, precision: type) -> P
                 penalty.l2 * share + np.tile(ridge, likelihood.outputs), penalty.l1 * share, penalty.free
             )
             fit = newton(sample, steadied, tol=0.03, max_iter=15)
-            point = likelihood.at(fit.theta, precision)
+            rough = fit.hessian is not None and not penalty.l1.any()
+            point = likelihood.at(fit.theta, None if rough else precision)
             # Outliers that the sample missed can make its fit worse than none.
             if fit.history and point.value / likelihood.total_weight <= fit.history[0] + 0.1 * abs(fit.history[0]):
-                return point
+                if rough:
+                    # The sample's Hessian serves for one step, so that the costly one is formed nearer the optimum.
+                    gradient = penalty.smooth_gradient(point)
+                    step = -share * Cholesky(fit.hessian, steadied.l2, penalty.free).solve(gradient)
+                    point = backtrack(likelihood, penalty, point, step, -gradient @ step, precision)[0] or point
+                return point if point.hessian is not None else likelihood.at(point.theta, precision)
     return likelihood.at(likelihood.null_theta(penalty.free), precision)

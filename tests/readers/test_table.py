@@ -1,0 +1,63 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from thetakit._runtime.errors import InputError
+from thetakit.data.schema import Column, Schema, read_classes
+from thetakit.data.schema_inference import infer_column
+from thetakit.readers.libsvm import is_libsvm, read_libsvm
+
+
+def cells(*texts):
+    return pd.Series(texts, name="x", dtype="str")
+
+
+@pytest.mark.parametrize(
+    ("texts", "kind", "values"),
+    [
+        (["1.5", "NA", "?", "2e3"], "number", [1.5, np.nan, np.nan, 2000]),
+        (["$1,200.50", "$3.00"], "number", [1200.5, 3]),
+        (["Yes", "no", "n/a"], "boolean", [1, 0, np.nan]),
+        (["13/01/1970", "02/01/1970"], "date", [12, 1]),
+        (["007", "7"], "category", ["007", "7"]),
+        (["NA", "DE", "de", "DE"], "category", ["NA", "DE", "DE", "DE"]),
+        (
+            ["10000000000000000001", "10000000000000000002"],
+            "category",
+            ["10000000000000000001", "10000000000000000002"],
+        ),
+    ],
+)
+def test_kinds_and_values(texts, kind, values):
+    column = infer_column(cells(*texts))
+    assert column.kind == kind
+    np.testing.assert_equal(list(column.read(cells(*texts))), values)
+
+
+def test_the_training_files_date_order_settles_a_new_file():
+    with pytest.raises(InputError, match="day or the month first"):
+        infer_column(cells("02/01/1970", "03/01/1970"))
+    saved = Schema([infer_column(cells("01/13/1970"))], Column("y", "number")).as_json()
+    assert Schema.from_json(saved).features[0].read(cells("02/01/1970")).tolist() == [31]
+
+
+def test_na_is_a_gap_among_yes_and_no_but_a_class_among_words():
+    assert list(read_classes(cells("yes", "no", "NA")).categories) == ["no", "yes"]
+    assert list(read_classes(cells("EU", "AS", "NA")).categories) == ["AS", "EU", "NA"]
+
+
+@given(st.lists(st.dictionaries(st.integers(0, 9), st.floats(-1e6, 1e6), min_size=1), min_size=1, max_size=8))
+def test_libsvm_pairs_may_come_in_any_order(rows):
+    text = "".join("1 " + " ".join(f"{at}:{value!r}" for at, value in row.items()) + "\n" for row in rows).encode()
+    assert is_libsvm(text)
+    matrix = read_libsvm(io.BytesIO(text), "f").matrix.toarray()
+    assert matrix.tolist() == [[row.get(at, 0) for at in range(matrix.shape[1])] for row in rows]
+
+
+def test_a_bad_libsvm_line_is_named():
+    with pytest.raises(InputError, match="row 3"):
+        read_libsvm(io.BytesIO(b"1 1:2\n# note\n0 1:x\n"), "f")
