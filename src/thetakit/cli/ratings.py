@@ -1,5 +1,6 @@
 """The commands that train on ratings and recommend."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -77,7 +78,7 @@ def recommend(
     if rated and ratings is not None:
         raise InputError("--rated and --ratings both give a new user's ratings. Give only one.")
     options = given(
-        ratings=dict(map(_rating, rated)) if rated else ratings,
+        ratings=_ratings(rated) if rated else ratings,
         similar=similar or None,
         items=items,
         caution=caution,
@@ -87,11 +88,13 @@ def recommend(
     write_frame(load(run).recommend(user or None, n, **options).round(4), out)
 
 
-def _rating(text: str) -> tuple[str, float]:
-    item, _, rating = text.rpartition("=")
-    try:
-        if item.strip():
-            return item.strip(), float(rating)
-    except ValueError:
-        pass
-    raise InputError(f"--rated {text} should have the form ITEM=RATING, for example --rated 318=4.5.")
+def _ratings(texts: list[str]) -> dict[str, float]:
+    ratings: dict[str, float] = {}
+    for text in texts:
+        item, _, rating = (part.strip() for part in text.rpartition("="))
+        if not item or not re.fullmatch(r"[-+]?\d*\.?\d+", rating):
+            raise InputError(f"--rated {text} should have the form ITEM=RATING, for example --rated 318=4.5.")
+        if item in ratings:
+            raise InputError(f"--rated names {item} twice. Give it once.")
+        ratings[item] = float(rating)
+    return ratings

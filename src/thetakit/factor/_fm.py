@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from scipy.special import expit, log_expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -13,11 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from thetakit._runtime.errors import InputError, listing
 from thetakit._runtime.seeds import resolve_seed
-from thetakit._runtime.state import Stateful
+from thetakit._runtime.state import Stateful, Tree
 from thetakit._runtime.threads import parallel_map
 from thetakit.factor._fm_fitting import Machine, MachineSettings, Samples
+from thetakit.factor._fm_frames import encoded, fit_encoding, is_table
 from thetakit.factor._objectives import pair_terms
-from thetakit.linear._encoding import Encoder
 
 MAX_CLASSES = 100
 
@@ -58,6 +57,7 @@ class _FactorizationMachine(MachineSettings, Stateful, BaseEstimator):
     intercept_: Any
     coef_: np.ndarray
     factors_: np.ndarray
+    encoding_: Tree | None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -67,13 +67,15 @@ class _FactorizationMachine(MachineSettings, Stateful, BaseEstimator):
     def _matrix(self, X: Any, *, reset: bool = False, quiet: bool = False) -> sparse.csr_array:
         if reset:
             self._check_settings()
-            self.encoding_ = Encoder.fit(X).state() if isinstance(X, pd.DataFrame) else None
-            if self.encoding_:
+            self.encoding_ = None
+            if is_table(X):
+                self.encoding_, matrix = fit_encoding(X)
                 validate_data(self, X, skip_check_array=True)
+                return matrix
         else:
             check_is_fitted(self)
         if self.encoding_:
-            return Encoder(**self.encoding_).matrix(X, quiet=quiet or reset)
+            return encoded(X, self.encoding_, quiet=quiet)
         matrix = sparse.csr_array(validate_data(self, X, reset=reset, accept_sparse="csr", dtype=[float, np.float32]))
         # A column listed twice in a row would pair with itself.
         if not matrix.has_canonical_format:
@@ -111,11 +113,11 @@ class FMRegressor(RegressorMixin, _FactorizationMachine):
     """w₀ + Σ w_i x_i + Σ_{i<j} ⟨v_i, v_j⟩ x_i x_j, fitted by AdaGrad in O(rank · nonzeros) an epoch.
 
     Minimises the summed loss + (weight_penalty/2)‖w‖² + (factor_penalty/2)‖V‖², on columns and a target scaled to
-    size 1. `factor_penalty=None` tries a light and a heavy one. `X_val` picks the penalty and, with `early_stopping`,
+    size 1. `factor_penalty=None` tries light and heavy ones. `X_val` picks the penalty and, with `early_stopping`,
     the epoch; without it some training rows do, and the model is then fitted to all of them.
 
     `intercept_`, `coef_` (features,) and `factors_` (features, rank) apply to X as given; for a DataFrame, to its
-    standardised numbers and one-hot levels.
+    standardised numbers, its one-hot levels, and then one-hot bands of the numbers.
     """
 
     def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:

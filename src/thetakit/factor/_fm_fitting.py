@@ -1,6 +1,7 @@
 """Fitting one factorisation machine to a sparse matrix."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +10,17 @@ from scipy import sparse
 
 from thetakit._runtime.checks import check_choice, check_number
 from thetakit._runtime.seeds import generator
-from thetakit._runtime.threads import parallel_map
 from thetakit.factor._fm_descent import FACTOR_PENALTY, SQUARES, WEIGHT, WEIGHT_PENALTY, descend, scores
 from thetakit.factor._lanes import padded
 from thetakit.factor._rows import count_codes
-from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, rows_to_hold_out, run_descent
+from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, rows_to_hold_out, run_descents
 
-# Tried side by side: one for data whose pairs matter, one that leaves little but the linear part.
-_FACTOR_PENALTIES = (10.0, 200.0)
-_START_DEVIATION = 0.04
-_WEIGHT_RATE_SHARE = 1.5
-_WEIGHT_START_SQUARES = 0.1
+# Tried side by side: light ones for data whose pairs matter, and one that leaves little but the linear part.
+_LOGISTIC_PENALTIES, _SQUARED_PENALTIES = (6.0, 200.0), (2.0, 10.0, 200.0)
+# From a small start the factors that the data need grow first, and spare ones stay near zero.
+_START_DEVIATION = 0.015
+_WEIGHT_RATE_SHARE = 0.6
+_WEIGHT_START_SQUARES, _FACTOR_START_SQUARES = 0.1, 2.0
 
 
 class Samples(NamedTuple):
@@ -85,36 +86,30 @@ class MachineSettings:
         part = train
         if len(held):
             part, validation = train._replace(rows=np.delete(train.rows, held)), train._replace(rows=held)
-        penalties = (self.factor_penalty,) if self.factor_penalty is not None else _FACTOR_PENALTIES
+        usual = _LOGISTIC_PENALTIES if logistic else _SQUARED_PENALTIES
+        penalties = usual if self.factor_penalty is None else (self.factor_penalty,)
         patience = patience_for(train.matrix.nnz) if self.early_stopping else None
 
-        def attempt(samples: Samples, scored: Samples | None, penalty: float, rate: float, epochs: int) -> Outcome:
-            descent = _Descent(samples, scored, logistic, self.rank, (self.weight_penalty, penalty), seed)
-            return run_descent(descent, rate, epochs, patience, descent.start_loss)
+        def run(start: _Descent, penalties: Sequence[float], rate: float, epochs: int) -> list[Outcome]:
+            descents = [partial(start.epochs, (self.weight_penalty, penalty)) for penalty in penalties]
+            return run_descents(descents, rate, epochs, patience, start.loss)
 
-        outcomes = parallel_map(
-            lambda penalty: attempt(part, validation, penalty, self.learning_rate, self.epochs),
-            penalties if validation else penalties[:1],
-        )
+        start = _Descent(part, validation, logistic, self.rank, seed)
+        outcomes = run(start, penalties if validation else penalties[:1], self.learning_rate, self.epochs)
         best = int(np.argmin([outcome.loss for outcome in outcomes]))
         final = outcome = outcomes[best]
         outcome.warn_of_trouble(self.learning_rate, self.epochs)
         if len(held):
-            final = attempt(train, None, penalties[best], outcome.rate, outcome.best_epoch)
+            start = _Descent(train, None, logistic, self.rank, seed)
+            (final,) = run(start, [penalties[best]], outcome.rate, outcome.best_epoch)
         intercept, scalars, factors = (array.astype(float) for array in final.parameters)
         return Machine(intercept[WEIGHT], scalars[:, WEIGHT], factors[:, : self.rank], penalties[best], outcome)
 
 
 class _Descent:
-    def __init__(
-        self,
-        train: Samples,
-        validation: Samples | None,
-        logistic: bool,
-        rank: int,
-        penalties: tuple[float, float],
-        seed: int,
-    ) -> None:
+    """What descents on the same rows share, whatever their penalties."""
+
+    def __init__(self, train: Samples, validation: Samples | None, logistic: bool, rank: int, seed: int) -> None:
         self.train, self.validation, self.logistic, self.seed = train, validation, logistic, seed
         matrix, targets = train.matrix, train.targets[train.rows]
         # Every feature of a row moves its score, so longer rows need shorter steps and a smaller start.
@@ -124,20 +119,23 @@ class _Descent:
         counts = count_codes(train.arrays[1], matrix.shape[1])
         scalars = np.zeros((len(counts), 4), np.float32)
         scalars[:, SQUARES] = _WEIGHT_START_SQUARES
-        scalars[:, [WEIGHT_PENALTY, FACTOR_PENALTY]] = np.divide(penalties, np.maximum(counts, 1)[:, None])
+        scalars[:, [WEIGHT_PENALTY, FACTOR_PENALTY]] = 1 / np.maximum(counts, 1)[:, None]
         factors = padded(len(counts), rank)
         # In order of first appearance, so that renaming levels changes nothing.
         used = pd.unique(matrix.indices)
         draws = generator(seed, "start").standard_normal((len(used), rank), np.float32)
         factors[used, :rank] = draws * (_START_DEVIATION / self.row_length)
         self.start = [intercept, scalars, factors]
-        self.start_loss = self._loss(train, self.start)
+        self.loss = self._loss(train, self.start)
 
-    def __call__(self, rate: float) -> Iterator[tuple[float, float | None, list[np.ndarray]]]:
+    def epochs(
+        self, penalties: tuple[float, float], rate: float
+    ) -> Iterator[tuple[float, float | None, list[np.ndarray]]]:
         """Yields a running average of the epochs' parameters, which is less noisy than the last."""
         live = [array.copy() for array in self.start]
+        live[1][:, [WEIGHT_PENALTY, FACTOR_PENALTY]] *= penalties
         average = [np.zeros_like(array) for array in live]
-        squares = np.ones_like(live[-1])
+        squares = np.full_like(live[-1], _FACTOR_START_SQUARES)
         rates = np.array([_WEIGHT_RATE_SHARE * rate, rate], np.float32) / np.float32(self.row_length)
         random, share = generator(self.seed, "order"), 1.0
         while True:

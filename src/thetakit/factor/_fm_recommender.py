@@ -7,12 +7,12 @@ from scipy import sparse
 from thetakit._runtime.errors import InputError, listing, warn
 from thetakit._runtime.seeds import resolve_seed
 from thetakit.factor._fm_fitting import MachineSettings, Samples
+from thetakit.factor._fm_frames import fit_encoding
 from thetakit.factor._ids import encode, extended, positions
 from thetakit.factor._objectives import pair_terms
 from thetakit.factor._pairs import Coded
 from thetakit.factor._recommender import Recommender
 from thetakit.factor._rows import Rows
-from thetakit.linear._encoding import Encoder
 
 TAG_SEPARATOR = "|"
 
@@ -114,7 +114,7 @@ def _describe(ids: np.ndarray, features: pd.DataFrame | None, what: str) -> spar
 def _encoded(features: pd.DataFrame) -> sparse.csr_array:
     tagged = [name for name in features if has_tags(features[name])]
     plain = features.drop(columns=tagged)
-    parts = [] if plain.empty else [Encoder.fit(plain).matrix(plain, quiet=True)]
+    parts = [] if plain.empty else [fit_encoding(plain)[1]]
     for name in tagged:
         tags = features[name].dropna().astype(str).str.split(TAG_SEPARATOR).explode().str.strip().str.casefold()
         rows, (codes, distinct) = tags.index.to_numpy(), pd.factorize(tags)

@@ -12,7 +12,7 @@ from thetakit.factor._lanes import padded
 from thetakit.factor._pairs import Coded, Vectors, pair_scores
 from thetakit.factor._recommender import Recommender
 from thetakit.factor._rows import Rows
-from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, rows_to_hold_out, run_descent
+from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, rows_to_hold_out, run_descents
 
 _START_LENGTH = 0.15
 _BIAS_STEP_SHARE = 0.4
@@ -91,7 +91,8 @@ class MatrixFactorization(Recommender):
                     loss = grid.epoch(users, items, (rate, *settings), random) / kept
                     yield loss, validation and self._error(validation, users, items, slots), [*users, *items]
 
-            return run_descent(descent, rate, epochs, patience_for(count) if self.early_stopping else None, 1.0)
+            patience = patience_for(count) if self.early_stopping else None
+            return run_descents([descent], rate, epochs, patience, start_loss=1.0)[0]
 
         keep = np.ones(count, bool)
         held = rows_to_hold_out(count if self.early_stopping and validation is None else 0, generator(seed, "hold"))

@@ -1,19 +1,20 @@
 """What the two gradient descents share: stopping early, and backing off from too long a step."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from thetakit._runtime.errors import InputError, warn
 from thetakit._runtime.progress import progress
+from thetakit._runtime.threads import parallel_map
 
 MAX_RANK, MAX_EPOCHS = 1024, 100_000
 _FEWEST_TO_HOLD_OUT = 200
 _MOST_HELD_OUT = 50_000
 _TOLERANCE = 2e-4
+_FAR_BEHIND = 1.03
 _BACK_OFF, _ATTEMPTS = 4, 12
 
 # Given a learning rate, yields after each epoch: training loss, validation loss or None, and the live parameters.
@@ -57,30 +58,64 @@ def patience_for(work: int) -> int:
     return int(np.clip(500_000 // max(work, 1), 2, 15))
 
 
-def run_descent(descent: Descent, rate: float, epochs: int, patience: int | None, start_loss: float) -> Outcome:
-    """Keep the epoch of lowest validation loss, or the last if there is no `patience` or no validation."""
-    for attempt in range(_ATTEMPTS):
-        with np.errstate(all="ignore"), progress("Training", epochs) as advance:
-            outcome = Outcome(rate / _BACK_OFF**attempt)
-            lowest, last_gain = np.inf, 0
-            for epoch, (train, validation, parameters) in enumerate(islice(descent(outcome.rate), epochs), 1):
-                if not train <= 2 * start_loss + 0.1 or not np.isfinite(validation or 0):
-                    outcome.parameters = []
-                    break
-                advance()
-                outcome.train.append(train)
-                if validation is not None:
-                    outcome.validation.append(validation)
-                if validation is None or patience is None:
-                    outcome.best_epoch, outcome.parameters = epoch, parameters
-                    continue
-                if validation < lowest * (1 - _TOLERANCE):
-                    last_gain = epoch
-                if validation < lowest:
-                    lowest, outcome.best_epoch = validation, epoch
-                    outcome.parameters = [array.copy() for array in parameters]
-                if epoch - last_gain >= patience:
-                    break
-            if outcome.parameters and all(np.isfinite(array.sum()) for array in outcome.parameters):
-                return outcome
-    raise InputError(f"Training diverged at every learning_rate from {rate:g} down. Lower it or the penalty.")
+class _Attempt:
+    """One descent, an epoch at a time. If it diverges, it starts again with a shorter step."""
+
+    def __init__(self, descent: Descent, rate: float, epochs: int, patience: int | None, start_loss: float) -> None:
+        self._descent, self._asked_rate, self._most_epochs, self._patience = descent, rate, epochs, patience
+        self._highest_loss = 2 * start_loss + 0.1
+        self.done = False
+        self._start(rate)
+
+    def _start(self, rate: float) -> None:
+        if rate * _BACK_OFF**_ATTEMPTS <= self._asked_rate:
+            raise InputError(
+                f"Training diverged at every learning_rate from {self._asked_rate:g} down. Lower it or the penalty."
+            )
+        self.outcome, self._epochs = Outcome(rate), self._descent(rate)
+        self.lowest, self._last_gain, self.done = np.inf, 0, False
+
+    def advance(self) -> None:
+        with np.errstate(all="ignore"):
+            train, validation, parameters = next(self._epochs)
+            sound = train <= self._highest_loss and np.isfinite(validation or 0)
+            if sound:
+                self._record(train, validation, parameters)
+            if sound and self.done:
+                sound = all(np.isfinite(array.sum()) for array in self.outcome.parameters)
+        if not sound:
+            self._start(self.outcome.rate / _BACK_OFF)
+
+    def _record(self, train: float, validation: float | None, parameters: list[np.ndarray]) -> None:
+        outcome = self.outcome
+        outcome.train.append(train)
+        epoch = len(outcome.train)
+        self.done = epoch == self._most_epochs
+        if validation is not None:
+            outcome.validation.append(validation)
+        if validation is None or self._patience is None:
+            outcome.best_epoch, outcome.parameters = epoch, parameters
+            return
+        if validation < self.lowest * (1 - _TOLERANCE):
+            self._last_gain = epoch
+        if validation < self.lowest:
+            self.lowest, outcome.best_epoch = validation, epoch
+            outcome.parameters = [array.copy() for array in parameters]
+        self.done |= epoch - self._last_gain >= self._patience
+
+
+def run_descents(
+    descents: Sequence[Descent], rate: float, epochs: int, patience: int | None, start_loss: float
+) -> list[Outcome]:
+    """Run the descents side by side. Each keeps its epoch of lowest validation loss, or its last without `patience`.
+
+    The last is a fallback, which is given up once it falls far behind.
+    """
+    attempts = [_Attempt(descent, rate, epochs, patience, start_loss) for descent in descents]
+    with progress("Training", epochs) as advance:
+        while running := [attempt for attempt in attempts if not attempt.done]:
+            parallel_map(_Attempt.advance, running)
+            advance()
+            last, lowest = attempts[-1], min(attempt.lowest for attempt in attempts)
+            last.done |= last.outcome.best_epoch > 2 and last.lowest > _FAR_BEHIND * lowest
+    return [attempt.outcome for attempt in attempts]

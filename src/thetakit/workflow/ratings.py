@@ -48,6 +48,8 @@ def train_ratings(
     described = {role: table for role, table in (("user", user_features), ("item", item_features)) if table is not None}
     if chosen.model != "auto" and catalog.find("ratings", chosen.model).name != "fm" and described:
         raise InputError(f"{chosen.model} cannot use --user-features or --item-features. Use --model fm.")
+    for name in {"user_features", "item_features"} & {*chosen.settings, *chosen.search}:
+        raise InputError(f"{name} is a table, not a setting. Give it with --{name.replace('_', '-')}.")
 
     def train() -> SavedRun:
         dataset, columns = _read(data, Columns(user, item, rating, time), chosen.test, encoding, sheet)
