@@ -1,0 +1,77 @@
+"""Style transfer from files to a file."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from thetakit._runtime.checks import check_number
+from thetakit._runtime.errors import InputError
+from thetakit._runtime.threads import thread_budget
+from thetakit.readers.picture import read_picture
+from thetakit.runs.output import check_picture_file, replacing
+from thetakit.style._studio import STARTS, Settings, Studio
+
+File = str | os.PathLike[str]
+
+
+def stylize(
+    content: File,
+    style: File | Sequence[File],
+    out: File,
+    *,
+    snapshot_every: int | None = None,
+    threads: int | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Repaint the photo `content` in the manner of one or more `style` files, and write it to `out`.
+
+    `options` are those of `thetakit.style.stylize`, and `start` may be a file. Returns what `--json` prints.
+    """
+    out, settings = Path(out), Settings(**options)
+    check_number("--snapshot-every", snapshot_every, at_least=1, at_most=settings.steps, whole=True, optional=True)
+    check_picture_file(out, overwrite)
+    snapshots = _snapshot_files(out, snapshot_every, settings.steps)
+    for path in snapshots.values():
+        check_picture_file(path, overwrite)
+
+    def read(path: File, scale: float = 1) -> Image.Image:
+        return read_picture(Path(path), round(2 * settings.size * scale))
+
+    def snapshot(step: int, picture: Callable[[], Image.Image]) -> None:
+        if step in snapshots:
+            _write(picture(), snapshots[step])
+
+    photo = read(content)
+    styles = [read(path, settings.style_scale) for path in ([style] if isinstance(style, str | os.PathLike) else style)]
+    if isinstance(settings.start, str | os.PathLike) and settings.start not in STARTS:
+        if not Path(settings.start).exists():
+            raise InputError(f"--start takes {', '.join(STARTS)} or a picture, and there is no file {settings.start}.")
+        settings = replace(settings, start=read(settings.start))
+    with thread_budget(threads):
+        result = Studio(photo, styles, settings).paint(snapshot)
+    _write(result.picture, out)
+    return {
+        "out": str(out),
+        "width": result.picture.width,
+        "height": result.picture.height,
+        "backbone": str(settings.backbone),
+        "steps": result.steps,
+        "interrupted": result.interrupted,
+        "content_loss": result.losses.content,
+        "style_loss": result.losses.style,
+    }
+
+
+def _snapshot_files(out: Path, every: int | None, steps: int) -> dict[int, Path]:
+    numbers = range(every, steps + 1, every) if every else ()
+    return {step: out.with_stem(f"{out.stem}-{step:0{len(str(steps))}}") for step in numbers}
+
+
+def _write(picture: Image.Image, path: Path) -> None:
+    with replacing(path) as draft:
+        picture.save(draft, quality=95)
