@@ -33,7 +33,9 @@ def onnx_gru(gru, inputs, lengths, initial):
         [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in ("Y", "last")],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8)
-    states, last = runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"]).run([], feeds)
+    states, last = runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"]).run(
+        [], feeds
+    )
     return torch.from_numpy(states).transpose(1, 2).flatten(2), torch.from_numpy(last)
 
 

@@ -1,0 +1,38 @@
+"""The command that trains a classifier of sequences or short texts."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from thetakit.cli.runs import EncodingOption, SheetOption
+from thetakit.cli.table import column_option
+
+if TYPE_CHECKING:
+    from thetakit.workflow.run import Run
+
+
+def train_sequences(
+    data: Annotated[str, typer.Argument(metavar="FILE", help="A .ts or .npz file, or a table of steps or texts.")],
+    target: Annotated[str | None, column_option("The class. Default: a column named like label.")] = None,
+    id: Annotated[str | None, column_option("Which sequence a row belongs to. Default: one named like id.")] = None,
+    time: Annotated[str | None, column_option("What orders a sequence's rows. Default: one named like time.")] = None,
+    text: Annotated[str | None, column_option("Classify this column's texts, one a row.")] = None,
+    drop: Annotated[list[str] | None, column_option("Leave a column out. Repeatable.")] = None,
+    group: Annotated[str | None, column_option("Sequences of one group, such as a person, are never split.")] = None,
+    positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class to detect.")] = None,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
+    **options: Any,
+) -> "Run":
+    """Classify recordings or short texts with a recurrent network."""
+    from thetakit.workflow import sequences
+
+    columns: dict[str, Any] = {
+        "target": target,
+        "id": id,
+        "time": time,
+        "text": text,
+        "drop": drop or (),
+        "group": group,
+    }
+    return sequences.train_sequences(data, **columns, positive=positive, encoding=encoding, sheet=sheet, **options)

@@ -1,0 +1,48 @@
+"""How far back in time a recurrent model's gradient reaches."""
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from thetakit.report.blocks import BLUE, GREY, Section, Text, chart, new_axes
+from thetakit.runs.folder import SavedRun
+
+_TITLE = "Gradient back in time"
+_VANISHED, _EXPLODED = 1e-3, 1e2
+
+
+def through_time(run: SavedRun) -> Section:
+    gradients = run.state["gradients_"]
+    if len(gradients["after"]) < 2 or not gradients["after"][0]:
+        return Section(_TITLE, [])
+    axes = new_axes("Steps back from the end", "Size of the gradient", (7.5, 3.2))
+    for name, colour in (("before", GREY), ("after", BLUE)):
+        sizes = gradients[name]
+        drawn = np.where((sizes > 0) & np.isfinite(sizes), sizes, np.nan)
+        axes.plot(np.log10(drawn), color=colour, label=f"{name} training")
+    low, high = axes.get_ylim()
+    axes.set_ylim(np.floor(low), np.ceil(high))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.yaxis.set_major_formatter(lambda power, _: f"1e{power:.0f}" if abs(power) > 2 else f"{10.0**power:g}")
+    axes.legend()
+    caption = (
+        "The gradient that the last state sends to the input of each earlier step: the median over a sample of the "
+        "training data. It is multiplied by one factor a step, so a steady factor is a straight line here."
+    )
+    return Section(_TITLE, [Text(_reading(gradients["after"] / gradients["after"][0], run)), chart(axes, caption)])
+
+
+def _reading(relative: np.ndarray, run: SavedRun) -> str:
+    if (exploded := relative > _EXPLODED).any():
+        return (
+            f"The gradient explodes: {exploded.argmax():,} steps back it is over {_EXPLODED:g} times its size at the "
+            "last step. Keep clip on and lower the learning_rate."
+        )
+    reach = int(np.flatnonzero(relative >= _VANISHED)[-1])
+    if reach == len(relative) - 1:
+        return f"The gradient neither vanishes nor explodes: it reaches all {len(relative):,} steps shown."
+    text = f"The gradient vanishes: beyond {reach:,} steps back it is under a thousandth of its size at the last step."
+    if run.record["settings"].get("pooling", "last") != "last":
+        return f"{text} Pooling still shows the output every step, but the model cannot relate steps further apart."
+    advice = ", try --model gru" if run.record["model"] == "rnn" else ", train for more epochs"
+    return f"{text} That is harmless if older steps do not matter; if they do{advice}."
