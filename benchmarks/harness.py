@@ -19,7 +19,7 @@ def data_path(relative: str) -> Path:
 
 
 def image_set(name: str) -> tuple[Any, Any]:
-    """Training and test Datasets of cifar10 or fashion-mnist, from THETAKIT_CIFAR10, THETAKIT_FASHION_MNIST or the web."""
+    """Training and test Datasets, from THETAKIT_CIFAR10, THETAKIT_FASHION_MNIST or the web."""
     import numpy as np
 
     from thetakit.data.dataset import TEST

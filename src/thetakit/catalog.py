@@ -19,6 +19,11 @@ class Model:
     fixed: Mapping[str, Any] = field(default_factory=dict)
 
 
+def _recurrent(name: str, summary: str) -> Model:
+    estimators = {"classification": "neural.SequenceClassifier", "regression": "neural.Forecaster"}
+    return Model(name, ("sequences", "forecast"), summary, estimators, {"model": name})
+
+
 def _network(name: str, summary: str, *tasks: str) -> Model:
     estimators = dict.fromkeys(("classification", *tasks), "neural.ImageClassifier")
     return Model(name, ("images",), summary, estimators, {"model": name})
@@ -55,6 +60,16 @@ MODELS = (
     ),
     _network("fastnet", "Small CNN trained from scratch, sized to the time budget.", "multilabel"),
     _network("pretrained", "Frozen pretrained backbone with a linear head. Best for photos.", "multilabel"),
+    _network("mlp", "Multi-layer perceptron on the pixels.", "multilabel"),
+    Model(
+        "mlp",
+        ("table",),
+        "Multi-layer perceptron: learns curves and interactions among columns.",
+        {"classification": "neural.MLPClassifier", "regression": "neural.MLPRegressor"},
+    ),
+    _network("lenet5", "LeNet-5, the classic small CNN.", "multilabel"),
+    _network("alexnet", "AlexNet, narrowed for small images.", "multilabel"),
+    _network("vgg16", "VGG-16, narrowed for small images.", "multilabel"),
     Model(
         "mf",
         ("ratings",),
@@ -79,6 +94,9 @@ MODELS = (
         "Factorisation machine: learns pairs of levels, as click prediction needs.",
         {"classification": "factor.FMClassifier", "regression": "factor.FMRegressor"},
     ),
+    _recurrent("gru", "Gated recurrent network, the default for sequences and series."),
+    _recurrent("lstm", "Long short-term memory network."),
+    _recurrent("rnn", "The plain recurrent network. It forgets quickly."),
 )
 
 

@@ -103,6 +103,17 @@ def test_gaps_and_wild_ratings_are_flagged(table):
         read(table(usual + "1,2,99\n"))
 
 
+def test_ids_spelt_almost_alike_are_flagged(table):
+    with pytest.warns(ThetakitWarning, match="almost alike: 'Tea', 'TEA', 'Tea.'"):
+        assert len(read(table("user,item,rating\nann,Tea,1\nann,TEA,2\nann,Tea.,3\n"))) == 3
+
+
+def test_a_column_found_by_elimination_in_new_data_is_flagged():
+    cells = open_table(pd.DataFrame({"row": [1], "movieId": [2]}))
+    with pytest.warns(ThetakitWarning, match="no column 'userId', so 'row' was read as the user"):
+        assert find_columns(cells, Columns("userId", "movieId"), ("user", "item"), strict=False).user == "row"
+
+
 def test_titles_and_features_of_a_file_without_a_header(table):
     text = "".join(f"{item:07}::Film {item} (1999)::{'Drama|War' if item % 2 else 'Comedy'}\n" for item in range(30))
     ids, details = by_id(open_table(table(text)), "item", "column1")

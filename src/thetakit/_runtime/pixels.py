@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from thetakit._runtime.errors import InputError
 
@@ -24,6 +25,18 @@ def as_pixels(images: Any) -> np.ndarray:
     elif array.shape[1] in _USUAL_CHANNELS and array.shape[3] > max(_USUAL_CHANNELS):
         array = array.transpose(0, 2, 3, 1)
     return np.ascontiguousarray(_as_bytes(array))
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    """8-bit RGB on white, from any of Pillow's modes."""
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion would clip these deep modes to white.
+        values = np.asarray(image)
+        deep = image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
+        image = Image.fromarray(as_pixels((values.astype(np.uint16) if deep else values)[None])[0, ..., 0])
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Progress bars and remarks on stderr. Silent unless a caller asks for them."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -39,7 +40,8 @@ def say(message: str, style: str | None = None) -> None:
 def progress(description: str, total: float) -> Iterator[Callable[..., None]]:
     """A bar with the time left. Yields `advance(amount=1, note="")`."""
     console = _console.get()
-    if console is None or not console.is_terminal:
+    # Bars of workers that run side by side would draw over one another.
+    if console is None or not console.is_terminal or threading.current_thread() is not threading.main_thread():
         yield lambda amount=1, note="": None
         return
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn

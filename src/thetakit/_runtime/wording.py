@@ -49,6 +49,16 @@ def score_table(record: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
     return headings, rows
 
 
+def forecast_table(record: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows: a forecaster's errors above those of every baseline."""
+    rows = [
+        [forecast.replace("_", " ")]
+        + [text for name, it in errors.items() for text in (metric_value(name, it["value"]), metric_interval(name, it))]
+        for forecast, errors in {record["model"]: record["metrics"], **record["baseline_metrics"]}.items()
+    ]
+    return ["Forecast", *(text for name in record["metrics"] for text in (metric_title(name), "95% interval"))], rows
+
+
 def settings_text(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())
 

@@ -109,7 +109,7 @@ def _flattened(item: Any) -> list[Any]:
 
 
 def _checked(images: Any) -> np.ndarray:
-    shape = getattr(images, "shape", ())
+    shape: Any = getattr(images, "shape", ())
     if len(shape) == 3 and shape[2] <= 4:
         raise InputError(f"The shape {tuple(shape)} looks like one image, not a batch of N×H×W×C. Pass image[None].")
     return as_pixels(images)

@@ -4,6 +4,8 @@ Geometry works on bytes packed three to a word; the steps after it on float32, o
 cast to unsigned in the hot loops, which spares Numba's test for negative ones.
 """
 
+from typing import Any
+
 import numpy as np
 from numba.extending import register_jitable
 from numpy import float32 as f32
@@ -20,6 +22,7 @@ _RED, _GREEN, _BLUE = f32(0.299), f32(0.587), f32(0.114)
 _ZERO, _ONE, _WHITE = f32(0), f32(1), f32(255)
 
 Array = np.ndarray
+i64: Any = np.int64
 
 
 @register_jitable
@@ -94,7 +97,7 @@ def _warp(
                 corners = packed[above], packed[above + u64(1)], packed[below], packed[below + u64(1)]
                 at[0, x], at[1, x], at[2, x], at[3, x] = corners
                 continue
-            west, north = np.int64(at[0, x]), np.int64(at[1, x])
+            west, north = i64(at[0, x]), i64(at[1, x])
             west, east = _inside(west, columns, border), _inside(west + 1, columns, border)
             north, south = _inside(north, rows, border), _inside(north + 1, rows, border)
             at[0, x] = fill if (north | west) < 0 else packed[u64(north * columns + west)]
@@ -113,7 +116,7 @@ def _warp(
 @register_jitable
 def _blur(image: Array, out: Array, height: int, width: int, values: Array, columns: Array) -> None:
     """A weighted sum of shifted copies, reflected at the edges. Values: (down, across, weight) for each copy."""
-    border = np.int64(REFLECT)  # A literal would compile _inside again.
+    border = i64(REFLECT)  # A literal would compile _inside again.
     for tap in range(len(values) // 3):
         weight = f32(values[3 * tap + 2])
         for x in range(width):

@@ -7,7 +7,7 @@ import typer
 
 from thetakit._runtime.errors import InputError, warnings_to
 from thetakit._runtime.progress import printable
-from thetakit.cli import evaluation, images, models, ratings, runs, table
+from thetakit.cli import augment, evaluation, forecast, images, models, ratings, runs, sequences, stylize, table
 from thetakit.cli.output import print_warning
 from thetakit.cli.training import training_command
 
@@ -20,12 +20,16 @@ app.add_typer(train, name="train")
 train.command("images")(training_command(images.train_images))
 train.command("table")(training_command(table.train_table, table.print_coefficients))
 train.command("ratings")(training_command(ratings.train_ratings))
+train.command("sequences")(training_command(sequences.train_sequences))
+train.command("forecast")(training_command(forecast.train_forecast))
 app.command()(images.demo)
 app.command()(runs.predict)
 app.command()(runs.evaluate)
 app.command()(evaluation.compare)
 app.command()(evaluation.score)
 app.command()(ratings.recommend)
+app.command()(augment.augment)
+app.command()(stylize.stylize)
 app.command()(models.models)
 
 

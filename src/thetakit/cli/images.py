@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from thetakit.cli.augment import AugmentOption
 from thetakit.cli.output import JsonOption, OverwriteOption, print_run
 from thetakit.cli.runs import EncodingOption, SheetOption
 
@@ -22,6 +23,7 @@ def train_images(
     resize: Annotated[
         str, typer.Option(metavar="crop|pad|stretch", help="How pictures of another shape are made to fit.")
     ] = "crop",
+    augment: AugmentOption = None,
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="Of two classes, the one to detect.")] = None,
     target: Annotated[str | None, typer.Option(metavar="COL", help="Column of the table with the labels.")] = None,
     group: Annotated[
@@ -41,6 +43,7 @@ def train_images(
         data,
         image_size=image_size,
         resize=resize,
+        augment=augment,
         positive=positive,
         target=target,
         group=group,

@@ -10,7 +10,7 @@ import typer
 
 from thetakit._runtime.errors import ThetakitWarning
 from thetakit._runtime.progress import printable, say
-from thetakit._runtime.wording import metric_title, metric_value, score_table, settings_text
+from thetakit._runtime.wording import forecast_table, metric_title, metric_value, score_table, settings_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,7 +45,7 @@ def print_scores(record: Mapping[str, Any]) -> None:
     if not record["metrics"]:
         print("No test samples were set aside, so there is no score.")
         return
-    print_table(*score_table(record))
+    print_table(*(forecast_table if "baseline_metrics" in record else score_table)(record))
     print(printable(f"Scored on {record['rows']['test']:,} samples. Baseline: {record['baseline_name']}."))
 
 

@@ -109,6 +109,8 @@ def date_format(column: pd.Series) -> str | None:
 
 
 def _guess(text: str) -> str | None:
+    # pandas recognises a twelve-hour clock only where its hour equals that of the 24-hour one.
+    text = re.sub(r"(?i)\b\d\d?((?::\d\d){1,2} ?)[ap]m\b", r"10\1AM", text)
     with warnings.catch_warnings(action="ignore"):
         return guess_datetime_format(text)
 

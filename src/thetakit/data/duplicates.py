@@ -141,7 +141,7 @@ def _close_pairs(coarse: np.ndarray, frequency: np.ndarray) -> tuple[np.ndarray,
     first, second = np.sort([orders[:, :-1][near], orders[:, 1:][near]], axis=0)
     pairs = np.array(np.divmod(np.unique(first * count + second), count))
     parts = np.array_split(pairs, pairs.shape[1] // 4096 + 1, axis=1)
-    distance = np.concatenate([_distance(*coarse[part], frequency) / allowed[part].min(axis=0) for part in parts])
+    distance = np.concatenate([_distance(coarse[part], frequency) / allowed[part].min(axis=0) for part in parts])
     # A crowd of look-alikes should not cost a look at the pixels of every pair in it.
     order = np.lexsort((distance, pairs[0]))
     nearest = order[(np.arange(len(order)) - pairs[0].searchsorted(pairs[0]) < _NEAREST) & (distance[order] <= 1)]
@@ -171,9 +171,9 @@ def _hash_orders(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(orders), np.array(gaps)
 
 
-def _distance(first: np.ndarray, second: np.ndarray, frequency: np.ndarray) -> np.ndarray:
+def _distance(pairs: np.ndarray, frequency: np.ndarray) -> np.ndarray:
     """What is left of the difference after the blur that best explains it. A blur damps a wave by its frequency²."""
-    gap, blur = first - second, (first + second) / 2 * frequency
+    gap, blur = pairs[0] - pairs[1], (pairs[0] + pairs[1]) / 2 * frequency
     amount = np.einsum("ij,ij->i", gap, blur) / (np.einsum("ij,ij->i", blur, blur) + 1e-9)
     return np.linalg.norm(gap - np.clip(amount, -_MOST_BLUR, _MOST_BLUR)[:, None] * blur, axis=1)
 

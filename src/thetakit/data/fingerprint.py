@@ -11,7 +11,7 @@ from scipy import sparse
 def sample_digests(inputs: Any) -> np.ndarray:
     """One uint64 a sample, equal for equal inputs."""
     if isinstance(inputs, pd.DataFrame):
-        return pd.util.hash_pandas_object(inputs, index=False).to_numpy()
+        return pd.util.hash_pandas_object(inputs, index=inputs.columns.empty).to_numpy()
     if sparse.issparse(inputs):
         cells = inputs.tocoo()
         digests = np.zeros(inputs.shape[0], np.uint64)

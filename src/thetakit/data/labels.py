@@ -1,6 +1,5 @@
 """Class names of images, made to agree between sets."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from thetakit._runtime.errors import InputError, listing, unknown_name, warn
+from thetakit.data.columns import fold
 from thetakit.data.dataset import Dataset
 
 
@@ -25,8 +25,8 @@ def respelt(targets: np.ndarray, known: Iterable[str]) -> np.ndarray:
     known = list(known)
     matches = defaultdict(list)
     for name in known:
-        matches[_folded(name)].append(name)
-    spelling = {name: same[0] if len(same := matches[_folded(name)]) == 1 else name for name in names_in(targets)}
+        matches[fold(name)].append(name)
+    spelling = {name: same[0] if len(same := matches[fold(name)]) == 1 else name for name in names_in(targets)}
     if spelling and not set(spelling.values()) & set(known):
         raise InputError(
             f"None of the held-out classes ({listing(spelling)}) is a training class ({listing(known)}). "
@@ -39,7 +39,7 @@ def respelt(targets: np.ndarray, known: Iterable[str]) -> np.ndarray:
 def known_class(name: str, classes: Iterable[str]) -> str:
     """The class that a person means by `name`."""
     classes = list(classes)
-    for candidate in [name] * (name in classes) + [other for other in classes if _folded(other) == _folded(name)]:
+    for candidate in [name] * (name in classes) + [other for other in classes if fold(other) == fold(name)]:
         return candidate
     raise unknown_name("class", name, classes)
 
@@ -57,7 +57,3 @@ def with_label_matrix(dataset: Dataset, names: list[str]) -> Dataset:
 
 def _as_tuple(target: str | tuple[str, ...]) -> tuple[str, ...]:
     return target if isinstance(target, tuple) else (target,)
-
-
-def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

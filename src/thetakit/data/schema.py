@@ -13,6 +13,7 @@ Kind = Literal["number", "boolean", "category", "date"]
 
 TRUTH = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false", "no", "f", "n"), 0.0)
 _UNKNOWN_LEVEL = "?"
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,10 @@ class Column:
         if self.kind == "date":
             return (self._dates(cells) - np.datetime64(0, "D")) / np.timedelta64(1, "D")
         if self.kind == "number":
-            return to_numbers(cells, fix="Correct or empty the cell.")
+            values = to_numbers(cells)
+            if (huge := np.abs(values) > _LARGEST).any():
+                raise cell_error(cells, int(huge.argmax()), f"is past the limit of {_LARGEST:g}. Correct or empty it.")
+            return values
         labels, meanings = to_labels(cells), dict.fromkeys(NOT_A_VALUE, np.nan) | TRUTH | {"0": 0.0, "1": 1.0}
         values = np.array([*(meanings.get(fold(label), -1) for label in labels.categories), np.nan])[labels.codes]
         if (values == -1).any():

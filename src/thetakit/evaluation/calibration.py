@@ -112,8 +112,8 @@ def reliability(confidence: np.ndarray, right: np.ndarray, sample_weight: np.nda
     bins = int(np.clip(len(right) // 20, 1, _RELIABILITY_BINS))
     edges = np.quantile(confidence, np.arange(1, bins) / bins)
     _, member = np.unique(edges.searchsorted(confidence), return_inverse=True)
-    mass, stated, observed, squares = (np.bincount(member, weights * term) for term in (1, confidence, right, weights))
-    stated, observed = stated / mass, observed / mass
+    mass, claimed, hits, squares = (np.bincount(member, weights * term) for term in (1, confidence, right, weights))
+    stated, observed = claimed / mass, hits / mass
     low, high = wilson(observed, mass**2 / squares, Sampling().z)
     columns = {"confidence": stated, "accuracy": observed, "low": low, "high": high, "count": np.bincount(member)}
     error = float(np.average(np.abs(stated - observed), weights=mass))

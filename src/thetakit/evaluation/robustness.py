@@ -145,7 +145,7 @@ def measure(
     baseline = np.bincount(_class_codes(truth)).max() / len(truth)
     # Draws follow a picture's content, so that the order of the files changes nothing.
     numbers = (sample_digests(pixels) >> np.uint64(33)).astype(np.int64)
-    changes, examples = [], []
+    changes, examples = [], list[dict[str, Any]]()
     with progress("Robustness", len(CHANGES) * len(truth)) as advance:
         for change in CHANGES:
             amounts = [change.amounts[STRENGTHS.index(strength)] for strength in strengths]
@@ -179,14 +179,15 @@ def advice(result: dict[str, Any], *, linear: bool, augments: bool) -> list[str]
         return [f"On these {count:,} pictures the model does not beat the baseline, so it has no lead to lose."]
     remedies = {change.name: change for change in CHANGES}
     sentences: list[str] = []
-    unclear, holding = [], []
+    unclear: list[str] = []
+    holding: list[str] = []
     for change in sorted(result["changes"], key=lambda change: sum(level["value"] for level in change["levels"])):
         name, verdicts = change["name"], [level["verdict"] for level in change["levels"]]
         if "breaks" not in verdicts:
             (unclear if "unclear" in verdicts else holding).append(name)
             continue
         level, remedy = change["levels"][verdicts.index("breaks")], remedies[name]
-        flag = f', or train with --set augment="{remedy.augmentation}"' if augments and remedy.augmentation else ""
+        flag = f', or train with --augment "{remedy.augmentation}"' if augments and remedy.augmentation else ""
         sentences.append(
             f"{name.capitalize()} breaks it: accuracy falls from {start:.0%} to {level['value']:.0%} "
             f"({level['description']}). If that happens in use, add {remedy.examples} to the training data{flag}."

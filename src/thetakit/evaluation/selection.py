@@ -146,6 +146,7 @@ def _joined(parts: list[Predictions]) -> Predictions | None:
         return None
     predicted = np.concatenate([part.predicted for part in parts])
     # Folds by time may not all have met every class, and then their columns do not line up.
-    if any(part.probabilities is None or not np.array_equal(part.classes, parts[0].classes) for part in parts):
+    classes = [np.asarray(part.classes) for part in parts]
+    if parts[0].probabilities is None or not all(np.array_equal(own, classes[0]) for own in classes):
         return Predictions(predicted)
     return Predictions(predicted, np.concatenate([np.asarray(part.probabilities) for part in parts]), parts[0].classes)

@@ -116,7 +116,8 @@ def _encoded(features: pd.DataFrame) -> sparse.csr_array:
     plain = features.drop(columns=tagged)
     parts = [] if plain.empty else [fit_encoding(plain)[1]]
     for name in tagged:
-        tags = features[name].dropna().astype(str).str.split(TAG_SEPARATOR).explode().str.strip().str.casefold()
+        tags = features[name].dropna().astype(str).str.split(TAG_SEPARATOR).explode()
+        tags = tags.str.normalize("NFKC").str.strip().str.casefold()
         rows, (codes, distinct) = tags.index.to_numpy(), pd.factorize(tags)
         # A row's tags share the weight of one feature.
         weights = np.bincount(rows)[rows] ** -0.5

@@ -106,5 +106,5 @@ def warn_about(problem: Problem, fit: Fit, statistics: Tree) -> None:
             f"standard errors are about {np.sqrt(ratio):.2g} times too small. Use covariance='robust' or 'quasi'.",
             ratio=float(ratio),
         )
-    if isinstance(loss, Gaussian) and not fit.penalty and statistics["deviance"] < 1e-20 * statistics["null_deviance"]:
+    if isinstance(loss, Gaussian) and not fit.penalty and statistics["deviance"] <= 1e-20 * statistics["null_deviance"]:
         warn("perfect-fit", "The fit is exact up to rounding, so its standard errors and p-values mean nothing.")

@@ -18,6 +18,8 @@ from thetakit._runtime.state import Tree
 from thetakit._runtime.threads import parallel_map
 
 MISSING = "(missing)"
+# Its square still fits a float. Larger values are usually some program's mark for a gap.
+_LARGEST = 1e100
 
 
 @dataclass
@@ -177,8 +179,10 @@ def _numbers(column: pd.Series) -> np.ndarray:
         values = column.to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"The column {column.name!r} held numbers in training but not here: {error}.") from None
-    if column.dtype.kind not in "biu" and (infinite := np.isinf(values)).any():
-        raise InputError(f"The column {column.name!r} is infinite in row {column.index[infinite.argmax()]}.")
+    if column.dtype.kind not in "biu" and (beyond := (values > _LARGEST) | (values < -_LARGEST)).any():
+        at = beyond.argmax()
+        size = "infinite" if np.isinf(values[at]) else f"{values[at]:g}, past the limit of {_LARGEST:g},"
+        raise InputError(f"The column {column.name!r} is {size} in row {column.index[at]}. Correct or empty the cell.")
     return values
 
 

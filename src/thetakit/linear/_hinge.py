@@ -14,6 +14,7 @@ from thetakit._runtime.errors import InputError, warn, warnings_to
 from thetakit._runtime.progress import progress
 from thetakit._runtime.seeds import generator, resolve_seed
 from thetakit._runtime.targets import is_label_matrix, read_label_matrix
+from thetakit._runtime.threads import serial_blas
 from thetakit.linear._encoding import one_hot
 from thetakit.linear._hinge_descent import SOLVERS, hinge_descent
 from thetakit.linear._hinge_loss import hinge_terms
@@ -112,7 +113,7 @@ class HingeClassifier(ClassifierMixin, LinearModel):
         objective.weigh(np.where(np.isin(np.arange(len(weights)), held), 0, weights))
 
         best, stride = (-np.inf, np.empty(0), np.empty(0)), -(-epochs // _MOST_CHECKS)
-        with progress("Training hinge", epochs) as advance, np.errstate(over="ignore", invalid="ignore"):
+        with progress("Training hinge", epochs) as advance, serial_blas(), np.errstate(over="ignore", invalid="ignore"):
             for epoch, theta in enumerate(iterates, start=1):
                 advance()
                 late = self.time_budget is not None and time.perf_counter() - started > self.time_budget

@@ -12,7 +12,7 @@ SOLVERS = ("auto", "gd", "sgd", "minibatch")
 
 _BATCH = 256
 _STEP, _MOMENTUM = 0.1, 0.9
-_FEWEST_EPOCHS = 2
+_FEWEST_EPOCHS = 3
 # Small problems get more steps, for as long as this many cells take.
 _AFFORDABLE_CELLS, _STEPS = 2.5e8, (300, 1500)
 # A direction is never stretched as if its variance were under this share of the mean.
@@ -44,7 +44,7 @@ def hinge_descent(
     total = float((objective.variance / objective.scale**2).sum())
     stiffness = float(objective.penalty.max()) * margin
     samples = objective.count if batch == rows else batch
-    start = np.zeros((1 + width, classes), objective.dtype)
+    start = np.zeros((classes, 1 + width), objective.dtype)
     # Dividing by the number of pairs shrinks the gradient as much.
     gain = margin * (classes - 1 if objective.per_pair else 1)
 
@@ -62,11 +62,11 @@ def hinge_descent(
         )
 
     levels = np.maximum(variances, _VARIANCE_FLOOR * (total or 1) / width) + stiffness
-    shrink = (1 / levels - 1 / levels[-1]).astype(objective.dtype)[:, None]
+    shrink = (1 / levels - 1 / levels[-1]).astype(objective.dtype)
     across, rest = np.ascontiguousarray(directions.T), float(1 / levels[-1])
 
     def precondition(gradient: np.ndarray) -> np.ndarray:
-        gradient[1:] = rest * gradient[1:] + directions @ (shrink * (across @ gradient[1:]))
+        gradient[:, 1:] = rest * gradient[:, 1:] + (gradient[:, 1:] @ across.T * shrink) @ across
         return gradient
 
     # One sample moves its own scores by step × this ÷ the batch size, which must stay well under the margin.
@@ -83,5 +83,6 @@ def hinge_descent(
         precondition=precondition,
         average=True,
         momentum=_MOMENTUM,
-        decay=True,
+        # So short a run is still on its way at the end, and averaging alone quiets it enough.
+        decay=epochs > _FEWEST_EPOCHS,
     )

@@ -11,7 +11,7 @@ def hinge_loss(scores: Any, y: Any, margin: float = 1.0, *, per_pair: bool = Fal
     """Each sample's Σ max(0, s_j − s_y + margin), over true classes y and the other classes j.
 
     `scores` is N×C, or one sample's C scores. `y` holds class numbers, or is a 0/1 array shaped like `scores` for
-    several labels a sample. `per_pair` divides by the number of terms, so that samples with many labels do not dominate.
+    several labels a sample. `per_pair` divides by the number of terms, so that many labels do not weigh more.
     """
     losses = _checked_terms(scores, y, margin, per_pair)[0]
     return losses if np.ndim(scores) == 2 else float(losses[0])

@@ -6,22 +6,22 @@ import numpy as np
 from scipy import sparse
 
 from thetakit._runtime.errors import InputError
-from thetakit._runtime.threads import spans
+from thetakit._runtime.threads import parallel_map, spans
 from thetakit.linear._hinge_loss import hinge_terms
 
 _SAMPLE_ROWS = 1000
 # Up to this width every direction is whitened; past it, the strongest few are flattened to the level of the next.
 _WHITENED_WIDTH, _FLATTENED = 128, 16
 _SINGLE_PRECISION_FROM_CELLS = 1_000_000
-_CHUNK_CELLS = 1_000_000
+_CHUNK_CELLS, _FEWEST_CHUNK_ROWS, _MOST_TASKS = 300_000, 120, 8
 # The default alpha is this times the total variance, over the number of samples.
-_DEFAULT_PENALTY = 2.0
+_DEFAULT_PENALTY = 4.0
 
 
 class HingeObjective:
-    """Weighted mean hinge loss + ½ Σ penalty_j θ_j², for θ shaped (1 + columns) × classes with the bias first.
+    """Weighted mean hinge loss + ½ Σ penalty_j θ_j², for θ shaped classes × (1 + columns) with the bias first.
 
-    Scores are θ₀ + ((x − centre) / scale) θ. Bytes and sparse rows are never shifted or scaled: that is done to θ.
+    Scores are θ₀ + θ (x − centre) / scale. Bytes and sparse rows are never shifted or scaled: that is done to θ.
     """
 
     def __init__(self, X: Any, y: np.ndarray, weights: np.ndarray, margin: float, per_pair: bool) -> None:
@@ -32,6 +32,7 @@ class HingeObjective:
         self.count = max(float(weights.sum()), float(np.count_nonzero(weights)))
         self.weigh(weights)
         self.folded = sparse.issparse(X) or X.dtype.itemsize == 1
+        self.chunk = self.rows if sparse.issparse(X) else max(_CHUNK_CELLS // self.width, _FEWEST_CHUNK_ROWS)
         self.centre, self.variance, self.reach = self._moments()
         self.scale = self.penalty = np.ones(self.width, self.dtype)
         self.loss_sum = self.weight_sum = 0.0
@@ -58,23 +59,31 @@ class HingeObjective:
 
     def gradient(self, theta: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Over `rows`. Their loss is added to `loss_sum`."""
-        gradient = np.zeros_like(theta)
-        coefficients = theta[1:] / self.scale[:, None]
-        bias = theta[0] - self.centre @ coefficients if self.folded else theta[0]
-        chunks = 1 if sparse.issparse(self.X) else 1 + len(rows) * self.width // _CHUNK_CELLS
-        for start, stop in spans(len(rows), chunks):
-            part = rows[start:stop]
-            batch, weights = self._batch(part), self.weights[part]
-            losses, slopes = hinge_terms(batch @ coefficients + bias, self.y[part], self.margin, self.per_pair)
-            slopes *= weights[:, None] / len(rows)
-            gradient[0] += slopes.sum(axis=0)
-            gradient[1:] += (slopes.T @ batch).T
-            self.loss_sum += float(losses @ weights)
-            self.weight_sum += float(weights.sum())
+        coefficients = theta[:, 1:] / self.scale
+        bias = theta[:, 0] - coefficients @ self.centre if self.folded else theta[:, 0]
+
+        def sums(span: tuple[int, int]) -> tuple[np.ndarray, float]:
+            total, loss = np.zeros_like(theta), 0.0
+            for part in np.array_split(rows[slice(*span)], max(1, (span[1] - span[0]) // self.chunk)):
+                batch, weights = self._batch(part), self.weights[part]
+                losses, slopes = hinge_terms(batch @ coefficients.T + bias, self.y[part], self.margin, self.per_pair)
+                slopes *= weights[:, None] / len(rows)
+                total[:, 0] += slopes.sum(axis=0)
+                total[:, 1:] += slopes.T @ batch
+                loss += float(losses @ weights)
+            return total, loss
+
+        # The tasks depend on the data alone, so any number of threads gives the same sums.
+        (gradient, loss), *others = parallel_map(sums, spans(len(rows), min(len(rows) // self.chunk, _MOST_TASKS)))
+        for other, more in others:
+            gradient += other
+            loss += more
+        self.loss_sum += loss
+        self.weight_sum += float(self.weights[rows].sum())
         if self.folded:
-            gradient[1:] -= self.centre[:, None] * gradient[0]
-        gradient[1:] /= self.scale[:, None]
-        gradient[1:] += self.penalty[:, None] * theta[1:]
+            gradient[:, 1:] -= gradient[:, :1] * self.centre
+        gradient[:, 1:] /= self.scale
+        gradient[:, 1:] += self.penalty * theta[:, 1:]
         return gradient
 
     def recent_loss(self) -> float:
@@ -84,8 +93,8 @@ class HingeObjective:
 
     def in_own_units(self, theta: np.ndarray) -> np.ndarray:
         """Classes × (1 + columns) weights that apply to X as it is."""
-        coefficients = theta[1:].astype(float) / self.scale[:, None]
-        return np.vstack([theta[0] - self.centre @ coefficients, coefficients]).T
+        coefficients = theta[:, 1:].astype(float) / self.scale
+        return np.c_[theta[:, 0] - coefficients @ self.centre, coefficients]
 
     def spectrum(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The strongest variances of the scaled columns, largest first, and their directions as columns."""

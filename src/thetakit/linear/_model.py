@@ -126,7 +126,8 @@ def read_targets(X: Any, y: Any, dtype: type | None) -> np.ndarray:
     if len(y) != (rows := X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))):
         raise InputError(f"X has {rows:,} rows but y has {len(y):,}.")
     if dtype is None:
-        check_classification_targets(y)
+        # On the distinct labels, which spares a sort; twice each, or scikit-learn would suspect a regression target.
+        check_classification_targets(np.tile(pd.unique(y), 2) if y.dtype == object else y)
     return y
 
 

@@ -123,12 +123,11 @@ class Problem:
             )
         if self.solver != "auto":
             return self.solver
-        costly = likelihood.outputs > 1 or isinstance(likelihood.design, SparseDesign)
-        many = (
-            likelihood.coupled > (1000 if costly else np.clip(likelihood.design.rows, 300, 2000))
-            or likelihood.outputs > 20
-        )
-        return "lbfgs" if not fits or (alpha and many and not sparse_l1) else "cd" if sparse_l1 else "newton"
+        rows, costly = likelihood.design.rows, likelihood.outputs > 1 or isinstance(likelihood.design, SparseDesign)
+        if sparse_l1:
+            return "cd" if fits and likelihood.size <= max(rows, 500) else "lbfgs"
+        limit = 400 if likelihood.outputs > 20 else 1000 if costly else np.clip(rows, 300, 2000)
+        return "newton" if fits and not (alpha and likelihood.coupled > limit) else "lbfgs"
 
     def _column_factor(self, columns: np.ndarray) -> Cholesky:
         """Of XᵀWX. Columns that are clearly independent in a sample are so in the whole."""

@@ -46,9 +46,11 @@ def choose_alpha(problem: Problem, seed: int) -> Choice:
     validators = []
     first_order = replace(problem, solver="auto").solver_for(1.0) == "lbfgs"
     first_order |= likelihood.outputs > 1 and likelihood.size > 300 and not problem.l1_ratio
-    quick: dict[str, Any] = {"tol": 0.05, "solver": "lbfgs"} if first_order else {"tol": 1e-3, "solver": "auto"}
+    quick: dict[str, Any] = {"tol": 1e-3, "solver": "auto", "max_iter": None}
+    if first_order:
+        quick = {"tol": 0.01 if problem.l1_ratio else 0.05, "solver": "lbfgs", "max_iter": 200}
     for fold in range(folds if rows > 1 else 0):
-        training = replace(problem, likelihood=likelihood.take(np.flatnonzero(fold_of != fold)), max_iter=None, **quick)
+        training = replace(problem, likelihood=likelihood.take(np.flatnonzero(fold_of != fold)), **quick)
         validators.append((training, likelihood.take(np.flatnonzero(fold_of == fold))))
     if not validators:
         return Choice(float(alphas[0]), True, {"alpha": [], "deviance": []})

@@ -17,6 +17,7 @@ from thetakit.metrics._information import cross_entropy, entropy, information, k
 from thetakit.metrics._intervals import interval
 from thetakit.metrics._probability import log_loss, top_k_accuracy
 from thetakit.metrics._regression import mae, poisson_deviance, r2, rmse
+from thetakit.metrics._top_n import ndcg_at_k, recall_at_k
 
 __all__ = [
     "accuracy",
@@ -33,11 +34,13 @@ __all__ = [
     "kl_divergence",
     "log_loss",
     "mae",
+    "ndcg_at_k",
     "poisson_deviance",
     "pr_curve",
     "precision",
     "r2",
     "recall",
+    "recall_at_k",
     "rmse",
     "roc_auc",
     "roc_curve",

@@ -17,7 +17,7 @@ ABSENT = -1
 def spelling(label: Any) -> str:
     """What identifies a label: 196, 196.0 and "196" are one."""
     if isinstance(label, Real | np.bool_) and float(label).is_integer():
-        return str(int(label))  # type: ignore[call-overload]
+        return str(int(label))  # type: ignore[arg-type]
     return str(label)
 
 

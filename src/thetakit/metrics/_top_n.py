@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -34,13 +35,18 @@ def list_statistics(relevant: Sequence[Iterable[Any]], recommended: Sequence[Ite
         if wanted:
             ranks = [rank for rank, item in enumerate(top, start=1) if item in wanted]
             recalls.append(len(ranks) / len(wanted))
-            gains.append(_gain(ranks) / _gain(range(1, min(len(wanted), k) + 1)))
+            gains.append(_gain(ranks) / _best_gain(min(len(wanted), k)))
     statistics = {}
     for name, terms in (("recall", recalls), ("ndcg", gains)):
         statistics[name] = Mean(f"{name}_at_{k}", np.array(terms or [np.nan]), None)
         if not terms:
             statistics[name].reason = "undefined because no user has a relevant item"
     return statistics
+
+
+@cache
+def _best_gain(hits: int) -> float:
+    return _gain(range(1, hits + 1))
 
 
 def _gain(ranks: Iterable[int]) -> float:

@@ -10,33 +10,43 @@ from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
+from torch import nn
 
 from thetakit._runtime.checks import check_choice, check_number
 from thetakit._runtime.errors import InputError
 from thetakit._runtime.pixels import as_pixels
-from thetakit._runtime.seeds import generator, resolve_seed
+from thetakit._runtime.seeds import resolve_seed
 from thetakit._runtime.state import Stateful, Tree
 from thetakit._runtime.targets import is_label_matrix, read_label_matrix
 from thetakit.linear._model import read_classes, read_targets, read_weights, weigh_classes
 from thetakit.metrics._temperature import fit_temperature
 from thetakit.neural._recipes import RECIPES
+from thetakit.neural._recipes.from_scratch import OwnRecipe
 from thetakit.neural._recipes.recipe import Images, Lesson, Recipe
 from thetakit.neural._training.losses import LOSSES
 from thetakit.neural._training.session import torch_session, weights_of, with_weights
+from thetakit.neural._training.validation import held_out
 
 _SETTINGS_OF_ALL = ("model", "time_budget", "class_weight", "validation_fraction", "random_state")
-_FEWEST_TO_HOLD_OUT, _MOST_HELD_OUT = 100, 1000
+_MOST_HELD_OUT = 1000
 
 
 class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
     """A network on N×H×W×C images; y is a label an image, or an N×C 0/1 matrix. A setting left at None is the model's.
 
-    model: "fastnet" or "pretrained".
+    model: "fastnet", "pretrained", "mlp", "lenet5", "alexnet", "vgg16", or a torch module from standardised N×C×H×W
+        floats to N×classes scores, of which a copy is trained.
     time_budget: seconds for `fit`. The steps that fitted into it are `steps_`; `repeat_` holds the settings that give
         the same weights again without a clock.
     size: of fastnet, "small", "medium" or "large"; by default it goes by the time budget.
     backbone: of pretrained, a Hugging Face repository, a timm name or a local folder. The default is DINOv2-small.
     alpha: the penalty on the pretrained model's linear head; by default chosen on validation data.
+    fine_tune: of pretrained; True also trains the last third of the backbone, and a number that share of it. The
+        result is kept only if validation improves, which `fine_tuning_` records.
+    hidden, activation, dropout: of mlp, as in `MLPClassifier`.
+    activation, padding, pooling, batch_norm, dropout, width, flip_filters: as in `LeNet5`, `AlexNet` and `VGG16`.
+    optimiser: "sgd", "adamw" or "muon"; fastnet has its own.
+    patience: stop after this many validations without a better one. The best epoch is kept in any case.
     loss: "cross_entropy" or "hinge".
     augment: whatever `thetakit.augment.Compose` takes. The default is small shifts, and no flips.
     validation_fraction: without `X_val`, this share, up to 1,000 images, picks the epoch and calibrates confidences.
@@ -50,10 +60,22 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         size: str | None = None,
         backbone: str | None = None,
         alpha: float | None = None,
+        fine_tune: bool | float | None = None,
+        hidden: Any = None,
+        activation: Any = None,
+        padding: Any = None,
+        pooling: Any = None,
+        batch_norm: bool | None = None,
+        dropout: float | None = None,
+        width: float | None = None,
+        flip_filters: bool | None = None,
         steps: int | None = None,
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
+        optimiser: str | None = None,
+        weight_decay: float | None = None,
+        patience: int | None = None,
         loss: str | None = None,
         augment: Any = None,
         class_weight: Any = None,
@@ -65,10 +87,22 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         self.size = size
         self.backbone = backbone
         self.alpha = alpha
+        self.fine_tune = fine_tune
+        self.hidden = hidden
+        self.activation = activation
+        self.padding = padding
+        self.pooling = pooling
+        self.batch_norm = batch_norm
+        self.dropout = dropout
+        self.width = width
+        self.flip_filters = flip_filters
         self.steps = steps
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
+        self.optimiser = optimiser
+        self.weight_decay = weight_decay
+        self.patience = patience
         self.loss = loss
         self.augment = augment
         self.class_weight = class_weight
@@ -133,20 +167,27 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         super()._restore(state | {"network_": network})
 
     def _recipe(self) -> Recipe:
+        if isinstance(self.model, nn.Module):
+            return OwnRecipe(self.model)
         check_choice("image model", self.model, RECIPES)
         return RECIPES[self.model]
+
+    def _honoured_settings(self) -> tuple[str, ...]:
+        return (*_SETTINGS_OF_ALL, *self._recipe().settings)
 
     def _checked_recipe(self) -> Recipe:
         recipe = self._recipe()
         for name, value in self.get_params(deep=False).items():
-            if value is not None and name not in (*_SETTINGS_OF_ALL, *recipe.settings):
-                raise InputError(f"The setting {name} does not apply to {self.model}. Leave it out.")
+            if value is not None and name not in self._honoured_settings():
+                model = self.model if isinstance(self.model, str) else "your own module"
+                raise InputError(f"The setting {name} does not apply to {model}. Leave it out.")
         if self.steps is not None and self.epochs is not None:
             raise InputError("steps and epochs both say how long to train. Give only one.")
         for name in ("time_budget", "learning_rate", "alpha"):
             check_number(name, getattr(self, name), above=0, optional=True)
-        for name, least in (("steps", 1), ("epochs", 1), ("batch_size", 2)):
+        for name, least in (("steps", 1), ("epochs", 1), ("batch_size", 2), ("patience", 1)):
             check_number(name, getattr(self, name), at_least=least, whole=True, optional=True)
+        check_number("weight_decay", self.weight_decay, at_least=0, optional=True)
         check_number("validation_fraction", self.validation_fraction, at_least=0, at_most=0.5)
         if self.loss is not None:
             check_choice("loss", self.loss, LOSSES)
@@ -190,13 +231,8 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         return Images(pixels, targets)
 
     def _held_out(self, targets: np.ndarray, seed: int) -> np.ndarray:
-        held = np.zeros(len(targets), bool)
-        if len(targets) >= _FEWEST_TO_HOLD_OUT:
-            count = min(round(self.validation_fraction * len(targets)), _MOST_HELD_OUT)
-            held[generator(seed, "validation").choice(len(targets), count, replace=False)] = True
-        if targets.ndim == 1:  # Every class keeps an image to learn from.
-            held[np.unique(targets, return_index=True)[1]] = False
-        return held
+        classes = targets if targets.ndim == 1 else None
+        return held_out(len(targets), self.validation_fraction, _MOST_HELD_OUT, seed, classes)
 
     def _checked_pixels(self, X: Any) -> np.ndarray:
         pixels = as_pixels(X)

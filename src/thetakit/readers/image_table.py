@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from thetakit._runtime.errors import InputError, listing, warn
-from thetakit.data.columns import cell_error, fold, to_dates, to_labels
+from thetakit.data.columns import cell_error, fold, label_text, to_dates, to_labels
 from thetakit.readers.cells import find_column, read_cells
 from thetakit.readers.image_arrays import class_names
 from thetakit.readers.image_source import PART_OF_NAME, ImageSource, from_files, objects
@@ -120,6 +120,12 @@ def _labelled_columns(frame: pd.DataFrame, name: str, path_column: str, options:
 def _labels(column: pd.Series, multilabel: bool | None) -> np.ndarray:
     """Class names, or tuples of them where the cells are lists."""
     labels = to_labels(column)
+    if merged := sorted({label_text(cell) for cell in column.dropna().unique()} - {"", *labels.categories}):
+        warn(
+            "merged-labels",
+            f"The labels {listing(merged, 4)} differ from others only in letter case, and count as those. "
+            "If they are classes of their own, give them other names.",
+        )
     lists = [[part for part in _LABEL_SEPARATORS.split(str(cell)) if part] for cell in labels.categories]
     if multilabel is None:
         # "tench, Tinca tinca" is one name; a list shows itself by sharing a part with another cell.

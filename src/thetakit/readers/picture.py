@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from thetakit._runtime.errors import InputError
-from thetakit._runtime.pixels import as_pixels
+from thetakit._runtime.pixels import as_rgb
 
 MAX_PICTURE_PIXELS = 150_000_000
 RESIZE_RULES = ("crop", "pad", "stretch")
@@ -60,7 +60,7 @@ def read_picture(path: Path, smallest_side: int | None = None) -> Image.Image:
                 image.draft(None, (smallest_side, smallest_side))
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            return _as_rgb(image)
+            return as_rgb(image)
         # Pillow's decoders raise many kinds of error for damaged files.
         except Exception as error:
             raise UnreadablePicture(path, str(error).rstrip(".")) from None
@@ -94,7 +94,7 @@ def fit_array(pixels: np.ndarray, shape: Shape) -> np.ndarray:
         return np.concatenate(planes, axis=2)
     if channels not in (1, 3, 4) or shape.channels not in (1, 3):
         raise InputError(f"These images have {channels} channels, where {shape.channels} are needed.")
-    return fit_picture(_as_rgb(Image.fromarray(pixels[..., 0] if channels == 1 else pixels)), shape)
+    return fit_picture(as_rgb(Image.fromarray(pixels[..., 0] if channels == 1 else pixels)), shape)
 
 
 def _open(path: Path) -> Image.Image:
@@ -111,17 +111,6 @@ def _open(path: Path) -> Image.Image:
         image.close()
         raise InputError(too_large)
     return image
-
-
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion would clip these deep modes to white.
-        values = np.asarray(image)
-        deep = image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
-        image = Image.fromarray(as_pixels((values.astype(np.uint16) if deep else values)[None])[0, ..., 0])
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 def _resized(

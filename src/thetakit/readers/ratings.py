@@ -87,6 +87,10 @@ def find_columns(
     free = [name for name in cells.columns if name not in taken]
     if len(free) == len(open_roles) == 1 or (not header and len(free) >= len(open_roles)):
         found |= dict(zip(open_roles, free, strict=False))
+        if header and not strict and "user" in roles:
+            role = open_roles[0]
+            message = f"{source} has no column {getattr(asked, role)!r}, so {free[0]!r} was read as the {role}."
+            warn("guessed-column", f"{message} If that is wrong, name the columns as in training.")
     elif open_roles:
         fix = "Name them with " + " ".join(f"--{role} COL" for role in open_roles) if strict else "Name them so"
         raise InputError(
@@ -112,9 +116,9 @@ def read_ids(column: pd.Series) -> Any:
         problem = "looks like a long id that a spreadsheet has rounded. Export the column again, as text."
         raise cell_error(column, int(rounded[codes].argmax()), problem)
     merged, names = pd.factorize(texts)
-    if len(alike := names[names.str.lower().duplicated(keep=False)]):
+    if len(alike := names[names.str.normalize("NFKC").str.lower().str.rstrip(".").duplicated(keep=False)]):
         message = (
-            f"{column.name!r} has ids that differ only in letter case: {listing(sorted(alike, key=str.lower), 4)}."
+            f"{column.name!r} has ids that are spelt almost alike: {listing(sorted(alike, key=str.lower), 4)}."
         )
         warn("similar-ids", f"{message} They count as different; respell them if they are the same.")
     return pd.Categorical.from_codes(merged[codes], names)
@@ -142,7 +146,7 @@ def read_ratings(cells: pd.DataFrame, columns: Columns) -> Dataset:
 
 def _times(column: pd.Series) -> np.ndarray:
     """Anything that sorts as time does: numbers such as Unix seconds, or dates."""
-    if column.dtype.kind != "M" and not parse_numbers(column.head(100))[1].all():
+    if column.dtype.kind != "M" and parse_numbers(column.head(100))[1].mean() < 0.5:
         return to_numbers(column, allow_missing=False)
     return to_dates(column, allow_missing=False)
 

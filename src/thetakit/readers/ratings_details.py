@@ -7,7 +7,7 @@ import pandas as pd
 
 from thetakit._runtime.errors import InputError, listing
 from thetakit._runtime.progress import say
-from thetakit.data.columns import cell_error, fold, parse_numbers, to_labels, to_numbers
+from thetakit.data.columns import cell_error, fold, label_text, parse_numbers, to_labels, to_numbers
 from thetakit.factor._fm_recommender import has_tags
 from thetakit.factor._ids import positions
 from thetakit.readers.ratings import read_ids, usual_columns
@@ -49,7 +49,8 @@ def read_titles(ids: np.ndarray, details: pd.DataFrame, items: np.ndarray) -> np
             f"{details.attrs['source']} has ids like {listing(ids[:3])}, but the ratings have {listing(items[:3])}, "
             "and none match. Put the item id in its first column."
         )
-    titles = details[title_column(details) or details.columns[0]].astype("string").fillna("").to_numpy(object)
+    column = details[title_column(details) or details.columns[0]].astype(object).fillna("")
+    titles = np.array([label_text(title) for title in column], object)
     return np.where(rows < 0, "", titles[rows])
 
 

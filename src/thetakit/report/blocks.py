@@ -60,6 +60,8 @@ class Picture:
 class Gallery:
     pictures: Sequence[Picture]
     heading: str = ""
+    # Small tiles, for pictures without captions.
+    compact: bool = False
 
 
 @dataclass(frozen=True)

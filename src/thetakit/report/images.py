@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from thetakit.report import classification, curves, training
+from thetakit.report import classification, curves, network, training
 from thetakit.report.blocks import Block, Gallery, Picture, Section, Text
 from thetakit.report.robustness import robustness
 from thetakit.runs.folder import SavedRun
@@ -19,6 +19,9 @@ def sections(run: SavedRun) -> list[Section]:
         classification.per_class(run),
         _confused_pairs(run),
         _confident_mistakes(run),
+        network.activation_maps(run),
+        network.filters(run),
+        network.gradients(run),
         _templates(run),
         curves.ranking(run),
         curves.confidence(run),
@@ -69,7 +72,7 @@ def _templates(run: SavedRun) -> Section:
         weights = np.concatenate([-weights, weights])
     names = preprocessing["labels"] or run.state["classes_"]
     pictures = [
-        Picture(_as_picture(row.reshape(shape)), str(name))
+        Picture(network.weights_as_picture(row.reshape(shape)), str(name))
         for name, row in zip(names[:_MOST_TEMPLATES], weights, strict=False)
     ]
     note = "Each class's weights, drawn as a picture. Light areas raise its score and dark areas lower it."
@@ -89,11 +92,6 @@ def _leaks(run: SavedRun) -> Section:
         note = f"Test pictures with a copy in training: {leaks['count']:,}. The verdict also scores without them."
         blocks = [Text(note), Gallery(pictures)]
     return Section("Copies across the split", blocks)
-
-
-def _as_picture(weights: np.ndarray) -> np.ndarray:
-    reach = np.quantile(np.abs(weights), 0.995) or 1
-    return np.rint(127.5 + 127.5 * np.clip(weights / reach, -1, 1)).astype(np.uint8)
 
 
 def _caption(exhibit: dict[str, Any], row: int) -> str:

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from thetakit._runtime.errors import listing
 from thetakit.data.columns import label_text
-from thetakit.report import classification, curves, training
+from thetakit.report import classification, curves, network, training
 from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes
 from thetakit.runs.folder import SavedRun
 
@@ -28,6 +28,7 @@ def sections(run: SavedRun) -> list[Section]:
         curves.ranking(run),
         curves.confidence(run),
         _penalty(run) if "coefficients" in run.evidence else training.learning_curves(run),
+        network.gradients(run),
         training.model_choice(run),
         _columns(run),
         training.details(run),

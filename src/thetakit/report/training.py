@@ -76,10 +76,13 @@ def details(run: SavedRun) -> Section:
     """What is needed to repeat the run."""
     record = run.record
     decision = record["decision"]
+    repeat = (record["options"]["time_budget"] and record.get("repeat")) or {}
     facts = {
         "Model": record["model"],
         "Settings": settings_text({name: value for name, value in record["settings"].items() if value is not None}),
+        "Augmentation": record.get("augmentation"),
         "Steps": record.get("steps"),
+        "To repeat without a clock": " ".join(f"--set {name}={value}" for name, value in repeat.items()) or None,
         "Temperature": None if decision["temperature"] == 1 else f"{decision['temperature']:.3g}",
         "Threshold": None if decision["threshold"] is None else f"{decision['threshold']:.4g}",
         "Seed": record["options"]["seed"],

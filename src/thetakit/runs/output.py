@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ import pandas as pd
 
 from thetakit._runtime.errors import InputError
 
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 # What a spreadsheet would run as a formula; a signed number is harmless.
 _FORMULA = re.compile(r"(?![+-]\d*\.?\d+([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
 
@@ -22,8 +24,18 @@ def check_output_file(path: Path, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or add --overwrite to replace it.")
     parent = next(parent for parent in path.resolve().parents if parent.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another place.")
+    try:
+        # Permissions alone can say yes where writing fails.
+        tempfile.TemporaryFile(dir=parent).close()
+    except OSError:
+        raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another place.") from None
+
+
+def check_picture_file(path: Path, overwrite: bool) -> None:
+    """`check_output_file` for a picture, whose name must also give its format."""
+    check_output_file(path, overwrite)
+    if path.suffix.lower() not in _PICTURE_SUFFIXES:
+        raise InputError(f"Cannot tell the picture format of {path}. End its name in {', '.join(_PICTURE_SUFFIXES)}.")
 
 
 @contextmanager

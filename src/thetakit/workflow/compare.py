@@ -42,6 +42,7 @@ def compare(*runs: Run | str | os.PathLike[str], metric: str | None = None) -> d
         else:
             statistics = [_statistic(*pair, metric, opened[0]) for pair in zip(opened, _aligned(opened), strict=True)]
         estimates = [one.entry() if in_time else _with_interval(one, sampling) for one in statistics]
+        _warn_of_leaks(opened)
         entries = [
             {"run": str(run.path), "model": run.model, **one} for run, one in zip(opened, estimates, strict=True)
         ]
@@ -72,6 +73,9 @@ def _check_runs(runs: list[Run]) -> None:
         if (run.kind, record["task"]) != (runs[0].kind, runs[0]._saved.record["task"]):
             tasks = (f"{one._saved.record['task']} on {one.kind}" for one in (runs[0], run))
             raise _different(runs[0], run, " against ".join(tasks))
+
+
+def _warn_of_leaks(runs: list[Run]) -> None:
     for run in runs:
         if (leaked := run._saved.evidence.get("test", {}).get("leaked")) is not None:
             message = f"{leaked.sum():,} test samples of {run.path} also occur in its training data."

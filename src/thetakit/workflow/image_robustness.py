@@ -14,7 +14,7 @@ from thetakit.workflow.held_out import label_text
 
 # Roughly how many pixels each model predicts in a second on two cores. Constants, so that one command always gives
 # one result. A model that is not listed gets the smallest sample.
-_PIXELS_A_SECOND = {"hinge": 2e7, "mlp": 1e7, "lenet5": 1e7, "fastnet": 4e6}
+_PIXELS_A_SECOND = {"hinge": 2e7, "mlp": 1e7, "lenet5": 1e7, "alexnet": 1e6, "vgg16": 1e6, "fastnet": 4e6}
 # However slow the model, a large job can afford this many predictions for each picture that it read.
 _SHARE_OF_JOB = 0.1
 

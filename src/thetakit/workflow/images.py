@@ -21,6 +21,7 @@ from thetakit.runs.folder import SavedRun
 from thetakit.workflow.held_out import prediction_table
 from thetakit.workflow.image_choice import choose_model, working_shape
 from thetakit.workflow.image_evidence import add_leaked_pairs, add_mistakes, add_sketches
+from thetakit.workflow.image_insides import add_insides
 from thetakit.workflow.image_robustness import add_robustness
 from thetakit.workflow.options import TrainOptions
 from thetakit.workflow.run import Run, predictions_of, score_dataset
@@ -34,6 +35,7 @@ def train_images(
     *,
     image_size: int | None = None,
     resize: str = "crop",
+    augment: Any = None,
     positive: str | None = None,
     target: str | None = None,
     group: str | None = None,
@@ -46,6 +48,7 @@ def train_images(
 
     `data` is what `thetakit train images` takes, a DataFrame of paths and labels, or a pair (images, labels).
     Every keyword is the flag of the same name; `settings={...}` is `--set` and `search={...}` is `--search`.
+    `augment` is whatever `thetakit.augment.Compose` takes.
     """
     chosen = TrainOptions(**options)
     check_number("--image-size", image_size, at_least=4, at_most=MAX_IMAGE_SIZE, whole=True, optional=True)
@@ -53,13 +56,22 @@ def train_images(
     if chosen.model != "auto":
         catalog.find("images", chosen.model)
     table = TableOptions(target, group, time, encoding, sheet)
+    if augment is not None:
+        from thetakit.augment import Compose
+
+        if "augment" in (*chosen.settings, *chosen.search):
+            raise InputError("The augmentation is given twice. Use only --augment.")
+        augment = Compose(augment)
 
     def train() -> SavedRun:
-        job = _job(data, table, chosen, image_size, resize, positive)
+        job = _job(data, table, chosen, image_size, resize, positive, augment)
         trained = fit_and_score(job, chosen)
-        trained.run.record["steps"] = getattr(trained.estimator, "steps_", None)
+        if augment is not None:
+            trained.run.record["settings"]["augment"] = str(augment)
+        trained.run.record["augmentation"] = getattr(trained.estimator, "augmentation_", None)
         test = job.dataset.take(trained.split.test)
         add_mistakes(trained.run, test)
+        add_insides(trained.run, trained.estimator)
         add_robustness(trained.run, trained.estimator, test)
         add_sketches(trained.run, job.dataset, trained.split, job.copies)
         add_leaked_pairs(trained.run, job.dataset, trained.split, job.copies)
@@ -95,12 +107,19 @@ def evaluate(
     scored = score_dataset(run, dataset, near_copies=sketched_before(dataset.inputs, run._saved.evidence["sketches"]))
     add_mistakes(scored, dataset)
     if robustness:
+        add_insides(scored, run.estimator)
         add_robustness(scored, run.estimator, dataset, in_full=robustness != "sample")
     return scored
 
 
 def _job(
-    data: Any, table: TableOptions, options: TrainOptions, image_size: int | None, resize: str, positive: str | None
+    data: Any,
+    table: TableOptions,
+    options: TrainOptions,
+    image_size: int | None,
+    resize: str,
+    positive: str | None,
+    augment: Any,
 ) -> Job:
     source = open_images(data, table=table)
     found = source.found
@@ -119,6 +138,12 @@ def _job(
         model, reason = choose_model(len(training), natural, options.time_budget)
         say(f"Model: {model}, because {reason}")
     estimator = catalog.build("images", model, task, options.settings)
+    if augment is not None:
+        if "augment" not in estimator.get_params(deep=False):
+            raise InputError(
+                f"{model} is fitted to fixed pixels and cannot use --augment. Choose a network, as with --model mlp."
+            )
+        estimator.set_params(augment=augment)
     shape = working_shape(estimator, natural, image_size, resize)
 
     dataset = source.load(shape)

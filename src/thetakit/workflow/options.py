@@ -88,4 +88,14 @@ class TrainOptions:
 
     def as_record(self) -> dict[str, Any]:
         """What a run records: everything but paths."""
-        return {name: value for name, value in vars(self).items() if name not in ("out", "test", "overwrite")}
+        recorded = {name: value for name, value in vars(self).items() if name not in ("out", "test", "overwrite")}
+        return without_folders(recorded)
+
+
+def without_folders(value: Any) -> Any:
+    """Settings with each absolute path cut to its last name. A run is sent to others, and holds all that it needs."""
+    if isinstance(value, Mapping):
+        return {name: without_folders(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [without_folders(item) for item in value]
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

@@ -34,7 +34,7 @@ def recommend(
     caution: float | None = None,
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """`ratings` is a file, a DataFrame or {item: rating}; `similar` is items, by id or title; `items` is a table of titles."""
+    """`ratings` is a file, a DataFrame or {item: rating}; `similar` is ids or titles; `items` is a table of titles."""
     saved, model = run._saved, run.estimator
     columns = Columns(**saved.record["preprocessing"] | {"time": None})
     if encoding is not None and not any(isinstance(table, str | os.PathLike) for table in (ratings, items)):

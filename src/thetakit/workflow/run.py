@@ -26,11 +26,15 @@ from thetakit.workflow.held_out import Scorer, record_scores
 _SUMMARY_KEYS = ("model", "fit_seconds", "rows", "metrics", "baseline", "warnings")
 _OPTIONAL_SUMMARY_KEYS = (
     "baselines",
+    "baseline_metrics",
+    "baseline_metrics",
+    "bands",
     "metrics_without_leaks",
     "per_class",
     "selection",
     "robustness",
     "steps",
+    "repeat",
     "coefficients",
     "statistics",
 )
@@ -132,14 +136,18 @@ def predictions_of(run: Run, dataset: Dataset) -> Predictions:
     return predict(run.estimator, dataset, record["task"], Decision(**record["decision"]))
 
 
+def unscored(run: Run, test_rows: int) -> SavedRun:
+    """The run's model, ready for the scores of another test set."""
+    saved = run._saved
+    record = {key: saved.record[key] for key in (*_MODEL_KEYS, "positive", "versions", "history")}
+    return SavedRun(record | {"rows": {**saved.record["rows"], "test": test_rows}}, saved.state)
+
+
 def score_dataset(
     run: Run, dataset: Dataset, scorer: Scorer | None = None, find_leaks: bool = True, near_copies: Any = False
 ) -> SavedRun:
     """The run as it would be with `dataset` as its test set. `near_copies` marks leaks that are not exact."""
-    saved = run._saved
-    record = {key: saved.record[key] for key in (*_MODEL_KEYS, "positive", "versions", "history")}
-    record["rows"] = {**saved.record["rows"], "test": len(dataset)}
-    scored = SavedRun(record, saved.state)
+    saved, scored = run._saved, unscored(run, len(dataset))
     leaked = None
     if find_leaks:
         leaked = np.isin(sample_digests(dataset.inputs), saved.evidence["training_digests"]) | near_copies

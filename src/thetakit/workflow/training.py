@@ -28,7 +28,7 @@ from thetakit.report.page import write_report
 from thetakit.runs.folder import PREDICTIONS, REPORT, SavedRun, check_destination, write_run
 from thetakit.runs.output import write_csv
 from thetakit.workflow.held_out import Scorer, held_out_table, record_scores
-from thetakit.workflow.options import TrainOptions
+from thetakit.workflow.options import TrainOptions, without_folders
 from thetakit.workflow.run import Run, load
 
 MAX_CLASSES = 5000
@@ -60,6 +60,8 @@ class Job:
     metric: str | None = None
     # In place of the usual metrics and baseline.
     scorer: Scorer | None = None
+    # Scores a fold where predictions are not one a sample, as in forecasting. The kind then scores the test set too.
+    own_score: Callable[[Any, Dataset], float] | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ class Trained:
     split: Split
 
 
-def train_and_save(data: Any, options: TrainOptions, train: Callable[[], SavedRun]) -> Run:
+def train_and_save(
+    data: Any, options: TrainOptions, train: Callable[[], SavedRun], table: Callable[[SavedRun], Any] = held_out_table
+) -> Run:
     """Call `train` under the thread budget, then write its run, with the warnings it gave, and the report."""
     folder = options.destination(data)
     check_destination(folder, options.overwrite)
@@ -91,8 +95,8 @@ def train_and_save(data: Any, options: TrainOptions, train: Callable[[], SavedRu
         }
 
     def add_files(draft: Path) -> None:
-        if "test" in run.evidence:
-            write_csv(held_out_table(run), draft / PREDICTIONS)
+        if run.record["metrics"]:
+            write_csv(table(run), draft / PREDICTIONS)
         write_report(run, draft / REPORT)
 
     write_run(run, folder, options.overwrite, add_files)
@@ -123,19 +127,21 @@ def fit_and_score(job: Job, options: TrainOptions) -> Trained:
         "reason": job.reason,
         "fit_seconds": time.perf_counter() - started,
         "rows": split.counts(),
-        "settings": estimator.get_params(deep=False),
+        "settings": without_folders(estimator.get_params(deep=False)),
+        "steps": getattr(estimator, "steps_", None),
+        "repeat": getattr(estimator, "repeat_", None),
         "options": options.as_record(),
         "preprocessing": job.preprocessing,
         "decision": asdict(decision),
         "positive": job.positive,
-        "selection": selection.table,
+        "selection": without_folders(selection.table),
         "history": getattr(estimator, "history_", {}),
         "fingerprints": {"data": fingerprint(job.dataset.y, digests)},
         "metrics": {},
         "baseline": {},
     }
     run = SavedRun(record, estimator._state(), {"training_digests": np.unique(digests[split.development])})
-    if len(split.test):
+    if len(split.test) and job.own_score is None:
         test = job.dataset.take(split.test)
         run.evidence["test_inputs"] = {"digests": digests[split.test], "layout": layout(test.inputs)}
         predictions = predict(estimator, test, job.task, decision)
@@ -210,7 +216,7 @@ def _plan(job: Job, options: TrainOptions, split: Split, units: np.ndarray) -> P
         folds = [(rows[train], rows[held]) for train, held in drawn]
     final = options.final or ("refit" if options.cv else None)
     metric = job.metric or _DEFAULT_METRIC[job.task]
-    return Plan(job.task, metric, rows, folds, bool(options.cv), options.search, final, job.positive)
+    return Plan(job.task, metric, rows, folds, bool(options.cv), options.search, final, job.positive, job.own_score)
 
 
 def _configure(job: Job, options: TrainOptions, fits: int) -> None:

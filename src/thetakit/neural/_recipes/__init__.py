@@ -1,7 +1,8 @@
 """How each image model is built and trained."""
 
 from thetakit.neural._recipes.fastnet import FastNetRecipe
-from thetakit.neural._recipes.pretrained import PretrainedRecipe
+from thetakit.neural._recipes.fine_tuning import TunableRecipe
+from thetakit.neural._recipes.from_scratch import CLASSICS, MLPRecipe
 from thetakit.neural._recipes.recipe import Recipe
 
-RECIPES: dict[str, Recipe] = {"fastnet": FastNetRecipe(), "pretrained": PretrainedRecipe()}
+RECIPES: dict[str, Recipe] = {"fastnet": FastNetRecipe(), "pretrained": TunableRecipe(), "mlp": MLPRecipe(), **CLASSICS}

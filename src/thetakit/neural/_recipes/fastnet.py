@@ -28,7 +28,7 @@ class _Size:
 
 
 SIZES = {
-    "small": _Size((POOL, 64, 96, POOL), 0, 64, 0.2, 8),
+    "small": _Size((POOL, 64, 96, POOL), 0, 128, 0.17, 8),
     "medium": _Size((64, POOL, 64, 96, POOL, 96), 12, 128, 0.15, 6),
     "large": _Size((96, POOL, 128, 128, 192, POOL, 192), 600, 128, 0.12, 6),
 }

@@ -1,5 +1,6 @@
 """Training any image network through the one loop."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,13 +12,15 @@ from torch import Tensor, nn
 from thetakit._runtime.errors import InputError
 from thetakit._runtime.seeds import generator
 from thetakit.neural._recipes.recipe import Images, Lesson, in_batches
+from thetakit.neural._summary import trace_layers
+from thetakit.neural._training.aids import check_first_loss, check_memory
 from thetakit.neural._training.loop import Training, train
 from thetakit.neural._training.losses import ClassLoss
 from thetakit.neural._training.optimisers import Optimiser
 from thetakit.neural._training.schedule import Length, batches_an_epoch, shuffled_batches
 
 # The settings that `train_on_pixels` honours.
-TRAINING_SETTINGS = ("steps", "epochs", "batch_size", "learning_rate", "loss", "augment")
+TRAINING_SETTINGS = ("steps", "epochs", "batch_size", "learning_rate", "loss", "augment", "patience")
 # A time budget is a limit: small sets are not trained on for longer than this.
 _MOST_EPOCHS, _STEPS_ALWAYS_ALLOWED = 100, 500
 
@@ -42,18 +45,28 @@ def train_on_pixels(
     usual_steps: int,
     usual_shift: int,
     warmup: int = 0,
+    clip: float | None = None,
+    from_scratch: bool = True,
 ) -> dict[str, Any]:
     """Train, and return the estimator's fitted attributes. `usual_` values hold where the settings say nothing."""
     pixels, targets, validation = lesson.train.pixels, lesson.train.targets, lesson.validation
     if lesson.multilabel:
         targets = targets.astype(np.float32)
-    weights = None if lesson.weights is None else torch.tensor(lesson.weights, dtype=torch.float32)
-    augment, augmentation = _augmenter(lesson, usual_shift)
+    if validation is None and lesson.settings["patience"] is not None:
+        raise InputError("patience needs validation data, and there is none. Leave it out, or give X_val.")
+    _check_fits_in_memory(network, pixels, batch_size)
+    augment, augmentation = augmenter(lesson, usual_shift)
+    first: dict[str, Any] = {}
 
     def batch_loss(rows: np.ndarray, epoch: int) -> Tensor:
         batch, labels = augment(pixels[rows], targets[rows], rows, epoch)
         scores = network(torch.from_numpy(batch))
-        return loss(scores, torch.from_numpy(labels), None if weights is None else weights[rows])
+        if from_scratch and not first:
+            values = (loss(part, torch.from_numpy(labels)).item() for part in (scores, torch.zeros_like(scores)))
+            first["first_loss_"] = check_first_loss(*values)
+        if lesson.weights is None:
+            return loss(scores, torch.from_numpy(labels))
+        return loss(scores, *_weighed(labels, targets[rows], lesson.weights[rows]))
 
     training = Training(
         name,
@@ -66,6 +79,9 @@ def train_on_pixels(
         else lambda: validation_scores(in_batches(network, validation.pixels), validation, loss),
         0 if validation is None else len(validation) / batch_size / 3,
         warmup,
+        clip,
+        lesson.settings["patience"],
+        loss.untrained(lesson.classes),
     )
     outcome = train(training, _length(lesson, batches_an_epoch(len(pixels), batch_size), usual_steps))
     return {
@@ -73,6 +89,8 @@ def train_on_pixels(
         "history_": outcome.history,
         "best_epoch_": outcome.best_epoch,
         "augmentation_": augmentation,
+        "gradients_": outcome.gradients,
+        **first,
     }
 
 
@@ -87,6 +105,22 @@ def validation_scores(scores: np.ndarray, validation: Images, loss: ClassLoss) -
     }
 
 
+def _check_fits_in_memory(network: nn.Module, pixels: np.ndarray, batch_size: int) -> None:
+    layers = trace_layers(network, torch.tensor(pixels[:2]))
+    values = pixels[0].size + sum(math.prod(layer.shape) for layer in layers)
+    check_memory(sum(parameter.numel() for parameter in network.parameters()), values, min(batch_size, len(pixels)))
+
+
+def _weighed(labels: np.ndarray, own: np.ndarray, weights: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Labels and weights for the loss. In a mixed image, each class's share has the weight of its source."""
+    if labels.ndim > own.ndim:
+        is_own = own[:, None] == np.arange(labels.shape[1])
+        weighted = labels * np.where(is_own, weights[:, None], np.roll(weights, 1)[:, None])
+        weights = weighted.sum(axis=1)
+        labels = (weighted / np.maximum(weights, 1e-30)[:, None]).astype(np.float32)
+    return torch.from_numpy(labels), torch.tensor(weights, dtype=torch.float32)
+
+
 def _length(lesson: Lesson, steps_an_epoch: int, usual_steps: int) -> Length:
     if lesson.settings["epochs"] is not None:
         return Length(lesson.settings["epochs"] * steps_an_epoch, lesson.deadline)
@@ -95,7 +129,7 @@ def _length(lesson: Lesson, steps_an_epoch: int, usual_steps: int) -> Length:
     return Length(lesson.setting("steps", max(_MOST_EPOCHS * steps_an_epoch, _STEPS_ALWAYS_ALLOWED)), lesson.deadline)
 
 
-def _augmenter(lesson: Lesson, usual_shift: int) -> tuple[Augmenter, str]:
+def augmenter(lesson: Lesson, usual_shift: int) -> tuple[Augmenter, str]:
     """The augmentation, and its description for the run."""
     if lesson.settings["augment"] is None:
         description = f"shifts of up to {usual_shift} pixels" if usual_shift else "none"
@@ -122,7 +156,8 @@ def _shifted(
     reach: int, seed: int, pixels: np.ndarray, targets: np.ndarray, rows: np.ndarray, epoch: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """One shift for the whole batch: as good as one an image, and with no kernel to compile out of a short budget."""
-    if not reach:
+    # In the first epoch every image is new, and a shift would only make it harder.
+    if not reach or not epoch:
         return pixels, targets
     top, left = generator(seed, "shift", epoch, int(rows[0])).integers(2 * reach + 1, size=2)
     padded = np.pad(pixels, ((0, 0), (reach, reach), (reach, reach), (0, 0)), "reflect")

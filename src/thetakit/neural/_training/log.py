@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from thetakit._runtime.errors import InputError
+from thetakit._runtime.state import Tree
+from thetakit.neural._training.aids import GradientSizes
 
 _POINTS = 60
 # Reading a loss waits for the device, so they are read in bunches.
@@ -22,6 +24,8 @@ class Outcome:
     # A fraction where training ended inside an epoch.
     best_epoch: float
     first_loss: float
+    # See GradientSizes.summary.
+    gradients: Tree
 
 
 class Log:
@@ -31,10 +35,12 @@ class Log:
         self.checks: dict[int, dict[str, float]] = {}
         self.best_step, self.checks_since_best, self.note = 0, 0, ""
         self._unread: list[Tensor] = []
+        self._gradients = GradientSizes(network)
         self._best_weights: dict[str, Tensor] | None = None
 
     def step(self, loss: Tensor) -> None:
         """Call after the backward pass."""
+        self._gradients.sample(len(self.losses) + len(self._unread))
         self._unread.append(loss.detach())
         if len(self._unread) == _STEPS_A_READING:
             self._read()
@@ -59,7 +65,8 @@ class Log:
             self.network.load_state_dict(self._best_weights)
         if not all(parameter.isfinite().all() for parameter in self.network.parameters()):
             raise _diverged(len(self.losses))
-        return Outcome(steps, self._history(), self._epoch(self.best_step or len(self.losses)), self.losses[0])
+        best_epoch = self._epoch(self.best_step or len(self.losses))
+        return Outcome(steps, self._history(), best_epoch, self.losses[0], self._gradients.summary())
 
     def _read(self) -> None:
         if self._unread:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from thetakit._runtime.errors import warn
 from thetakit._runtime.progress import progress
+from thetakit.neural._training.aids import Pace, check_progress
 from thetakit.neural._training.log import Log, Outcome
 from thetakit.neural._training.optimisers import Optimiser
 from thetakit.neural._training.schedule import Length, rate
@@ -36,6 +37,8 @@ class Training:
     clip: float | None = None
     # Stop after this many validations without a better one.
     patience: int | None = None
+    # The loss of a network that knows nothing. Training that ends no better is reported.
+    untrained_loss: float | None = None
 
 
 def train(training: Training, length: Length) -> Outcome:
@@ -46,6 +49,7 @@ def train(training: Training, length: Length) -> Outcome:
     log = Log(network, len(training.batches(0)))
     # Validation takes at most a tenth of the time.
     steps_a_check = log.steps_an_epoch * max(1, math.ceil(10 * training.validation_steps / log.steps_an_epoch))
+    pace = Pace(training.name, length.steps)
     with progress(f"Training {training.name}", 1) as advance:
         for step, (epoch, rows) in enumerate(_batches(training)):
             for group, full_rate in groups:
@@ -60,7 +64,9 @@ def train(training: Training, length: Length) -> Outcome:
                 optimiser.step()
 
             taken, shown = step + 1, step / length.steps
-            length.advance(taken, training.validation_steps / min(steps_a_check, 4 * taken))
+            length.advance(taken, training.validation_steps, steps_a_check)
+            if length.deadline is None:
+                pace.advance(taken)
             cut_short = taken < length.steps and length.overrun()
             finished = taken >= length.steps or cut_short
             if training.validate is not None and (finished or taken % steps_a_check == 0):
@@ -76,7 +82,10 @@ def train(training: Training, length: Length) -> Outcome:
         warn("time-budget", f"{message} Give more time, or run nothing else meanwhile.")
     network.zero_grad()
     network.eval()
-    return log.finish(length.steps)
+    outcome = log.finish(length.steps)
+    if training.untrained_loss is not None:
+        check_progress(log.losses, training.untrained_loss)
+    return outcome
 
 
 def _batches(training: Training) -> Iterator[tuple[int, np.ndarray]]:

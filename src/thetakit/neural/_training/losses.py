@@ -1,5 +1,6 @@
 """Classification losses on class numbers, mixed labels, or several labels a sample."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -19,6 +20,12 @@ class ClassLoss:
         """The mean over samples. `targets` are class numbers, or N×C shares; `weights` average 1 over the data."""
         losses = self._each(scores.float(), targets)
         return losses.mean() if weights is None else (losses * weights).mean()
+
+    def untrained(self, classes: int) -> float:
+        """The loss of equal scores."""
+        if self.multilabel:
+            return 2.0 if self.name == "hinge" else math.log(2)
+        return classes - 1.0 if self.name == "hinge" else math.log(classes)
 
     def _each(self, scores: Tensor, targets: Tensor) -> Tensor:
         if self.name == "hinge":

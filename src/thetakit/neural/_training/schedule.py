@@ -10,7 +10,7 @@ from thetakit._runtime.seeds import generator
 # The rate is constant over this share of the steps, so their number need not be known until then.
 _HOLD = 0.3
 _MEASURED_SHARE_OF_TIME = 0.25
-_OVERRUN = 1.3
+_SAFETY, _OVERRUN = 0.97, 1.3
 
 
 def rate(step: int, steps: int, warmup: int) -> float:
@@ -43,8 +43,8 @@ class Length:
         self._started = self._previous = time.perf_counter()
         self._step_seconds: list[float] = []
 
-    def advance(self, taken: int, checks_in_steps: float) -> None:
-        """Note that `taken` steps are done. All the validation still to come costs about `checks_in_steps` a step."""
+    def advance(self, taken: int, validation_steps: float, steps_a_check: int) -> None:
+        """Note that `taken` steps are done. A validation, every `steps_a_check`, costs about `validation_steps`."""
         if self._settled or self.deadline is None:
             return
         now = time.perf_counter()
@@ -53,8 +53,10 @@ class Length:
         measured = now - self._started >= _MEASURED_SHARE_OF_TIME * (self.deadline - self._started)
         if measured or taken + 1 >= _HOLD * self.steps:
             # The first steps are slow, while libraries choose their kernels.
-            pace = float(np.mean(self._step_seconds[len(self._step_seconds) // 4 :])) * (1 + checks_in_steps)
-            affordable = taken + int((self.deadline - now) / pace)
+            pace = float(np.mean(self._step_seconds[len(self._step_seconds) // 4 :]))
+            # The last validation, and then calibration, pass over the validation data once each.
+            left = _SAFETY * (self.deadline - now) / pace - 2 * validation_steps
+            affordable = taken + int(left / (1 + validation_steps / steps_a_check))
             self.steps = min(self.steps, max(affordable, int((taken - 1) / _HOLD) + 1, taken))
             self._settled = True
 

@@ -1,0 +1,1 @@
+"""The multi-layer perceptron as an estimator for tables."""
