@@ -1,0 +1,48 @@
+"""Small made-up data that a model can learn in a moment."""
+
+import json
+
+import numpy as np
+from PIL import Image
+
+COLOURS = ("red", "green", "blue")
+
+
+def coloured_images(count=60, side=16, classes=3, seed=0):
+    """Random blotches in which one channel, the class, is brighter."""
+    rng = np.random.default_rng(seed)
+    codes = np.arange(count) % classes
+    coarse = rng.integers(0, 150, (count, 4, 4, 3), dtype=np.uint8)
+    coarse[np.arange(count), ..., codes] += 100
+    return np.array([np.asarray(Image.fromarray(image).resize((side, side))) for image in coarse]), codes
+
+
+def write_class_folders(root, count=60, side=16, names=COLOURS, seed=0):
+    for number, (image, code) in enumerate(zip(*coloured_images(count, side, len(names), seed), strict=True)):
+        (root / names[code]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(root / names[code] / f"{number:03}.png")
+    return root
+
+
+def write_tiny_dinov2(folder, width=8, depth=1, grid=3, patch=4):
+    """Random weights under the names that Hugging Face's transformers gives them."""
+    from safetensors.numpy import save_file
+
+    layers = {"embeddings.patch_embeddings.projection": (width, 3, patch, patch), "layernorm": (width,)}
+    shapes = {"embeddings.cls_token": (1, 1, width), "embeddings.position_embeddings": (1, 1 + grid**2, width)}
+    for layer in (f"encoder.layer.{number}" for number in range(depth)):
+        attention = ("attention.query", "attention.key", "attention.value", "output.dense")
+        layers |= {f"{layer}.attention.{name}": (width, width) for name in attention}
+        layers |= {f"{layer}.mlp.fc1": (4 * width, width), f"{layer}.mlp.fc2": (width, 4 * width)}
+        layers |= {f"{layer}.norm{half}": (width,) for half in (1, 2)}
+        shapes |= {f"{layer}.layer_scale{half}.lambda1": (width,) for half in (1, 2)}
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    rng = np.random.default_rng(0)
+    weights = {name: rng.normal("norm" in name, 0.2, shape).astype(np.float32) for name, shape in shapes.items()}
+    config = {"model_type": "dinov2", "hidden_size": width, "num_hidden_layers": depth, "num_attention_heads": 2}
+    config |= {"mlp_ratio": 4, "patch_size": patch, "image_size": grid * patch, "layer_norm_eps": 1e-6}
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(weights, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder

@@ -1,0 +1,127 @@
+"""Six properties that hold for every model in the catalogue."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import thetakit
+from tests.cases import CASES
+from thetakit import InputError, catalog
+from thetakit.workflow import training
+
+
+@pytest.fixture(scope="module", params=CASES, ids=str)
+def case(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def data(case, tmp_path_factory):
+    return case.write(case.samples(), tmp_path_factory.mktemp("contract"))
+
+
+@pytest.fixture(scope="module")
+def run(case, data):
+    return case.train(data, data.parent / "run")
+
+
+@pytest.fixture(autouse=True)
+def without_further_reports(run, monkeypatch):
+    monkeypatch.setattr(training, "write_report", lambda run, path: None)
+
+
+def numbers(predictions):
+    return predictions.drop(columns=["id", "user", "item"], errors="ignore").select_dtypes("float").to_numpy()
+
+
+def assert_same(first, second):
+    assert first.size
+    np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-5)
+
+
+def test_a_prediction_depends_on_neither_batch_nor_order(case, run, data, tmp_path):
+    whole, frame = numbers(run.predict(data)), case.samples()
+    if case.kind == "forecast":
+        assert_same(numbers(run.predict(case.write(frame.sample(frac=1, random_state=0), tmp_path))), whole)
+        return
+    sample_of_row = frame["id"] if case.kind == "sequences" else frame.index
+    for picked in ([7], [11, 2, 5]):
+        some = pd.concat([frame[sample_of_row == sample] for sample in picked])
+        predictions = run.predict(case.write(some, tmp_path))
+        order = predictions["id"].astype(int) if case.kind == "sequences" else picked
+        assert_same(numbers(predictions), whole[order])
+
+
+def test_renaming_labels_and_ids_changes_nothing(case, run, data, tmp_path):
+    frame = case.samples()
+    if case.task == "classification":
+        frame["label"] = np.array(["no", "yes", "yes!"])[frame["label"]]
+    for name in frame.columns.intersection(["id", "user", "item"]):
+        frame[name] = frame[name].map("x{}".format)
+    if case.kind == "table":
+        frame["shop"] = frame["shop"].str.upper()
+    if case.kind == "forecast":
+        frame["date"] = frame["date"].dt.strftime("%d %b %Y")
+    if case.task == "multilabel":
+        frame["label"] = [row.astype(bool) for row in frame["label"]]
+    renamed = case.write(frame, tmp_path)
+    assert_same(numbers(case.train(renamed, tmp_path / "run").predict(renamed)), numbers(run.predict(data)))
+
+
+def test_held_out_data_changes_nothing_that_was_fitted(case, run, data, tmp_path):
+    frame, rows = case.samples(), run.summary()["rows"]
+    if case.kind == "forecast":
+        frame.loc[len(frame) - 20 :, "value"] *= 1000
+        runs = [run, case.train(case.write(frame, tmp_path), tmp_path / "run")]
+    else:
+        assert sum(rows.values()) == (frame["id"].nunique() if case.kind == "sequences" else len(frame))
+        assert pd.read_csv(run.path / "predictions.csv")["id"].nunique() == rows["test"]
+        tests = [case.write(case.samples(seed), tmp_path, f"test-{seed}") for seed in (1, 2)]
+        runs = [case.train(data, tmp_path / test.stem, test=test) for test in tests]
+    assert runs[0].metrics != runs[1].metrics
+    assert np.array_equal(*(numbers(each.predict(data)) for each in runs))
+
+
+def test_a_moved_run_predicts_what_the_model_did_before_it_was_saved(case, run, data, tmp_path):
+    moved = thetakit.load(shutil.copytree(run.path, tmp_path / "elsewhere"))
+    assert str(data.parent) not in (moved.path / "run.json").read_text()
+    held = pd.read_csv(run.path / "predictions.csv", dtype={"id": str})
+    if case.kind == "forecast":
+        frame = case.samples()
+        first = held[held["origin"] == held["origin"].min()]
+        again = moved.predict(frame[frame["date"] <= first["origin"].min()])
+        assert_same(again["prediction"].to_numpy(), first["prediction"].to_numpy())
+        return
+    again = moved.predict(data).astype({"id": str}).set_index("id").loc[held["id"]]
+    column = "prediction" if case.task == "regression" or "confidence" not in held else "confidence"
+    assert_same(again[column].to_numpy(float), held[column].to_numpy(float))
+
+
+def test_divergence_never_looks_ordinary(case, run, data, tmp_path):
+    if "learning_rate" not in run.estimator.get_params():
+        with pytest.raises(InputError, match="no setting"):
+            case.train(data, tmp_path / "run", {"learning_rate": 1e30})
+        return
+    try:
+        wild = case.train(data, tmp_path / "run", {"learning_rate": 1e30})
+    except InputError:
+        assert not (tmp_path / "run").exists()
+        return
+    assert np.isfinite(numbers(wild.predict(data))).all()
+    usual, now = ({warning["code"] for warning in each.summary()["warnings"]} for each in (run, wild))
+    assert now - usual
+
+
+def test_no_setting_is_accepted_and_ignored(case, run, data, tmp_path):
+    accepted = []
+    for name in run.estimator.get_params(deep=False).keys() - catalog.find(case.kind, case.model).fixed.keys():
+        try:
+            case.train(data, tmp_path / name, {name: "no/such/value"})
+        except InputError:
+            continue
+        except Exception as error:
+            name = f"{name}: {error!r}"
+        accepted.append(name)
+    assert accepted == []

@@ -1,0 +1,89 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import thetakit
+from tests.samples import coloured_images
+from thetakit import InputError
+from thetakit.runs.trees import read_tree, write_tree
+from thetakit.workflow import training
+
+DATA = coloured_images()
+QUICK = {"model": "hinge", "settings": {"epochs": 5}}
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return thetakit.train_images(DATA, out=tmp_path_factory.mktemp("runs") / "run", **QUICK).path
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "copy")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_run_is_replaced_only_when_asked(folder):
+    before = contents(folder)
+    with pytest.raises(InputError, match="already holds a run"):
+        thetakit.train_images(DATA, out=folder, **QUICK)
+    assert contents(folder) == before
+    thetakit.train_images(DATA, out=folder, seed=1, overwrite=True, **QUICK)
+    assert contents(folder)["model.safetensors"] != before["model.safetensors"]
+    (folder / "notes.txt").touch()
+    with pytest.raises(InputError, match=r"would lose notes\.txt"):
+        thetakit.train_images(DATA, out=folder, overwrite=True, **QUICK)
+
+
+def test_a_failed_write_leaves_the_old_run_whole(folder, monkeypatch):
+    def full_disk(*arguments):
+        raise OSError(28, "No space left on device")
+
+    before = contents(folder)
+    monkeypatch.setattr(training, "write_report", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        thetakit.train_images(DATA, out=folder, seed=1, overwrite=True, **QUICK)
+    assert contents(folder) == before
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+@pytest.mark.parametrize("name", ["run.json", "model.safetensors", "evidence.safetensors"])
+def test_a_file_cut_short_is_refused(folder, name):
+    (folder / name).write_bytes((folder / name).read_bytes()[:-9])
+    with pytest.raises(InputError, match="damaged or edited"):
+        thetakit.load(folder)
+
+
+@pytest.mark.parametrize(("change", "message"), [({"model": "fastnet"}, "edited"), ({"format_version": 99}, "Upgrade")])
+def test_an_edited_or_newer_record_is_refused(folder, change, message):
+    record = json.loads((folder / "run.json").read_text())
+    (folder / "run.json").write_text(json.dumps(record | change))
+    with pytest.raises(InputError, match=message):
+        thetakit.load(folder)
+
+
+def test_other_line_endings_do_no_harm(folder, original):
+    (folder / "run.json").write_bytes((folder / "run.json").read_bytes().replace(b"\n", b"\r\n"))
+    assert thetakit.load(folder).metrics == thetakit.load(original).metrics
+
+
+LEAVES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+ARRAYS = st.lists(st.integers(0, 9), max_size=4).flatmap(
+    lambda values: st.sampled_from([np.array(values).astype(kind) for kind in ("u1", "f4", "?", "U", "O")])
+)
+KEYS = st.sampled_from(["dict", "array", "a/b", "a", "b", ""])
+TREES = st.recursive(LEAVES | ARRAYS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner))
+
+
+@given(TREES)
+def test_any_tree_comes_back_as_it_was(tmp_path_factory, tree):
+    path = tmp_path_factory.mktemp("tree") / "tree.safetensors"
+    write_tree({"tree": tree}, path)
+    np.testing.assert_equal(read_tree(path), {"tree": tree})
