@@ -4,6 +4,7 @@ import json
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,22 +23,23 @@ def hinge():
     ours, model = timed(lambda: HingeClassifier().fit(train.inputs, train.y), repeats=3)
     accuracy = model.score(test.inputs, test.y)
 
-    # The peer gets its input ready-made, and its best settings on validation data: averaging and a strong penalty.
+    # The peer gets its input ready-made, with averaging and a strong penalty, which suit it best on validation data.
     X, X_test = (part.inputs.reshape(len(part), -1).astype(np.float32) for part in (train, test))
     centre, scale = X.mean(axis=0), X[:5000].std()
     for pixels in (X, X_test):
         pixels -= centre
         pixels /= scale
-    sgd = SGDClassifier("hinge", alpha=0.01, average=True, max_iter=5, tol=None, n_jobs=2, random_state=0)
-    theirs, _ = timed(lambda: sgd.fit(X, train.y))
-    their_accuracy = sgd.score(X_test, test.y)
-    show(
-        "hinge, CIFAR-10",
-        f"{accuracy:.2%} in {ours:.2f} s; {peer('scikit-learn')} {their_accuracy:.2%} in {theirs:.2f} s; "
-        f"{theirs / ours:.1f}×",
-        "39.5%, and 6× at no lower accuracy",
-        accuracy >= max(0.395, their_accuracy) and theirs / ours >= 6,
-    )
+    for name, step in (("its own step", {}), ("a tuned constant step", {"learning_rate": "constant", "eta0": 3e-4})):
+        sgd = SGDClassifier("hinge", alpha=0.01, average=True, max_iter=5, tol=None, n_jobs=2, random_state=0, **step)
+        theirs, _ = timed(partial(sgd.fit, X, train.y))
+        their_accuracy = sgd.score(X_test, test.y)
+        show(
+            "hinge, CIFAR-10",
+            f"{accuracy:.2%} in {ours:.2f} s; {peer('scikit-learn')} with {name} {their_accuracy:.2%} in "
+            f"{theirs:.2f} s; {theirs / ours:.1f}×",
+            "39.5%, and 6× at no lower accuracy",
+            accuracy >= max(0.395, their_accuracy) and theirs / ours >= 6,
+        )
 
 
 def hinge_command():
