@@ -74,7 +74,7 @@ def fastnet_fashion():
 
 
 def flowers():
-    """Both sides start from the files, with libraries imported and weights downloaded, and end with test predictions."""
+    """Both sides go from the files to test predictions, with libraries imported and weights downloaded."""
     import thetakit
     import thetakit.neural
     from thetakit.neural._backbones.hub import DEFAULT_BACKBONE, locate

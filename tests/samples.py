@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 COLOURS = ("red", "green", "blue")
@@ -45,4 +46,26 @@ def write_tiny_dinov2(folder, width=8, depth=1, grid=3, patch=4):
     folder.mkdir(parents=True, exist_ok=True)
     save_file(weights, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def policies(count=5000):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "power": rng.normal(3000, 2, count),
+            "age": np.where(rng.random(count) < 0.03, np.nan, rng.integers(18, 90, count)),
+            "region": rng.choice(["east", "north", "south", "west"], count),
+            "years": rng.uniform(0.2, 2, count),
+        }
+    )
+    risk = np.exp(0.2 * (frame["power"] - 3000) + 0.5 * (frame["region"] == "west"))
+    renewed = np.where(rng.random(count) < 1 / (1 + risk), "yes", "no")
+    return frame.assign(claims=rng.poisson(risk * frame["years"]) + 0.0, cost=rng.gamma(3, risk), renewed=renewed)
+
+
+def write_parquet_parts(frame, folder, ends=(1000, 4000)):
+    folder.mkdir()
+    for number, rows in enumerate(np.split(np.arange(len(frame)), ends)):
+        frame.iloc[rows].to_parquet(folder / f"{number}.parquet")
     return folder

@@ -9,7 +9,7 @@ import pytest
 import thetakit
 from tests.cases import CASES
 from thetakit import InputError, catalog
-from thetakit.workflow import training
+from thetakit.workflow import saving
 
 
 @pytest.fixture(scope="module", params=CASES, ids=str)
@@ -29,7 +29,7 @@ def run(case, data):
 
 @pytest.fixture(autouse=True)
 def without_further_reports(run, monkeypatch):
-    monkeypatch.setattr(training, "write_report", lambda run, path: None)
+    monkeypatch.setattr(saving, "write_report", lambda run, path: None)
 
 
 def numbers(predictions):

@@ -52,7 +52,7 @@ def assert_clean(frame, rows=(2, 3, 4)):
         CLEAN.replace("\n", "\r\n", 2),
         "\ufeff" + CLEAN.replace(",", ";").replace(".", ","),
         'price country shop\n  1.5   NA 007\n20.25   DE   7\n    3   ""   7\n',
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
 )
 def test_dialects_give_the_same_cells(read, content):
@@ -92,7 +92,7 @@ def test_unnamed_index_and_single_column(read):
         ("a,b\n", "no rows"),
         ("a,a\n1,2\n", "more than one column"),
         ("国家,b\n中国,2\n".encode("gbk"), "--encoding"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         (b"PK\x03\x04 nothing", "workbook"),
         (b"PAR1 nothing", "Parquet"),
     ],

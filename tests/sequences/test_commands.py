@@ -14,7 +14,7 @@ SETTINGS = {"hidden_size": 4, "epochs": 2, "window": 14}
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr("thetakit.workflow.training.write_report", lambda run, path: None)
+    monkeypatch.setattr("thetakit.workflow.saving.write_report", lambda run, path: None)
 
 
 def recordings():

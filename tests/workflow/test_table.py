@@ -45,7 +45,7 @@ def train(cli, monkeypatch):
         Path("data.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
         with monkeypatch.context() as patch:
             if not report:
-                patch.setattr("thetakit.workflow.training.write_report", lambda run, path: path.touch())
+                patch.setattr("thetakit.workflow.saving.write_report", lambda run, path: path.touch())
             named = ["--target", target] if target else []
             return cli("train", "table", "data.csv", *named, "--out", "run", "--overwrite", *flags)
 

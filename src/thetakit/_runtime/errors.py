@@ -61,6 +61,34 @@ def recorded_warnings() -> Iterator[list[dict[str, Any]]]:
         yield recorded
 
 
+class Repeats:
+    """For work in batches: passes each kind of warning on once, and at the end says how often it came again."""
+
+    def __init__(self) -> None:
+        self._later: dict[tuple[str, Any], list[int]] = {}
+
+    @contextmanager
+    def held_back(self) -> Iterator[None]:
+        outer = _listener.get()
+
+        def sort(warning: ThetakitWarning) -> None:
+            kind = warning.code, warning.details.get("column")
+            # A list of skipped files is news each time.
+            if kind in self._later and "ids" not in warning.details:
+                self._later[kind].append(warning.details.get("count", 0))
+            else:
+                self._later[kind] = []
+                outer(warning)
+
+        with warnings_to(sort):
+            yield
+
+    def sum_up(self) -> None:
+        for (code, column), counts in self._later.items():
+            if count := sum(counts):
+                warn(code, f"The same holds for {column!r} in {count:,} later rows.", column=column, count=count)
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Quoted names for a message, cut short after `most`."""
     quoted = [repr(str(name)) for name in names]

@@ -4,8 +4,7 @@ Every rank must make the same exchanges in the same order. Outside `joined` ther
 someone fits inside a torchrun script of their own exchanges nothing.
 """
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from thetakit._runtime.errors import InputError
+from thetakit._runtime.launch import launched
 
 Value = TypeVar("Value")
 
@@ -23,13 +23,6 @@ class RankLost(ConnectionError):
     """Another process of the job has ended or cannot be reached."""
 
 
-def launched() -> tuple[int, int]:
-    """This process's rank and the number of ranks, as torchrun set them."""
-    if "RANK" not in os.environ or "MASTER_ADDR" not in os.environ:
-        return 0, 1
-    return int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", 1))
-
-
 def rank() -> int:
     return _place.get()[0]
 
@@ -38,36 +31,40 @@ def size() -> int:
     return _place.get()[1]
 
 
-def on_this_host() -> tuple[int, int]:
-    """This process's number among the job's processes on its host, and their count."""
-    if launched()[1] == 1:
-        return 0, 1
-    return int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-
-
 @contextmanager
 def joined() -> Iterator[None]:
     """Work together with the other ranks inside this block. The group lasts as long as the process."""
     if launched()[1] > 1 and not _engine().is_initialized():
         import atexit
 
+        import torch
+
+        with_gpus = torch.cuda.is_available() and _engine().is_nccl_available()
         with exchanging():
-            _engine().init_process_group("gloo")
+            _engine().init_process_group("cpu:gloo,cuda:nccl" if with_gpus else "gloo")
         atexit.register(lambda: _engine().is_initialized() and _engine().destroy_process_group())
-    with _placed(launched()):
+    token = _place.set(launched())
+    try:
         yield
-
-
-@contextmanager
-def alone() -> Iterator[None]:
-    """Work as if there were no other rank inside this block."""
-    with _placed((0, 1)):
-        yield
+    finally:
+        _place.reset(token)
 
 
 def share(items: Any) -> Any:
     """This rank's part of a list or an array. The parts are consecutive, and differ in length by at most one."""
     return items[len(items) * rank() // size() : len(items) * (rank() + 1) // size()]
+
+
+def map_shares(function: Callable[[np.ndarray], np.ndarray], samples: np.ndarray) -> np.ndarray:
+    """`function(samples)`, of which each rank computes a part."""
+    if not 1 < size() <= len(samples):
+        return function(samples)
+    return np.concatenate(gather(function(share(samples))))
+
+
+def first_numbers(*numbers: int) -> tuple[int, ...]:
+    """Rank 0's whole `numbers`. It is quicker than `broadcast`."""
+    return numbers if size() == 1 else tuple(all_reduce(np.array(numbers, np.int64) * (rank() == 0)).tolist())
 
 
 def all_reduce(array: Any, operation: str = "sum") -> np.ndarray:
@@ -125,15 +122,6 @@ def exchanging() -> Iterator[None]:
         raise RankLost(
             "Another process of this job has ended or cannot be reached. Start the job again with --resume."
         ) from error
-
-
-@contextmanager
-def _placed(place: tuple[int, int]) -> Iterator[None]:
-    token = _place.set(place)
-    try:
-        yield
-    finally:
-        _place.reset(token)
 
 
 def _engine() -> Any:

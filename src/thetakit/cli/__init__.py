@@ -6,6 +6,7 @@ import sys
 import typer
 
 from thetakit._runtime.errors import InputError, warnings_to
+from thetakit._runtime.launch import launched
 from thetakit._runtime.progress import printable
 from thetakit.cli import augment, evaluation, forecast, images, models, ratings, runs, sequences, stylize, table
 from thetakit.cli.output import print_warning
@@ -28,6 +29,7 @@ app.command()(runs.evaluate)
 app.command()(evaluation.compare)
 app.command()(evaluation.score)
 app.command()(ratings.recommend)
+app.command()(runs.export)
 app.command()(augment.augment)
 app.command()(stylize.stylize)
 app.command()(models.models)
@@ -49,7 +51,11 @@ def _thetakit(
     """From your files to a trained model and an evaluation you can trust. Start with `thetakit demo`."""
     from thetakit._runtime.progress import showing_progress
 
-    context.with_resource(showing_progress())
+    rank, ranks = launched()
+    if ranks > 1 and context.invoked_subcommand != "train":
+        raise InputError(f"Only `train` can be distributed. Run `{context.invoked_subcommand}` without torchrun.")
+    if rank == 0:
+        context.with_resource(showing_progress())
     context.with_resource(warnings_to(print_warning))
 
 
@@ -65,5 +71,6 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _fail(message: str) -> None:
-    print(f"Error: {printable(message)}", file=sys.stderr)
+    rank, ranks = launched()
+    print(f"Error{f' on rank {rank}' * (ranks > 1)}: {printable(message)}", file=sys.stderr)
     sys.exit(2)

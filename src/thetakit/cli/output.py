@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -65,13 +65,17 @@ def print_run(run: "Run", as_json: bool) -> None:
     print(printable(f"\nRun:    {run.path}\nReport: {run.report_path}"))
 
 
-def write_frame(frame: "pd.DataFrame", out: Path | None) -> None:
-    """CSV to the file `out`, or to stdout."""
+def write_frames(frames: Iterable["pd.DataFrame"], out: Path | None) -> int:
+    """One CSV table to the file `out`, or to stdout. Returns the number of rows."""
     from thetakit.runs.output import write_csv
 
-    if out is None and sys.stdout.isatty():
+    if out is not None or not sys.stdout.isatty():
+        rows = write_csv(frames, out or sys.stdout)
+        if out is not None:
+            say(f"Wrote {rows:,} rows to {out}.")
+        return rows
+    rows = 0
+    for frame in frames:
         print_table(list(frame.columns), frame.round(4).astype(object).fillna("").to_numpy().tolist(), left=2)
-        return
-    write_csv(frame, out or sys.stdout)
-    if out is not None:
-        say(f"Wrote {len(frame):,} rows to {out}.")
+        rows += len(frame)
+    return rows

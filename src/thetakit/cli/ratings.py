@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from thetakit._runtime.errors import InputError
-from thetakit.cli.output import OverwriteOption, write_frame
+from thetakit.cli.output import OverwriteOption, write_frames
 from thetakit.cli.runs import EncodingOption, RunArgument, SheetOption, ThreadsOption, given
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def recommend(
         encoding=encoding,
         threads=threads,
     )
-    write_frame(load(run).recommend(user or None, n, **options).round(4), out)
+    write_frames([load(run).recommend(user or None, n, **options).round(4)], out)
 
 
 def _ratings(texts: list[str]) -> dict[str, float]:

@@ -7,7 +7,7 @@ import typer
 
 from thetakit._runtime.progress import printable, say
 from thetakit._runtime.wording import robustness_table
-from thetakit.cli.output import JsonOption, OverwriteOption, print_json, print_scores, print_table, write_frame
+from thetakit.cli.output import JsonOption, OverwriteOption, print_json, print_scores, print_table, write_frames
 
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `thetakit train` wrote.")]
 EncodingOption = Annotated[str | None, typer.Option(metavar="NAME", help="Of a text table, if not UTF-8.")]
@@ -39,10 +39,15 @@ def predict(
     if out is not None:
         check_output_file(out, overwrite)
     options = given(min_confidence=min_confidence, encoding=encoding, sheet=sheet, threads=threads)
-    table = load(run).predict(data, **options)
-    write_frame(table, out)
+    empty: list[int] = []
+
+    def counted(batch: Any) -> Any:
+        empty.append(batch["prediction"].isna().sum())
+        return batch
+
+    rows = write_frames(map(counted, load(run).predict_batches(data, **options)), out)
     if min_confidence is not None:
-        say(f"Abstained on {table['prediction'].isna().sum():,} of {len(table):,}.")
+        say(f"Abstained on {sum(empty):,} of {rows:,}.")
 
 
 def evaluate(
@@ -73,3 +78,25 @@ def evaluate(
         print("", *record["robustness"]["advice"], sep="\n")
     if report is not None:
         print(printable(f"Report: {report}"))
+
+
+def export(
+    run: RunArgument,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A name ending in .onnx, or for ratings in .parquet.")],
+    overwrite: OverwriteOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a run's model as ONNX, or a recommender's vectors as Parquet."""
+    from thetakit.workflow.run import load
+
+    facts = load(run).export(out, overwrite=overwrite)
+    if as_json:
+        print_json(facts)
+    elif "rank" in facts:
+        print(
+            printable(f"Wrote {facts['users']:,} users and {facts['items']:,} items of rank {facts['rank']} to {out}.")
+        )
+    else:
+        print(printable(f"Inputs:  {', '.join(facts['inputs'])}\nOutputs: {', '.join(facts['outputs'])}"))
+        print(f"ONNX Runtime agrees on {facts['checked_samples']:,} sample(s), to {facts['largest_difference']:.1g}.")
+        print(printable(f"Wrote {facts['bytes'] / 1e6:,.2f} MB to {out}."))

@@ -20,7 +20,9 @@ def column_option(help: str) -> Any:
 
 
 def train_table(
-    data: Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet or libsvm; - reads a pipe.")],
+    data: Annotated[
+        str, typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, libsvm, Parquet or a folder of it; - reads a pipe.")
+    ],
     target: Annotated[str | None, column_option("The column to predict.")] = None,
     exposure: Annotated[str | None, column_option("Time or size that a count is proportional to.")] = None,
     offset: Annotated[str | None, column_option("Added to each row's score, with no coefficient.")] = None,

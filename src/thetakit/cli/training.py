@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from thetakit._runtime.errors import InputError
+from thetakit._runtime.launch import launched
 from thetakit.cli.output import JsonOption, OverwriteOption, print_run
 
 if TYPE_CHECKING:
@@ -46,7 +47,8 @@ def _shared_flags(
     time_budget: Annotated[float | None, _flag(metavar="SECONDS", help="Time for all fitting together.")] = None,
     seed: Annotated[int, _flag(metavar="N", help="Seed of the split and the model. Default: 0.")] = 0,
     threads: Annotated[int | None, _flag(metavar="N", help="Default: every core.")] = None,
-    device: Annotated[str, _flag(metavar="auto|cpu", help="Where to compute.")] = "auto",
+    device: Annotated[str, _flag(metavar="auto|cpu|cuda|mps", help="Where networks train. Default: auto.")] = "auto",
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with an interrupted job.")] = False,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -70,6 +72,8 @@ def training_command(
             for name, text in _assignments("--search", search).items()
         }
         run = train(settings=chosen, search=grid, **arguments)
+        if launched()[0]:
+            return
         if describe and not as_json:
             describe(run)
         print_run(run, as_json)

@@ -1,6 +1,6 @@
 """The samples that a reader found. A Dataset is immutable and learns nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from thetakit._runtime import memory
 from thetakit._runtime.errors import InputError
 
 TRAIN, VALIDATION, TEST = range(3)
@@ -48,6 +49,8 @@ class Dataset:
         """The samples at the positions `rows`."""
 
         def pick(column: Any) -> Any:
+            if getattr(column, "ndim", 0) == 4:
+                return memory.take(column, rows)
             return None if column is None else getattr(column, "iloc", column)[rows]
 
         columns = {name: pick(getattr(self, name)) for name in _COLUMNS}
@@ -59,16 +62,21 @@ def with_test_set(data: Dataset, test: Dataset) -> Dataset:
     if data.parts is not None and (data.parts == TEST).any():
         raise InputError("The data has a test set of its own, and --test names another. Give only one.")
     parts = np.full(len(data), TRAIN) if data.parts is None else data.parts
-    columns = {name: _joined(getattr(data, name), getattr(test, name)) for name in _COLUMNS if name != "parts"}
-    extras = {name: _joined(column, test.extras[name]) for name, column in data.extras.items()}
-    return replace(data, **columns, parts=np.concatenate([parts, np.full(len(test), TEST)]), extras=extras)
+    return concatenated([replace(data, parts=parts), replace(test, parts=np.full(len(test), TEST))])
 
 
-def _joined(first: Any, second: Any) -> Any:
-    if first is None:
+def concatenated(datasets: Sequence[Dataset]) -> Dataset:
+    """The first decides which fields there are."""
+    columns = {name: _joined([getattr(dataset, name) for dataset in datasets]) for name in _COLUMNS}
+    extras = {name: _joined([dataset.extras[name] for dataset in datasets]) for name in datasets[0].extras}
+    return replace(datasets[0], **columns, extras=extras)
+
+
+def _joined(parts: list[Any]) -> Any:
+    if parts[0] is None:
         return None
-    if isinstance(first, pd.DataFrame):
-        return pd.concat([first, second], ignore_index=True)
-    if sparse.issparse(first):
-        return sparse.vstack([first, second], format="csr")
-    return np.concatenate([first, second])
+    if isinstance(parts[0], pd.DataFrame):
+        return pd.concat(parts, ignore_index=True)
+    if sparse.issparse(parts[0]):
+        return sparse.vstack(parts, format="csr")
+    return memory.joined(parts) if parts[0].ndim == 4 else np.concatenate(parts)

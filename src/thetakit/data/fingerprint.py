@@ -30,6 +30,11 @@ def layout(inputs: Any) -> str:
     return str(inputs.shape[1:])
 
 
+def digest_of(columns: Any) -> str:
+    """A short digest of an array or a DataFrame, in order."""
+    return hashlib.sha256(pd.util.hash_pandas_object(pd.DataFrame(columns)).to_numpy().tobytes()).hexdigest()[:16]
+
+
 def fingerprint(targets: np.ndarray, digests: np.ndarray) -> str:
     """A digest of all inputs and targets, in order."""
     return hashlib.sha256(digests.tobytes() + sample_digests(pd.DataFrame(targets)).tobytes()).hexdigest()

@@ -77,12 +77,12 @@ def _summands(numbers: pd.DataFrame, targets: np.ndarray) -> list[str]:
     return list(numbers.columns[np.abs(weights) > 0.005]) if np.var(goal - scaled @ weights) < 1e-5 else []
 
 
-def copies_are_telling(inputs: pd.DataFrame) -> bool:
-    """Whether two rows are unlikely to be identical by chance. In a table of a few categories, most rows are."""
+def copies_are_telling(inputs: pd.DataFrame, rows: int) -> bool:
+    """Whether two of `rows` like these are unlikely to be identical by chance. With a few categories, most are."""
     sample = inputs.iloc[:: -(-len(inputs) // _SAMPLE)]
     distinct = sample.iloc[np.unique(row_copies(sample), return_index=True)[1]]
     chance, pairs = 1.0, max(1, len(distinct) * (len(distinct) - 1))
     for _, column in distinct.items():
         counts = column.value_counts(dropna=False).to_numpy(float)
         chance *= (counts @ (counts - 1) + 1) / pairs
-    return chance * len(inputs) < 0.25
+    return chance * rows < 0.25

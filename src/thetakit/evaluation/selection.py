@@ -1,5 +1,6 @@
 """Choosing settings on validation data or folds, and fitting the final model. Test data never comes here."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
+from thetakit._runtime import checkpoints
 from thetakit._runtime.errors import InputError, ThetakitWarning, warn, warnings_to
 from thetakit._runtime.progress import say
 from thetakit._runtime.wording import settings_text
@@ -17,6 +19,8 @@ from thetakit.evaluation.folds import Fold
 from thetakit.evaluation.scoring import Predictions, higher_is_better, point_score
 
 MAX_FITS = 2000
+# A quicker fold is fitted again on resuming, since saving it would cost a noticeable share of its time.
+_KEPT_FROM_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,15 @@ class Selection:
 
 
 @dataclass(frozen=True)
+class _FoldResult:
+    score: float
+    predictions: Predictions | None
+    warnings: list[ThetakitWarning]
+    # None where the final model does not need it.
+    estimator: Any
+
+
+@dataclass(frozen=True)
 class _Trial:
     settings: dict[str, Any]
     scores: list[float]
@@ -70,8 +83,8 @@ def select(estimator: Any, dataset: Dataset, plan: Plan) -> Selection:
     sign = 1 if higher_is_better(plan.metric) else -1
     best: _Trial | None = None
     candidates: list[dict[str, Any]] = []
-    for settings in ParameterGrid(dict(plan.search)):
-        trial = _try(clone(estimator).set_params(**settings), settings, dataset, plan)
+    for number, settings in enumerate(ParameterGrid(dict(plan.search)), start=1):
+        trial = _try(clone(estimator).set_params(**settings), settings, dataset, plan, f"candidate{number}")
         if best is None or sign * trial.mean > sign * best.mean or (np.isnan(best.mean) and not np.isnan(trial.mean)):
             best = trial
         candidates.append({"settings": settings, "scores": trial.scores, "mean": trial.mean})
@@ -80,7 +93,8 @@ def select(estimator: Any, dataset: Dataset, plan: Plan) -> Selection:
     for warning in best.warnings if plan.final != "refit" else ():
         warn(warning.code, str(warning), **warning.details)
     if plan.final == "refit":
-        chosen = fit(clone(estimator).set_params(**best.settings), dataset.take(plan.rows))
+        with checkpoints.of_fit("refit"):
+            chosen = fit(clone(estimator).set_params(**best.settings), dataset.take(plan.rows))
     elif plan.final == "average":
         chosen = best.estimators[0]._averaged(best.estimators)
     else:
@@ -107,38 +121,65 @@ def _check(estimator: Any, plan: Plan) -> None:
         )
 
 
-def _try(estimator: Any, settings: dict[str, Any], dataset: Dataset, plan: Plan) -> _Trial:
+def _try(estimator: Any, settings: dict[str, Any], dataset: Dataset, plan: Plan, name: str) -> _Trial:
     trial = _Trial(settings, [], [], [], [])
-    for number, (train_rows, held_rows) in enumerate(plan.folds, start=1):
-        held = dataset.take(held_rows)
-        fold = f"fold {number} of {len(plan.folds)}" * plan.cross_validate
-        place, doubts = ", ".join(filter(None, [settings_text(settings), fold])), len(trial.warnings)
+    for number, fold in enumerate(plan.folds, start=1):
+        which = f"fold {number} of {len(plan.folds)}" * plan.cross_validate
+        place = ", ".join(filter(None, [settings_text(settings), which]))
         try:
-            with warnings_to(trial.warnings.append):
-                # A fold's score would flatter a model that had picked its epoch on that fold.
-                fitted = fit(clone(estimator), dataset.take(train_rows), None if plan.cross_validate else held)
+            with checkpoints.of_fit(f"{name}-fold{number}"):
+                kept = _restored_fold(estimator)
+                result = kept or _fitted_fold(estimator, dataset, fold, plan)
         except InputError as error:
             if not place:
                 raise
             raise InputError(f"With {place}: {error}") from None
-        if plan.final != "refit":
-            trial.estimators.append(fitted)
-        if not len(held):
-            trial.scores.append(np.nan)
-            continue
-        # Remarks on a fold's rows, such as unseen levels, say nothing about the final model.
-        with warnings_to(lambda warning: None):
-            if plan.own_score is not None:
-                score = plan.own_score(fitted, held)
-            else:
-                trial.predictions.append(predictions := predict(fitted, held, plan.task))
-                weights = held.extras.get("sample_weight")
-                score = point_score(plan.metric, held.y, predictions, positive=plan.positive, sample_weight=weights)
-        trial.scores.append(score)
-        if place:
-            codes = ", ".join(dict.fromkeys(warning.code for warning in trial.warnings[doubts:]))
-            say(f"{place}: {plan.metric} {score:.4f}" + f" (warned: {codes})" * bool(codes))
+        trial.scores.append(result.score)
+        trial.warnings.extend(result.warnings)
+        trial.estimators.extend([] if result.estimator is None else [result.estimator])
+        trial.predictions.extend([] if result.predictions is None else [result.predictions])
+        if place and len(fold[1]):
+            codes = ", ".join(dict.fromkeys(warning.code for warning in result.warnings))
+            notes = f" (warned: {codes})" * bool(codes) + " (kept from before)" * bool(kept)
+            say(f"{place}: {plan.metric} {result.score:.4f}{notes}")
     return trial
+
+
+def _fitted_fold(estimator: Any, dataset: Dataset, fold: Fold, plan: Plan) -> _FoldResult:
+    started, held = time.perf_counter(), dataset.take(fold[1])
+    warnings: list[ThetakitWarning] = []
+    with warnings_to(warnings.append):
+        # A fold's score would flatter a model that had picked its epoch on that fold.
+        fitted = fit(clone(estimator), dataset.take(fold[0]), None if plan.cross_validate else held)
+    score, predictions = np.nan, None
+    # Remarks on a fold's rows, such as unseen levels, say nothing about the final model.
+    with warnings_to(lambda warning: None):
+        if len(held) and plan.own_score is not None:
+            score = plan.own_score(fitted, held)
+        elif len(held):
+            predictions, weights = predict(fitted, held, plan.task), held.extras.get("sample_weight")
+            score = point_score(plan.metric, held.y, predictions, positive=plan.positive, sample_weight=weights)
+    result = _FoldResult(score, predictions, warnings, None if plan.final == "refit" else fitted)
+    if plan.fits > 1 and checkpoints.are_kept() and time.perf_counter() - started >= _KEPT_FROM_SECONDS:
+        state = {
+            "score": score,
+            "predictions": predictions and vars(predictions),
+            "warnings": [(str(warning), warning.code, warning.details) for warning in warnings],
+            "estimator": None if result.estimator is None else fitted._state(),
+        }
+        checkpoints.keep("result", state)
+        checkpoints.discard("training")
+    return result
+
+
+def _restored_fold(estimator: Any) -> _FoldResult | None:
+    if (state := checkpoints.restore("result")) is None:
+        return None
+    fitted = None
+    if state["estimator"] is not None:
+        (fitted := clone(estimator))._restore(state["estimator"])
+    warnings = [ThetakitWarning(*warning) for warning in state["warnings"]]
+    return _FoldResult(state["score"], state["predictions"] and Predictions(**state["predictions"]), warnings, fitted)
 
 
 def _joined(parts: list[Predictions]) -> Predictions | None:

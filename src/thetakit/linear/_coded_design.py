@@ -15,6 +15,10 @@ _COMPILE_FROM_PAIRS = 10_000_000
 _COUNTED_BLOCK = 50_000
 
 
+def worth_compiling(factors: int, rows: int) -> bool:
+    return rows * factors * (factors + 1) / 2 > _COMPILE_FROM_PAIRS
+
+
 class CodedDesign(Design):
     """Dense columns, then factors kept as the column that each row sets. The largest factor comes last."""
 
@@ -23,7 +27,7 @@ class CodedDesign(Design):
     ) -> None:
         super().__init__(numbers, int(starts[-1]))
         self.codes, self.starts, self.first = codes, starts, first
-        self.compiled = codes.size * (len(codes) + 1) / 2 > _COMPILE_FROM_PAIRS if compiled is None else compiled
+        self.compiled = worth_compiling(*codes.shape) if compiled is None else compiled
         if starts[-1] - starts[-2] > _LARGE_FACTOR:
             self.coupled = int(starts[-2])
 

@@ -11,6 +11,7 @@ from thetakit.linear._cholesky import Cholesky
 from thetakit.linear._design import SparseDesign
 from thetakit.linear._families import Bernoulli, Gaussian, Poisson
 from thetakit.linear._features import term_names
+from thetakit.linear._objective import Likelihood
 from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
 
 
@@ -23,27 +24,32 @@ def look_for_separation(problem: Problem, fit: Fit) -> None:
 def separating_terms(problem: Problem, direction: np.ndarray) -> tuple[list[str], int]:
     """The terms to blame, and how many rows they predict perfectly."""
     design, direction = problem.likelihood.design, direction.reshape(problem.likelihood.outputs, -1)
-    change = np.abs(design.scores(direction)).max(axis=0)
-    perfect = change > 1e-3 * change.max()
-    inside, outside = design.column_sums(np.array([perfect, ~perfect], float), squared=True)
+    largest = problem.likelihood.total(lambda part: np.abs(part.design.scores(direction)).max(), "max")
+
+    def squares(part: Likelihood) -> np.ndarray:
+        perfect = np.abs(part.design.scores(direction)).max(axis=0) > 1e-3 * largest
+        return part.design.column_sums(np.array([perfect, ~perfect], float), squared=True)
+
+    # The intercept's column counts the rows.
+    inside, outside = problem.likelihood.total(squares)
     # A level whose rows are all perfect is the cause, even if it is the reference and has no coefficient.
-    blamed = (inside > 0) & (outside == 0) & ~perfect.all()
+    blamed = (inside > 0) & (outside == 0) & (outside[0] > 0)
     if not blamed.any():
         moves = np.abs(direction).max(axis=0) * np.sqrt(inside + outside) * (np.arange(design.width) > 0)
         blamed = moves >= 0.1 * moves.max()
-    return term_names(problem.encoder, np.flatnonzero(blamed)), int(perfect.sum())
+    return term_names(problem.encoder, np.flatnonzero(blamed)), int(inside[0])
 
 
 def unbounded(problem: Problem, fit: Fit, direction: np.ndarray) -> np.ndarray:
     """Outputs × design columns: the parameters that only perfectly predicted rows have any say about."""
     likelihood = problem.likelihood
-    width, shares = likelihood.design.width, likelihood.row_weights[None] / likelihood.total_weight
-    sizes = np.tile(np.sqrt(likelihood.design.column_sums(shares, squared=True)[0]), likelihood.outputs)
+    squares = likelihood.total(lambda part: part.design.column_sums(part.row_weights[None], squared=True)[0])
+    width, sizes = len(squares), np.tile(np.sqrt(squares / likelihood.total_weight), likelihood.outputs)
     moves = np.abs(direction) * sizes
     flagged = moves > 1e-5 * moves.max()
     if fit.solution.hessian is not None:
         root = Cholesky(fit.solution.hessian, np.zeros(len(sizes)), fit.penalty.free).inverse_root()
-        flagged |= np.linalg.norm(root, axis=1) * sizes * np.sqrt(likelihood.total_weight / len(likelihood.y)) > 300
+        flagged |= np.linalg.norm(root, axis=1) * sizes * np.sqrt(likelihood.total_weight / likelihood.rows) > 300
     flagged = flagged.reshape(-1, width)
     flagged[:, 0] |= (flagged & (problem.centres != 0)).any(axis=1)
     return flagged
@@ -72,7 +78,8 @@ def warn_unless_converged(fit: Fit) -> None:
         )
 
 
-def warn_about(problem: Problem, fit: Fit, statistics: Tree) -> None:
+def warn_about(problem: Problem, fit: Fit, statistics: Tree, *, grouped: bool) -> None:
+    """`grouped` says that the targets are shares of trials."""
     aliased, design = fit.aliased, problem.likelihood.design
     if len(aliased) and isinstance(design, SparseDesign) and problem.encoder is None:
         # Unused indices are usual in a sparse matrix.
@@ -96,7 +103,6 @@ def warn_about(problem: Problem, fit: Fit, statistics: Tree) -> None:
             "that cannot be checked. Use a penalty (alpha='auto').",
         )
     loss, ratio = problem.likelihood.loss, statistics["pearson_ratio"]
-    grouped = isinstance(loss, Bernoulli) and not np.isin(problem.likelihood.y, (0, 1)).all()
     spare = statistics["observations"] - statistics["parameters"]
     fixed_variance = (isinstance(loss, Poisson) or grouped) and statistics["covariance"] not in ("robust", "quasi")
     if fixed_variance and ratio > 1.2 and special.chdtrc(spare, ratio * spare) < 1e-3:

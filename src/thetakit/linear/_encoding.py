@@ -49,7 +49,7 @@ class Encoder:
         means, deviations, gaps = moments.T.copy()
         with_gaps = [name for name, count in zip(numeric, gaps, strict=True) if count]
         others = [name for name, column in columns.items() if not _holds_numbers(column)]
-        factors = dict(zip(others, each(lambda name: _level_shares(columns[name], weights), others), strict=True))
+        factors = dict(zip(others, each(lambda name: level_shares(columns[name], weights), others), strict=True))
         names = sorted(factors, key=lambda name: len(factors[name]))
         levels, shares = (
             [list(factors[name]) for name in names],
@@ -149,7 +149,7 @@ def _moments(column: pd.Series, weights: np.ndarray | None) -> tuple[float, floa
     return values[0] + mean, np.sqrt(np.average(np.square(shifted, out=shifted), weights=weights)), gaps
 
 
-def _level_shares(column: pd.Series, weights: np.ndarray | None) -> dict[str, float]:
+def level_shares(column: pd.Series, weights: np.ndarray | None) -> dict[str, float]:
     codes, labels = _labelled(column)
     counts = np.bincount(np.add(codes, 1, dtype=np.intp), weights, len(labels))
     shares: dict[str, float] = {}

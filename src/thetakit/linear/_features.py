@@ -28,22 +28,32 @@ def build_design(X: Any, encoder: Encoder | None, *, centre: bool, coded: bool =
         centres = np.where(far, sample[0], 0.0).astype(float)
         return Design(X - centres if far.any() else X), np.r_[0, centres]
 
-    numbers, codes = encoder.encode(X)
+    numbers, codes = encoded(X, encoder, centre=centre)
     rows, starts = len(X), encoder.starts
     centres = np.zeros(1 + starts[-1])
-    if centre:
-        centres[1 : 1 + len(encoder.means)] = encoder.means
-        numbers[: len(encoder.means)] -= encoder.means[:, None]
-    if not len(codes):
-        return Design(numbers.T), centres
+    centres[1 : 1 + len(encoder.means)] = encoder.means * centre
     small = rows * starts[-1] <= _DENSE_UP_TO_CELLS
-    if coded and not small:
-        codes += 1 + starts[:-1, None].astype(np.int32)
-        return CodedDesign(numbers.T, codes.view(np.uint32), 1 + starts), centres
+    if not len(codes) or (coded and not small):
+        return design_of(numbers, codes, encoder), centres
     levels = one_hot(codes, list(np.diff(starts)))
     if small:
         return Design(np.hstack([numbers.T, levels.toarray()])), centres
     return SparseDesign(numbers.T, levels), centres
+
+
+def encoded(X: Any, encoder: Encoder, *, centre: bool, quiet: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    numbers, codes = encoder.encode(X, quiet=quiet)
+    if centre:
+        numbers[: len(encoder.means)] -= encoder.means[:, None]
+    return numbers, codes
+
+
+def design_of(numbers: np.ndarray, codes: np.ndarray, encoder: Encoder, compiled: bool | None = None) -> Design:
+    """The design that keeps levels as codes. It takes `codes` over and changes them."""
+    if not len(codes):
+        return Design(numbers.T)
+    codes += 1 + encoder.starts[:-1, None].astype(np.int32)
+    return CodedDesign(numbers.T, codes.view(np.uint32), 1 + encoder.starts, compiled=compiled)
 
 
 def linear_scores(X: Any, encoder: Encoder | None, weights: np.ndarray) -> np.ndarray:

@@ -11,38 +11,21 @@ from thetakit._runtime.state import Tree
 from thetakit.linear._cholesky import Cholesky, diagonal_of, symmetric
 from thetakit.linear._design import Design
 from thetakit.linear._families import Bernoulli, Family, Gamma, Gaussian, Poisson, Tweedie
-from thetakit.linear._objective import Likelihood
+from thetakit.linear._objective import Likelihood, Point
 from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
 
 
 def fit_statistics(problem: Problem, fit: Fit, copies: bool) -> Tree:
     """Deviances, dispersion and AIC as R defines them. With `copies`, a weight of 3 counts as three rows."""
-    likelihood, loss, scores = problem.likelihood, problem.likelihood.loss, fit.solution.point.scores
+    likelihood, loss, point = problem.likelihood, problem.likelihood.loss, fit.solution.point
     null = likelihood.null_intercepts[:, None] * problem.intercept
-
-    @np.errstate(all="ignore")
-    def sums(blocks: Iterator[tuple[slice, Design]]) -> np.ndarray:
-        totals = np.zeros(3)
-        for rows, _ in blocks:
-            y, fitted = likelihood.y[rows], scores[:, rows]
-            offset = (
-                np.zeros(len(y) if likelihood.outputs > 1 else 1)
-                if likelihood.offset is None
-                else likelihood.offset[rows]
-            )
-            terms = [loss.deviance(y, fitted), loss.deviance(y, null + offset)]
-            if isinstance(loss, Family):
-                mean = loss.inverse_link(fitted)
-                terms.append((y - mean) ** 2 / np.maximum(loss.unit_variance(mean), 1e-300))
-            totals[: len(terms)] += [likelihood.row_weights[rows] @ term.ravel() for term in terms]
-        return totals
-
-    deviance, null_deviance, pearson = np.maximum(np.sum(likelihood.design.map_blocks(sums), axis=0), 0).tolist()
-    count = likelihood.total_weight if copies else float(len(likelihood.y))
+    sums = likelihood.total(lambda part: _deviances(part, part.scores_at(point), null))
+    deviance, null_deviance, pearson = np.maximum(sums, 0).tolist()
+    count = likelihood.total_weight if copies else float(likelihood.rows)
     parameters = _effective_parameters(likelihood, fit, count)
     spare = count - parameters
     pearson_ratio = pearson / spare if spare > 0 and isinstance(loss, Family) else np.nan
-    log_likelihood = np.nan if fit.penalty else _log_likelihood(likelihood, scores[0], deviance, count, copies)
+    log_likelihood = np.nan if fit.penalty else _log_likelihood(likelihood, point, deviance, count, copies)
     return {
         "observations": count,
         "deviance": deviance,
@@ -71,26 +54,56 @@ def _effective_parameters(likelihood: Likelihood, fit: Fit, count: float) -> flo
     return float(used.sum() - penalty.l2 @ inverse)
 
 
-def _log_likelihood(likelihood: Likelihood, scores: np.ndarray, deviance: float, count: float, copies: bool) -> float:
-    loss, y, weights = likelihood.loss, likelihood.y, likelihood.row_weights
-    if isinstance(loss, Gaussian | Gamma):
-        if deviance == 0:
-            return np.nan
+def _deviances(likelihood: Likelihood, scores: np.ndarray, null: np.ndarray) -> np.ndarray:
+    """Of the fit and of the `null` intercepts, and Pearson's statistic."""
+    loss = likelihood.loss
+
+    @np.errstate(all="ignore")
+    def sums(blocks: Iterator[tuple[slice, Design]]) -> np.ndarray:
+        totals = np.zeros(3)
+        for rows, _ in blocks:
+            y, fitted = likelihood.y[rows], scores[:, rows]
+            nothing = np.zeros(len(y) if likelihood.outputs > 1 else 1)
+            offset = nothing if likelihood.offset is None else likelihood.offset[rows]
+            terms = [loss.deviance(y, fitted), loss.deviance(y, null + offset)]
+            if isinstance(loss, Family):
+                mean = loss.inverse_link(fitted)
+                terms.append((y - mean) ** 2 / np.maximum(loss.unit_variance(mean), 1e-300))
+            totals[: len(terms)] += [likelihood.row_weights[rows] @ term.ravel() for term in terms]
+        return totals
+
+    return np.sum(likelihood.design.map_blocks(sums), axis=0)
+
+
+def _log_likelihood(likelihood: Likelihood, point: Point, deviance: float, count: float, copies: bool) -> float:
+    loss = likelihood.loss
+    if not isinstance(loss, Gaussian | Gamma):
+        return float(likelihood.total(_saturated_log_likelihood) - deviance / 2)
+    if deviance == 0:
+        return np.nan
+
+    def of_rows(part: Likelihood) -> float:
+        weights = part.row_weights
         dispersion, repeats = (deviance / count, weights) if copies else (deviance / count / weights, 1)
         if isinstance(loss, Gaussian):
-            return -float(count + np.sum(repeats * np.log(2 * np.pi * dispersion))) / 2
-        return float(np.sum(repeats * (loss.log_h(y, dispersion) - loss.derivatives(y, scores)[0] / dispersion)))
-    # What remains is the log-likelihood of a model that fits every row exactly.
+            return -np.sum(repeats * (1 + np.log(2 * np.pi * dispersion))) / 2
+        losses = loss.derivatives(part.y, part.scores_at(point)[0])[0]
+        return np.sum(repeats * (loss.log_h(part.y, dispersion) - losses / dispersion))
+
+    return float(likelihood.total(of_rows))
+
+
+def _saturated_log_likelihood(likelihood: Likelihood) -> float:
+    """That of a model that fits every row exactly."""
+    loss, y, weights = likelihood.loss, likelihood.y, likelihood.row_weights
     if isinstance(loss, Poisson):
         y, weights = y[y > 0], weights[y > 0]
-        best = weights @ (y * np.log(y) - y + loss.log_h(y, 1)) if (y == np.round(y)).all() else np.nan
-    elif isinstance(loss, Bernoulli):
+        return weights @ (y * np.log(y) - y + loss.log_h(y, 1)) if (y == np.round(y)).all() else np.nan
+    if isinstance(loss, Bernoulli):
         share, trials = y[(y > 0) & (y < 1)], weights[(y > 0) & (y < 1)]
         ways = -np.log(trials + 1) - special.betaln(trials * share + 1, trials * (1 - share) + 1)
-        best = np.sum(ways - trials * (special.entr(share) + special.entr(1 - share)))
-    else:
-        best = np.nan if isinstance(loss, Family) else 0
-    return float(best - deviance / 2)
+        return np.sum(ways - trials * (special.entr(share) + special.entr(1 - share)))
+    return np.nan if isinstance(loss, Family) else 0
 
 
 def standard_errors(problem: Problem, fit: Fit, kind: str, dispersion: float, copies: bool) -> np.ndarray:
@@ -118,7 +131,10 @@ def standard_errors(problem: Problem, fit: Fit, kind: str, dispersion: float, co
 
     if sandwich:
         bread = uncentred(root @ root.T + np.diag(separate))
-        meat = _score_products(likelihood, fit, copies) if kind == "robust" else dispersion * symmetric(information)
+        if kind == "robust":
+            meat = likelihood.total(lambda part: _score_products(part, fit, copies))
+        else:
+            meat = dispersion * symmetric(information)
         variances = np.maximum(((bread @ meat) * bread).sum(axis=1), 0)
     else:
         variances = dispersion * (np.square(uncentred(root.copy())).sum(axis=1) + separate)
@@ -129,8 +145,11 @@ def _information(likelihood: Likelihood, fit: Fit) -> np.ndarray:
     loss, point = likelihood.loss, fit.solution.point
     if isinstance(loss, Gamma | Tweedie):
         # With a link that is not canonical, the expected information differs from the Hessian.
-        scores = point.scores[0]
-        return likelihood.design.gram(likelihood.row_weights * loss.derivatives(np.exp(scores), scores)[2])
+        def expected(part: Likelihood) -> np.ndarray:
+            scores = part.scores_at(point)[0]
+            return part.design.gram(part.row_weights * loss.derivatives(np.exp(scores), scores)[2])
+
+        return likelihood.total(expected)
     for known in (point.hessian, fit.solution.hessian if fit.penalty else None):
         if known is not None:
             return known
@@ -141,7 +160,10 @@ def _information(likelihood: Likelihood, fit: Fit) -> np.ndarray:
 
 def _score_products(likelihood: Likelihood, fit: Fit, copies: bool) -> np.ndarray:
     """The sum over rows of each gradient's outer product with itself."""
-    design, slopes = likelihood.design, likelihood.loss.derivatives(likelihood.y, fit.solution.point.scores)[1]
+    design, slopes = (
+        likelihood.design,
+        likelihood.loss.derivatives(likelihood.y, likelihood.scores_at(fit.solution.point))[1],
+    )
     meat = np.zeros((likelihood.outputs, design.width) * 2)
     for a, b in combinations_with_replacement(range(likelihood.outputs), 2):
         products = slopes[a] * slopes[b] * likelihood.row_weights ** (1 if copies else 2)

@@ -22,7 +22,7 @@ from thetakit.linear._problem import Fit, Problem
 from thetakit.linear._softmax import Softmax
 from thetakit.linear._solvers.plain import PLAIN_SOLVERS, Descent
 from thetakit.linear._summary import Summary, coefficient_table
-from thetakit.linear._tuning import choose_alpha, penalty_grid
+from thetakit.linear._tuning import Choice, choose_alpha, penalty_grid
 
 _PIXELS_IN_FLOAT32_FROM = 2_000_000
 
@@ -38,6 +38,8 @@ class Path(NamedTuple):
 class LikelihoodModel(LinearModel):
     """Minimises the weighted mean loss + alpha·(l1_ratio·‖w‖₁ + (1 − l1_ratio)·‖w‖²/2)."""
 
+    # Only through `fit_streamed`.
+    _distributes = False
     alpha: float | str | None
     l1_ratio: float
     scale: str | None
@@ -149,13 +151,13 @@ class LikelihoodModel(LinearModel):
             if conflict:
                 raise InputError(message)
 
-    def _solve(self, problem: Problem, *, reweighted: bool = False) -> Self:
+    def _solve(self, problem: Problem, *, reweighted: bool = False, choice: Choice | None = None) -> Self:
         """`reweighted` says that the weights are class weights, under which only robust errors hold."""
         self.tuning_, exact, start = None, self.covariance is not None, None
         if self.firth:
             self.alpha_ = 0.0
         elif self.alpha == "auto" or (self.alpha is None and self.image_shape_):
-            choice = choose_alpha(problem, problem.descent.seed)
+            choice = choice or choose_alpha(problem, problem.descent.seed)
             self.alpha_, self.tuning_ = 0.0 if choice.none_will_do else choice.alpha, choice.trials
             if self.alpha_ and choice.theta is not None and problem.solver_for(self.alpha_) == "lbfgs":
                 start = Solution(choice.theta, problem.likelihood.at(choice.theta), converged=False)
@@ -163,7 +165,7 @@ class LikelihoodModel(LinearModel):
             self.alpha_ = 1 / problem.likelihood.total_weight if self.alpha is None else float(self.alpha)
         fit = problem.solve(self.alpha_, start, exact_hessian=exact and not self.alpha_)
         _diagnostics.look_for_separation(problem, fit)
-        if self.tuning_ and fit.solution.runaway is not None:
+        if choice and fit.solution.runaway is not None:
             _diagnostics.warn_of_separation(problem, fit.solution.runaway, penalised=True)
             self.alpha_, fit = choice.alpha, problem.solve(choice.alpha)
 
@@ -186,16 +188,15 @@ class LikelihoodModel(LinearModel):
             )
         if not fit.solution.converged:
             kind = None
-        trials = isinstance(likelihood.loss, Bernoulli) and bool(((likelihood.y > 0) & (likelihood.y < 1)).any())
-        weights = likelihood.weights
-        copies = weights is None or not (reweighted or trials or (weights != np.round(weights)).any())
+        weighted, fractional, trials = likelihood.total(_kinds_of_weight, "max")
+        copies = not (weighted and (reweighted or trials or fractional))
         statistics = fit_statistics(problem, fit, copies)
         if kind == "quasi":
             statistics |= {"dispersion": statistics["pearson_ratio"], "aic": np.nan, "log_likelihood": np.nan}
         self.statistics_ = statistics | {"covariance": kind}
         self.std_errors_ = kind and standard_errors(problem, fit, kind, statistics["dispersion"], copies)
         self.separated_ = None if runaway is None else _diagnostics.unbounded(problem, fit, runaway)
-        _diagnostics.warn_about(problem, fit, self.statistics_)
+        _diagnostics.warn_about(problem, fit, self.statistics_, grouped=bool(trials))
 
     def _loss(self) -> Family | Softmax:
         raise NotImplementedError
@@ -237,3 +238,9 @@ class LikelihoodModel(LinearModel):
         # No one fit's statistics describe the mean of several.
         model.std_errors_, model.statistics_ = None, dict.fromkeys(model.statistics_, np.nan) | {"covariance": None}
         return model
+
+
+def _kinds_of_weight(part: Likelihood) -> tuple[bool, bool, bool]:
+    """Whether there are weights, whether any is a fraction, and whether they are numbers of trials."""
+    trials = isinstance(part.loss, Bernoulli) and bool(((part.y > 0) & (part.y < 1)).any())
+    return part.weights is not None, part.weights is not None and bool((part.weights % 1).any()), trials

@@ -3,9 +3,9 @@
 Parameters are flat here: outputs × design columns, row by row.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -24,7 +24,8 @@ class Point:
     theta: np.ndarray
     value: float
     gradient: np.ndarray
-    scores: np.ndarray
+    # None where the rows are streamed.
+    scores: np.ndarray | None
     hessian: np.ndarray | None = None
 
 
@@ -75,6 +76,20 @@ class Likelihood:
     offset: np.ndarray | None = None
 
     @property
+    def rows(self) -> int:
+        return len(self.y)
+
+    def total(self, term: Callable[["Likelihood"], Any], operation: str = "sum") -> np.ndarray:
+        """The "sum" or "max" of `term` over the parts that the rows come in. Here they are one part."""
+        return np.asarray(term(self))
+
+    def scores_at(self, point: Point) -> np.ndarray:
+        return self.scores(point.theta) if point.scores is None else point.scores
+
+    def gram(self) -> np.ndarray:
+        return self.total(lambda part: part.design.gram(part.row_weights))
+
+    @property
     def outputs(self) -> int:
         return self.loss.classes if isinstance(self.loss, Softmax) else 1
 
@@ -93,12 +108,15 @@ class Likelihood:
 
     @cached_property
     def total_weight(self) -> float:
-        return float(len(self.y) if self.weights is None else self.weights.sum())
+        return float(self.total(lambda part: part.rows if part.weights is None else part.weights.sum()))
 
     @cached_property
     def score_unit(self) -> float:
         """A change in the scores that counts as large."""
-        return float(self.y.std() or np.abs(self.y).max() or 1) if isinstance(self.loss, Gaussian) else 1.0
+        if not isinstance(self.loss, Gaussian):
+            return 1.0
+        mean = float(self.total(lambda part: part.y.sum())) / self.rows
+        return float(np.sqrt(self.total(lambda part: np.square(part.y - mean).sum()) / self.rows) or abs(mean) or 1)
 
     def take(self, rows: Any) -> "Likelihood":
         weights, offset = (None if column is None else column[rows] for column in (self.weights, self.offset))
@@ -158,27 +176,38 @@ class Likelihood:
 
     def runs_away(self, step: np.ndarray) -> bool:
         """Whether `step` fits some rows better and none worse however far it is followed, so no optimum exists."""
-        change = self.design.scores(step.reshape(self.outputs, -1))
-        reach, counted = np.abs(change).max(), self.row_weights > 0
-        return bool(reach > 0.1 and self.loss.harm(self.y, change)[..., counted].max() < 1e-6 * reach)
+
+        def extremes(part: Likelihood) -> tuple[float, float]:
+            change = part.design.scores(step.reshape(self.outputs, -1))
+            return np.abs(change).max(), self.loss.harm(part.y, change)[..., part.row_weights > 0].max()
+
+        reach, harm = self.total(extremes, "max")
+        return bool(reach > 0.1 and harm < 1e-6 * reach)
+
+    def mean_of(self, values: Callable[["Likelihood"], Any]) -> Any:
+        """The weighted mean over the rows, which are the last axis of `values`."""
+        return self.total(lambda part: np.asarray(values(part)) @ part.row_weights) / self.total_weight
 
     @cached_property
     def null_intercepts(self) -> np.ndarray:
         """The best intercepts for a model with nothing else."""
         if isinstance(self.loss, Softmax):
-            logs = np.log(np.maximum(np.bincount(self.y, self.weights, self.outputs), 1e-9 * self.total_weight))
+            totals = self.total(lambda part: np.bincount(part.y, part.weights, self.outputs))
+            logs = np.log(np.maximum(totals, 1e-9 * self.total_weight))
             return logs - logs[0]
-        mean, offset = np.average(self.y, weights=self.weights), self.offset
+        mean, has_offset = self.mean_of(lambda part: part.y), self.offset is not None
         if isinstance(self.loss, Gaussian):
-            return np.array([mean - (0 if offset is None else np.average(offset, weights=self.weights))])
+            return np.array([mean - (self.mean_of(lambda part: part.offset) if has_offset else 0)])
         # Targets that are all 0 or all 1 have no finite intercept.
-        intercept = float(self.loss.link(1 - 1e-9 if mean == 1 and isinstance(self.loss, Bernoulli) else mean or 1e-9))
-        if offset is not None:
-            intercept -= offset.max() + np.log(np.average(np.exp(offset - offset.max()), weights=self.weights))
+        intercept = float(
+            self.loss.link(min(mean or 1e-9, 1 - 1e-9) if isinstance(self.loss, Bernoulli) else mean or 1e-9)
+        )
+        if has_offset:
+            largest = self.total(lambda part: np.max(_offset(part)), "max")
+            intercept -= largest + np.log(self.mean_of(lambda part: np.exp(_offset(part) - largest)))
             for _ in range(0 if isinstance(self.loss, Poisson) else 50):
-                _, slopes, curvatures = self.loss.derivatives(self.y, offset + intercept)
-                step = np.clip(self.row_weights @ slopes / (self.row_weights @ curvatures), -1, 1)
-                intercept -= step
+                slope, curvature = self.mean_of(partial(_slopes_and_curvatures, intercept))
+                intercept -= (step := np.clip(slope / curvature, -1, 1))
                 if abs(step) < 1e-8:
                     break
         return np.array([intercept])
@@ -191,3 +220,12 @@ class Likelihood:
 
 def _weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     return values if weights is None else values * weights
+
+
+def _offset(part: Likelihood) -> np.ndarray:
+    assert part.offset is not None
+    return part.offset
+
+
+def _slopes_and_curvatures(intercept: float, part: Likelihood) -> tuple[np.ndarray, ...]:
+    return part.loss.derivatives(part.y, _offset(part) + intercept)[1:]

@@ -123,7 +123,7 @@ class Problem:
             )
         if self.solver != "auto":
             return self.solver
-        rows, costly = likelihood.design.rows, likelihood.outputs > 1 or isinstance(likelihood.design, SparseDesign)
+        rows, costly = likelihood.rows, likelihood.outputs > 1 or isinstance(likelihood.design, SparseDesign)
         if sparse_l1:
             return "cd" if fits and likelihood.size <= max(rows, 500) else "lbfgs"
         limit = 400 if likelihood.outputs > 20 else 1000 if costly else np.clip(rows, 300, 2000)
@@ -132,16 +132,17 @@ class Problem:
     def _column_factor(self, columns: np.ndarray) -> Cholesky:
         """Of XᵀWX. Columns that are clearly independent in a sample are so in the whole."""
         likelihood, none = self.likelihood, np.zeros(len(columns))
-        if len(likelihood.y) > 4 * (count := max(5000, 50 * len(columns))):
+        if likelihood.rows > 4 * (count := max(5000, 50 * len(columns))):
             sample = likelihood.sample(count)
-            factor = Cholesky(sample.design.gram(sample.row_weights), none, columns)
+            factor = Cholesky(sample.gram(), none, columns)
             if factor.weakest > 1e-4 and len(factor.head) + len(factor.tail) == columns.sum():
                 return factor
-        return Cholesky(likelihood.design.gram(likelihood.row_weights), none, columns)
+        return Cholesky(likelihood.gram(), none, columns)
 
     def _needs_qr(self, factor: Cholesky) -> bool:
-        rows, width = self.likelihood.design.rows, self.likelihood.design.width
-        affordable = width <= 1000 and rows * width**2 <= 2e10
+        rows, width = self.likelihood.rows, self.likelihood.design.width
+        in_memory = len(self.likelihood.y) == rows
+        affordable = in_memory and width <= 1000 and rows * width**2 <= 2e10
         wanted = factor.weakest < 1e-7 or rows * width <= 100_000
         return isinstance(self.likelihood.loss, Gaussian) and affordable and wanted
 

@@ -31,7 +31,7 @@ def penalty_grid(problem: Problem, count: int = 20) -> np.ndarray:
         penalised = unit.l1 > 0
         largest = np.abs(null.gradient[penalised] / unit.l1[penalised]).max()
         return (largest or 1.0) * np.geomspace(1, 1e-4 if len(likelihood.y) > likelihood.size else 1e-2, count)
-    curvatures = likelihood.curvatures(null.scores).mean(axis=0, keepdims=True)
+    curvatures = likelihood.curvatures(likelihood.scores_at(null)).mean(axis=0, keepdims=True)
     sums = likelihood.design.column_sums(curvatures, squared=True)[0]
     typical = max(np.median(sums[1:] / problem.scales[1:] ** 2), sums[0] / 10) / likelihood.total_weight
     return typical * 10.0 ** np.arange(2, -np.log10(len(likelihood.y)) - 2, -0.5)

@@ -2,8 +2,12 @@
 
 import torch
 
+from thetakit._runtime import ranks
 from thetakit._runtime.checks import check_choice
 from thetakit._runtime.errors import InputError
+from thetakit._runtime.launch import on_this_host
+
+CPU = torch.device("cpu")
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -15,3 +19,17 @@ def pick_device(name: str = "auto") -> torch.device:
     if not present[name]():
         raise InputError(f"PyTorch finds no {name} device on this machine. Use --device cpu or --device auto.")
     return torch.device(name)
+
+
+def training_device(name: str) -> torch.device:
+    """`auto` is a CUDA GPU or else the CPU. Each of a host's ranks takes a GPU of its own."""
+    device = pick_device(name)
+    if device.type == "mps" and name == "auto":
+        return CPU
+    number, count = on_this_host() if ranks.size() > 1 else (0, 1)
+    if device.type == "cpu" or count == 1:
+        return device
+    if device.type == "mps" or count > torch.cuda.device_count():
+        raise InputError(f"This host has {count} ranks and fewer GPUs. Start one rank a GPU, or use --device cpu.")
+    torch.cuda.set_device(number)
+    return torch.device("cuda", number)

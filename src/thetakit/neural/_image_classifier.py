@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from thetakit._runtime import memory
 from thetakit._runtime.checks import check_choice, check_number
 from thetakit._runtime.errors import InputError
 from thetakit._runtime.pixels import as_pixels
@@ -20,6 +21,7 @@ from thetakit._runtime.state import Stateful, Tree
 from thetakit._runtime.targets import is_label_matrix, read_label_matrix
 from thetakit.linear._model import read_classes, read_targets, read_weights, weigh_classes
 from thetakit.metrics._temperature import fit_temperature
+from thetakit.neural._device import training_device
 from thetakit.neural._recipes import RECIPES
 from thetakit.neural._recipes.from_scratch import OwnRecipe
 from thetakit.neural._recipes.recipe import Images, Lesson, Recipe
@@ -27,7 +29,7 @@ from thetakit.neural._training.losses import LOSSES
 from thetakit.neural._training.session import torch_session, weights_of, with_weights
 from thetakit.neural._training.validation import held_out
 
-_SETTINGS_OF_ALL = ("model", "time_budget", "class_weight", "validation_fraction", "random_state")
+_SETTINGS_OF_ALL = ("model", "time_budget", "class_weight", "validation_fraction", "device", "random_state")
 _MOST_HELD_OUT = 1000
 
 
@@ -38,7 +40,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         floats to N×classes scores, of which a copy is trained.
     time_budget: seconds for `fit`. The steps that fitted into it are `steps_`; `repeat_` holds the settings that give
         the same weights again without a clock.
-    size: of fastnet, "small", "medium" or "large"; by default it goes by the time budget.
+    size: of fastnet, "small", "medium", "large" or "gpu"; by default it goes by the device and the time budget.
     backbone: of pretrained, a Hugging Face repository, a timm name or a local folder. The default is DINOv2-small.
     alpha: the penalty on the pretrained model's linear head; by default chosen on validation data.
     fine_tune: of pretrained; True also trains the last third of the backbone, and a number that share of it. The
@@ -50,7 +52,10 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
     loss: "cross_entropy" or "hinge".
     augment: whatever `thetakit.augment.Compose` takes. The default is small shifts, and no flips.
     validation_fraction: without `X_val`, this share, up to 1,000 images, picks the epoch and calibrates confidences.
+    device: where to train: "cpu", "cuda", "mps", or "auto" for CUDA if there is any. Prediction is on the CPU.
     """
+
+    _distributes = True
 
     def __init__(
         self,
@@ -80,6 +85,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         augment: Any = None,
         class_weight: Any = None,
         validation_fraction: float = 0.1,
+        device: str = "auto",
         random_state: Any = 0,
     ) -> None:
         self.model = model
@@ -107,6 +113,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         self.augment = augment
         self.class_weight = class_weight
         self.validation_fraction = validation_fraction
+        self.device = device
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, X_val: Any = None, y_val: Any = None) -> Self:
@@ -140,7 +147,8 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
     def _averaged(self, folds: list[Self]) -> Self:
         """The mean of the linear heads, which share the frozen backbone's features."""
         model, backbone = copy(self), self.network_.backbone
-        if any(fold.network_.backbone is not backbone or len(fold.classes_) != len(self.classes_) for fold in folds):
+        tuned = any(getattr(fold, "fine_tuning_", {}).get("kept") for fold in folds)
+        if tuned or any(len(fold.classes_) != len(self.classes_) for fold in folds):
             raise InputError(
                 "The folds differ in their backbones or classes and cannot be averaged. Use --final refit."
             )
@@ -211,7 +219,12 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
             validation = self._validation(self._checked_pixels(X_val), y_val)
         elif (held := self._held_out(targets, seed)).any():
             validation = Images(pixels[held], targets[held])
-            pixels, targets, weights = pixels[~held], targets[~held], None if weights is None else weights[~held]
+            kept = np.flatnonzero(~held)
+            pixels, targets, weights = (
+                memory.take(pixels, kept),
+                targets[kept],
+                None if weights is None else weights[kept],
+            )
         return Lesson(
             self.get_params(deep=False),
             Images(pixels, targets),
@@ -220,6 +233,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
             len(self.classes_),
             seed,
             None if self.time_budget is None else started + self.time_budget,
+            training_device(self.device),
         )
 
     def _validation(self, pixels: np.ndarray, y: Any) -> Images:

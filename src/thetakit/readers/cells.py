@@ -25,7 +25,7 @@ from thetakit.data.columns import NOT_A_VALUE, decimal_mark, fold
 _HEAD_ROWS = 60
 _BLANKS = " \t\n\r\x00\u00a0\u200b\u202f\u3000\ufeff"
 _NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[\d.,/:\- T]*(e[-+]?\d+)?Z?", re.IGNORECASE)
-_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_cells(
@@ -47,7 +47,7 @@ def source_name(source: str | PathLike[str]) -> str:
 def cells_of(stream: Any, name: str, encoding: str | None, sheet: str | None, header: bool | None) -> pd.DataFrame:
     """`read_cells` for a stream that `open_bytes` gave."""
     signature = stream.peek(4)[:4]
-    is_workbook = signature in _WORKBOOK_SIGNATURES
+    is_workbook = signature in WORKBOOK_SIGNATURES
     if sheet is not None and not is_workbook:
         raise InputError(f"{name} is not a workbook, so --sheet does not apply. Leave it out.")
     if encoding is not None and (is_workbook or signature == b"PAR1"):
@@ -103,14 +103,18 @@ def _read_parquet(stream: IO[bytes], name: str) -> pd.DataFrame:
         table = pq.ParquetFile(pa.BufferReader(stream.read())).read()
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{name} is a damaged Parquet file ({error}). Copy or export it again.") from None
+    frame = parquet_cells(table, name)
+    frame.index += 1
+    return frame
+
+
+def parquet_cells(table: pa.Table, name: str) -> pd.DataFrame:
     columns = {
         column: _stripped(cells) if cells.type in (pa.string(), pa.large_string()) else cells
         for column, cells in zip(_column_names(table.column_names, name), table.columns, strict=True)
         if not column.startswith("__index_level_")
     }
-    frame = pa.table(columns).to_pandas()
-    frame.index += 1
-    return frame
+    return pa.table(columns).to_pandas()
 
 
 def _read_sheet(stream: IO[bytes], name: str, sheet: str | None) -> pa.Table:

@@ -7,6 +7,8 @@ import itertools
 import re
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -33,21 +35,25 @@ class _Dialect(NamedTuple):
 
 def read_delimited(stream: IO[bytes], name: str, encoding: str | None) -> pa.Table:
     """One row a line of the file, empty lines included. A cell past the end of its line is null."""
+    with as_text(stream, name, encoding) as text, tempfile.TemporaryDirectory() as folder:
+        # A plain UTF-8 copy gives DuckDB one kind of line end, and a path that is not a pattern or an address.
+        copy = Path(folder, "table.csv")
+        return _parse(copy, *_write_copy(text, copy, name), name)
+
+
+@contextmanager
+def as_text(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[IO[str]]:
     try:
         text = io.TextIOWrapper(stream, encoding=codecs.lookup(encoding or "utf-8").name)
     except LookupError:
         raise InputError(f"There is no text encoding {encoding!r}. Try --encoding cp1252, gbk or utf-16.") from None
-    with tempfile.TemporaryDirectory() as folder:
-        # A plain UTF-8 copy gives DuckDB one kind of line end, and a path that is not a pattern or an address.
-        copy = Path(folder, "table.csv")
-        try:
-            dialect, width, quoted = _write_copy(text, copy, name)
-        except UnicodeError:
-            raise InputError(
-                f"{name} is not {encoding or 'UTF-8'} text. If it is a table, name its encoding with --encoding "
-                "(such as cp1252, gbk, shift_jis or utf-16), or save it as UTF-8."
-            ) from None
-        return _parse(copy, dialect, width, quoted, name)
+    try:
+        yield text
+    except UnicodeError:
+        raise InputError(
+            f"{name} is not {encoding or 'UTF-8'} text. If it is a table, name its encoding with --encoding "
+            "(such as cp1252, gbk, shift_jis or utf-16), or save it as UTF-8."
+        ) from None
 
 
 def _write_copy(text: IO[str], copy: Path, name: str) -> tuple[_Dialect, int, bool]:

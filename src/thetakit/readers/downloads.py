@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thetakit._runtime.errors import InputError
+from thetakit._runtime.memory import cache_folder
 from thetakit._runtime.progress import progress, say
 
 _TIMEOUT_SECONDS = 15
@@ -39,8 +40,7 @@ PUBLIC_SETS = {
 
 def download(name: str) -> Path:
     """The cache folder with every file of the set. A file gets its name only once its checksum is right."""
-    default_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "thetakit")
-    folder = Path(os.environ.get("THETAKIT_CACHE") or default_cache, name)
+    folder = cache_folder() / name
     base = os.environ.get("THETAKIT_MIRROR") or PUBLIC_SETS[name].url
     for file, md5 in PUBLIC_SETS[name].md5_of_file.items():
         if (folder / file).exists():

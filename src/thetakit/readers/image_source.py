@@ -1,19 +1,24 @@
 """Images that have been found but not yet brought to one size."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from thetakit._runtime import memory
 from thetakit._runtime.errors import InputError, warn
 from thetakit._runtime.progress import progress
 from thetakit._runtime.threads import parallel_map
 from thetakit.data.dataset import TEST, TRAIN, VALIDATION, Dataset
+from thetakit.readers.image_cache import decoded
 from thetakit.readers.picture import Shape, UnreadablePicture, fit_array, fit_picture, picture_size, read_picture
 
-MAX_PIXEL_BYTES = 8 * 10**9
+# Of arrays, which are read whole, and of picture files, which are decoded to disk.
+MAX_PIXEL_BYTES, MAX_DECODED_BYTES = 8 * 10**9, 10**12
 PART_OF_NAME = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
@@ -21,6 +26,7 @@ PART_OF_NAME = {
 }
 _HEADERS_SAMPLED = 200
 _PICTURES_A_TASK = 16
+_BYTES_A_BATCH, _MOST_A_BATCH = 2**25, 4096
 _MOST_FILES_NAMED = 20
 # A 16:9 photo cropped square keeps 56%.
 _LEAST_KEPT_BY_CROP = 0.55
@@ -55,44 +61,60 @@ class ImageSource:
         height, width = np.median(sizes or [(1, 1)], axis=0).astype(int).tolist()
         return Shape(height, width)
 
-    def load(self, shape: Shape) -> Dataset:
+    def load(self, shape: Shape, *, cache: bool = False, may_be_empty: bool = False) -> Dataset:
         """Decode on threads. Files that cannot be read are named and left out."""
         pictures = self.found.inputs
         dimensions = (shape.height, shape.width, shape.channels)
         if pictures.shape[1:] == dimensions:
             return self.found
-        check_pixel_bytes(self.name, len(self) * shape.height * shape.width * shape.channels)
-        pixels = np.empty((len(self), *dimensions), np.uint8)
-        aspects = np.full(len(self), shape.width / shape.height)
-        failures: dict[int, UnreadablePicture] = {}
+        if pictures.ndim != 4 and shape.channels not in (1, 3):
+            raise InputError(f"{self.name} holds picture files, where {shape.channels} channels are needed.")
+        check_pixel_bytes(self.name, len(self) * math.prod(dimensions), MAX_DECODED_BYTES)
+        decode = partial(self._decode, shape)
+        if found := cache and pictures.ndim != 4 and decoded(self.name, pictures, shape, decode):
+            pixels, aspects = found
+        else:
+            pixels, aspects = memory.empty((len(self), *dimensions)), np.empty(len(self))
+            decode(range(len(self)), pixels, aspects)
+        if shape.resize == "crop" and (readable := ~np.isnan(aspects)).any():
+            _warn_of_cropping(aspects[readable] / (shape.width / shape.height))
+        failures = {row: _failure(pictures[row]) for row in np.flatnonzero(np.isnan(aspects)).tolist()}
+        if len(failures) == len(self) and not may_be_empty:
+            raise InputError(f"{self.name} holds no readable picture. {failures[0]}")
+        return self._without(failures, replace(self.found, inputs=pixels))
+
+    def batches(self, shape: Shape) -> Iterator[Dataset]:
+        """`load`, a bounded number of pixels at a time."""
+        size = int(np.clip(_BYTES_A_BATCH // (shape.height * shape.width * shape.channels), 16, _MOST_A_BATCH))
+        any_read = False
+        for start in range(0, len(self), size):
+            part = replace(self, found=self.found.take(np.arange(start, min(start + size, len(self)))))
+            dataset = part.load(shape, may_be_empty=any_read or start + size < len(self))
+            if len(dataset):
+                any_read = True
+                yield dataset
+
+    def _decode(self, shape: Shape, rows: Sequence[int], pixels: np.ndarray, aspects: np.ndarray) -> None:
+        pictures = self.found.inputs
 
         def decode(start: int) -> None:
-            rows = range(start, min(start + _PICTURES_A_TASK, len(self)))
-            for row in rows:
+            for row in (some := rows[start : start + _PICTURES_A_TASK]):
                 if pictures.ndim == 4:
                     pixels[row], aspects[row] = fit_array(pictures[row], shape), pictures.shape[2] / pictures.shape[1]
                     continue
                 try:
                     image = read_picture(pictures[row], 2 * max(shape.height, shape.width))
-                except UnreadablePicture as failure:
-                    failures[row] = failure
-                    continue
-                if shape.channels not in (1, 3):
-                    raise InputError(f"{self.name} holds picture files, where {shape.channels} channels are needed.")
-                pixels[row], aspects[row] = fit_picture(image, shape), image.width / image.height
-            advance(len(rows))
+                    pixels[row], aspects[row] = fit_picture(image, shape), image.width / image.height
+                except UnreadablePicture:
+                    aspects[row] = np.nan
+            advance(len(some))
 
-        with progress("Reading images", len(self)) as advance:
-            parallel_map(decode, range(0, len(self), _PICTURES_A_TASK))
-        if shape.resize == "crop":
-            _warn_of_cropping(aspects / (shape.width / shape.height))
-        return self._without(failures, replace(self.found, inputs=pixels))
+        with progress("Reading images", len(rows)) as advance:
+            parallel_map(decode, range(0, len(rows), _PICTURES_A_TASK))
 
     def _without(self, failures: dict[int, UnreadablePicture], dataset: Dataset) -> Dataset:
         if not failures:
             return dataset
-        if len(failures) == len(dataset):
-            raise InputError(f"{self.name} holds no readable picture. {failures[0]}")
         rows = sorted(failures)
         named = ", ".join(f"{dataset.ids[row]} ({failures[row].cause})" for row in rows[:_MOST_FILES_NAMED])
         more = f" and {len(rows) - _MOST_FILES_NAMED:,} more" if len(rows) > _MOST_FILES_NAMED else ""
@@ -125,12 +147,20 @@ def objects(items: Sequence[Any]) -> np.ndarray:
     return np.fromiter(items, object, len(items))
 
 
-def check_pixel_bytes(name: object, size: int) -> None:
-    if size > MAX_PIXEL_BYTES:
+def check_pixel_bytes(name: object, size: int, limit: int | None = None) -> None:
+    if size > (limit := limit or MAX_PIXEL_BYTES):
         raise InputError(
-            f"{name} would take {size / 1e9:,.1f} GB as pixels, past the limit of {MAX_PIXEL_BYTES / 1e9:g} GB. "
+            f"{name} would take {size / 1e9:,.1f} GB as pixels, past the limit of {limit / 1e9:,g} GB. "
             "Use fewer images or a smaller --image-size."
         )
+
+
+def _failure(path: Path) -> UnreadablePicture:
+    try:
+        read_picture(path)
+    except UnreadablePicture as failure:
+        return failure
+    return UnreadablePicture(path, "it could not be read at first; save it again")
 
 
 def _warn_of_cropping(relative_aspects: np.ndarray) -> None:

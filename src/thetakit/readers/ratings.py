@@ -117,9 +117,7 @@ def read_ids(column: pd.Series) -> Any:
         raise cell_error(column, int(rounded[codes].argmax()), problem)
     merged, names = pd.factorize(texts)
     if len(alike := names[names.str.normalize("NFKC").str.lower().str.rstrip(".").duplicated(keep=False)]):
-        message = (
-            f"{column.name!r} has ids that are spelt almost alike: {listing(sorted(alike, key=str.lower), 4)}."
-        )
+        message = f"{column.name!r} has ids that are spelt almost alike: {listing(sorted(alike, key=str.lower), 4)}."
         warn("similar-ids", f"{message} They count as different; respell them if they are the same.")
     return pd.Categorical.from_codes(merged[codes], names)
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from thetakit.data.schema import Column, Schema, read_classes
 from thetakit.data.schema_inference import as_category, identifies_rows, infer_column, with_reference
 from thetakit.readers.cells import cells_of, find_column, open_bytes, source_name
 from thetakit.readers.libsvm import SparseRows, is_libsvm, read_libsvm
+from thetakit.readers.parquet import open_parquet
 
 Source = pd.DataFrame | SparseRows
 _TOTAL = re.compile(r"((grand )?total[es]?|sum|summe|gesamt|итого|合计|总计|合計):?")
@@ -36,6 +38,9 @@ class ColumnOptions:
 
 def open_table(data: Any, encoding: str | None = None, sheet: str | None = None, header: bool | None = None) -> Source:
     """`data` is a path, "-", a DataFrame, an array or a sparse matrix."""
+    if isinstance(data, str | os.PathLike) and Path(data).is_dir() and (folder := open_parquet(data)):
+        refuse_text_options(folder.name, encoding, sheet, header)
+        return folder.joined(list(folder.batches(folder.pieces)))
     if isinstance(data, str | os.PathLike):
         with open_bytes(data) as stream:
             if sheet is None and header is None and is_libsvm(stream.peek(4096)[:4096]):
@@ -52,6 +57,13 @@ def open_table(data: Any, encoding: str | None = None, sheet: str | None = None,
     if not frame.columns.is_unique:
         raise InputError("The table has two columns of one name. Rename or drop one.")
     return frame
+
+
+def refuse_text_options(name: str, *options: Any) -> None:
+    if any(option is not None for option in options):
+        raise InputError(
+            f"{name} holds Parquet, to which --encoding, --sheet and --header do not apply. Leave them out."
+        )
 
 
 def _without_totals(frame: pd.DataFrame) -> pd.DataFrame:
@@ -126,8 +138,13 @@ def infer_schema(source: Source, target: Column, options: ColumnOptions) -> tupl
     return Schema(features, target, list(source.columns), roles, ignored), pd.DataFrame(inputs, source.index)
 
 
-def to_dataset(source: Source, schema: Schema, *, labelled: bool, training_inputs: Any = None) -> Dataset:
-    """Rows without a target are left out. Only the training file, whose inputs are given, needs --group and --time."""
+def to_dataset(
+    source: Source, schema: Schema, *, labelled: bool, training_inputs: Any = None, part_of_more: bool = False
+) -> Dataset:
+    """Rows without a target are left out. Only the training file, whose inputs are given, needs --group and --time.
+
+    A batch that is `part_of_more` may well hold no target, or no known class.
+    """
     if isinstance(source, SparseRows) != (schema.sparse_width is not None):
         wanted = "a table with columns" if schema.sparse_width is None else "a libsvm file"
         raise InputError(f"The model was trained on {wanted}, so give it one.")
@@ -147,9 +164,9 @@ def to_dataset(source: Source, schema: Schema, *, labelled: bool, training_input
     if training_inputs is not None and "time" in schema.roles:
         ordering["times"] = _times(source[schema.roles["time"]])
     dataset = Dataset(inputs, source.index.to_numpy(), extras=_extras(source, schema, labelled), **ordering)
-    return (
-        _with_targets(dataset, source[find_column(source, schema.target.name)], schema.target) if labelled else dataset
-    )
+    if not labelled:
+        return dataset
+    return _with_targets(dataset, source[find_column(source, schema.target.name)], schema.target, part_of_more)
 
 
 def _extras(source: pd.DataFrame, schema: Schema, labelled: bool) -> dict[str, np.ndarray]:
@@ -176,13 +193,13 @@ def _extras(source: pd.DataFrame, schema: Schema, labelled: bool) -> dict[str, n
     return extras
 
 
-def _with_targets(dataset: Dataset, cells: pd.Series, target: Column) -> Dataset:
+def _with_targets(dataset: Dataset, cells: pd.Series, target: Column, part_of_more: bool = False) -> Dataset:
     classifies = target.kind == "category"
     targets = np.asarray(read_classes(cells, target.levels), object) if classifies else target.read(cells)
     known = ~pd.isna(targets)
-    if not known.any():
+    if not known.any() and not part_of_more:
         raise cell_error(cells, 0, "is no target, and nor has any other row one. Give labelled data.")
-    if classifies and not set(pd.unique(targets[known])) & set(target.levels):
+    if classifies and not part_of_more and not set(pd.unique(targets[known])) & set(target.levels):
         raise cell_error(cells, int(known.argmax()), f"is none of the training classes ({listing(target.levels)}).")
     dataset = replace(dataset, targets=targets)
     if known.all():

@@ -96,6 +96,10 @@ def write_run(run: SavedRun, folder: Path, overwrite: bool, add_files: Callable[
 def read_run(folder: Path) -> SavedRun:
     if not (folder / RECORD).is_file():
         raise InputError(f"{folder} is not a run: it has no {RECORD}. Give the folder that `thetakit train` wrote.")
+    for name in (RECORD, MODEL, EVIDENCE):
+        if (folder / name).is_symlink() or not (folder / name).is_file():
+            state = "is a link, which a run never follows" if (folder / name).is_symlink() else "is missing"
+            raise InputError(f"The run in {folder} is damaged or edited: {name} {state}. Copy the file itself there.")
     try:
         record = json.loads((folder / RECORD).read_bytes())
         if record["format_version"] > FORMAT_VERSION:
@@ -110,7 +114,7 @@ def read_run(folder: Path) -> SavedRun:
         return SavedRun(record, read_tree(folder / MODEL), read_tree(folder / EVIDENCE))
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, SafetensorError) as error:
         raise InputError(f"The run in {folder} is damaged or edited ({error}). Restore it or train again.") from None
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -50,17 +50,19 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_csv(frame: pd.DataFrame, destination: Path | TextIO) -> None:
-    """Write UTF-8 CSV, with an apostrophe before any text that a spreadsheet would run."""
-    safe = frame.copy(deep=False)
-    for name in frame.select_dtypes(exclude=["number", "bool", "datetime"]):
-        safe[name] = frame[name].map(_as_text, na_action="ignore")
-    safe = safe.rename(columns=_as_text)
+def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], destination: Path | TextIO) -> int:
+    """Write UTF-8 CSV, with an apostrophe before any text that a spreadsheet would run. Returns the number of rows."""
     if isinstance(destination, Path):
-        with replacing(destination) as draft:
-            safe.to_csv(draft, index=False, errors="backslashreplace")
-    else:
-        safe.to_csv(destination, index=False, lineterminator="\n")
+        with replacing(destination) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            return write_csv(frames, file)
+    rows = 0
+    for number, frame in enumerate([frames] if isinstance(frames, pd.DataFrame) else frames):
+        safe = frame.copy(deep=False)
+        for name in frame.select_dtypes(exclude=["number", "bool", "datetime"]):
+            safe[name] = frame[name].map(_as_text, na_action="ignore")
+        safe.rename(columns=_as_text).to_csv(destination, index=False, header=not number, lineterminator="\n")
+        rows += len(frame)
+    return rows
 
 
 def _as_text(cell: Any) -> Any:

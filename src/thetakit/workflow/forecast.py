@@ -23,7 +23,8 @@ from thetakit.readers.timed_columns import source_of, table_of
 from thetakit.runs.folder import SavedRun
 from thetakit.workflow.options import TrainOptions
 from thetakit.workflow.run import Run, unscored
-from thetakit.workflow.training import Job, fit_and_score, train_and_save
+from thetakit.workflow.saving import train_and_save
+from thetakit.workflow.training import Job, fit_and_score
 
 _SHORTEST_WINDOW = 2
 

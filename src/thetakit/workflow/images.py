@@ -1,5 +1,6 @@
 """Images: from files to a run, and from a run to predictions and scores."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from thetakit import catalog
+from thetakit._runtime import memory
 from thetakit._runtime.checks import check_choice, check_number
 from thetakit._runtime.errors import InputError
 from thetakit._runtime.progress import say
@@ -25,7 +27,8 @@ from thetakit.workflow.image_insides import add_insides
 from thetakit.workflow.image_robustness import add_robustness
 from thetakit.workflow.options import TrainOptions
 from thetakit.workflow.run import Run, predictions_of, score_dataset
-from thetakit.workflow.training import Job, fit_and_score, train_and_save
+from thetakit.workflow.saving import train_and_save
+from thetakit.workflow.training import Job, fit_and_score
 
 MAX_IMAGE_SIZE = 1024
 
@@ -82,13 +85,14 @@ def train_images(
 
 def predict(
     run: Run, data: Any, *, min_confidence: float | None = None, encoding: str | None = None, sheet: str | None = None
-) -> pd.DataFrame:
+) -> Iterator[pd.DataFrame]:
     shape, names = _shape_and_classes(run)
     if isinstance(data, np.ndarray) and _is_one_image(data, shape):
         data = data[None]
-    dataset = open_images(data, labelled=False, table=TableOptions(encoding=encoding, sheet=sheet)).load(shape)
-    dataset = replace(dataset, label_names=np.array(names, object))
-    return prediction_table(dataset.ids, predictions_of(run, dataset), min_confidence)
+    source = open_images(data, labelled=False, table=TableOptions(encoding=encoding, sheet=sheet))
+    for dataset in source.batches(shape):
+        dataset = replace(dataset, label_names=np.array(names, object))
+        yield prediction_table(dataset.ids, predictions_of(run, dataset), min_confidence)
 
 
 def evaluate(
@@ -146,11 +150,11 @@ def _job(
         estimator.set_params(augment=augment)
     shape = working_shape(estimator, natural, image_size, resize)
 
-    dataset = source.load(shape)
+    dataset = source.load(shape, cache=True)
     if shape.channels == 3 and _is_grey(dataset):
-        shape, dataset = replace(shape, channels=1), replace(dataset, inputs=dataset.inputs[..., :1].copy())
+        shape, dataset = replace(shape, channels=1), replace(dataset, inputs=memory.joined([dataset.inputs[..., :1]]))
     if test is not None:
-        dataset = with_test_set(dataset, test.load(shape))
+        dataset = with_test_set(dataset, test.load(shape, cache=True))
     dataset = _with_matching_classes(dataset, names)
     if task == "multilabel":
         dataset = with_label_matrix(dataset, names)

@@ -15,6 +15,7 @@ from thetakit._runtime.seeds import MAX_SEED
 from thetakit.evaluation.calibration import check_threshold
 from thetakit.evaluation.selection import MAX_FITS
 from thetakit.runs.folder import as_json
+from thetakit.runs.unfinished import unfinished_folder
 
 MAX_TIME_BUDGET = 7 * 24 * 3600
 
@@ -38,6 +39,7 @@ class TrainOptions:
     seed: int = 0
     threads: int | None = None
     device: str = "auto"
+    resume: bool = False
     overwrite: bool = False
 
     def __post_init__(self) -> None:
@@ -47,8 +49,7 @@ class TrainOptions:
         check_number("--repeats", self.repeats, at_least=1, at_most=MAX_FITS // (self.cv or 1), whole=True)
         check_number("--time-budget", self.time_budget, above=0, at_most=MAX_TIME_BUDGET, optional=True)
         check_number("--seed", self.seed, at_least=0, at_most=MAX_SEED, whole=True)
-        if self.device not in ("auto", "cpu"):
-            raise InputError(f"--device {self.device} is not supported: thetakit trains on the CPU. Use --device cpu.")
+        check_choice("--device", self.device, ("auto", "cpu", "cuda", "mps"))
         if self.final is not None:
             check_choice("--final", self.final, ("refit", "average"))
         if self.threshold is not None:
@@ -78,18 +79,22 @@ class TrainOptions:
             raise InputError(f"A run can only record settings made of numbers, text and lists. {error}.") from None
 
     def destination(self, data: Any) -> Path:
-        """`out`, or the first free folder runs/NAME, runs/NAME-2, ... named after the data."""
+        """`out`, or the first free folder runs/NAME, runs/NAME-2, ... named after the data.
+
+        A folder that an unfinished job is aimed at is free only for resuming.
+        """
         if self.out is not None:
             return Path(self.out)
         name = Path(data).resolve().name.split(".")[0] if isinstance(data, str | os.PathLike) else ""
         stem = name.lstrip("-") or "run"
         folders = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in count(1))
-        return next(folder for folder in folders if not folder.exists())
+        free = (folder for folder in folders if not folder.exists())
+        return next(folder for folder in free if self.resume or not unfinished_folder(folder).exists())
 
     def as_record(self) -> dict[str, Any]:
         """What a run records: everything but paths."""
-        recorded = {name: value for name, value in vars(self).items() if name not in ("out", "test", "overwrite")}
-        return without_folders(recorded)
+        left_out = ("out", "test", "resume", "overwrite")
+        return without_folders({name: value for name, value in vars(self).items() if name not in left_out})
 
 
 def without_folders(value: Any) -> Any:

@@ -18,7 +18,8 @@ from thetakit.workflow.options import TrainOptions
 from thetakit.workflow.ratings_scores import add_examples, add_scores, fit_biases
 from thetakit.workflow.recommend import keep_for_lists, recommend
 from thetakit.workflow.run import Run, predictions_of, score_dataset
-from thetakit.workflow.training import Job, Trained, fit_and_score, train_and_save
+from thetakit.workflow.saving import train_and_save
+from thetakit.workflow.training import Job, Trained, fit_and_score
 
 __all__ = ["evaluate", "predict", "recommend", "train_ratings"]
 

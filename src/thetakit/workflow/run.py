@@ -2,8 +2,9 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from html import escape
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ import numpy as np
 import pandas as pd
 
 from thetakit import catalog
-from thetakit._runtime.errors import InputError, recorded_warnings
+from thetakit._runtime.errors import InputError, Repeats, recorded_warnings
 from thetakit._runtime.threads import thread_budget
+from thetakit._runtime.wording import forecast_table, score_table
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import sample_digests
 from thetakit.evaluation.calibration import Decision
@@ -21,12 +23,12 @@ from thetakit.evaluation.fitting import predict
 from thetakit.evaluation.scoring import Predictions
 from thetakit.runs.folder import REPORT, SavedRun, as_json, read_run
 from thetakit.runs.output import check_output_file, replacing
+from thetakit.workflow.export import export
 from thetakit.workflow.held_out import Scorer, record_scores
 
 _SUMMARY_KEYS = ("model", "fit_seconds", "rows", "metrics", "baseline", "warnings")
 _OPTIONAL_SUMMARY_KEYS = (
     "baselines",
-    "baseline_metrics",
     "baseline_metrics",
     "bands",
     "metrics_without_leaks",
@@ -50,14 +52,22 @@ def load(folder: str | os.PathLike[str]) -> "Run":
 class Run:
     """A trained model with its scores. Get one from `thetakit.load` or a `train_` function."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], _saved: SavedRun | None = None) -> None:
         self.path = Path(folder)
-        self._saved = read_run(self.path)
+        self._saved = _saved or read_run(self.path)
         self.kind: str = self._saved.record["kind"]
         self.model: str = catalog.find(self.kind, self._saved.record["model"]).name
 
     def __repr__(self) -> str:
         return f"<Run {self.model} on {self.kind} at {str(self.path)!r}>"
+
+    def _repr_html_(self) -> str:
+        record = self._saved.record
+        headings, rows = (forecast_table if "baseline_metrics" in record else score_table)(record)
+        counts = ", ".join(f"{count:,} {name}" for name, count in record["rows"].items())
+        title = f"<p><b>{self.model}</b> on {self.kind}: {counts}. Report: {escape(str(self.report_path))}</p>"
+        doubts = "".join(f"<li>{escape(warning['message'])}</li>" for warning in record["warnings"])
+        return f"{title}{pd.DataFrame(rows, columns=headings).to_html(index=False) if rows else ''}<ul>{doubts}</ul>"
 
     @property
     def report_path(self) -> Path:
@@ -85,7 +95,20 @@ class Run:
 
         With `min_confidence`, a less confident prediction is left empty.
         """
-        return self._call("predict", data, options)
+        return pd.concat(self.predict_batches(data, **options), ignore_index=True)
+
+    def predict_batches(self, data: Any, **options: Any) -> Iterator[pd.DataFrame]:
+        """`predict`, a part at a time. Picture files and table files are read as needed, in constant memory."""
+        threads, said = options.get("threads"), Repeats()
+        result = self._call("predict", data, options)
+        batches = iter([result]) if isinstance(result, pd.DataFrame) else result
+        while True:
+            with thread_budget(threads), said.held_back():
+                batch = next(batches, None)
+            if batch is None:
+                break
+            yield batch
+        said.sum_up()
 
     def evaluate(
         self, data: Any, *, report: str | os.PathLike[str] | None = None, overwrite: bool = False, **options: Any
@@ -96,6 +119,10 @@ class Run:
     def recommend(self, users: Any = None, n: int = 10, **options: Any) -> pd.DataFrame:
         """For a run on ratings: the best unseen items for `users`, or for everyone."""
         return self._call("recommend", users, {"n": n, **options})
+
+    def export(self, out: str | os.PathLike[str], *, overwrite: bool = False) -> dict[str, Any]:
+        """Write the model as ONNX, checked against ONNX Runtime; or a recommender's ids and vectors as Parquet."""
+        return export(self._saved, self.estimator, Path(out), overwrite)
 
     def _evaluate(self, data: Any, report: Any, overwrite: bool, options: dict[str, Any]) -> SavedRun:
         if report is not None:

@@ -20,7 +20,8 @@ from thetakit.runs.folder import SavedRun
 from thetakit.workflow.held_out import confidence, held_out_predictions, prediction_table
 from thetakit.workflow.options import TrainOptions
 from thetakit.workflow.run import Run, predictions_of, score_dataset
-from thetakit.workflow.training import Job, fit_and_score, train_and_save
+from thetakit.workflow.saving import train_and_save
+from thetakit.workflow.training import Job, fit_and_score
 
 _MOST_MISTAKES, _MOST_CHARACTERS = 15, 200
 

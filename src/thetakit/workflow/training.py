@@ -1,38 +1,40 @@
-"""The steps that every training shares: split, choose, fit, calibrate, score once, save."""
+"""The steps that every training shares: split, choose, fit, calibrate, score once."""
 
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
-from importlib.metadata import version
-from pathlib import Path
-from platform import python_version
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from thetakit import catalog
-from thetakit._runtime.errors import InputError, listing, recorded_warnings, warn
+from thetakit._runtime import ranks
+from thetakit._runtime.errors import InputError, listing, warn
 from thetakit._runtime.progress import say
 from thetakit._runtime.threads import thread_budget, thread_count
-from thetakit._version import __version__
 from thetakit.data.dataset import Dataset
-from thetakit.data.fingerprint import fingerprint, layout, sample_digests
+from thetakit.data.fingerprint import digest_of, fingerprint, layout, sample_digests
 from thetakit.data.split import Split, inseparable, split_dataset
 from thetakit.evaluation.calibration import Decision, fit_decision
 from thetakit.evaluation.fitting import predict, uses_validation
 from thetakit.evaluation.folds import make_folds
 from thetakit.evaluation.selection import Plan, Selection, select
-from thetakit.report.page import write_report
-from thetakit.runs.folder import PREDICTIONS, REPORT, SavedRun, check_destination, write_run
-from thetakit.runs.output import write_csv
-from thetakit.workflow.held_out import Scorer, held_out_table, record_scores
+from thetakit.runs.folder import SavedRun
+from thetakit.workflow.held_out import Scorer, record_scores
 from thetakit.workflow.options import TrainOptions, without_folders
-from thetakit.workflow.run import Run, load
+from thetakit.workflow.saving import begin_fitting
 
 MAX_CLASSES = 5000
+# --set is compared setting by setting.
+_FREE_TO_CHANGE = ("threads", "device", "settings")
 _DEFAULT_METRIC = {"classification": "accuracy", "multilabel": "f1", "regression": "rmse"}
+
+
+class Stream(Protocol):
+    rows: int
+
+    def fit(self, estimator: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Job:
     scorer: Scorer | None = None
     # Scores a fold where predictions are not one a sample, as in forecasting. The kind then scores the test set too.
     own_score: Callable[[Any, Dataset], float] | None = None
+    # The training rows, where `dataset` holds only a sample of them beside its test rows.
+    stream: Stream | None = None
 
 
 @dataclass(frozen=True)
@@ -74,35 +78,6 @@ class Trained:
     split: Split
 
 
-def train_and_save(
-    data: Any, options: TrainOptions, train: Callable[[], SavedRun], table: Callable[[SavedRun], Any] = held_out_table
-) -> Run:
-    """Call `train` under the thread budget, then write its run, with the warnings it gave, and the report."""
-    folder = options.destination(data)
-    check_destination(folder, options.overwrite)
-    with thread_budget(options.threads), recorded_warnings() as warnings:
-        run = train()
-        run.record |= {
-            "data_name": Path(data).resolve().name if isinstance(data, str | Path) else None,
-            "created": datetime.now(UTC).isoformat(timespec="seconds"),
-            "threads": thread_count(),
-            "versions": {
-                "thetakit": __version__,
-                "python": python_version(),
-                **{name: version(name) for name in ("numpy", "scikit-learn", "torch")},
-            },
-            "warnings": warnings,
-        }
-
-    def add_files(draft: Path) -> None:
-        if run.record["metrics"]:
-            write_csv(table(run), draft / PREDICTIONS)
-        write_report(run, draft / REPORT)
-
-    write_run(run, folder, options.overwrite, add_files)
-    return load(folder)
-
-
 def fit_and_score(job: Job, options: TrainOptions) -> Trained:
     """Everything between a Dataset and a run. The test rows are touched once, at the end."""
     catalog.check_settings(job.estimator, catalog.find(job.kind, job.model), options.search)
@@ -112,21 +87,26 @@ def fit_and_score(job: Job, options: TrainOptions) -> Trained:
     split = _split(job, options, units)
     plan = _plan(job, options, split, units)
     _configure(job, options, plan.fits)
+    digests = sample_digests(job.dataset.inputs)
+    data_fingerprint = fingerprint(job.dataset.y, digests)
+    begin_fitting(_identity(job, options, data_fingerprint, split), options.resume)
 
     started = time.perf_counter()
     # A budget of its own, because building the estimator may have loaded torch.
-    with thread_budget(options.threads):
-        selection = select(job.estimator, job.dataset, plan)
+    with thread_budget(options.threads or (thread_count() if ranks.size() > 1 else None)):
+        if job.stream is None:
+            selection = select(job.estimator, job.dataset, plan)
+        else:
+            selection = Selection(job.stream.fit(job.estimator), split.validation, None, None)
     decision = _decide(job, options, selection)
     estimator = selection.estimator
-    digests = sample_digests(job.dataset.inputs)
     record = {
         "kind": job.kind,
         "task": job.task,
         "model": job.model,
         "reason": job.reason,
         "fit_seconds": time.perf_counter() - started,
-        "rows": split.counts(),
+        "rows": _counts(job, split),
         "settings": without_folders(estimator.get_params(deep=False)),
         "steps": getattr(estimator, "steps_", None),
         "repeat": getattr(estimator, "repeat_", None),
@@ -136,7 +116,7 @@ def fit_and_score(job: Job, options: TrainOptions) -> Trained:
         "positive": job.positive,
         "selection": without_folders(selection.table),
         "history": getattr(estimator, "history_", {}),
-        "fingerprints": {"data": fingerprint(job.dataset.y, digests)},
+        "fingerprints": {"data": data_fingerprint},
         "metrics": {},
         "baseline": {},
     }
@@ -148,6 +128,25 @@ def fit_and_score(job: Job, options: TrainOptions) -> Trained:
         leaked = None if job.copies is None else np.isin(job.copies[split.test], job.copies[split.development])
         record_scores(run, test, predictions, job.dataset.y[split.train], leaked, job.scorer)
     return Trained(run, estimator, decision, split)
+
+
+def _identity(job: Job, options: TrainOptions, data_fingerprint: str, split: Split) -> dict[str, Any]:
+    """What must be the same to resume, and on every rank, under the names that a message would use."""
+    flags = options.as_record().items()
+    settings = job.estimator.get_params(deep=False).items()
+    columns = [*job.dataset.extras.values(), job.dataset.groups, job.dataset.times, *vars(split).values()]
+    others = "".join(digest_of(column) for column in columns if column is not None)
+    return {
+        **{f"--{name.replace('_', '-')}": value for name, value in flags if name not in _FREE_TO_CHANGE},
+        "the model": job.model,
+        **{
+            f"the setting {name}": digest_of(value) if isinstance(value, pd.DataFrame) else str(without_folders(value))
+            for name, value in settings
+            if name not in _FREE_TO_CHANGE
+        },
+        "the data": data_fingerprint + others,
+        "--positive": job.positive,
+    }
 
 
 def _split(job: Job, options: TrainOptions, units: np.ndarray) -> Split:
@@ -163,7 +162,7 @@ def _split(job: Job, options: TrainOptions, units: np.ndarray) -> Split:
         job.dataset,
         units,
         stratify=classifies,
-        test_fraction=options.test_fraction,
+        test_fraction=0 if job.stream else options.test_fraction,
         validation_fraction=validation_fraction,
         seed=options.seed,
     )
@@ -187,8 +186,12 @@ def _split(job: Job, options: TrainOptions, units: np.ndarray) -> Split:
                 f"{listing(groups[split.test[shared][:1]])}, so the score may not hold for new groups.",
                 ids=job.dataset.ids[split.test[shared]].tolist(),
             )
-    say("Samples: " + ", ".join(f"{count:,} {name}" for name, count in split.counts().items()) + ".")
+    say("Samples: " + ", ".join(f"{count:,} {name}" for name, count in _counts(job, split).items()) + ".")
     return split
+
+
+def _counts(job: Job, split: Split) -> dict[str, int]:
+    return split.counts() | ({"train": job.stream.rows} if job.stream else {})
 
 
 def _check_classes(counts: pd.Series) -> None:
@@ -220,8 +223,25 @@ def _plan(job: Job, options: TrainOptions, split: Split, units: np.ndarray) -> P
 
 
 def _configure(job: Job, options: TrainOptions, fits: int) -> None:
-    """Hand the seed and the time budget to the estimator."""
+    """Hand the seed, the device and the time budget to the estimator."""
     known = job.estimator.get_params(deep=False)
+    if "device" in (*options.settings, *options.search) and options.device != "auto":
+        raise InputError("The device is given twice. Use only --device.")
+    if "device" in known and options.device != "auto":
+        job.estimator.set_params(device=options.device)
+    elif options.device not in ("auto", "cpu"):
+        raise InputError(f"{job.model} runs on the CPU only; a GPU is for networks. Leave out --device.")
+    if ranks.size() > 1 and not hasattr(job.estimator, "_distributes"):
+        raise InputError(
+            f"{job.model} cannot be distributed: only networks, GLMs and logistic regression can. "
+            "Run it without torchrun, where it uses every core."
+        )
+    if ranks.size() > 1 and not (job.estimator._distributes or job.stream):
+        warn(
+            "not-distributed",
+            f"Every rank fits {job.model} to all the data, so torchrun gains nothing. Ranks share the work only for a "
+            "folder of Parquet files, with the options that streaming takes.",
+        )
     if "random_state" in known and "random_state" not in options.settings:
         job.estimator.set_params(random_state=options.seed)
     if options.time_budget is None:

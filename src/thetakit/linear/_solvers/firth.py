@@ -38,8 +38,8 @@ def _evaluate(likelihood: Likelihood, theta: np.ndarray, free: np.ndarray) -> tu
     factor = Cholesky(symmetric(point.hessian), np.zeros(len(theta)), free)
     root = factor.inverse_root()
     spreads = np.concatenate([np.square(block.times(root.T.copy())).sum(axis=0) for _, block in design.slices(2000)])
-    leverages = likelihood.curvatures(point.scores) * spreads
+    leverages = likelihood.curvatures(likelihood.scores_at(point)) * spreads
     # ∂ log det / ∂score is the leverage times A‴/A″.
-    skews = -np.tanh(point.scores / 2) if isinstance(likelihood.loss, Bernoulli) else 1
+    skews = -np.tanh(likelihood.scores_at(point) / 2) if isinstance(likelihood.loss, Bernoulli) else 1
     gradient = (point.gradient - design.column_sums(leverages * skews / 2)[0]) * free
     return point, point.value - float(np.log(factor.lower.diagonal() / factor.scales).sum()), gradient, factor

@@ -61,7 +61,7 @@ def lbfgs(
         change, step = penalty.smooth_gradient(moved) - smooth, moved.theta - point.theta
         if change @ step > 0:
             memory.append((step, change))
-        quiet = np.abs(moved.scores - point.scores).max() <= tol * likelihood.score_unit
+        quiet = np.abs(likelihood.scores_at(moved) - likelihood.scores_at(point)).max() <= tol * likelihood.score_unit
         point, quiet_steps = moved, quiet_steps + 1 if quiet else 0
         if quiet_steps == 3:
             return Solution(point.theta, point, True, history)

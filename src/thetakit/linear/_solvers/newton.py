@@ -26,7 +26,7 @@ _FLOAT32_PIVOT = 1e-2
 
 def is_large(likelihood: Likelihood) -> bool:
     """Whether a Hessian costs enough to be worth keeping."""
-    return likelihood.design.rows * likelihood.size > 1e6 or likelihood.coupled > 300
+    return likelihood.rows * likelihood.size > 1e6 or likelihood.coupled > 300
 
 
 def newton(
@@ -41,7 +41,7 @@ def newton(
     """Stop once no parameter's step moves the scores by `tol`. `exact_hessian` asks for one at the optimum."""
     design, quadratic = likelihood.design, isinstance(likelihood.loss, Gaussian)
     thrifty = is_large(likelihood)
-    wide_and_dense = type(design) is Design and design.width > 30 and design.rows >= 20_000 and not penalty.l1.any()
+    wide_and_dense = type(design) is Design and design.width > 30 and likelihood.rows >= 20_000 and not penalty.l1.any()
     precision: type = np.float32 if wide_and_dense and not quadratic else np.float64
     if start is None or start.hessian is None:
         point = _first_point(likelihood, penalty, precision)
@@ -61,7 +61,7 @@ def newton(
             from thetakit.linear._solvers.coordinate import proximal_step
 
             step = proximal_step(
-                hessian, gradient, point.theta, penalty, compiled=thrifty and design.rows > _COMPILE_FROM
+                hessian, gradient, point.theta, penalty, compiled=thrifty and likelihood.rows > _COMPILE_FROM
             )
         else:
             factor = factor or Cholesky(hessian, penalty.l2, penalty.free)
@@ -115,7 +115,7 @@ def _reach(likelihood: Likelihood, hessian: np.ndarray) -> np.ndarray:
 
 
 def _first_point(likelihood: Likelihood, penalty: Penalty, precision: type) -> Point:
-    rows, count = likelihood.design.rows, max(likelihood.design.rows // 16, 50 * likelihood.size)
+    rows, count = likelihood.rows, max(likelihood.rows // 16, 50 * likelihood.size)
     if rows >= _SAMPLE_FROM and count <= rows // 4 and not isinstance(likelihood.loss, Gaussian):
         sample = likelihood.sample(count)
         if share := sample.total_weight / likelihood.total_weight:

@@ -99,7 +99,7 @@ def _stiffness(
     likelihood: Likelihood, penalty: Penalty, point: Point, standardise: Callable[[np.ndarray], np.ndarray]
 ) -> float:
     """The largest curvature on standardised columns, by power iteration."""
-    design, curvatures = likelihood.design, likelihood.curvatures(point.scores)
+    design, curvatures = likelihood.design, likelihood.curvatures(likelihood.scores_at(point))
     vector = np.random.default_rng(0).normal(size=likelihood.size) * penalty.free
     for _ in range(15):
         unit = vector / (np.linalg.norm(vector) or 1)

@@ -18,7 +18,7 @@ def preconditioner(
 
     `decorrelate` also undoes the strongest correlations of a dense design, by Woodbury's identity.
     """
-    design, curvatures = likelihood.design, likelihood.curvatures(point.scores)
+    design, curvatures = likelihood.design, likelihood.curvatures(likelihood.scores_at(point))
     sums, squares = design.column_sums(curvatures), design.column_sums(curvatures, squared=True)
     free, ridge = penalty.free.reshape(sums.shape), penalty.l2.reshape(sums.shape)
     means = sums / np.maximum(sums[:, :1], 1e-300) * free[:, :1]

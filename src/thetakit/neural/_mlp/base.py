@@ -21,6 +21,7 @@ from thetakit._runtime.pixels import as_pixels
 from thetakit._runtime.seeds import resolve_seed
 from thetakit._runtime.state import Stateful, Tree
 from thetakit.linear._model import _is_images
+from thetakit.neural._device import training_device
 from thetakit.neural._mlp.defaults import PATIENCE, adamw_decay, adamw_rate, mlp_arguments
 from thetakit.neural._mlp.features import Features, Matrix, as_tensor
 from thetakit.neural._nets.mlp import MLP
@@ -59,6 +60,7 @@ class Rows:
 
 
 class BaseMLP(Stateful, BaseEstimator):
+    _distributes = True
     hidden: Any
     optimiser: str
     learning_rate: float | None
@@ -69,6 +71,7 @@ class BaseMLP(Stateful, BaseEstimator):
     patience: int | None
     validation_fraction: float
     time_budget: float | None
+    device: str
     random_state: Any
     network_: Any
 
@@ -177,6 +180,7 @@ class BaseMLP(Stateful, BaseEstimator):
                 clip=clip,
                 patience=patience,
                 untrained_loss=untrained_loss,
+                device=training_device(self.device),
             )
             usual_steps = int(np.clip(_USUAL_EPOCHS * steps_an_epoch, *_USUAL_STEPS))
             outcome = train(training, Length(steps or usual_steps, deadline))

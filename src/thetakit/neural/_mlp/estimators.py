@@ -16,6 +16,7 @@ from thetakit.linear._model import read_classes, read_targets, read_weights, wei
 from thetakit.metrics._temperature import fit_temperature
 from thetakit.neural._mlp.base import BaseMLP, Rows, network_outputs
 from thetakit.neural._training.losses import LOSSES, ClassLoss
+from thetakit.neural._training.placement import beside
 
 
 class MLPClassifier(ClassifierMixin, BaseMLP):
@@ -32,6 +33,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     patience: stop after this many validations without a better one; 10, unless the length is given.
     validation_fraction: without `X_val`, this share of 100 rows or more picks the epoch and calibrates confidences.
     time_budget: the most seconds for `fit`. `repeat_` holds the settings that give the same weights without a clock.
+    device: where to train: "cpu", "cuda", "mps", or "auto" for CUDA if there is any. Prediction is on the CPU.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         patience: int | None = None,
         validation_fraction: float = 0.1,
         time_budget: float | None = None,
+        device: str = "auto",
         random_state: Any = 0,
     ) -> None:
         self.hidden = hidden
@@ -67,6 +70,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self.patience = patience
         self.validation_fraction = validation_fraction
         self.time_budget = time_budget
+        self.device = device
         self.random_state = random_state
 
     def fit(
@@ -159,6 +163,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         patience: int | None = None,
         validation_fraction: float = 0.1,
         time_budget: float | None = None,
+        device: str = "auto",
         random_state: Any = 0,
     ) -> None:
         self.hidden = hidden
@@ -173,6 +178,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         self.patience = patience
         self.validation_fraction = validation_fraction
         self.time_budget = time_budget
+        self.device = device
         self.random_state = random_state
 
     def fit(
@@ -221,5 +227,5 @@ def _numbers(X: Any, y: Any, sample_weight: Any) -> Rows:
 
 
 def _squared_error(outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
-    errors = torch.square(outputs[:, 0] - targets)
-    return (errors if weights is None else errors * weights).mean()
+    errors = torch.square(outputs[:, 0] - beside(outputs, targets))
+    return (errors if weights is None else errors * beside(errors, weights)).mean()

@@ -13,7 +13,7 @@ from thetakit._runtime.state import Tree
 from thetakit.linear._encoding import Encoder
 
 # Beyond this many standard deviations a value grows only as its logarithm, so that no cell swamps the others.
-_LINEAR_REACH = 5
+LINEAR_REACH = 5
 _SPARSE_BELOW_DENSITY = 0.02
 _VALUES_A_CHUNK = 100_000
 
@@ -96,9 +96,9 @@ def _chunks(X: Any) -> list[slice]:
 
 
 def _tamed(values: np.ndarray) -> np.ndarray:
-    far = np.abs(values) > _LINEAR_REACH
+    far = np.abs(values) > LINEAR_REACH
     tails = values[far]
-    values[far] = np.copysign(_LINEAR_REACH + np.log1p(np.abs(tails) - _LINEAR_REACH), tails)
+    values[far] = np.copysign(LINEAR_REACH + np.log1p(np.abs(tails) - LINEAR_REACH), tails)
     return values.astype(np.float32, copy=False)
 
 

@@ -16,10 +16,12 @@ _MOST_PATCHES = 50_000
 class FastNet(nn.Module):
     """A frozen stem that whitens patches, the `stages`, and a linear head on the flattened map."""
 
-    def __init__(self, shape: Sequence[int], classes: int, stages: Sequence[Stage], head_gain: float) -> None:
+    def __init__(
+        self, shape: Sequence[int], classes: int, stages: Sequence[Stage], head_gain: float, fine: bool = False
+    ) -> None:
         super().__init__()
         height, width, channels = shape
-        size, stride, padding = stem_geometry(min(height, width))
+        size, stride, padding = stem_geometry(min(height, width), fine)
         filters = 2 * min(16 if channels > 1 else 8, channels * size * size)
         self.stem = nn.Conv2d(channels, filters, size, stride, padding).requires_grad_(False)
         height, width = ((side + 2 * padding - size) // stride + 1 for side in (height, width))
@@ -59,8 +61,10 @@ class FastNet(nn.Module):
         self.stem.bias.copy_(-filters @ mean)
 
 
-def stem_geometry(side: int) -> tuple[int, int, int]:
-    """Patch size, stride and padding for images whose shorter side is `side`."""
+def stem_geometry(side: int, fine: bool) -> tuple[int, int, int]:
+    """Patch size, stride and padding for images whose shorter side is `side`. A `fine` stem keeps every pixel."""
+    if fine and side >= 20:
+        return 2, 1, 0
     return (4, 2, int(side < 30)) if side >= 20 else (3, 1, 1) if side >= 3 else (1, 1, 0)
 
 

@@ -1,5 +1,6 @@
 """Sizing and training FastNet."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,12 +26,15 @@ class _Size:
     batch_size: int
     learning_rate: float
     head_gain: float
+    # The stem does not halve the image, which takes a GPU to afford.
+    fine: bool = False
 
 
 SIZES = {
     "small": _Size((POOL, 64, 96, POOL), 0, 128, 0.17, 8),
     "medium": _Size((64, POOL, 64, 96, POOL, 96), 12, 128, 0.15, 6),
     "large": _Size((96, POOL, 128, 128, 192, POOL, 192), 600, 128, 0.12, 6),
+    "gpu": _Size((64, POOL, 64, 256, POOL, 256, 256, POOL, 256, POOL), math.inf, 512, 0.2, 6, fine=True),
 }
 _USUAL_EPOCHS, _USUAL_STEPS = 30, (300, 2000)
 _LARGEST_MAP, _SMALLEST_MAP = 23, 2
@@ -50,12 +54,14 @@ class FastNetRecipe(Recipe):
 
     def fit(self, lesson: Lesson) -> Fitted:
         count, *shape = lesson.train.pixels.shape
-        name = lesson.setting("size", _size_for(lesson.settings["time_budget"], shape))
+        usual = "gpu" if lesson.device.type == "cuda" else _size_for(lesson.settings["time_budget"], shape)
+        name = lesson.setting("size", usual)
         check_choice("size", name, SIZES)
         size, loss = SIZES[name], class_loss(lesson, smoothing=0.2)
         # The loss is more sharply curved with few classes, and the head's steps would overshoot.
         head_gain = size.head_gain * min(1, lesson.classes / 10) ** 0.5
         layout = {"shape": shape, "classes": lesson.classes, "stages": _stages(size, shape), "head_gain": head_gain}
+        layout["fine"] = size.fine
         network = self.build(layout)
         body = network.body
         assert isinstance(body, FastNet)
@@ -95,10 +101,10 @@ def _size_for(time_budget: float | None, shape: list[int]) -> str:
 
 def _stages(size: _Size, shape: list[int]) -> list[Stage]:
     """More poolings in front for large images, and fewer for tiny ones."""
-    patch, stride, padding = stem_geometry(min(shape[:2]))
+    patch, stride, padding = stem_geometry(min(shape[:2]), size.fine)
     side = (min(shape[:2]) + 2 * padding - patch) // stride + 1
     front: list[Stage] = []
-    while side > _LARGEST_MAP:
+    while side > _LARGEST_MAP * (1 + size.fine):
         front += [POOL] if not front or size.stages[0] == POOL else [48, POOL]
         side //= 2
     stages = list(size.stages)

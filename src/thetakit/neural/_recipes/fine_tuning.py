@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from torch import Tensor, nn
 
+from thetakit._runtime import memory, ranks
 from thetakit._runtime.checks import check_number
 from thetakit._runtime.errors import InputError, warn
 from thetakit._runtime.progress import say
@@ -55,7 +56,7 @@ class TunableRecipe(PretrainedRecipe):
         return replace(fitted, attributes=fitted.attributes | {"augmentation_": augmentation})
 
     def _fine_tuned(self, frozen: Fitted, lesson: Lesson, validation: Images, share: float) -> Fitted:
-        if lesson.deadline is not None and time.perf_counter() >= lesson.deadline:
+        if lesson.deadline is not None and ranks.broadcast(time.perf_counter() >= lesson.deadline):
             warn("time-budget", "The time budget was spent before fine-tuning could start, so the backbone is frozen.")
             return frozen
         # The frozen backbone, and the embeddings that it remembers, are shared with other fits.
@@ -134,6 +135,6 @@ def _with_views(lesson: Lesson) -> tuple[Lesson, str]:
     if augment(pixels[:2], targets[:2], rows[:2], 0)[1].dtype.kind == "f":
         raise InputError("The head on a frozen backbone cannot learn from Mixup or CutMix. Add --set fine_tune=true.")
     views = [pixels, *(augment(pixels, targets, rows, view)[0] for view in range(_AUGMENTED_VIEWS))]
-    train = Images(np.concatenate(views), np.concatenate([targets] * len(views)))
+    train = Images(memory.joined(views), np.concatenate([targets] * len(views)))
     weights = None if lesson.weights is None else np.tile(lesson.weights, len(views))
     return replace(lesson, train=train, weights=weights), description

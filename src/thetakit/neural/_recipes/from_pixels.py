@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from thetakit._runtime import ranks
 from thetakit._runtime.errors import InputError
 from thetakit._runtime.seeds import generator
 from thetakit.neural._recipes.recipe import Images, Lesson, in_batches
@@ -17,6 +18,7 @@ from thetakit.neural._training.aids import check_first_loss, check_memory
 from thetakit.neural._training.loop import Training, train
 from thetakit.neural._training.losses import ClassLoss
 from thetakit.neural._training.optimisers import Optimiser
+from thetakit.neural._training.placement import beside
 from thetakit.neural._training.schedule import Length, batches_an_epoch, shuffled_batches
 
 # The settings that `train_on_pixels` honours.
@@ -54,13 +56,16 @@ def train_on_pixels(
         targets = targets.astype(np.float32)
     if validation is None and lesson.settings["patience"] is not None:
         raise InputError("patience needs validation data, and there is none. Leave it out, or give X_val.")
-    _check_fits_in_memory(network, pixels, batch_size)
+    if lesson.device.type == "cpu":
+        _check_fits_in_memory(network, pixels, batch_size)
     augment, augmentation = augmenter(lesson, usual_shift)
+    resident = _resident(pixels, lesson.device) if lesson.settings["augment"] is None else None
     first: dict[str, Any] = {}
 
     def batch_loss(rows: np.ndarray, epoch: int) -> Tensor:
-        batch, labels = augment(pixels[rows], targets[rows], rows, epoch)
-        scores = network(torch.from_numpy(batch))
+        images: Any = pixels[rows] if resident is None else resident[beside(resident, torch.from_numpy(rows))]
+        batch, labels = augment(images, targets[rows], rows, epoch)
+        scores = network(torch.as_tensor(batch))
         if from_scratch and not first:
             values = (loss(part, torch.from_numpy(labels)).item() for part in (scores, torch.zeros_like(scores)))
             first["first_loss_"] = check_first_loss(*values)
@@ -68,20 +73,24 @@ def train_on_pixels(
             return loss(scores, torch.from_numpy(labels))
         return loss(scores, *_weighed(labels, targets[rows], lesson.weights[rows]))
 
+    def validate() -> dict[str, float]:
+        assert validation is not None
+        return validation_scores(ranks.map_shares(partial(in_batches, network), validation.pixels), validation, loss)
+
     training = Training(
         name,
         network,
         optimisers,
         partial(shuffled_batches, len(pixels), batch_size, lesson.seed),
         batch_loss,
-        None
-        if validation is None
-        else lambda: validation_scores(in_batches(network, validation.pixels), validation, loss),
+        None if validation is None else validate,
         0 if validation is None else len(validation) / batch_size / 3,
         warmup,
         clip,
         lesson.settings["patience"],
         loss.untrained(lesson.classes),
+        lesson.device,
+        mixed_precision=True,
     )
     outcome = train(training, _length(lesson, batches_an_epoch(len(pixels), batch_size), usual_steps))
     return {
@@ -109,6 +118,13 @@ def _check_fits_in_memory(network: nn.Module, pixels: np.ndarray, batch_size: in
     layers = trace_layers(network, torch.tensor(pixels[:2]))
     values = pixels[0].size + sum(math.prod(layer.shape) for layer in layers)
     check_memory(sum(parameter.numel() for parameter in network.parameters()), values, min(batch_size, len(pixels)))
+
+
+def _resident(pixels: np.ndarray, device: torch.device) -> Tensor | None:
+    """The images on the GPU, if they leave half of it free."""
+    if device.type != "cuda" or pixels.nbytes > torch.cuda.mem_get_info(device)[0] / 2:
+        return None
+    return torch.tensor(pixels, device=device)
 
 
 def _weighed(labels: np.ndarray, own: np.ndarray, weights: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -153,12 +169,17 @@ def augmenter(lesson: Lesson, usual_shift: int) -> tuple[Augmenter, str]:
 
 
 def _shifted(
-    reach: int, seed: int, pixels: np.ndarray, targets: np.ndarray, rows: np.ndarray, epoch: int
-) -> tuple[np.ndarray, np.ndarray]:
+    reach: int, seed: int, pixels: Any, targets: np.ndarray, rows: np.ndarray, epoch: int
+) -> tuple[Any, np.ndarray]:
     """One shift for the whole batch: as good as one an image, and with no kernel to compile out of a short budget."""
     # In the first epoch every image is new, and a shift would only make it harder.
     if not reach or not epoch:
         return pixels, targets
     top, left = generator(seed, "shift", epoch, int(rows[0])).integers(2 * reach + 1, size=2)
+    if isinstance(pixels, Tensor):
+        for axis, start in ((1, top), (2, left)):
+            sources = np.pad(np.arange(pixels.shape[axis]), reach, "reflect")[start : start + pixels.shape[axis]]
+            pixels = pixels.index_select(axis, beside(pixels, torch.from_numpy(sources)))
+        return pixels, targets
     padded = np.pad(pixels, ((0, 0), (reach, reach), (reach, reach), (0, 0)), "reflect")
     return padded[:, top : top + pixels.shape[1], left : left + pixels.shape[2]], targets

@@ -9,12 +9,14 @@ import torch
 from scipy import special
 from torch import Tensor, nn
 
+from thetakit._runtime import ranks
 from thetakit._runtime.errors import InputError, warn, warnings_to
 from thetakit.linear import HingeClassifier, LogisticRegression
 from thetakit.metrics._temperature import fit_temperature
 from thetakit.neural._backbones.backbone import Backbone, describe, load_backbone
 from thetakit.neural._backbones.hub import DEFAULT_BACKBONE, locate
 from thetakit.neural._recipes.recipe import Fitted, Lesson, Recipe
+from thetakit.neural._training.placement import on_device
 
 # Times 1/n, on features scaled to a mean squared distance of 1 from their centre.
 _PENALTIES, _USUAL_PENALTY = (0.3, 0.03, 0.003), 0.03
@@ -45,8 +47,9 @@ class PretrainedRecipe(Recipe):
         if lesson.multilabel and lesson.setting("loss", "hinge") != "hinge":
             raise InputError("With several labels an image, the pretrained model's head takes only loss=hinge.")
         backbone = load_backbone(locate(str(lesson.setting("backbone", DEFAULT_BACKBONE))), min(height, width))
-        features = backbone.embed(lesson.train.pixels)
-        held = None if lesson.validation is None else backbone.embed(lesson.validation.pixels)
+        with on_device(backbone, lesson.device):
+            features = ranks.map_shares(backbone.embed, lesson.train.pixels)
+            held = None if lesson.validation is None else ranks.map_shares(backbone.embed, lesson.validation.pixels)
         weights, attributes = _fit_head(features, held, lesson)
         network = PretrainedNet(backbone, lesson.classes).eval()
         network.head.load_state_dict({"weight": torch.tensor(weights[:, 1:]), "bias": torch.tensor(weights[:, 0])})

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from thetakit.neural._device import CPU
+
 _VALUES_A_BATCH = 400_000
 
 
@@ -37,6 +39,7 @@ class Lesson:
     seed: int
     # On the clock of time.perf_counter.
     deadline: float | None
+    device: torch.device = CPU
 
     @property
     def multilabel(self) -> bool:
@@ -78,6 +81,7 @@ class Recipe(ABC):
 @torch.no_grad()
 def in_batches(network: nn.Module, pixels: np.ndarray) -> np.ndarray:
     """The network's output, computed in batches small enough to stay in the cache."""
-    batch = int(np.clip(_VALUES_A_BATCH // pixels[0].size, 4, 256))
+    on_gpu = any(parameter.device.type != "cpu" for parameter in network.parameters())
+    batch = int(np.clip(_VALUES_A_BATCH // pixels[0].size, 4, 256)) * (8 if on_gpu else 1)
     parts = [network(torch.tensor(pixels[start : start + batch])) for start in range(0, len(pixels), batch)]
     return torch.cat(parts).numpy()

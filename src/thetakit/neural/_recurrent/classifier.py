@@ -21,6 +21,7 @@ from thetakit._runtime.state import Tree
 from thetakit.neural._recurrent.estimator import RecurrentEstimator
 from thetakit.neural._recurrent.networks import POOLINGS, SequenceNetwork, gradient_by_lag
 from thetakit.neural._recurrent.sequence_inputs import Channels, Vocabulary, as_sequences, is_text
+from thetakit.neural._training.placement import beside
 from thetakit.neural._training.schedule import batches_an_epoch
 from thetakit.neural._training.session import torch_session
 
@@ -47,6 +48,7 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
     clip: the largest norm of the gradient, or None.
     epochs: by default 30; up to 200 on little data, and fewer past 20,000 steps or once validation stops improving.
     time_budget: seconds for `fit`. `repeat_` holds the `max_steps` that gives the same model without a clock.
+    device: where to train: "cpu", "cuda", "mps", or "auto" for CUDA if there is any. Prediction is on the CPU.
 
     After `fit`, `encoder_` turns sequences into what the torch module `network_` reads.
     """
@@ -70,6 +72,7 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         epochs: int | None = None,
         max_steps: int | None = None,
         time_budget: float | None = None,
+        device: str = "auto",
         random_state: int | None = 0,
     ) -> None:
         self.model = model
@@ -88,6 +91,7 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         self.epochs = epochs
         self.max_steps = max_steps
         self.time_budget = time_budget
+        self.device = device
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:
@@ -118,7 +122,7 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         def loss(rows: np.ndarray, epoch: int) -> Tensor:
             batch, steps = _padded([inputs[row] for row in rows])
             scores = self.network_(batch + noise * torch.randn_like(batch) if noise else batch, steps)
-            return cross_entropy(scores, targets[rows], label_smoothing=_SMOOTHING)
+            return cross_entropy(scores, beside(scores, targets[rows]), label_smoothing=_SMOOTHING)
 
         def validate() -> dict[str, float]:
             assert held is not None

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from thetakit._runtime.checks import check_choice, check_number
 from thetakit._runtime.errors import InputError
 from thetakit._runtime.state import Stateful, Tree
+from thetakit.neural._device import training_device
 from thetakit.neural._recurrent.cells import CELLS, make_cell, spread_memory
 from thetakit.neural._training.loop import Training, train
 from thetakit.neural._training.optimisers import build_optimisers
@@ -22,6 +23,7 @@ _MOST_STATE_VALUES = 2**24
 
 
 class RecurrentEstimator(Stateful, BaseEstimator):
+    _distributes = True
     model: str
     hidden_size: int
     num_layers: int
@@ -35,6 +37,7 @@ class RecurrentEstimator(Stateful, BaseEstimator):
     epochs: int | None
     max_steps: int | None
     time_budget: float | None
+    device: str
     network_: Any
 
     def _build_network(self) -> nn.Module:
@@ -97,6 +100,7 @@ class RecurrentEstimator(Stateful, BaseEstimator):
             validation_steps,
             clip=self.clip,
             patience=patience if self.epochs is None else None,
+            device=training_device(self.device),
         )
         outcome = train(training, Length(min(steps, self.max_steps or steps), deadline))
         self.history_, self.best_epoch_ = outcome.history, outcome.best_epoch

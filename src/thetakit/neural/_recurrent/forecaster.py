@@ -19,6 +19,7 @@ from thetakit.neural._recurrent.estimator import RecurrentEstimator
 from thetakit.neural._recurrent.networks import CorrectionNetwork, gradient_by_lag
 from thetakit.neural._recurrent.series import Grid, as_series, series_of_tree, series_tree
 from thetakit.neural._recurrent.windows import Windows
+from thetakit.neural._training.placement import beside
 from thetakit.neural._training.schedule import batches_an_epoch, shuffled_batches
 from thetakit.neural._training.session import torch_session
 
@@ -69,6 +70,7 @@ class Forecaster(RecurrentEstimator):
         epochs: int | None = None,
         max_steps: int | None = None,
         time_budget: float | None = None,
+        device: str = "auto",
         random_state: int | None = 0,
     ) -> None:
         self.model = model
@@ -88,6 +90,7 @@ class Forecaster(RecurrentEstimator):
         self.epochs = epochs
         self.max_steps = max_steps
         self.time_budget = time_budget
+        self.device = device
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, X_val: Any = None, y_val: Any = None) -> Self:
@@ -199,8 +202,9 @@ class Forecaster(RecurrentEstimator):
 
         def loss(rows: np.ndarray, epoch: int) -> Tensor:
             windows, sizes = self.windows_.at(table, origins[rows])
-            misses = self.network_(windows) * sizes - targets[rows]
-            return (misses.abs() * known[rows]).sum() / known[rows].sum()
+            outputs = self.network_(windows)
+            sizes, wanted, counted = (beside(outputs, tensor) for tensor in (sizes, targets[rows], known[rows]))
+            return ((outputs * sizes - wanted).abs() * counted).sum() / counted.sum()
 
         def held_losses() -> np.ndarray:
             return np.abs(held_errors - self._corrections(table, held)[0])

@@ -17,7 +17,7 @@ MAX_STEPS = 100_000
 MAX_VOCABULARY = 30_000
 UNKNOWN_TOKEN = 0
 # Past this many standard deviations a value saturates every gate anyway, and float32 must not overflow.
-_MOST_DEVIATIONS = 1e4
+MOST_DEVIATIONS = 1e4
 
 # Punctuation, symbols, emoji, and the scripts that are written without spaces: Thai, Lao, Myanmar, Khmer, kana, Han.
 _ALONE = (
@@ -120,7 +120,7 @@ def _without_gaps(values: np.ndarray) -> np.ndarray:
     for channel in np.flatnonzero(missing.any(axis=0)):
         known = np.flatnonzero(~missing[:, channel])
         values[:, channel] = np.interp(np.arange(len(values)), known, values[known, channel]) if len(known) else 0
-    return values.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).astype(np.float32)
+    return values.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from thetakit.neural._recurrent.sequence_inputs import mean_and_scale
 from thetakit.neural._recurrent.series import Grid
 
 # The share of a window's variance that is taken from the usual one, so that a flat window has a size too.
-_USUAL_SHARE = 0.25
+USUAL_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +56,6 @@ class Windows:
         windows = table.index_select(0, steps.flatten()).unflatten(0, steps.shape)
         shapes = windows[..., : len(self.mean)].contiguous()
         shapes -= shapes.mean(dim=0)
-        sizes = ((1 - _USUAL_SHARE) * shapes.square().mean(dim=0) + _USUAL_SHARE).sqrt()
+        sizes = ((1 - USUAL_SHARE) * shapes.square().mean(dim=0) + USUAL_SHARE).sqrt()
         windows[..., : len(self.mean)] = shapes / sizes
         return windows, sizes[:, :1]

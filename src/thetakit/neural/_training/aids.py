@@ -1,32 +1,22 @@
 """Checks that explain a training that cannot work, takes too long, or went wrong."""
 
 import math
-import os
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from torch import Tensor, nn
 
 from thetakit._runtime.errors import InputError, warn
+from thetakit._runtime.memory import memory_bytes
 from thetakit._runtime.state import Tree
 
 # The weights, their gradient, two moments, and the copy from the best epoch.
 _COPIES_OF_WEIGHTS = 5
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _LONG_SECONDS = 1800
 _STEPS_TO_JUDGE_PACE, _SLOW_STEP_SECONDS = 10, 1.0
 _STEPS_A_GRADIENT = 16
 _STEPS_TO_SHOW_PROGRESS = 100
-
-
-def memory_bytes() -> float:
-    """What this machine, or the container, has in all."""
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), int(limit) if limit.isdigit() else math.inf)
 
 
 def check_memory(parameters: int, values_a_sample: int = 0, batch_size: int = 0) -> None:
@@ -100,16 +90,23 @@ class GradientSizes:
 
     def __init__(self, network: nn.Module) -> None:
         self._weights = [weight for weight in network.parameters() if weight.requires_grad and weight.ndim > 1]
-        self._samples: list[list[Tensor]] = []
+        self.read: list[list[float]] = []
+        self._unread: list[list[Tensor]] = []
 
     def sample(self, step: int) -> None:
         # Not step 0, at which a last layer of zeros passes nothing back.
         if step % _STEPS_A_GRADIENT == 1:
-            self._samples.append([w.new_zeros(()) if w.grad is None else w.grad.norm() for w in self._weights])
+            self._unread.append([w.new_zeros(()) if w.grad is None else w.grad.norm() for w in self._weights])
+
+    def norms(self) -> np.ndarray:
+        """Samples × weights."""
+        self.read += [[norm.item() for norm in norms] for norms in self._unread]
+        self._unread.clear()
+        return np.array(self.read)
 
     def summary(self) -> Tree:
         """The weights' shapes, and their median norms in each third of training, or in fewer parts of a short one."""
-        samples = np.array([[norm.item() for norm in norms] for norms in self._samples])
+        samples = self.norms()
         parts = np.array_split(samples, min(3, len(samples))) if samples.size else []
         shapes = [list(weight.shape) for weight in self._weights]
         return {"shapes": shapes, "norms": [np.median(part, axis=0).tolist() for part in parts]}

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from thetakit._runtime import ranks
 from thetakit._runtime.errors import InputError
 from thetakit._runtime.state import Tree
 from thetakit.neural._training.aids import GradientSizes
@@ -68,9 +69,25 @@ class Log:
         best_epoch = self._epoch(self.best_step or len(self.losses))
         return Outcome(steps, self._history(), best_epoch, self.losses[0], self._gradients.summary())
 
+    def state(self) -> Tree:
+        self._read()
+        best = self._best_weights and {name: tensor.cpu().numpy() for name, tensor in self._best_weights.items()}
+        return {
+            "losses": np.array(self.losses),
+            "checks": list(self.checks.items()),
+            "best": (self.best_step, self.checks_since_best, best),
+            "gradients": self._gradients.norms(),
+        }
+
+    def restore(self, state: Tree) -> None:
+        self.losses, self.checks = state["losses"].tolist(), dict(state["checks"])
+        self.best_step, self.checks_since_best, best = state["best"]
+        self._best_weights = best and {name: torch.from_numpy(array) for name, array in best.items()}
+        self._gradients.read = state["gradients"].tolist()
+
     def _read(self) -> None:
         if self._unread:
-            self.losses += torch.stack(self._unread).tolist()
+            self.losses += (ranks.all_reduce(torch.stack(self._unread).tolist()) / ranks.size()).tolist()
             if not (finite := np.isfinite(self.losses[-len(self._unread) :])).all():
                 raise _diverged(len(self.losses) - len(finite) + int(finite.argmin()) + 1)
             self._unread.clear()

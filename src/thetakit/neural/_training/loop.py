@@ -3,17 +3,21 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from thetakit._runtime import ranks
 from thetakit._runtime.errors import warn
 from thetakit._runtime.progress import progress
+from thetakit.neural._device import CPU
 from thetakit.neural._training.aids import Pace, check_progress
 from thetakit.neural._training.log import Log, Outcome
 from thetakit.neural._training.optimisers import Optimiser
+from thetakit.neural._training.placement import align_buffers, on_device, shared_among_ranks
+from thetakit.neural._training.saving import Checkpoints
 from thetakit.neural._training.schedule import Length, rate
 
 
@@ -24,7 +28,8 @@ class Training:
     name: str
     network: nn.Module
     optimisers: Sequence[Optimiser]
-    # An epoch's batches, as sample numbers. It depends on nothing but the epoch, which counts from 0.
+    # An epoch's batches, as sample numbers. It depends on nothing but the epoch, which counts from 0,
+    # and every epoch has as many.
     batches: Callable[[int], Sequence[np.ndarray]]
     # The mean loss of a batch in an epoch. It calls `network`.
     loss: Callable[[np.ndarray, int], Tensor]
@@ -39,22 +44,47 @@ class Training:
     patience: int | None = None
     # The loss of a network that knows nothing. Training that ends no better is reported.
     untrained_loss: float | None = None
+    device: torch.device = CPU
+    # Whether a GPU may compute in bfloat16.
+    mixed_precision: bool = False
 
 
 def train(training: Training, length: Length) -> Outcome:
-    """Train, and leave the network in evaluation mode with the weights of its best epoch."""
+    """Train, and leave the network on the CPU, in evaluation mode, with the weights of its best epoch."""
     network = training.network.train()
+    log = Log(network, len(training.batches(0)))
+    with on_device(network, training.device, training.optimisers, training.mixed_precision), ranks.exchanging():
+        _take_steps(training, length, log)
+        align_buffers(network)
+        network.zero_grad()
+        network.eval()
+        outcome = log.finish(length.steps)
+    if training.untrained_loss is not None:
+        check_progress(log.losses, training.untrained_loss)
+    return outcome
+
+
+def _take_steps(training: Training, length: Length, log: Log) -> None:
+    network, seed = training.network, torch.initial_seed()
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     groups = [(group, group["lr"]) for optimiser in training.optimisers for group in optimiser.param_groups]
-    log = Log(network, len(training.batches(0)))
     # Validation takes at most a tenth of the time.
     steps_a_check = log.steps_an_epoch * max(1, math.ceil(10 * training.validation_steps / log.steps_an_epoch))
-    pace = Pace(training.name, length.steps)
+    pace, checkpoints = Pace(training.name, length.steps), Checkpoints(network, training.optimisers, log, length)
+    first = 0
+    if checkpoints.found():
+        # A model may take note of its very first loss.
+        _seed_step(seed, 0)
+        training.loss(training.batches(0)[0], 0)
+        first = checkpoints.load()
+    loss_of = shared_among_ranks(network, training.loss)
     with progress(f"Training {training.name}", 1) as advance:
-        for step, (epoch, rows) in enumerate(_batches(training)):
+        advance(first / length.steps)
+        for step, (epoch, rows) in enumerate(_batches(training, *divmod(first, log.steps_an_epoch)), first):
             for group, full_rate in groups:
                 group["lr"] = full_rate * rate(step, length.steps, training.warmup)
-            loss = training.loss(rows, epoch)
+            _seed_step(seed, step)
+            loss = loss_of(rows, epoch)
             network.zero_grad()
             loss.backward()
             log.step(loss)
@@ -66,27 +96,30 @@ def train(training: Training, length: Length) -> Outcome:
             taken, shown = step + 1, step / length.steps
             length.advance(taken, training.validation_steps, steps_a_check)
             if length.deadline is None:
-                pace.advance(taken)
-            cut_short = taken < length.steps and length.overrun()
-            finished = taken >= length.steps or cut_short
+                pace.advance(taken - first)
+            # Only one clock may decide.
+            length.steps, late, saving = ranks.first_numbers(length.steps, length.overrun(), checkpoints.due())
+            finished = taken >= length.steps or late
             if training.validate is not None and (finished or taken % steps_a_check == 0):
-                network.eval()
+                align_buffers(network.eval())
                 with torch.no_grad():
-                    log.check(training.validate())
+                    log.check(ranks.broadcast(training.validate()))
                 network.train()
             advance(taken / length.steps - shown, log.note)
             if finished or (training.patience is not None and log.checks_since_best >= training.patience):
                 break
-    if cut_short:
+            if saving:
+                checkpoints.save()
+    if late and taken < length.steps:
         message = f"The time budget ran out at step {taken:,} of {length.steps:,}, before the rate had fallen to zero."
         warn("time-budget", f"{message} Give more time, or run nothing else meanwhile.")
-    network.zero_grad()
-    network.eval()
-    outcome = log.finish(length.steps)
-    if training.untrained_loss is not None:
-        check_progress(log.losses, training.untrained_loss)
-    return outcome
 
 
-def _batches(training: Training) -> Iterator[tuple[int, np.ndarray]]:
-    return ((epoch, rows) for epoch in count() for rows in training.batches(epoch))
+def _seed_step(seed: int, step: int) -> None:
+    """Dropout and noise then depend on the step and the rank, not on where the job was started."""
+    torch.default_generator.manual_seed((seed * 1_000_003 + step * ranks.size() + ranks.rank()) % 2**32)
+
+
+def _batches(training: Training, first_epoch: int, skipped: int) -> Iterator[tuple[int, np.ndarray]]:
+    batches = ((epoch, rows) for epoch in count(first_epoch) for rows in training.batches(epoch))
+    return islice(batches, skipped, None)

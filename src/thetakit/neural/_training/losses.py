@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from thetakit.neural._training.placement import beside
+
 LOSSES = ("cross_entropy", "hinge")
 
 
@@ -18,8 +20,8 @@ class ClassLoss:
 
     def __call__(self, scores: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         """The mean over samples. `targets` are class numbers, or N×C shares; `weights` average 1 over the data."""
-        losses = self._each(scores.float(), targets)
-        return losses.mean() if weights is None else (losses * weights).mean()
+        losses = self._each(scores.float(), beside(scores, targets))
+        return losses.mean() if weights is None else (losses * beside(losses, weights)).mean()
 
     def untrained(self, classes: int) -> float:
         """The loss of equal scores."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetakit._runtime.seeds import generator
+from thetakit._runtime.state import Tree
 
 # The rate is constant over this share of the steps, so their number need not be known until then.
 _HOLD = 0.3
@@ -59,6 +60,16 @@ class Length:
             affordable = taken + int(left / (1 + validation_steps / steps_a_check))
             self.steps = min(self.steps, max(affordable, int((taken - 1) / _HOLD) + 1, taken))
             self._settled = True
+
+    def state(self) -> Tree:
+        left = None if self._settled or self.deadline is None else self.deadline - time.perf_counter()
+        return {"steps": self.steps, "seconds_left": left}
+
+    def restore(self, state: Tree) -> None:
+        """Steps that were settled stay so; otherwise what was left of the budget runs on."""
+        self.steps, left = state["steps"], state["seconds_left"]
+        self.deadline = None if left is None else time.perf_counter() + left
+        self.__post_init__()
 
     def overrun(self) -> bool:
         """Whether the machine has slowed so much since the steps were settled that they must be cut short."""

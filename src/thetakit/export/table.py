@@ -1,0 +1,175 @@
+"""Table models, from one input a column. Levels pick rows of the weights, so no one-hot matrix is formed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thetakit.data.schema import Schema
+from thetakit.export.graph import DOUBLE, FLOAT, INT64, Exported, Graph
+from thetakit.export.linear import class_logits, log_sigmoid, mean_of_family
+from thetakit.linear._encoding import MISSING, Encoder
+from thetakit.runs.folder import SavedRun
+
+_SAMPLES, _SAMPLE_CELLS = 200, 2**24
+_NEW_LEVEL = "a level that training did not see"
+_FORMS = {
+    "number": "float64, NaN if missing",
+    "boolean": "float64 0 or 1, NaN if missing",
+    "date": "float64 days since 1970-01-01 UTC, NaN if missing",
+    "category": "text spelt as one of the levels, empty if missing",
+}
+
+
+@dataclass
+class _Columns:
+    """The encoded table: N × numbers, or None, then factors as (N codes, levels), where the last code is unseen."""
+
+    graph: Graph
+    numbers: str | None
+    width: int
+    factors: list[tuple[str, int]]
+
+    def times(self, weights: np.ndarray, unseen: list[np.ndarray] | None = None, *, squared: bool = False) -> str:
+        """The product with encoded columns × outputs `weights`. An unseen level has its row of `unseen`, or zeros."""
+        graph, weights, terms, start = self.graph, weights.astype(float), [], self.width
+        if self.numbers is not None:
+            terms.append(
+                graph("MatMul", graph("Mul", *[self.numbers] * 2) if squared else self.numbers, weights[:start])
+            )
+        for at, (codes, size) in enumerate(self.factors):
+            rows = weights[start : (start := start + size)]
+            terms.append(graph("Gather", np.vstack([rows, unseen[at] @ rows if unseen else 0 * rows[0]]), codes))
+        return graph("Sum", *terms)
+
+
+def build(graph: Graph, run: SavedRun, estimator: Any) -> Exported:
+    schema = Schema.from_json(run.record["preprocessing"]["schema"])
+    model, classifies = run.record["model"], run.record["task"] == "classification"
+    encoder = _encoder(model, estimator)
+    if encoder is None:
+        width = schema.sparse_width or 0
+        columns = _Columns(graph, graph.input("features", float, width), width, [])
+        shape = (int(np.clip(_SAMPLE_CELLS // width, 2, _SAMPLES)), width)
+        inputs: Any = sparse.random_array(shape, density=min(0.5, 30 / width), rng=np.random.default_rng(0)).tocsr()
+        feed = {"features": inputs.toarray()}
+    else:
+        columns, inputs = _read(graph, encoder, standardised=model in ("mlp", "fm")), _samples(encoder)
+        feed = {name: column.to_numpy() for name, column in inputs[encoder.numeric].items()}
+        feed |= {name: column.fillna("").to_numpy(object) for name, column in inputs[encoder.categorical].items()}
+    forms = {column.name: _FORMS[column.kind] for column in schema.features}
+    exported = Exported("", feed, inputs, metadata={"inputs": forms or {"features": "float64, a row of the matrix"}})
+    if model == "mlp":
+        exported.values = _perceptron(columns, estimator, classifies)
+    elif model == "fm":
+        exported.values = _machine(columns, estimator, classifies)
+    else:
+        weights = estimator.weights_
+        scores = graph("Add", columns.times(weights[:, 1:].T, encoder and encoder.shares), weights[:, 0])
+        scores = _with_offsets(graph, scores, schema, exported)
+        exported.values = (
+            class_logits(graph, scores, estimator)
+            if classifies
+            else mean_of_family(graph, scores, estimator.family_.name)
+        )
+    return exported
+
+
+def _encoder(model: str, estimator: Any) -> Encoder | None:
+    if model == "fm":
+        return estimator.encoding_ and Encoder(**estimator.encoding_["columns"])
+    return estimator.features_.encoder if model == "mlp" else estimator.encoder_
+
+
+def _read(graph: Graph, encoder: Encoder, *, standardised: bool) -> _Columns:
+    given = {name: graph.input(name, float if name in encoder.numeric else str) for name in encoder.columns}
+    numbers = None
+    if encoder.numeric:
+        raw = graph("Concat", *(graph("Unsqueeze", given[name], [1]) for name in encoder.numeric), axis=1)
+        gaps = graph("Not", graph("Equal", raw, raw))
+        numbers = graph("Where", gaps, encoder.means, raw)
+        if standardised:
+            deviations = np.where(encoder.deviations > 0, encoder.deviations, np.inf)
+            numbers = graph("Div", graph("Sub", numbers, encoder.means), deviations)
+            # As the estimators round them, which decides the band of a value on an edge.
+            numbers = graph("Cast", graph("Cast", numbers, to=FLOAT), to=DOUBLE)
+        if marked := [encoder.numeric.index(name) for name in encoder.with_gaps]:
+            numbers = graph("Concat", numbers, graph("Gather", graph("Cast", gaps, to=DOUBLE), marked, axis=1), axis=1)
+    factors = []
+    for name, levels in zip(encoder.categorical, encoder.levels, strict=True):
+        code_of = {"" if level == MISSING else level: code for code, level in enumerate(levels)}
+        factors.append((graph.codes(given[name], code_of, len(levels)), len(levels)))
+    return _Columns(graph, numbers, encoder.number_count, factors)
+
+
+def _with_offsets(graph: Graph, scores: str, schema: Schema, exported: Exported) -> str:
+    for role in (role for role in ("exposure", "offset") if role in schema.roles):
+        name = schema.roles[role]
+        if name not in exported.feed:
+            graph.input(name, float)
+            exported.metadata["inputs"][name] = f"float64, the {role}"
+        exported.feed[name] = values = np.linspace(0.5, 2, exported.inputs.shape[0])
+        if name in getattr(exported.inputs, "columns", ()):
+            exported.inputs[name] = values
+        exported.extras["offset"] = exported.extras.get("offset", 0) + (
+            np.log(values) if role == "exposure" else values
+        )
+        scores = graph("Add", scores, graph("Unsqueeze", graph("Log", name) if role == "exposure" else name, [1]))
+    return scores
+
+
+def _perceptron(columns: _Columns, estimator: Any, classifies: bool) -> str:
+    from thetakit.neural._mlp.features import LINEAR_REACH
+
+    graph, features, reach = columns.graph, estimator.features_, float(LINEAR_REACH)
+    if (numbers := columns.numbers) is not None:
+        if features.encoder is None:
+            numbers = graph("Div", graph("Sub", numbers, features.centres), features.scales)
+        size = graph("Abs", numbers)
+        tail = graph("Log", graph("Max", graph("Sub", size, reach - 1), 1.0))
+        columns.numbers = graph("Mul", graph("Sign", numbers), graph("Add", graph("Min", size, reach), tail))
+    first, *others = (
+        [array.detach().double().numpy() for array in (layer.weight, layer.bias)]
+        for layer in estimator.network_
+        if hasattr(layer, "weight")
+    )
+    values = graph("Add", columns.times(first[0].T), first[1])
+    for weights, bias in others:
+        activated = graph(estimator.layout_["activation"].capitalize(), graph("Cast", values, to=FLOAT))
+        values = graph.affine(graph("Cast", activated, to=DOUBLE), weights, bias)
+    if classifies:
+        return graph("Div", values, float(estimator.temperature_))
+    return graph("Add", graph("Mul", values, float(estimator.target_scale_)), float(estimator.target_mean_))
+
+
+def _machine(columns: _Columns, estimator: Any, classifies: bool) -> str:
+    graph = columns.graph
+    for at, edges in enumerate(estimator.encoding_["edges"] if estimator.encoding_ else ()):
+        if len(edges):
+            above = graph("Cast", graph("Greater", graph("Gather", columns.numbers, [at], axis=1), edges), to=INT64)
+            columns.factors.append((graph("ReduceSum", above, [1], keepdims=0), len(edges) + 1))
+    factors = estimator.factors_.reshape(-1, *estimator.factors_.shape[-2:]).astype(float)
+    sums = [columns.times(machine) for machine in factors]
+    squares = graph("Concat", *(graph("ReduceSumSquare", each, [1]) for each in sums), axis=1)
+    pairs = graph("Mul", graph("Sub", squares, columns.times(np.square(factors).sum(axis=2).T, squared=True)), 0.5)
+    scores = graph(
+        "Add", graph("Add", columns.times(np.atleast_2d(estimator.coef_).T), pairs), np.ravel(estimator.intercept_)
+    )
+    if not classifies:
+        return scores
+    if len(estimator.classes_) > 2:
+        return log_sigmoid(graph, scores)
+    return graph("Mul", scores, (estimator.classes_ == estimator.scored_classes_[0]).astype(float))
+
+
+def _samples(encoder: Encoder) -> pd.DataFrame:
+    """Rows like the training rows, with gaps and new levels among them."""
+    rng, columns = np.random.default_rng(0), {}
+    for name, mean, deviation in zip(encoder.numeric, encoder.means, encoder.deviations, strict=True):
+        columns[name] = np.where(rng.random(_SAMPLES) < 0.05, np.nan, mean + deviation * rng.standard_t(4, _SAMPLES))
+    for name, levels in zip(encoder.categorical, encoder.levels, strict=True):
+        choices = np.array([None, _NEW_LEVEL, *(level for level in levels if level != MISSING)], object)
+        columns[name] = pd.Series(rng.choice(choices, _SAMPLES), dtype=object)
+    return pd.DataFrame(columns)

@@ -1,0 +1,123 @@
+"""The folder RUN.unfinished, which holds a job's checkpoints and keeps other jobs away from RUN."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+
+from thetakit._runtime.errors import InputError, warn
+from thetakit._runtime.progress import say
+from thetakit._runtime.state import Tree
+from thetakit.runs.folder import as_json
+from thetakit.runs.output import replacing
+from thetakit.runs.trees import read_tree, write_tree
+
+_JOB, _LOCK, _SUFFIX = "job.json", "lock", ".checkpoint"
+
+
+def unfinished_folder(run: Path) -> Path:
+    run = run.resolve()
+    return run.with_name(f"{run.name}.unfinished")
+
+
+class Unfinished:
+    """A store for `thetakit._runtime.checkpoints`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.is_ours, self._writable = folder, False, True
+
+    def holds_progress(self) -> bool:
+        return any(self.folder.glob(f"*{_SUFFIX}"))
+
+    def begin(self, job: dict[str, Any], resume: bool) -> None:
+        """`job` is everything that decides the result. What was kept is used only if that has not changed."""
+        job = as_json(job)
+        if resume and self.holds_progress():
+            self._check_same(job)
+            say(f"Resuming from {self.folder}.")
+        else:
+            if resume:
+                say("There is no checkpoint to resume from, so training starts at the beginning.")
+            for path in self.folder.glob(f"*{_SUFFIX}"):
+                path.unlink()
+            with replacing(self.folder / _JOB) as draft:
+                draft.write_text(json.dumps(job, indent=1))
+        self.is_ours = True
+
+    def read(self, name: str) -> Tree | None:
+        path = self.folder / f"{name}{_SUFFIX}"
+        try:
+            return read_tree(path) if path.exists() else None
+        except (ValueError, KeyError, TypeError, SafetensorError):
+            say(f"{path} is damaged, so that part starts again.")
+            return None
+
+    def write(self, name: str, tree: Tree) -> None:
+        if not self._writable:
+            return
+        try:
+            with replacing(self.folder / f"{name}{_SUFFIX}") as draft:
+                write_tree(tree, draft)
+                with draft.open("r+b") as file:
+                    os.fsync(file.fileno())
+        except (OSError, SafetensorError) as error:
+            self._writable = False
+            warn("checkpoint", f"Cannot write a checkpoint ({error}). Training goes on without; free some disk space.")
+
+    def discard(self, name: str) -> None:
+        (self.folder / f"{name}{_SUFFIX}").unlink(missing_ok=True)
+
+    def _check_same(self, job: dict[str, Any]) -> None:
+        afresh = "or start afresh with --overwrite and without --resume"
+        try:
+            kept = dict(json.loads((self.folder / _JOB).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            raise InputError(f"{self.folder} is damaged, so it cannot be resumed. Delete it, {afresh}.") from None
+        for name in (name for name in {**job, **kept} if kept.get(name) != job.get(name)):
+            change = "has changed" if name == "the data" else f"was {kept.get(name)!r} and is now {job.get(name)!r}"
+            raise InputError(f"Cannot resume {self.folder}: {name} {change}. Repeat the first command, {afresh}.")
+
+
+@contextmanager
+def reserved(run: Path, *, resume: bool, overwrite: bool) -> Iterator[Unfinished]:
+    """Hold `run` for this job. The folder stays only if it holds progress that the job could go on from."""
+    folder = unfinished_folder(run)
+    if folder.exists() and (folder.is_file() or (any(folder.iterdir()) and not _was_made_here(folder))):
+        raise InputError(f"Checkpoints would go to {folder}, which holds something else. Choose another --out.")
+    made = [parent for parent in folder.parents if not parent.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / _LOCK).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another job is training into {run}. Wait for it, or choose another --out.") from None
+    store, spent = Unfinished(folder), False
+    try:
+        with lock:
+            if store.holds_progress() and not (resume or overwrite):
+                raise InputError(
+                    f"{folder} holds an interrupted job. Add --resume to go on with it, or --overwrite to start afresh."
+                )
+            yield store
+        spent = True
+    except InputError:
+        # The same job would only fail in the same way again.
+        spent = store.is_ours
+        raise
+    finally:
+        if spent or not store.holds_progress():
+            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                for parent in made:
+                    parent.rmdir()
+        elif store.is_ours:
+            say(f"The progress so far is in {folder}. To go on, repeat the command with --resume.")
+
+
+def _was_made_here(folder: Path) -> bool:
+    return all(path.name.startswith((".", _LOCK, _JOB)) or path.suffix == _SUFFIX for path in folder.iterdir())
