@@ -95,4 +95,5 @@ CASES = [
     for task in model.estimators
     # Only images come with several labels, and their networks share that code.
     if task != "multilabel" or (kind == "images" and model.name in ("hinge", "fastnet", "pretrained"))
+    if (kind, task) not in (("sequences", "regression"), ("forecast", "classification"))
 ]

@@ -121,7 +121,10 @@ def test_texts(settings, tmp_path):
     run = thetakit.train_sequences(data, settings={"epochs": 2, "tokens": "word"} | settings, out=tmp_path / "run")
     new = ["good new day", "bad"]
     tokens = [list(text) if "tokens" in settings else text.split() for text in new]
-    feed = {"tokens": pd.DataFrame(tokens).fillna("").to_numpy(object), "lengths": np.array(list(map(len, tokens)))}
+    feed = {
+        "tokens": np.array([[*some, *[""] * 20][:20] for some in tokens], object),
+        "lengths": np.array(list(map(len, tokens))),
+    }
     assert_exports(run, feed, run.predict(new), tmp_path)
 
 

@@ -10,7 +10,7 @@ import thetakit
 from tests.samples import coloured_images
 from thetakit import InputError
 from thetakit.runs.trees import read_tree, write_tree
-from thetakit.workflow import training
+from thetakit.workflow import saving
 
 DATA = coloured_images()
 QUICK = {"model": "hinge", "settings": {"epochs": 5}}
@@ -47,7 +47,7 @@ def test_a_failed_write_leaves_the_old_run_whole(folder, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = contents(folder)
-    monkeypatch.setattr(training, "write_report", full_disk)
+    monkeypatch.setattr(saving, "write_report", full_disk)
     with pytest.raises(OSError, match="No space"):
         thetakit.train_images(DATA, out=folder, seed=1, overwrite=True, **QUICK)
     assert contents(folder) == before

@@ -10,7 +10,7 @@ from PIL import Image
 from sklearn.metrics import f1_score
 
 import thetakit
-from thetakit.workflow import training
+from thetakit.workflow import saving
 
 pytestmark = pytest.mark.filterwarnings("ignore::thetakit.ThetakitWarning")
 HINGE = ("--model", "hinge", "--set", "epochs=6", "--out", "run", "--json")
@@ -39,7 +39,7 @@ def photos(tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing takes longer than training here."""
-    monkeypatch.setattr(training, "write_report", lambda run, path: None)
+    monkeypatch.setattr(saving, "write_report", lambda run, path: None)
 
 
 def warning(result, code):
@@ -179,7 +179,8 @@ def test_a_frozen_backbone_sees_each_picture_once_and_its_heads_can_be_averaged(
 
     seen, forward = [], Backbone.forward
     monkeypatch.setattr(Backbone, "forward", lambda self, pixels: seen.append(len(pixels)) or forward(self, pixels))
-    monkeypatch.setattr("thetakit.workflow.images.add_robustness", lambda *given: None)
+    for exhibit in ("add_robustness", "add_insides"):
+        monkeypatch.setattr(f"thetakit.workflow.images.{exhibit}", lambda *given: None)
     rows = pd.read_csv(photos / "list.csv").head(20)
     rows["path"] = [str(photos / path) for path in rows.path]
     options = {"cv": 2, "repeats": 2, "final": "average", "search": {"alpha": [0.1, 0.01]}}

@@ -18,10 +18,22 @@ XOR = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
 MOONS = make_moons(200, noise=0.15, random_state=0)
 
 
-# With one batch and no validation rows, a weight of 3 is exactly three copies.
-@parametrize_with_checks([kind((16,), steps=25, learning_rate=0.05) for kind in (MLPClassifier, MLPRegressor)])
+@parametrize_with_checks(
+    [kind((16,), steps=25, learning_rate=0.05) for kind in (MLPClassifier, MLPRegressor)],
+    expected_failed_checks=lambda estimator: {
+        f"check_sample_weight_equivalence_on_{form}_data": "Dropout and float32 depend on the rows' order."
+        for form in ("dense", "sparse")
+    },
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+def test_a_weight_of_three_is_three_copies():
+    (X, y), weights = MOONS, 1 + 2 * (np.arange(200) % 2)
+    model = MLPClassifier((8,), dropout=0, batch_size=400, steps=20, validation_fraction=0)
+    weighted = model.fit(X, y, weights).predict_proba(X)
+    np.testing.assert_allclose(model.fit(X.repeat(weights, 0), y.repeat(weights)).predict_proba(X), weighted, atol=1e-4)
 
 
 @pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu"])
@@ -43,7 +55,7 @@ def test_every_optimiser_and_loss_learns_digits(optimiser, loss):
 def test_the_same_weights_give_scikit_learns_probabilities(activation, theirs):
     X, y = MOONS[0], np.arange(200) % 3
     model = MLPClassifier((5, 4), activation=activation, dropout=0.5, steps=20, validation_fraction=0).fit(X, y)
-    reference = neural_network.MLPClassifier((5, 4), activation=theirs).partial_fit(X, y, [0, 1, 2])
+    reference = neural_network.MLPClassifier((5, 4), activation=theirs).partial_fit(X, y, classes=[0, 1, 2])
     weights = [parameter.detach().double().numpy() for parameter in model.network_.parameters()]
     reference.coefs_, reference.intercepts_ = [matrix.T for matrix in weights[::2]], weights[1::2]
     np.testing.assert_allclose(model.predict_proba(X), reference.predict_proba((X - X.mean(0)) / X.std(0)), atol=1e-6)

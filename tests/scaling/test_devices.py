@@ -43,7 +43,7 @@ def test_a_step_keeps_to_its_device_and_reads_nothing_back(estimator, X, monkeyp
     monkeypatch.setattr(Log, "step", stop_at_the_third)
     monkeypatch.setattr(_device, "pick_device", lambda name: torch.device("meta"))
     # The first loss is read once, and the weights cannot come back from nowhere.
-    monkeypatch.setattr(from_pixels, "check_first_loss", lambda *values: {})
+    monkeypatch.setattr(from_pixels, "_first_loss", lambda *given: {})
     move = torch.nn.Module.to
     monkeypatch.setattr(
         torch.nn.Module, "to", lambda net, *to, **named: net if to == ("cpu",) else move(net, *to, **named)

@@ -50,7 +50,7 @@ def test_a_streamed_fit_is_that_of_statsmodels(tmp_path):
         {"target": "cost", "model": "linear", "weight": "years"},
         {"target": "cost", "model": "glm", "offset": "years", "settings": {"family": "gamma"}},
         {"target": "claims", "model": "poisson", "settings": {"alpha": 0.01, "l1_ratio": 0.5, "scale": "standard"}},
-        {"target": "renewed", "model": "logistic", "settings": {"class_weight": "balanced"}},
+        {"target": "renewed", "model": "logistic", "drop": "age", "settings": {"class_weight": "balanced"}},
         {"target": "region", "model": "logistic", "settings": {"alpha": 0.001}},
     ],
     ids=lambda options: f"{options['model']}-{options['target']}",

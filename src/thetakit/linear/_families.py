@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -226,7 +227,7 @@ class Tweedie(Family):
     power: float = 1.5
 
     def __post_init__(self) -> None:
-        if not 1 < self.power < 2:
+        if not (isinstance(self.power, Real) and 1 < self.power < 2):
             raise InputError(f"The Tweedie power must be between 1 (Poisson) and 2 (Gamma), not {self.power}.")
 
     def A(self, eta: Any) -> np.ndarray:

@@ -258,9 +258,10 @@ class HingeClassifier(ClassifierMixin, LinearModel):
             self.temperature_, self.cut_ = 1 / slope, -platt.intercept_.item() / slope
 
     def _check_progress(self, objective: HingeObjective) -> None:
-        untrained = hinge_terms(np.zeros((1, len(self.classes_))), objective.y[:1], self.margin, self.per_pair)[0][0]
+        truth = objective.y[:: -(-len(objective.y) // _MOST_HELD_OUT)]
+        untrained = hinge_terms(np.zeros((len(truth), len(self.classes_))), truth, self.margin, self.per_pair)[0].mean()
         loss = self.history_["train_loss"][-1]
-        if self.learning_rate is not None and not self.multilabel_ and loss > 1.5 * untrained:
+        if self.learning_rate is not None and loss > 1.5 * untrained:
             warn(
                 "diverged",
                 f"The training loss ended at {loss:.3g}, above the {untrained:.3g} of zero weights. "

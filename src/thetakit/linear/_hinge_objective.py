@@ -129,6 +129,7 @@ class HingeObjective:
         rows = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
         return rows, self.weights[rows] / self.weights[rows].sum()
 
+    @np.errstate(invalid="ignore")
     def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each column's mean, variance and range; of a sample for bytes, which cannot hide an outlier."""
         X, shares = self.X, self.weights / self.weights.sum(dtype=float)
@@ -147,7 +148,7 @@ class HingeObjective:
             variance = sum(shares[chunk] @ (X[chunk] - centre) ** 2 for chunk in chunks)
             reach = np.ptp(X[self._sample()[0]].astype(float), axis=0)
             # What rounding leaves of a constant column is no variance.
-            variance = np.where(variance > (1e-13 * centre) ** 2, variance, 0)
+            variance = np.where(variance <= (1e-13 * centre) ** 2, 0, variance)
         if not (finite := np.isfinite(variance)).all():
             raise InputError(f"Column {finite.argmin()} of X contains NaN or infinity. Only a DataFrame may have gaps.")
         exact = not self.folded and X.dtype != np.float32

@@ -177,6 +177,8 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
     def _recipe(self) -> Recipe:
         if isinstance(self.model, nn.Module):
             return OwnRecipe(self.model)
+        if isinstance(self.model, type):
+            raise InputError(f"model is the class {self.model.__name__}. Give an instance, or a model's name.")
         check_choice("image model", self.model, RECIPES)
         return RECIPES[self.model]
 

@@ -32,7 +32,8 @@ def learning_curves(run: SavedRun) -> Section:
     kept = run.state.get("best_epoch_") if x_name == "epoch" else None
     for quantity, axes in axes_of.items():
         if kept is not None:
-            axes.axvline(kept, color=GREY, linestyle=":", label="kept")
+            # A model with a machine for each class shows the first.
+            axes.axvline(np.ravel(kept)[0], color=GREY, linestyle=":", label="kept")
         if quantity == "accuracy":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         if x_name == "alpha":

@@ -143,7 +143,8 @@ class BaseMLP(Stateful, BaseEstimator):
         picks_by_accuracy: bool,
         seed: int,
         deadline: float | None,
-    ) -> None:
+    ) -> float:
+        """Returns the first loss."""
         count, inputs = rows.X.shape
         stored = rows.X.size // count
         self.layout_ = mlp_arguments(self.get_params(), inputs, outputs, usual_dropout, stored)
@@ -189,6 +190,7 @@ class BaseMLP(Stateful, BaseEstimator):
         self.history_, self.best_epoch_, self.gradients_ = outcome.history, outcome.best_epoch, outcome.gradients
         self.steps_ = outcome.steps
         self.repeat_ = {"steps": outcome.steps, "epochs": None, "patience": patience}
+        return outcome.first_loss
 
     def _scores(self, X: Any) -> np.ndarray:
         """In float64, where a row's result does not hang on the rows that it is computed with."""

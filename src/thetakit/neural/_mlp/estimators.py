@@ -15,6 +15,7 @@ from thetakit._runtime.errors import InputError
 from thetakit.linear._model import read_classes, read_targets, read_weights, weigh_classes
 from thetakit.metrics._temperature import fit_temperature
 from thetakit.neural._mlp.base import BaseMLP, Rows, network_outputs
+from thetakit.neural._training.aids import check_first_loss
 from thetakit.neural._training.losses import LOSSES, ClassLoss
 from thetakit.neural._training.placement import beside
 
@@ -96,7 +97,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             validation = self._validation(self._read(X_val), y_val, sample_weight_val, given, weights, as_met)
         rows, validation = self._parts(given, validation, seed, classes=True)
         loss, count = ClassLoss(self.loss), len(self.classes_)
-        self._train(
+        first_loss = self._train(
             rows,
             validation,
             outputs=count,
@@ -107,6 +108,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             seed=seed,
             deadline=deadline,
         )
+        # Weights differ from batch to batch, and so does the loss of equal scores.
+        if rows.weights is None:
+            self.first_loss_ = check_first_loss(first_loss, loss.untrained(count))
         self.temperature_ = 1.0
         if validation is not None:
             scores = network_outputs(self.network_, validation.X).numpy()

@@ -67,8 +67,7 @@ def train_on_pixels(
         batch, labels = augment(images, targets[rows], rows, epoch)
         scores = network(torch.as_tensor(batch))
         if from_scratch and not first:
-            values = (loss(part, torch.from_numpy(labels)).item() for part in (scores, torch.zeros_like(scores)))
-            first["first_loss_"] = check_first_loss(*values)
+            first["first_loss_"] = _first_loss(loss, scores, torch.from_numpy(labels))
         if lesson.weights is None:
             return loss(scores, torch.from_numpy(labels))
         return loss(scores, *_weighed(labels, targets[rows], lesson.weights[rows]))
@@ -112,6 +111,10 @@ def validation_scores(scores: np.ndarray, validation: Images, loss: ClassLoss) -
         "loss": loss(torch.from_numpy(scores[known]), torch.from_numpy(targets[known])).item(),
         "accuracy": float(np.mean(scores.argmax(axis=1) == targets)),
     }
+
+
+def _first_loss(loss: ClassLoss, scores: Tensor, labels: Tensor) -> dict[str, float]:
+    return check_first_loss(loss(scores, labels).item(), loss(torch.zeros_like(scores), labels).item())
 
 
 def _check_fits_in_memory(network: nn.Module, pixels: np.ndarray, batch_size: int) -> None:

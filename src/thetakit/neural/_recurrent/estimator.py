@@ -55,7 +55,6 @@ class RecurrentEstimator(Stateful, BaseEstimator):
         check_number("batch_size", self.batch_size, at_least=1, whole=True)
         check_number("epochs", self.epochs, at_least=1, at_most=1_000_000, whole=True, optional=True)
         check_number("max_steps", self.max_steps, at_least=1, whole=True, optional=True)
-        check_number("time_budget", self.time_budget, above=0, optional=True)
         for name in ("bidirectional", "reset_after"):
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}.")
@@ -63,6 +62,7 @@ class RecurrentEstimator(Stateful, BaseEstimator):
             raise InputError(f"reset_after applies to the gru, and {self.model} has no reset gate. Leave it out.")
 
     def _deadline(self) -> float | None:
+        check_number("time_budget", self.time_budget, above=0, optional=True)
         return None if self.time_budget is None else time.perf_counter() + self.time_budget
 
     def _cell(self, features: int) -> nn.RNNBase:

@@ -71,13 +71,13 @@ def _take_steps(training: Training, length: Length, log: Log) -> None:
     # Validation takes at most a tenth of the time.
     steps_a_check = log.steps_an_epoch * max(1, math.ceil(10 * training.validation_steps / log.steps_an_epoch))
     pace, checkpoints = Pace(training.name, length.steps), Checkpoints(network, training.optimisers, log, length)
-    first = 0
+    loss_of, first = shared_among_ranks(network, training.loss), 0
     if checkpoints.found():
         # A model may take note of its very first loss.
         _seed_step(seed, 0)
-        training.loss(training.batches(0)[0], 0)
+        with torch.no_grad():
+            loss_of(training.batches(0)[0], 0)
         first = checkpoints.load()
-    loss_of = shared_among_ranks(network, training.loss)
     with progress(f"Training {training.name}", 1) as advance:
         advance(first / length.steps)
         for step, (epoch, rows) in enumerate(_batches(training, *divmod(first, log.steps_an_epoch)), first):
