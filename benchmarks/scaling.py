@@ -13,18 +13,14 @@ from PIL import Image
 
 from benchmarks.harness import data_path, image_set, image_set_source, run_python, show, timed
 
-_CAPPED = """
-import resource, sys
-resource.setrlimit(resource.RLIMIT_DATA, (int(sys.argv.pop(1)),) * 2)
-from thetakit.cli import main
-main()
-"""
+_CAP = "import resource; resource.setrlimit(resource.RLIMIT_DATA, ({0}, {0}))"
+_ALL_IN_MEMORY = "from thetakit._runtime import memory; memory._SHARE_FOR_ONE_COPY = 1"
 _CLAIMS = ("--target", "ClaimNb", "--exposure", "Exposure", "--drop", "IDpol", "--model", "poisson")
 
 
-def _train(*arguments, cap=None):
+def _train(*arguments, before="pass"):
     with tempfile.TemporaryDirectory() as folder:
-        start = ["-m", "thetakit"] if cap is None else ["-c", _CAPPED, cap]
+        start = ["-c", f"{before}; from thetakit.cli import main; main()"]
         seconds, megabytes, output = run_python([*start, "train", *arguments, "--json", "--out", Path(folder, "run")])
     return seconds, megabytes, json.loads(output)
 
@@ -71,7 +67,7 @@ def _claims_folder(folder, copies):
 def large_table():
     with tempfile.TemporaryDirectory() as scratch:
         folder, size = _claims_folder(Path(scratch, "claims"), 50)
-        ours, megabytes, result = _train("table", folder, *_CLAIMS, "--test-fraction=0", cap=size // 4)
+        ours, megabytes, result = _train("table", folder, *_CLAIMS, "--test-fraction=0", before=_CAP.format(size // 4))
         # A refit has nothing to add to this job, but keeps it from being streamed.
         theirs, their_megabytes, whole = _train("table", folder, *_CLAIMS, "--test-fraction=0", "--final=refit")
     gap = np.abs(np.subtract(*([row["estimate"] for row in each["coefficients"]] for each in (result, whole)))).max()
@@ -83,7 +79,7 @@ def large_table():
 
 
 def large_images():
-    """CIFAR-10 pictures, enlarged as they are read. Both jobs find them decoded, and the second holds them in memory."""
+    """CIFAR-10 pictures, enlarged as they are read. Both timed jobs find them decoded."""
     train, _ = image_set("cifar10")
     side, size = 176, len(train) * 176 * 176 * 3
     with tempfile.TemporaryDirectory(dir=Path.home()) as scratch:
@@ -93,14 +89,11 @@ def large_images():
             Image.fromarray(pixels).save(Path(scratch, "photos", label, f"{number}.bmp"))
         job = ("images", Path(scratch, "photos"), f"--image-size={side}", "--model=fastnet", "--test-fraction=0.05")
         job += ("--set=size=small", "--set=batch_size=16")
-        first = _train(*job, "--set=steps=1", cap=size // 4)[0]
-        ours, _, result = _train(*job, "--set=steps=1500", cap=size // 4)
-        theirs, _, whole = run_python(
-            ["-c", f"import thetakit._runtime.memory as m; m._SHARE_FOR_ONE_COPY = 1; {_CAPPED.splitlines()[3]}; main()",
-             "train", *job, "--set=steps=1500", "--json", "--out", Path(scratch, "run")]
-        )  # fmt: skip
+        first = _train(*job, "--set=steps=1", before=_CAP.format(size // 4))[0]
+        ours, _, result = _train(*job, "--set=steps=1500", before=_CAP.format(size // 4))
+        theirs, _, whole = _train(*job, "--set=steps=1500", before=_ALL_IN_MEMORY)
         del os.environ["THETAKIT_CACHE"]
-    same = result["metrics"] == json.loads(whole)["metrics"]
+    same = result["metrics"] == whole["metrics"]
     measured = (
         f"{size / 1e9:.1f} GB under a cap of {size / 4e9:.2f} GB: {ours:.0f} s; in memory {theirs:.0f} s: "
         f"{ours / theirs:.2f}×; {'equal' if same else 'different'} scores; the first run, which decodes, {first:.0f} s"
