@@ -81,7 +81,7 @@ def large_table():
 def large_images():
     """CIFAR-10 pictures, enlarged as they are read. Both timed jobs find them decoded."""
     train, _ = image_set("cifar10")
-    side, size = 176, len(train) * 176 * 176 * 3
+    side, size = 208, len(train) * 208 * 208 * 3
     with tempfile.TemporaryDirectory(dir=Path.home()) as scratch:
         os.environ["THETAKIT_CACHE"] = scratch
         for number, (pixels, label) in enumerate(zip(train.inputs, train.y, strict=True)):
@@ -90,8 +90,8 @@ def large_images():
         job = ("images", Path(scratch, "photos"), f"--image-size={side}", "--model=fastnet", "--test-fraction=0.05")
         job += ("--set=size=small", "--set=batch_size=16")
         first = _train(*job, "--set=steps=1", before=_CAP.format(size // 4))[0]
-        ours, _, result = _train(*job, "--set=steps=1500", before=_CAP.format(size // 4))
-        theirs, _, whole = _train(*job, "--set=steps=1500", before=_ALL_IN_MEMORY)
+        ours, _, result = _train(*job, "--set=steps=1000", before=_CAP.format(size // 4))
+        theirs, _, whole = _train(*job, "--set=steps=1000", before=_ALL_IN_MEMORY)
         del os.environ["THETAKIT_CACHE"]
     same = result["metrics"] == whole["metrics"]
     measured = (

@@ -1,6 +1,7 @@
-"""What torchrun tells a process about its job."""
+"""What a process is told when it starts: its place in torchrun's job, and its limits."""
 
 import os
+import sys
 
 
 def launched() -> tuple[int, int]:
@@ -8,6 +9,16 @@ def launched() -> tuple[int, int]:
     if "RANK" not in os.environ or "MASTER_ADDR" not in os.environ:
         return 0, 1
     return int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", 1))
+
+
+def memory_limits() -> list[int]:
+    """Those that `ulimit` set, in bytes."""
+    if sys.platform == "win32":
+        return []
+    import resource
+
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS))
+    return [limit for limit in limits if limit != resource.RLIM_INFINITY]
 
 
 def on_this_host() -> tuple[int, int]:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from thetakit._runtime.errors import InputError
+from thetakit._runtime.launch import memory_limits
 
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 # A job holds its data about three times over: as read, as split, and as the model takes it.
@@ -27,13 +28,11 @@ def memory_bytes() -> float:
     """The least of what the machine has, and what the container and the process's own limits allow."""
     if sys.platform == "win32":
         return math.inf
-    import resource
-
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_DATA)[0]]
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *memory_limits()]
     limits += [
         int(text) for path in _CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()
     ]
-    return min(limit for limit in limits if limit > 0)
+    return min(limits)
 
 
 def fits_in_memory(size: float) -> bool:

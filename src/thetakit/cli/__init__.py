@@ -6,7 +6,7 @@ import sys
 import typer
 
 from thetakit._runtime.errors import InputError, warnings_to
-from thetakit._runtime.launch import launched
+from thetakit._runtime.launch import launched, memory_limits
 from thetakit._runtime.progress import printable
 from thetakit.cli import augment, evaluation, forecast, images, models, ratings, runs, sequences, stylize, table
 from thetakit.cli.output import print_warning
@@ -60,6 +60,9 @@ def _thetakit(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if memory_limits():
+        # Arrow's own allocator reserves a gigabyte that it does not use, and such limits count that.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     try:
         app(arguments, prog_name="thetakit")
     except InputError as error:

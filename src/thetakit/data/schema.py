@@ -1,6 +1,6 @@
 """What each column of a table is. A run saves this, so that new files are read as the training file was."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -72,7 +72,7 @@ class Schema:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Schema":
         features = [Column(**column) for column in saved["features"]]
-        return cls(**saved | {"features": features, "target": Column(**saved["target"])})
+        return replace(cls(**saved), features=features, target=Column(**saved["target"]))
 
     def names_for(self, count: int, source: str) -> list[str]:
         """The names of `count` columns that came without any."""

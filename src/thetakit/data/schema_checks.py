@@ -50,7 +50,7 @@ def _tells_class(column: pd.Series, classes: np.ndarray) -> bool:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return len(values) <= len(classes) / 5 and errors <= 0.02 * minority
     # Along a number, the class may change only about once a class.
-    changes = np.count_nonzero(np.diff(pairs[commonest] % len(totals)))
+    changes = int(np.count_nonzero(np.diff(pairs[commonest] % len(totals))))
     return bool(errors + max(0, changes - len(totals)) / 2 <= 0.02 * minority)
 
 

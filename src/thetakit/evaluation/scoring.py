@@ -161,7 +161,7 @@ def _by_class(outcomes: Outcomes, sampling: Sampling) -> dict[str, Any]:
 
 def _warn_of_unseen_classes(model: Scorer) -> None:
     outcomes = model.outcomes
-    unseen = outcomes.truth[outcomes.truth >= np.size(model.predictions.classes)]
+    unseen = outcomes.truth[outcomes.truth >= np.asarray(model.predictions.classes).size]
     if len(unseen):
         names = listing(outcomes.classes[code] for code in np.unique(unseen))
         message = f"{len(unseen):,} sample(s) belong to {names}, which the model never saw. They count as wrong."

@@ -67,7 +67,7 @@ def build(graph: Graph, run: SavedRun, estimator: Any) -> Exported:
         exported.values = _machine(columns, estimator, classifies)
     else:
         weights = estimator.weights_
-        scores = graph("Add", columns.times(weights[:, 1:].T, encoder and encoder.shares), weights[:, 0])
+        scores = graph("Add", columns.times(weights[:, 1:].T, encoder.shares if encoder else None), weights[:, 0])
         scores = _with_offsets(graph, scores, schema, exported)
         exported.values = (
             class_logits(graph, scores, estimator)

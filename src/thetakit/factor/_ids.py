@@ -33,7 +33,9 @@ def encode(column: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
     ids = np.asarray(distinct)
     if ids.dtype.kind == "i":
         return codes, ids.astype(np.int64)
-    plain = [int(one) if isinstance(one, float | np.number) and one % 1 == 0 else one for one in ids.tolist()]
+    plain = [
+        int(one) if isinstance(one, float | np.floating | np.integer) and one % 1 == 0 else one for one in ids.tolist()
+    ]
     if all(type(one) is int and abs(one) < 2**63 for one in plain):
         return codes, np.array(plain, np.int64)
     merged, ids = pd.factorize(_as_text(plain))

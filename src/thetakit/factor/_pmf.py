@@ -39,6 +39,9 @@ class ProbabilisticMF(Recommender):
     `X_val` only draws the learning curve. The result is the same on any number of threads.
     """
 
+    user_draws_: np.ndarray
+    item_draws_: np.ndarray
+
     def __init__(
         self,
         rank: int = 10,
@@ -80,7 +83,7 @@ class ProbabilisticMF(Recommender):
             )
             squares += (self.mean_ + self.scale_ * pair_scores(drawn_users, items, user_side, item_side) - centre) ** 2
         reach = ndtri((1 + level) / 2) * np.sqrt(self.noise_variance_ + squares / len(self.user_draws_))
-        return np.clip(centre - reach, *self.rating_range_), np.clip(centre + reach, *self.rating_range_)
+        return self._clipped(centre - reach), self._clipped(centre + reach)
 
     def _check_settings(self) -> None:
         check_choice("method", self.method, ("gibbs", "als"))

@@ -62,7 +62,7 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Ratings within the range seen in training. An unknown user or item counts as a rarely rated one."""
-        return np.clip(self._scores(*self._codes(X, loud=True)), *self.rating_range_)
+        return self._clipped(self._scores(*self._codes(X, loud=True)))
 
     def recommend(self, users: Any = None, n: int = 10, *, caution: float = CAUTION) -> pd.DataFrame:
         """The `n` best unseen items for one user, several, or by default all.
@@ -89,7 +89,7 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         predictions = scores + self._doubt(caution)[items]
         predictions[~known[row]] = self._scores(codes[row][~known[row]], items[~known[row]])
         lists = {"user": take(ids, asked[row]), "rank": place + 1, "item": take(self.items_, items)}
-        numbers = {"prediction": np.clip(predictions, *self.rating_range_), "score": scores}
+        numbers = {"prediction": self._clipped(predictions), "score": scores}
         return pd.DataFrame({**lists, **numbers, "personal": known[row]}, copy=False)
 
     def similar_items(self, items: Any, n: int = 10) -> pd.DataFrame:
@@ -136,6 +136,10 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         model.seen_starts_ = starts + added.starts
         model.seen_items_ = np.insert(self.seen_items_, np.repeat(starts[1:], added.counts), added.columns)
         return model
+
+    def _clipped(self, ratings: np.ndarray) -> np.ndarray:
+        lowest, highest = self.rating_range_
+        return np.clip(ratings, lowest, highest)
 
     def _doubt(self, caution: float) -> np.ndarray:
         return caution * self.spread_ / np.sqrt(1 + self.item_counts_)

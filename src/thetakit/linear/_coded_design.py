@@ -53,7 +53,7 @@ class CodedDesign(Design):
 
     def _scatter(self, values: np.ndarray, totals: np.ndarray) -> None:
         for row, out in zip(values, totals, strict=True):
-            self._products.scatter(np.require(row, float, "CW"), out)
+            self._products.scatter(np.require(row, float, ["C", "W"]), out)
 
     def add_gram(self, weights: np.ndarray, gram: np.ndarray, dtype: type = np.float64) -> None:
         weighted = np.empty((self.dense_width, self.rows))

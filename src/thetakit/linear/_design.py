@@ -49,7 +49,7 @@ class Design:
 
     def add_gram(self, weights: np.ndarray, gram: np.ndarray, dtype: type = np.float64) -> None:
         roots = np.sqrt(weights).astype(dtype, copy=False)
-        scaled = self.numbers.astype(dtype)
+        scaled: np.ndarray = self.numbers.astype(dtype)
         scaled *= roots[:, None]
         gram[0, 0] += weights.sum()
         gram[1 : self.dense_width, 0] += roots @ scaled

@@ -74,7 +74,7 @@ class Family(ABC):
     def deviance(self, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Each row's deviance."""
 
-    def harm(self, y: np.ndarray, change: np.ndarray) -> np.ndarray:
+    def _harm(self, y: np.ndarray, change: np.ndarray) -> np.ndarray:
         """How far `change` moves each score in a direction where its loss grows without end."""
         return np.where(y == 0, change, np.abs(change))
 
@@ -113,7 +113,7 @@ class Gaussian(Family):
     def deviance(self, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return (scores - y) ** 2
 
-    def harm(self, y: np.ndarray, change: np.ndarray) -> np.ndarray:
+    def _harm(self, y: np.ndarray, change: np.ndarray) -> np.ndarray:
         return np.abs(change)
 
 
@@ -156,8 +156,8 @@ class Bernoulli(Family):
         losses = np.log1p(np.exp(-np.abs(scores))) + ((scores > 0) - y) * scores
         return 2 * (losses - special.entr(y) - special.entr(1 - y) if (y * (1 - y)).any() else losses)
 
-    def harm(self, y: np.ndarray, change: np.ndarray) -> np.ndarray:
-        return np.where(y == 1, -change, super().harm(y, change))
+    def _harm(self, y: np.ndarray, change: np.ndarray) -> np.ndarray:
+        return np.where(y == 1, -change, super()._harm(y, change))
 
 
 @dataclass(frozen=True)

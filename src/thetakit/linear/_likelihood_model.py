@@ -52,6 +52,7 @@ class LikelihoodModel(LinearModel):
     learning_rate: float | None
     batch_size: int | None
     random_state: Any
+    statistics_: dict[str, Any]
 
     def _pose(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Problem:
         """Check the data and learn what `predict` needs of it."""
@@ -213,12 +214,12 @@ class LikelihoodModel(LinearModel):
         if len(self.weights_) > 1:
             index = pd.MultiIndex.from_product([self.classes_[outputs], index], names=["class", "term"])
 
-        notes = np.full(self.weights_.shape, "" if self.converged_ else "not converged", object)
+        notes: Any = np.full(self.weights_.shape, "" if self.converged_ else "not converged", object)
         if self.separated_ is not None:
             notes[self.separated_] = "separated"
         notes[:, self.aliased_] = "aliased"
         undefined = np.where((notes == "separated") | (notes == "aliased"), np.nan, 0)
-        errors = np.nan if self.std_errors_ is None else self.std_errors_
+        errors: Any = np.nan if self.std_errors_ is None else self.std_errors_
         estimates, errors, notes = (
             array[outputs, columns].ravel() for array in (self.weights_ + undefined, errors + undefined, notes)
         )

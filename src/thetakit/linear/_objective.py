@@ -179,7 +179,7 @@ class Likelihood:
 
         def extremes(part: Likelihood) -> tuple[float, float]:
             change = part.design.scores(step.reshape(self.outputs, -1))
-            return np.abs(change).max(), self.loss.harm(part.y, change)[..., part.row_weights > 0].max()
+            return np.abs(change).max(), self.loss._harm(part.y, change)[..., part.row_weights > 0].max()
 
         reach, harm = self.total(extremes, "max")
         return bool(reach > 0.1 and harm < 1e-6 * reach)

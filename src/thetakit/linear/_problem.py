@@ -90,8 +90,8 @@ class Problem:
         if self.firth:
             solution = firth(likelihood, penalty.free, tol=self.tol or 1e-8, max_iter=self.max_iter or 500)
         elif solver in ("newton", "cd"):
-            limits = {"tol": self.tol or (1e-6 if is_large(likelihood) else 1e-9), "max_iter": self.max_iter or 100}
-            solution = newton(likelihood, penalty, start, exact_hessian=exact_hessian, **limits)
+            tol, most = self.tol or (1e-6 if is_large(likelihood) else 1e-9), self.max_iter or 100
+            solution = newton(likelihood, penalty, start, tol=tol, max_iter=most, exact_hessian=exact_hessian)
         elif solver == "lbfgs":
             tol = self.tol or (0.02 if isinstance(likelihood.design, PixelDesign) else 1e-6)
             solution = lbfgs(likelihood, penalty, start, tol=tol, max_iter=self.max_iter or 3000)

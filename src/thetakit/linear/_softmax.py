@@ -27,6 +27,6 @@ class Softmax:
     def deviance(self, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return 2 * self.derivatives(y, scores)[0]
 
-    def harm(self, y: np.ndarray, change: np.ndarray) -> np.ndarray:
+    def _harm(self, y: np.ndarray, change: np.ndarray) -> np.ndarray:
         """How much another class gains on the true one."""
         return change.max(axis=0) - change[y, np.arange(len(y))]

@@ -99,7 +99,12 @@ def fit_streamed(
             weights = weights if factors is None else factors[y] * (1 if weights is None else weights)
             y = y if isinstance(loss, Softmax) else y.astype(float)
         if weights is not None and not (counted := weights > 0).all():
-            X, y, weights, offset = (None if rows is None else rows[counted] for rows in (X, y, weights, offset))
+            X, y, weights, offset = (
+                X[counted],
+                y[counted],
+                weights[counted],
+                None if offset is None else offset[counted],
+            )
         return [*encoded(X, encoder, centre=model.fit_intercept, quiet=True), y, weights, offset]
 
     def likelihood_of(numbers: Any, codes: Any, *targets: Any, compiled: bool | None = None) -> Likelihood:

@@ -112,7 +112,8 @@ class Area(Statistic):
 
             return np.hstack(parallel_map(batch, batches))
 
-        values, support = np.stack([resample(column) for column in np.flatnonzero(~np.isnan(self.values))], axis=-1)
+        defined = np.flatnonzero(~np.isnan(self.values)).tolist()
+        values, support = np.stack([resample(column) for column in defined], axis=-1)
         return averaged(values, support, self.average)
 
 

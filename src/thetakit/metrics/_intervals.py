@@ -57,7 +57,7 @@ def interval(
         raise InputError(f"replicates must be at least 2, not {replicates!r}.")
     sampling = Sampling(level, replicates, resolve_seed(random_state))
     if isinstance(metric, partial) and not metric.args:
-        metric, options = metric.func, metric.keywords | options
+        options, metric = metric.keywords | options, metric.func
     if isinstance(metric, str):
         if metric not in _BY_NAME:
             raise unknown_name("metric", metric, _BY_NAME)

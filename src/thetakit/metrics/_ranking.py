@@ -75,7 +75,7 @@ class Places:
     def _past_ties(self, keys: np.ndarray, places: np.ndarray, side: Any) -> np.ndarray:
         """`places`, moved to the given side of any equal keys next to them."""
         own = self.positives[self.start : self.stop]
-        tied = np.flatnonzero(keys.take(places - (side == "left"), mode="clip") == own) if len(keys) else []
+        tied: Any = np.flatnonzero(keys.take(places - (side == "left"), mode="clip") == own) if len(keys) else []
         if len(tied):
             places = places.copy()
             places[tied] = _search(keys, own[tied], side)

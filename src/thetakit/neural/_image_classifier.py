@@ -56,6 +56,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
     """
 
     _distributes = True
+    network_: Any
 
     def __init__(
         self,
@@ -124,7 +125,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         with torch_session(lesson.seed):
             fitted = recipe.fit(lesson)
         self.network_, self.layout_, self.temperature_ = fitted.network, fitted.layout, 1.0
-        vars(self).update(fitted.attributes)
+        Stateful._restore(self, fitted.attributes)
         if lesson.validation is not None:
             self.temperature_ = _temperature(self._scores(lesson.validation.pixels), lesson.validation.targets)
         return self

@@ -28,7 +28,7 @@ def read_idx(path: Path, classes: Sequence[str] | None = None) -> ImageSource:
         for file in (files if path.is_dir() else [path])
         if not file.name.startswith(".") and (match := IMAGES_NAME.fullmatch(file.name))
     }
-    blocks = []
+    blocks: list[tuple[int, np.ndarray, np.ndarray | None]] = []
     for prefix, file in images.items():
         words = re.split(r"[-._]", prefix.casefold())
         part = next((PART_OF_NAME[word] for word in words if word in PART_OF_NAME), TRAIN)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from thetakit.readers.cells import cells_of, find_column, open_bytes, source_nam
 from thetakit.readers.libsvm import SparseRows, is_libsvm, read_libsvm
 from thetakit.readers.parquet import open_parquet
 
-Source = pd.DataFrame | SparseRows
+Source: TypeAlias = pd.DataFrame | SparseRows
 _TOTAL = re.compile(r"((grand )?total[es]?|sum|summe|gesamt|итого|合计|总计|合計):?")
 
 

@@ -65,7 +65,7 @@ def _whole_rows(text: IO[str]) -> str:
 
 
 def _cells(block: str, name: str, header: bool | None) -> pd.DataFrame:
-    return cells_of(io.BufferedReader(io.BytesIO(block.encode())), name, None, None, header)  # type: ignore[type-var]
+    return cells_of(io.BufferedReader(io.BytesIO(block.encode())), name, None, None, header)
 
 
 def _header_line(block: str, cells: pd.DataFrame) -> str:

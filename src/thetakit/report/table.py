@@ -104,7 +104,8 @@ def _regions(run: SavedRun) -> Section:
 
 def _region_chart(regions: dict[str, Any]) -> Chart:
     features, decided, classes = regions["axes"], regions["decided"], regions["classes"]
-    axes, rng = new_axes(*(_short(feature["name"]) for feature in features), size=(5.8, 4)), np.random.default_rng(0)
+    across, up, *_ = *(_short(feature["name"]) for feature in features), ""
+    axes, rng = new_axes(across, up, size=(5.8, 4)), np.random.default_rng(0)
     colours = np.array([to_rgb(f"C{at % _MOST_COLOURS}") for at in range(len(classes))])
     extent, points = [], []
     for feature, axis in zip(features, (axes.xaxis, axes.yaxis), strict=False):

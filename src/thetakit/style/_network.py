@@ -44,7 +44,7 @@ class FeatureNetwork(nn.Module):
         self.stages = nn.ModuleList(stages[: max(self.depths.values())])
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(preprocessing[name]).view(1, 3, 1, 1))
-        self.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.requires_grad_(False).to(memory_format=torch.channels_last)
 
     def forward(self, picture: Tensor) -> dict[str, Tensor]:
         maps = [((picture - self.mean) / self.std).contiguous(memory_format=torch.channels_last)]

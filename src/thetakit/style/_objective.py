@@ -118,6 +118,6 @@ class _MeanAndGram(torch.autograd.Function):
         return features.mean(0), features.T @ features / len(features)
 
     @staticmethod
-    def backward(context: Any, by_mean: Tensor, by_gram: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, by_mean: Tensor, by_gram: Tensor) -> Tensor:
         (features,) = context.saved_tensors
         return torch.addmm(by_mean / len(features), features, (by_gram + by_gram.T) / len(features))

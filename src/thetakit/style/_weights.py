@@ -27,6 +27,7 @@ State = dict[str, torch.Tensor]
 def load_pretrained(backbone: str) -> tuple[Any, dict[str, Any]]:
     """The timm model, and the preprocessing that its weights were trained with."""
     path = Path(backbone).expanduser()
+    preprocessing: dict[str, Any]
     if path.is_file() or (path.suffix.lower() in _FILE_SUFFIXES and not path.is_dir()):
         state, preprocessing = _read_state(path), {}
         candidates = map(_empty_model, _FILE_ARCHITECTURES)
@@ -73,7 +74,7 @@ def _read_state(path: Path) -> State:
         raise InputError(f"There is no weights file {path}. Check the path given to --backbone.")
     try:
         is_safetensors = path.suffix.lower() == ".safetensors"
-        saved = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+        saved: Any = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
         state = {name: value.float() for name, value in _body(saved.get("state_dict", saved)).items()}
     # The two loaders raise many kinds of error for a damaged file.
     except Exception:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,7 @@ def train_forecast(
             "forecast", "regression", model, estimator, dataset, asdict(columns), metric="mae", own_score=rolling_error
         )
         # The test rows are marked above, so that they hold at least one horizon.
-        trained = fit_and_score(job, TrainOptions(**options | {"test_fraction": 0, "test": None}))
+        trained = fit_and_score(job, replace(chosen, test_fraction=0, test=None))
         run = trained.run
         run.record |= {"options": chosen.as_record(), "steps": trained.estimator.steps_}
         run.evidence = {"series": series_tree(series), "learnt": len(series) - tested}

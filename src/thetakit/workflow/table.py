@@ -52,8 +52,10 @@ def train_table(
     if chosen.model != "auto":
         catalog.find("table", chosen.model)
     roles = {"exposure": exposure, "offset": offset, "weight": weight, "group": group, "time": time}
-    lists = ([names] if isinstance(names, str) else names for names in (drop, keep, categorical))
-    columns = ColumnOptions(target, {role: name for role, name in roles.items() if name}, *lists, reference or {})
+    drop, keep, categorical = ([names] if isinstance(names, str) else names for names in (drop, keep, categorical))
+    columns = ColumnOptions(
+        target, {role: name for role, name in roles.items() if name}, drop, keep, categorical, reference or {}
+    )
 
     def train() -> SavedRun:
         job = table_job(data, (encoding, sheet, header), columns, positive, chosen)

@@ -80,8 +80,9 @@ def _job_in_memory(
         seed=options.seed,
     )
     job, family = _chosen(schema, dataset.take(split.train), positive, options)
-    for part in parts if family else ():
-        check_support(family, *part)
+    if family:
+        for part in parts:
+            check_support(family, *part)
     preprocessing = job.preprocessing | {"find_copies": find_copies, "header": reading[2]}
     return replace(job, dataset=dataset, preprocessing=preprocessing, copies=copies)
 
@@ -145,7 +146,7 @@ def _chosen(schema: Schema, development: Dataset, positive: Any, options: TrainO
         reason,
         positive=None if positive is None else known_class(str(positive), schema.target.levels),
         calibrate=model != "logistic",
-        metric="log_loss" if model == "logistic" else baseline and baseline["headline"],
+        metric="log_loss" if model == "logistic" else (baseline or {}).get("headline"),
         scorer=baseline_scorer(baseline, options.seed),
     )
     return job, family

@@ -1,5 +1,7 @@
 """Unpenalised least squares by QR, for data on which XᵀX would lose too many digits."""
 
+from typing import Any
+
 import numpy as np
 from scipy import linalg
 
@@ -17,7 +19,7 @@ def least_squares(
     """
     design, roots = likelihood.design, np.sqrt(likelihood.row_weights)
     columns = np.flatnonzero(free)[np.argsort(rank[free], kind="stable")]
-    upper = np.zeros((len(columns), len(columns)))
+    upper: Any = np.zeros((len(columns), len(columns)))
     for rows, block in design.slices(max(2000, 4 * len(columns))):
         upper = np.linalg.qr(np.vstack([upper, block.toarray()[:, columns] * roots[rows, None]]), mode="r")
     # A column far from zero was rounded at its original size.

@@ -132,7 +132,7 @@ def _first_point(likelihood: Likelihood, penalty: Penalty, precision: type) -> P
             point = likelihood.at(fit.theta, None if rough else precision)
             # Outliers that the sample missed can make its fit worse than none.
             if fit.history and point.value / likelihood.total_weight <= fit.history[0] + 0.1 * abs(fit.history[0]):
-                if rough:
+                if rough and fit.hessian is not None:
                     # The sample's Hessian serves for one step, so that the costly one is formed nearer the optimum.
                     gradient = penalty.smooth_gradient(point)
                     step = -share * Cholesky(fit.hessian, steadied.l2, penalty.free).solve(gradient)

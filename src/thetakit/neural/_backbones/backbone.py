@@ -36,7 +36,7 @@ class Backbone(PixelNet):
     def __init__(self, layout: Mapping[str, Any]) -> None:
         super().__init__(_body(layout), 3)
         self.layout, self.side = dict(layout), layout["side"]
-        self.num_features = getattr(self.body, "head_hidden_size", self.body.num_features)
+        self.num_features: Any = getattr(self.body, "head_hidden_size", self.body.num_features)
         self._remembered: dict[bytes, np.ndarray] = {}
 
     def forward(self, pixels: Tensor) -> Tensor:

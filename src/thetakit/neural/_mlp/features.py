@@ -1,13 +1,13 @@
 """From X to the network's inputs, by rules learnt from the training rows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
-from torch import Tensor, nn
+from torch import Tensor
 
 from thetakit._runtime.state import Tree
 from thetakit.linear._encoding import Encoder
@@ -17,7 +17,7 @@ LINEAR_REACH = 5
 _SPARSE_BELOW_DENSITY = 0.02
 _VALUES_A_CHUNK = 100_000
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Features:
         return matrix if matrix.nnz < _SPARSE_BELOW_DENSITY * matrix.shape[0] * matrix.shape[1] else matrix.toarray()
 
     @torch.no_grad()
-    def centre_levels(self, first: nn.Linear) -> None:
+    def centre_levels(self, first: Any) -> None:
         """Move each column's average level into the bias: known levels score as before, a new one as the average."""
         if self.encoder is None:
             return

@@ -17,7 +17,7 @@ class PixelNet(nn.Module):
 
     def __init__(self, body: nn.Module, channels: int) -> None:
         super().__init__()
-        self.body = body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.body = body.to(memory_format=torch.channels_last)
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("deviation", torch.ones(channels))
 

@@ -29,7 +29,7 @@ class SequenceNetwork(nn.Module):
         features = inputs if inputs.is_floating_point() else self.dropout(self.embedding(inputs))
         states, finals = unroll(self.cell, features, lengths)
         real = (torch.arange(len(states), device=states.device)[:, None] < lengths)[..., None]
-        summaries = []
+        summaries: list[Tensor] = []
         if "last" in self.poolings:
             summaries += finals[-1 - self.cell.bidirectional :].unbind()
         if "mean" in self.poolings:

@@ -71,7 +71,7 @@ class Log:
 
     def state(self) -> Tree:
         self._read()
-        best = self._best_weights and {name: tensor.cpu().numpy() for name, tensor in self._best_weights.items()}
+        best = {name: tensor.cpu().numpy() for name, tensor in (self._best_weights or {}).items()} or None
         return {
             "losses": np.array(self.losses),
             "checks": list(self.checks.items()),
@@ -95,7 +95,7 @@ class Log:
     def _history(self) -> dict[str, list[float]]:
         """A point for each validation; where those are few, more of the training loss between them."""
         taken = len(self.losses)
-        between = [] if len(self.checks) >= _POINTS // 3 else np.linspace(0, taken, _POINTS + 1)[1:].astype(int)
+        between = np.linspace(0, taken, 0 if len(self.checks) >= _POINTS // 3 else _POINTS + 1)[1:].astype(int)
         gap = taken / _POINTS / 2
         ends = sorted({taken, *self.checks, *(int(end) for end in between if end and _apart(end, self.checks, gap))})
         history = {

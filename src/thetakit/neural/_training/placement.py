@@ -1,5 +1,6 @@
 """Where a training's steps run: on which device, and shared among which ranks."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from thetakit._runtime import ranks
 from thetakit.neural._training.optimisers import Optimiser
@@ -58,9 +60,9 @@ def shared_among_ranks(network: nn.Module, loss: Loss) -> Loss:
     if ranks.size() == 1:
         return loss
     # Buffers are aligned before they are used to predict, which spares an exchange a step.
-    parallel = nn.parallel.DistributedDataParallel(
-        _Objective(network, loss), broadcast_buffers=False, gradient_as_bucket_view=True
-    )
+    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    unsynced: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+    parallel = DistributedDataParallel(_Objective(network, loss), gradient_as_bucket_view=True, **unsynced)
 
     def share_of_loss(rows: np.ndarray, epoch: int) -> Tensor:
         own = ranks.share(rows) if len(rows) >= _SMALLEST_SHARE * ranks.size() else rows
