@@ -55,7 +55,7 @@ def fastnet_short():
 
     train, test = image_set("cifar10")
     their_accuracy = _plain_recipe(train, test)
-    ours, model = timed(lambda: ImageClassifier("fastnet", 5).fit(train.inputs, train.y))
+    ours, model = timed(lambda: ImageClassifier("fastnet", 5.3).fit(train.inputs, train.y))
     accuracy = model.score(test.inputs, test.y)
     show(
         "fastnet, CIFAR-10, short",

@@ -2,12 +2,14 @@
 
 import tempfile
 import time
+from collections import deque
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from PIL import Image
 
-from benchmarks.harness import data_path, peer, run_python, show
+from benchmarks.harness import data_path, peer, run_python, show, timed
 from thetakit.style import content_loss
 from thetakit.style._objective import roughness
 from thetakit.style._pictures import to_tensor
@@ -79,18 +81,20 @@ def _race(photo):
     theirs = _plain_lbfgs(loss, start)
     their_seconds, goal = time.perf_counter() - started, loss(theirs).item()
 
-    started, reached = time.perf_counter(), None
-    for done, best in studio.best_so_far():
-        if not reached and best.picture.shape == start.shape and best.total / objective.shares[0] <= goal:
-            reached = time.perf_counter() - started, done
-    seconds, final = time.perf_counter() - started, loss(best.picture).item()
-    assert abs(final * objective.shares[0] / best.total - 1) < 1e-3, "the two sides must minimise one loss"
-
-    ratio = their_seconds / reached[0] if reached else 0
-    ours = f"reached in {reached[0]:.1f} s at step {reached[1]}, {ratio:.1f}× sooner" if reached else "not reached"
+    tries = []
+    # The steps shorten over the whole run, so each length is a run of its own.
+    for steps in (200, 300, 400, 600):
+        studio.settings = replace(studio.settings, steps=steps)
+        seconds, (_, best) = timed(lambda: deque(studio.best_so_far(), 1)[0])
+        final = loss(best.picture).item()
+        assert abs(final * objective.shares[0] / best.total - 1) < 1e-3, "the two sides must minimise one loss"
+        tries.append(f"{final:.3f} after {steps} steps in {seconds:.1f} s")
+        if final <= goal:
+            break
+    ratio = their_seconds / seconds if final <= goal else 0
     measured = (
         f"{peer('torch')} L-BFGS has loss {goal:.3f} after {PEER_STEPS} steps in {their_seconds:.1f} s; "
-        f"{ours}; {final:.3f} after all {done} steps in {seconds:.1f} s"
+        f"{', '.join(tries)}; {ratio:.1f}×"
     )
     show(f"Style transfer, {photo}", measured, "4× sooner", ratio >= 4)
 

@@ -18,6 +18,7 @@ _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/mem
 # A job holds its data about three times over: as read, as split, and as the model takes it.
 _SHARE_FOR_ONE_COPY = 1 / 8
 _BYTES_A_COPY = 2**24
+_LARGEST_KEPT_BLOCK = 31 * 2**20
 
 
 class NoRoom(InputError):
@@ -38,6 +39,11 @@ def memory_bytes() -> float:
 def fits_in_memory(size: float) -> bool:
     """Whether a job can afford to hold `size` bytes of data."""
     return size <= _BYTES_A_COPY or size <= _SHARE_FOR_ONE_COPY * memory_bytes()
+
+
+def reuse_freed_blocks() -> None:
+    """Spare a loop the page faults of large temporaries: glibc keeps blocks up to the largest it has seen freed."""
+    np.empty(_LARGEST_KEPT_BLOCK, np.uint8)
 
 
 def cache_folder() -> Path:

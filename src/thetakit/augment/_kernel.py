@@ -61,9 +61,21 @@ def _read(image: Array, channels: int, first: int, out: Array, size: Array, valu
     for x in range(width):
         columns[x] = channels * _inside(int(values[1] + values[3] * x), image.shape[1] // channels, border)
     second, third = min(first + 1, last), min(first + 2, last)
+    # From `start` to `stop`, a row of RGB lies inside the image, and is read with vector instructions.
+    left, forward, inner = int(values[1]), values[3] > 0, image.shape[1] // channels
+    start = min(max(-left if forward else left + 1 - inner, 0), width)
+    stop = max(min(inner - left if forward else left + 1, width), start) if channels == 3 else start
+    lowest = 3 * (left + start if forward else left + 1 - stop)
     for y in range(height):
         row = _inside(int(values[0] + values[2] * y), len(image), border)
-        for x in range(width):
+        count = stop - start if row >= 0 else 0
+        source, target = image[row, lowest : lowest + 3 * count], out[y * width + start : y * width + start + count]
+        for x in range(count if forward else 0):
+            target[x] = source[3 * x] | source[3 * x + 1] << 8 | source[3 * x + 2] << 16
+        for x in range(0 if forward else count):
+            target[u64(count - 1 - x)] = source[3 * x] | source[3 * x + 1] << 8 | source[3 * x + 2] << 16
+        for rest in range(width - count):
+            x = rest if rest < start else rest + count
             at, word = columns[x], fill
             if (row | at) >= 0:
                 word = image[u64(row), u64(at + first)] | image[u64(row), u64(at + second)] << 8

@@ -15,8 +15,9 @@ from thetakit._runtime.errors import InputError
 from thetakit.style._objective import Losses, Moments, Objective
 from thetakit.style._pictures import matrix_power, mix_colours
 
-FIRST_RATE, LAST_RATE = 0.05, 0.002
-MOMENTUM, MEMORY = 0.9, 0.9
+FIRST_RATE, LAST_RATE = 0.05, 0.0001
+# Rising momentum averages over more of the roughness as the steps shorten.
+FIRST_MOMENTUM, LAST_MOMENTUM, MEMORY = 0.85, 0.95, 0.9
 # A wave of frequency f (cycles a pixel) is favoured by (f² + BROADEST²) ^ −TILT.
 TILT, BROADEST = 0.35, 0.03
 _MARGIN = 16
@@ -43,7 +44,8 @@ def descend(objective: Objective, picture: Tensor, colours: Moments, steps: int)
             return
         gradient = _unit(shape(torch.autograd.grad(total, variable)[0]))
         power.lerp_(gradient.square(), 1 - MEMORY)
-        velocity.lerp_(_unit(shape(gradient * (power + 1e-12).rsqrt_())), 1 - MOMENTUM)
+        momentum = FIRST_MOMENTUM + (LAST_MOMENTUM - FIRST_MOMENTUM) * step / steps
+        velocity.lerp_(_unit(shape(gradient * (power + 1e-12).rsqrt_())), 1 - momentum)
         rate = FIRST_RATE + (LAST_RATE - FIRST_RATE) * step / steps
         picture = picture.add(velocity, alpha=-rate).clamp_(0, 1)
 

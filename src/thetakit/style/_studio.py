@@ -12,6 +12,7 @@ from torch import Tensor
 
 from thetakit._runtime.checks import check_choice, check_number
 from thetakit._runtime.errors import InputError, warn
+from thetakit._runtime.memory import reuse_freed_blocks
 from thetakit._runtime.progress import progress, say
 from thetakit._runtime.seeds import generator, resolve_seed
 from thetakit.neural._device import pick_device
@@ -35,7 +36,7 @@ class Settings:
 
     backbone: str = "resnet18.a1_in1k"
     size: int = 512
-    steps: int = 200
+    steps: int = 300
     style_weight: float = 6.0
     content_layer: str | None = None
     style_layers: Mapping[str, float] | Sequence[str] | None = None
@@ -139,6 +140,7 @@ class Studio:
     def best_so_far(self) -> Iterator[tuple[int, Step]]:
         """The steps done and the best picture of the current stage; losses at different sizes cannot be compared."""
         done, best = 0, None
+        reuse_freed_blocks()
         for factor, steps in self.stages():
             objective, start, colours = self.prepare(factor)
             if best is not None:

@@ -31,10 +31,10 @@ class _Size:
 
 
 SIZES = {
-    "small": _Size((POOL, 64, 96, POOL), 0, 128, 0.17, 8),
-    "medium": _Size((64, POOL, 64, 96, POOL, 96), 12, 128, 0.15, 6),
-    "large": _Size((96, POOL, 128, 128, 192, POOL, 192), 600, 128, 0.12, 6),
-    "gpu": _Size((64, POOL, 64, 256, POOL, 256, 256, POOL, 256, POOL), math.inf, 512, 0.2, 6, fine=True),
+    "small": _Size((32, POOL, 64, POOL, 128), 0, 128, 0.1, 6),
+    "medium": _Size((64, POOL, 64, 96, POOL, 96), 12, 128, 0.08, 6),
+    "large": _Size((96, POOL, 128, 128, 192, POOL, 192), 600, 128, 0.06, 6),
+    "gpu": _Size((64, POOL, 64, 256, POOL, 256, 256, POOL, 256, POOL), math.inf, 512, 0.12, 6, fine=True),
 }
 _USUAL_EPOCHS, _USUAL_STEPS = 30, (300, 2000)
 _LARGEST_MAP, _SMALLEST_MAP = 23, 2
@@ -105,7 +105,7 @@ def _stages(size: _Size, shape: list[int]) -> list[Stage]:
     side = (min(shape[:2]) + 2 * padding - patch) // stride + 1
     front: list[Stage] = []
     while side > _LARGEST_MAP * (1 + size.fine):
-        front += [POOL] if not front or size.stages[0] == POOL else [48, POOL]
+        front += [48, POOL] if front else [POOL]
         side //= 2
     stages = list(size.stages)
     while POOL in stages and side >> stages.count(POOL) < _SMALLEST_MAP:

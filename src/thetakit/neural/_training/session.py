@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from thetakit._runtime.errors import InputError
+from thetakit._runtime.memory import reuse_freed_blocks
 from thetakit._runtime.threads import serial_blas, thread_count
 
 
@@ -15,6 +16,7 @@ from thetakit._runtime.threads import serial_blas, thread_count
 def torch_session(seed: int | None = None) -> Iterator[None]:
     """Seed torch without disturbing the caller's random state, and keep NumPy's BLAS from fighting it for cores."""
     threads = torch.get_num_threads()
+    reuse_freed_blocks()
     with serial_blas(), torch.random.fork_rng(devices=[], enabled=seed is not None):
         torch.set_num_threads(min(threads, thread_count()))
         try:
