@@ -63,7 +63,7 @@ def cases():
             )
 
 
-@pytest.mark.parametrize("page", cases())
+@pytest.mark.parametrize("page", list(cases()))
 def test_examples_run(page, files, cli, tmp_path, monkeypatch):
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     # Reports have tests of their own, and take longer to draw than these models take to train.

@@ -241,3 +241,10 @@ def test_movielens(real_data, tmp_path):
     lists = run.recommend()
     assert pd.read_csv(folder / "ratings.csv")["movieId"].value_counts()[lists["item"]].min() >= 10
     assert lists["item"].nunique() > 150
+
+
+def test_a_stray_word_among_a_features_numbers_gets_its_row(cli, tmp_path):
+    (tmp_path / "log.csv").write_text("user,item,rating\n" + "".join(f"{n % 7},{n % 9},{n % 5}\n" for n in range(63)))
+    prices = ["about 2.5", *(f"{n}.5" for n in range(8))]
+    (tmp_path / "items.csv").write_text("item,price\n" + "".join(f"{n},{price}\n" for n, price in enumerate(prices)))
+    assert cli("train", "ratings", "log.csv", "--item-features", "items.csv").refused("row 2", "about 2.5")

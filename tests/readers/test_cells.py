@@ -157,6 +157,8 @@ def test_find_column(read):
         (["1\u00a0234,5", "−１２"], [1234.5, -12]),
         (["$1.50", "-$2"], [1.5, -2]),
         (["12 kg", "3.5 kg", "NA"], [12, 3.5, np.nan]),
+        (["(1,234.5)", "7.25-", "3"], [-1234.5, -7.25, 3]),
+        (["($1.50)", "$2"], [-1.5, 2]),
         (["1.5E3", "#DIV/0!"], [1500, np.nan]),
     ],
 )
@@ -186,6 +188,11 @@ def test_dates(spelling):
 def test_ambiguous_dates_are_refused():
     with pytest.raises(InputError, match="day or the month first"):
         to_dates(pd.Series(["01/02/2024", "03/04/2024"]))
+
+
+def test_a_full_stop_after_a_label_makes_no_other_label():
+    assert list(to_labels(pd.Series(["Inc.", "red.", "red.", "red", "."]))) == ["Inc.", "red", "red", "red", "."]
+    assert list(to_labels(pd.Series([">50K."]), [">50K"])) == [">50K"]
 
 
 def test_labels_merge_variants():

@@ -99,4 +99,4 @@ def export(
     else:
         print(printable(f"Inputs:  {', '.join(facts['inputs'])}\nOutputs: {', '.join(facts['outputs'])}"))
         print(f"ONNX Runtime agrees on {facts['checked_samples']:,} sample(s), to {facts['largest_difference']:.1g}.")
-        print(printable(f"Wrote {facts['bytes'] / 1e6:,.2f} MB to {out}."))
+        print(printable(f"Wrote {facts['bytes']:,} bytes to {out}."))

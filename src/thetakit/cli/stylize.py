@@ -25,7 +25,7 @@ def stylize(
     ] = "resnet18.a1_in1k",
     size: Annotated[int, _flag("PX", "The longer side of the result.")] = 512,
     steps: Annotated[int, _flag("N", "Steps of the optimiser, over all sizes together.")] = 300,
-    style_weight: Annotated[float, _flag("LAMBDA", "Higher for more style, lower for more of the photo.")] = 6.0,
+    style_weight: Annotated[float, _flag("LAMBDA", "Higher for more style, lower for more of the photo.")] = 3.0,
     content_layer: Annotated[str | None, _flag("NAME", "Default: layer2, or relu4_2 for VGG.")] = None,
     style_layers: Annotated[str | None, _flag("LIST", "Layers and weights, such as stem=2,layer1,layer2.")] = None,
     blend: Annotated[str | None, _flag("LIST", "A weight for each painting, such as 3,1. Default: equal.")] = None,

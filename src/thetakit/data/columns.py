@@ -24,6 +24,7 @@ _NUMBER = {
     for mark, group in (".,", ",.")
 }
 _WITH_UNIT = re.compile(r"([-+]?)([$€£¥₹]?) ?([-+]?[\d.,' ]*\d) ?([$€£¥₹%]|(?<= )[^\W\d]{1,6}|)")
+_ACCOUNTANTS_MINUS = re.compile(r"^\((.*\d.*)\)$|^(.*\d)-$")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
 
 
@@ -61,7 +62,7 @@ def parse_numbers(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     codes, distinct = pd.factorize(column)
     texts = pd.Series([fold(cell).replace("−", "-") for cell in distinct] + [""])
     gap = texts.isin(NOT_A_VALUE).to_numpy()
-    texts = _without_unit(texts, gap)
+    texts = _without_unit(texts.str.replace(_ACCOUNTANTS_MINUS, r"-\1\2", regex=True), gap)
     point, comma = (texts.str.fullmatch(_NUMBER[mark], flags=re.ASCII).to_numpy(bool) for mark in ".,")
     mark = column.attrs.get("decimal") if point.sum() == comma.sum() else "." if point.sum() > comma.sum() else ","
     if mark is None and (unclear := point & texts.str.contains(",").to_numpy(bool))[codes].any():
@@ -152,17 +153,22 @@ def to_dates(column: pd.Series, *, allow_missing: bool = True) -> np.ndarray:
 
 
 def to_labels(column: pd.Series, known: Iterable[str] = ()) -> pd.Categorical:
-    """Text labels in sorted order, with variants in case and spacing merged; only an empty cell is missing.
+    """Sorted text labels, with variants in case, spacing or a full stop merged; only an empty cell is missing.
 
     A label takes its spelling from `known` if it is there, and else from its commonest variant.
     """
     codes, distinct = pd.factorize(column)
     texts = [label_text(cell) for cell in distinct.tolist()]
-    keys = [fold(text) for text in texts]
+    keys, known_keys = [fold(text) for text in texts], {fold(label): label for label in known}
+    # Some published test sets, and some typists, end a label with a full stop.
+    bare = {*keys, *known_keys} - {""}
+    stopped = [key.endswith(".") and key[:-1] in bare and key not in known_keys for key in keys]
+    keys = [key[:-1] if stop else key for key, stop in zip(keys, stopped, strict=True)]
+    texts = [text[:-1] if stop else text for text, stop in zip(texts, stopped, strict=True)]
     counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:].tolist()
     # The last spelling of a key wins: the commonest, and in a tie the one in lower case.
     spelling = {key: text for _, text, key in sorted(zip(counts, texts, keys, strict=True)) if key}
-    spelling.update({key: label for label in known if (key := fold(label)) in spelling})
+    spelling.update({key: label for key, label in known_keys.items() if key in spelling})
     order = {key: code for code, key in enumerate(sorted(spelling))}
     recoded = np.array([order.get(key, -1) for key in keys] + [-1])[codes]
     return pd.Categorical.from_codes(recoded, [spelling[key] for key in order])

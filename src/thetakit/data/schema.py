@@ -99,11 +99,4 @@ def read_classes(cells: pd.Series, known: list[str] | None = None) -> pd.Categor
     others = [fold(label) for label in (known or labels.categories) if known or label not in gaps]
     if len(others) > 1 and all(label in TRUTH or label.lstrip("-").isdigit() for label in others):
         labels = labels.remove_categories(gaps)
-    # Some published test sets end each line with a full stop.
-    spelling = {fold(label) + ".": label for label in known or ()}
-    stray = {
-        label: spelling[fold(label)]
-        for label in labels.categories
-        if fold(label) in spelling and label not in (known or ())
-    }
-    return pd.Categorical(pd.Series(labels).astype(object).replace(stray)) if stray else labels
+    return labels

@@ -61,10 +61,9 @@ def read_features(ids: np.ndarray, details: pd.DataFrame, role: str) -> pd.DataF
         column = details[name]
         values, unreadable = parse_numbers(column)
         distinct = np.unique(values[~np.isnan(values)])
-        if len(distinct) > _MOST_CODES and unreadable.mean() < 0.002:
+        many_values = len(distinct) > _MOST_CODES and unreadable.mean() < 0.002
+        if many_values or ((distinct % 1).any() and unreadable.mean() < 0.2):
             features[name] = to_numbers(column)
-        elif not unreadable.any() and (distinct % 1).any():
-            features[name] = values
         elif has_tags(column) and column.str.contains("|", regex=False).mean() > 0.01:
             features[name] = column.to_numpy()
         elif 1 < column.nunique() <= max(_FEWEST_TO_TELL_NAMES, column.count() / 2) and name != title_column(details):

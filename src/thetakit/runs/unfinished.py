@@ -30,7 +30,9 @@ class Unfinished:
     """A store for `thetakit._runtime.checkpoints`."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.is_ours, self._writable = folder, False, True
+        self.folder, self._writable = folder, True
+        # Whether the checkpoints are this job's, and whether it has got through its training.
+        self.is_ours = self.trained = False
 
     def holds_progress(self) -> bool:
         return any(self.folder.glob(f"*{_SUFFIX}"))
@@ -106,8 +108,8 @@ def reserved(run: Path, *, resume: bool, overwrite: bool) -> Iterator[Unfinished
             yield store
         spent = True
     except InputError:
-        # The same job would only fail in the same way again.
-        spent = store.is_ours
+        # A training that failed would only fail in the same way again.
+        spent = store.is_ours and not store.trained
         raise
     finally:
         if spent or not store.holds_progress():

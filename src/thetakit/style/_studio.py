@@ -37,7 +37,7 @@ class Settings:
     backbone: str = "resnet18.a1_in1k"
     size: int = 512
     steps: int = 300
-    style_weight: float = 6.0
+    style_weight: float = 3.0
     content_layer: str | None = None
     style_layers: Mapping[str, float] | Sequence[str] | None = None
     blend: Sequence[float] | None = None

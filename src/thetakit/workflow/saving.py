@@ -45,7 +45,8 @@ def train_and_save(
             write_report(run, draft / REPORT)
 
         with ranks.failing_together():
-            if writes:
+            if store:
+                store.trained = True
                 write_run(run, folder, options.overwrite, add_files)
     # Another host may not see the folder.
     return load(folder) if writes else Run(folder, SavedRun(as_json(run.record), run.state, run.evidence))
