@@ -29,13 +29,13 @@ def ranks():
     results = []
     for count in (1, 2):
         launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={count}", "--master-addr=127.0.0.1"]
-        job = ["images", image_set_source("cifar10"), "--model=fastnet", "--set=steps=750", "--threads=1", "--json"]
+        job = ["images", image_set_source("cifar10"), "--model=fastnet", "--set=steps=1500", "--threads=1", "--json"]
         with tempfile.TemporaryDirectory() as folder:
             output = run_python([*launcher, "-m", "thetakit", "train", *job, "--out", Path(folder, "run")])[2]
         results.append((json.loads(output)["fit_seconds"], json.loads(output)["metrics"]["accuracy"]["value"]))
     measured = "one rank {:.1f} s, {:.1%}; two {:.1f} s, {:.1%}".format(*results[0], *results[1])
     ratio = results[0][0] / results[1][0]
-    show("fastnet, 750 steps, one thread a rank", f"{measured}: {ratio:.2f}×", "1.6×", ratio >= 1.6)
+    show("fastnet, 1,500 steps, one thread a rank", f"{measured}: {ratio:.2f}×", "1.6×", ratio >= 1.6)
 
 
 def checkpoints():

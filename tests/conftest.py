@@ -47,3 +47,21 @@ def cli(capsys, tmp_path, monkeypatch):
         return Outcome(stopped.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def hub():
+    from thetakit import InputError
+    from thetakit.neural._backbones.hub import DEFAULT_BACKBONE, locate
+
+    try:
+        locate(DEFAULT_BACKBONE)
+        locate("resnet18.a1_in1k")
+    except InputError:
+        pytest.skip("Hugging Face cannot be reached")
+
+
+@pytest.fixture(autouse=True)
+def skip_without_the_hub(request):
+    if request.node.get_closest_marker("hub"):
+        request.getfixturevalue("hub")

@@ -20,6 +20,8 @@ from thetakit.neural._training.placement import align_buffers, on_device, shared
 from thetakit.neural._training.saving import Checkpoints
 from thetakit.neural._training.schedule import Length, rate
 
+_STEPS_A_QUESTION = 16
+
 
 @dataclass(frozen=True)
 class Training:
@@ -97,8 +99,7 @@ def _take_steps(training: Training, length: Length, log: Log) -> None:
             length.advance(taken, training.validation_steps, steps_a_check)
             if length.deadline is None:
                 pace.advance(taken - first)
-            # Only one clock may decide.
-            length.steps, late, saving = ranks.first_numbers(length.steps, length.overrun(), checkpoints.due())
+            late, saving = _read_clock(length, checkpoints, taken)
             finished = taken >= length.steps or late
             if training.validate is not None and (finished or taken % steps_a_check == 0):
                 align_buffers(network.eval())
@@ -113,6 +114,14 @@ def _take_steps(training: Training, length: Length, log: Log) -> None:
     if late and taken < length.steps:
         message = f"The time budget ran out at step {taken:,} of {length.steps:,}, before the rate had fallen to zero."
         warn("time-budget", f"{message} Give more time, or run nothing else meanwhile.")
+
+
+def _read_clock(length: Length, checkpoints: Checkpoints, taken: int) -> tuple[bool, bool]:
+    """Whether time has run out, and whether to save. Rank 0 decides, and is asked as seldom as will do."""
+    if ranks.size() > 1 and length.deadline is None and taken % _STEPS_A_QUESTION:
+        return False, False
+    length.steps, late, saving = ranks.first_numbers(length.steps, length.overrun(), checkpoints.due())
+    return bool(late), bool(saving)
 
 
 def _seed_step(seed: int, step: int) -> None:
