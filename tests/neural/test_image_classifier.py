@@ -42,16 +42,23 @@ def test_a_timed_run_can_be_repeated_exactly():
 
 def test_the_best_epoch_is_the_one_kept():
     X, y = coloured_images(90)
-    # Validation labels that disagree with training get worse as it goes on.
-    wrong = (y[60:] + 1) % 3
-    model = ImageClassifier(epochs=8, size="small").fit(X[:60], y[:60], X_val=X[60:], y_val=wrong)
-    history = model.history_
-    assert model.best_epoch_ < 8
-    kept = history["epoch"].index(model.best_epoch_)
-    scores = torch.from_numpy(model.decision_function(X[60:]))
-    loss = torch.nn.functional.cross_entropy(scores, torch.from_numpy(wrong), label_smoothing=0.2)
-    assert loss.item() == pytest.approx(history["validation_loss"][kept], rel=1e-5)
-    assert model.score(X[60:], wrong) == history["validation_accuracy"][kept]
+    best_epochs = []
+    # Labels that have nothing to do with the pictures put the best check anywhere, however the recipe is tuned.
+    for seed in range(6):
+        labels = np.random.default_rng(seed).integers(0, 3, 30)
+        model = ImageClassifier(epochs=8, size="small", random_state=seed)
+        history = model.fit(X[:60], y[:60], X_val=X[60:], y_val=labels).history_
+        checks = zip(history["validation_accuracy"], history["validation_loss"], history["epoch"], strict=True)
+        accuracy, loss, epoch = max(
+            (check for check in checks if np.isfinite(check[1])), key=lambda check: (check[0], -check[1])
+        )
+        assert model.best_epoch_ == epoch
+        assert model.score(X[60:], labels) == accuracy
+        scores = torch.from_numpy(model.decision_function(X[60:]))
+        kept = torch.nn.functional.cross_entropy(scores, torch.from_numpy(labels), label_smoothing=0.2)
+        assert kept.item() == pytest.approx(loss, rel=1e-5)
+        best_epochs.append(epoch)
+    assert min(best_epochs) < 8
 
 
 def test_several_labels_an_image():

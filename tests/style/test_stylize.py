@@ -51,10 +51,15 @@ def test_keep_colors(photo, painting, paint):
     assert mean_colour(paint(photo, painting, keep_colors=True)) == pytest.approx(mean_colour(photo), abs=12)
 
 
-def test_styles_are_blended_by_weight(photo, painting, paint):
+def test_styles_are_blended_by_weight(photo, painting, paint, quick):
     green = Image.fromarray(np.asarray(painting)[..., [0, 2, 1]])
     expected = 0.75 * mean_colour(painting) + 0.25 * mean_colour(green)
-    assert mean_colour(paint(photo, [painting, green], blend=[3, 1])) == pytest.approx(expected, abs=10)
+    _, start, _ = Studio(photo, [painting, green], Settings(**quick, blend=[3, 1])).prepare(1)
+    assert 255 * start.mean((0, 2, 3)).numpy() == pytest.approx(expected, abs=2)
+    # The loss matches Gram matrices, so the result's mean colour follows the weights in order, not in proportion.
+    blends = [1, 0], [3, 1], [1, 3], [0, 1]
+    greens = [mean_colour(paint(photo, [painting, green], blend=blend))[1] for blend in blends]
+    assert np.all(np.diff(greens) > 0)
     assert np.array_equal(paint(photo, [green, painting], blend=[0, 2]), paint(photo, painting))
 
 
