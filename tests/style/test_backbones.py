@@ -57,6 +57,16 @@ def test_vgg_from_a_file(name, relu4_2, tmp_path, photo, painting):
     assert stylize(photo, painting, backbone=path, size=32, steps=1).size == (32, 24)
 
 
+def standardised_style_loss(objective, picture, style):
+    network, targets = objective.network, objective.style_targets
+
+    def standardised(image):
+        layers = network(image)
+        return [((layers[name] - targets[name].centre) * targets[name].scale).T for name in network.layer_weights]
+
+    return style_loss(standardised(picture), standardised(style), list(network.layer_weights.values()))
+
+
 def test_the_objective_and_its_gradient_are_the_public_losses(weights):
     network = FeatureNetwork(*load_pretrained(str(weights))).double()
     photo, style = random_picture(32, 40).double(), random_picture(48, 36).double() ** 3
@@ -64,15 +74,25 @@ def test_the_objective_and_its_gradient_are_the_public_losses(weights):
     objective = Objective(network, photo, [style], [1], style_weight=3, smoothness=2)
     total, losses = objective(picture)
 
-    def standardised(image):
-        layers, targets = network(image), objective.style_targets
-        return [((layers[name] - targets[name].centre) * targets[name].scale).T for name in network.layer_weights]
-
     content = content_loss(*(network(image)["layer2"] * objective.content_scale for image in (picture, photo)))
-    style = style_loss(standardised(picture), standardised(style), list(network.layer_weights.values()))
+    style = standardised_style_loss(objective, picture, style)
     expected = (content + 3 * style + 2 * roughness(picture)) / 6
     assert (losses.content, losses.style) == pytest.approx((content.item(), style.item()))
     torch.testing.assert_close(*(torch.autograd.grad(loss, picture)[0] for loss in (total, expected)))
+
+
+def test_a_blend_descends_as_the_weighted_sum_of_its_style_losses(weights):
+    network = FeatureNetwork(*load_pretrained(str(weights))).double()
+    photo = random_picture(32, 40).double()
+    styles, shares = [random_picture(48, 36).double() ** 3, random_picture(40, 40).double() ** 0.5], [0.75, 0.25]
+    picture = (1 - photo).requires_grad_()
+    objective = Objective(network, photo, styles, shares, style_weight=1, smoothness=0)
+    objective.shares = [0.0, 1.0, 0.0]
+
+    expected = sum(
+        share * standardised_style_loss(objective, picture, style) for share, style in zip(shares, styles, strict=True)
+    )
+    torch.testing.assert_close(*(torch.autograd.grad(loss, picture)[0] for loss in (objective(picture)[0], expected)))
 
 
 def test_unusable_weights_are_refused_never_replaced(resnet, weights, tmp_path):
