@@ -14,6 +14,8 @@ from thetakit.data.schema import TRUTH, Column, read_levels
 # A leading zero, or more digits than a float holds.
 _CODE = r"0\d+|\d{17,}"
 _ID_NAME = re.compile(r"(.*[\W_])?(id|uuid|key|index|idx|rownames?|row|unnamed)([\W_].*)?|no\.?|nr\.?|#")
+# Letter case tells "orderId" from "paid", though not surely enough to leave a column out.
+_CAMEL_ID_NAME = re.compile(r"ID[a-z].*|[Ii]d[A-Z].*|.*[a-z]I[Dd]")
 _FEWEST_ROWS = 20
 
 
@@ -95,14 +97,17 @@ def identifies_rows(column: Column, values: pd.Series) -> bool:
     hinted = name.startswith("id") or name.endswith("id")
     if not (named or hinted or known.head(1000).is_unique):
         return False
-    distinct, span = known.nunique(), known.max() - known.min() + 1
-    unique, counting = distinct > 0.95 * len(known), span < 2 * len(known)
+    distinct, span = known.nunique(), float(known.max()) - float(known.min()) + 1
+    unique = distinct > 0.95 * len(known)
+    # Measurements repeat about n² / (2·span) times or more. Serial numbers do not, even shuffled or with gaps.
+    counting = span < 2 * len(known) or 4 * (len(known) - distinct) + 20 < len(known) ** 2 / (2 * span)
     if unique and (named or (hinted and (counting or known.is_monotonic_increasing))):
         return True
     # pandas and R write their row numbers under an empty name.
     if unique and counting and name == "column0" and values.attrs.get("header"):
         return True
-    if (unique and counting and len(known) >= 50) or (named and distinct > 2):
+    suspect = (counting and len(known) >= 50) or _CAMEL_ID_NAME.fullmatch(column.name)
+    if (unique and suspect) or (named and distinct > 2):
         fix = "Leave it out with --drop" + ("." if unique else ", or name it in --categorical.")
         warn("id-column", f"{column.name!r} looks like an id, but is used as a number. {fix}", column=column.name)
     return False
