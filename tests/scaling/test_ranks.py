@@ -16,6 +16,7 @@ from sklearn.datasets import load_digits
 
 import thetakit
 from tests.samples import policies, write_parquet_parts
+from thetakit._runtime.launch import hidden_from_other_hosts
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
 
@@ -90,3 +91,46 @@ def test_a_model_that_cannot_be_distributed_says_so(tmp_path):
     job = start("table", tmp_path / "policies.csv", "--target=renewed", "--model=hinge", "--out", tmp_path / "run")
     assert "hinge cannot be distributed" in job.communicate(timeout=240)[1]
     assert job.returncode != 0 and not (tmp_path / "run").exists()
+
+
+@pytest.fixture
+def second_host(monkeypatch):
+    """Rank 1 of two hosts, with made-up name lookups."""
+    addresses = {"first": "192.0.2.1", "second": "127.0.1.1"}
+
+    def look_up(host, port):
+        if host not in addresses:
+            raise socket.gaierror
+        return [(None, None, None, "", (addresses[host], port))]
+
+    monkeypatch.setattr(socket, "gethostname", lambda: "second")
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    monkeypatch.setattr("torch.distributed.init_process_group", lambda *_: pytest.fail("it tried to connect"))
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
+    for name, value in {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1", "MASTER_ADDR": "first"}.items():
+        monkeypatch.setenv(name, value)
+    return addresses
+
+
+def test_a_host_that_would_listen_on_loopback_says_so_at_once(second_host):
+    with pytest.raises(thetakit.InputError, match="GLOO_SOCKET_IFNAME"):
+        thetakit.train_table(policies(), "renewed")
+    del second_host["second"]
+    assert hidden_from_other_hosts()
+
+
+@pytest.mark.parametrize(
+    ("addresses", "environment"),
+    [
+        ({"second": "192.0.2.2"}, {}),
+        ({"first": "::1"}, {}),
+        ({}, {"GLOO_SOCKET_IFNAME": "eth0"}),
+        ({}, {"LOCAL_WORLD_SIZE": "2"}),
+    ],
+    ids=["a name that others reach", "two launchers on one host", "a named interface", "one launcher"],
+)
+def test_a_host_within_reach_is_not_refused(second_host, monkeypatch, addresses, environment):
+    second_host.update(addresses)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert not hidden_from_other_hosts()

@@ -1,7 +1,9 @@
 """What a process is told when it starts: its place in torchrun's job, and its limits."""
 
 import os
+import socket
 import sys
+from ipaddress import ip_address
 
 
 def launched() -> tuple[int, int]:
@@ -26,3 +28,19 @@ def on_this_host() -> tuple[int, int]:
     if launched()[1] == 1:
         return 0, 1
     return int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def hidden_from_other_hosts() -> bool:
+    """Whether gloo, which listens where this host's own name leads, would be out of the other hosts' reach."""
+    if on_this_host()[1] == launched()[1] or os.environ.get("GLOO_SOCKET_IFNAME"):
+        return False
+    return _leads_to_loopback(socket.gethostname()) and not _leads_to_loopback(os.environ["MASTER_ADDR"])
+
+
+def _leads_to_loopback(host: str) -> bool:
+    try:
+        address = socket.getaddrinfo(host, None)[0][4][0]
+    except socket.gaierror:
+        # Gloo falls back on loopback then.
+        return True
+    return ip_address(address).is_loopback

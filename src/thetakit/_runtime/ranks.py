@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from thetakit._runtime.errors import InputError
-from thetakit._runtime.launch import launched
+from thetakit._runtime.launch import hidden_from_other_hosts, launched
 
 Value = TypeVar("Value")
 
 _place: ContextVar[tuple[int, int]] = ContextVar("rank and size", default=(0, 1))
+_NAME_THE_INTERFACE = "On every host, set GLOO_SOCKET_IFNAME to the network interface that joins them, such as eth0."
 
 
 class RankLost(ConnectionError):
@@ -35,12 +36,14 @@ def size() -> int:
 def joined() -> Iterator[None]:
     """Work together with the other ranks inside this block. The group lasts as long as the process."""
     if launched()[1] > 1 and not _engine().is_initialized():
+        if hidden_from_other_hosts():
+            raise InputError(f"This host's name does not lead to an address that others reach. {_NAME_THE_INTERFACE}")
         import atexit
 
         import torch
 
         with_gpus = torch.cuda.is_available() and _engine().is_nccl_available()
-        with exchanging():
+        with exchanging(_NAME_THE_INTERFACE):
             _engine().init_process_group("cpu:gloo,cuda:nccl" if with_gpus else "gloo")
         atexit.register(lambda: _engine().is_initialized() and _engine().destroy_process_group())
     token = _place.set(launched())
@@ -112,16 +115,14 @@ def failing_together() -> Iterator[None]:
 
 
 @contextmanager
-def exchanging() -> Iterator[None]:
+def exchanging(fix: str = "Start the job again with --resume.") -> Iterator[None]:
     """Name the cause where torch reports a broken connection."""
     try:
         yield
     except RuntimeError as error:
         if not isinstance(error, _engine().DistError) and "gloo" not in str(error).lower():
             raise
-        raise RankLost(
-            "Another process of this job has ended or cannot be reached. Start the job again with --resume."
-        ) from error
+        raise RankLost(f"Another process of this job has ended or cannot be reached. {fix}") from error
 
 
 def _engine() -> Any:
