@@ -15,13 +15,13 @@ import pytest
 from sklearn.datasets import load_digits
 
 import thetakit
-from tests.samples import policies, write_parquet_parts
+from tests.samples import coloured_images, policies, write_parquet_parts
 from thetakit._runtime.launch import hidden_from_other_hosts
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
 
 
-def start(*arguments, ranks=2):
+def start(*arguments, ranks=2, program=("-m", "thetakit")):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -31,7 +31,7 @@ def start(*arguments, ranks=2):
         "--master-addr=127.0.0.1",
         f"--master-port={port}",
     ]
-    command = [sys.executable, "-m", *launcher, "-m", "thetakit", "train", *map(str, arguments), "--json"]
+    command = [sys.executable, "-m", *launcher, *program, "train", *map(str, arguments), "--json"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
@@ -84,6 +84,26 @@ def test_a_killed_rank_ends_the_job_which_resumes_to_the_same_weights(tmp_path):
     assert job.returncode != 0 and not (tmp_path / "run").exists()
     assert "Going on from step" in result(start(*train, tmp_path / "run", "--resume"))["stderr"]
     assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("run", "whole")}) == 1
+
+
+LIST_THREADS_AT_EXIT = """
+import atexit, pathlib, sys
+from thetakit.cli import main
+
+names = lambda: [path.read_text().strip() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+atexit.register(lambda: sys.stderr.write(f"Threads left: {names()}\\n"))
+main()
+"""
+
+
+def test_no_worker_thread_is_left_to_abort_the_interpreters_exit(tmp_path):
+    (tmp_path / "job.py").write_text(LIST_THREADS_AT_EXIT)
+    X, y = coloured_images()
+    np.savez(tmp_path / "images.npz", x=X, y=y)
+    arguments = "images", tmp_path / "images.npz", "--model=fastnet", "--set=steps=4", "--out", tmp_path / "run"
+    errors = result(start(*arguments, program=[tmp_path / "job.py"]))["stderr"]
+    left = [line for line in errors.splitlines() if "Threads left" in line]
+    assert len(left) == 2 and "gloo" not in str(left)
 
 
 def test_a_model_that_cannot_be_distributed_says_so(tmp_path):

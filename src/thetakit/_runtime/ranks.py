@@ -4,6 +4,8 @@ Every rank must make the same exchanges in the same order. Outside `joined` ther
 someone fits inside a torchrun script of their own exchanges nothing.
 """
 
+import atexit
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -36,16 +38,7 @@ def size() -> int:
 def joined() -> Iterator[None]:
     """Work together with the other ranks inside this block. The group lasts as long as the process."""
     if launched()[1] > 1 and not _engine().is_initialized():
-        if hidden_from_other_hosts():
-            raise InputError(f"This host's name does not lead to an address that others reach. {_NAME_THE_INTERFACE}")
-        import atexit
-
-        import torch
-
-        with_gpus = torch.cuda.is_available() and _engine().is_nccl_available()
-        with exchanging(_NAME_THE_INTERFACE):
-            _engine().init_process_group("cpu:gloo,cuda:nccl" if with_gpus else "gloo")
-        atexit.register(lambda: _engine().is_initialized() and _engine().destroy_process_group())
+        _form_group()
     token = _place.set(launched())
     try:
         yield
@@ -123,6 +116,25 @@ def exchanging(fix: str = "Start the job again with --resume.") -> Iterator[None
         if not isinstance(error, _engine().DistError) and "gloo" not in str(error).lower():
             raise
         raise RankLost(f"Another process of this job has ended or cannot be reached. {fix}") from error
+
+
+def _form_group() -> None:
+    if hidden_from_other_hosts():
+        raise InputError(f"This host's name does not lead to an address that others reach. {_NAME_THE_INTERFACE}")
+    # Imported later, as DistributedDataParallel would, it keeps the group alive in its functions' default arguments.
+    import torch.distributed.nn
+
+    with_gpus = torch.cuda.is_available() and _engine().is_nccl_available()
+    with exchanging(_NAME_THE_INTERFACE):
+        _engine().init_process_group("cpu:gloo,cuda:nccl" if with_gpus else "gloo")
+    atexit.register(_end_group)
+
+
+def _end_group() -> None:
+    """Gloo's threads stop only once nothing holds the group, and one that runs into Python's exit aborts it."""
+    gc.collect()
+    if _engine().is_initialized():
+        _engine().destroy_process_group()
 
 
 def _engine() -> Any:
