@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.harness import peer, show
 from thetakit import augment
-from thetakit._runtime.threads import thread_count
+from thetakit.core.threads import thread_count
 
 MEAN, STD = (0.49, 0.48, 0.45), (0.25, 0.24, 0.26)
 AFFINE = (15, (0.1, 0.1), (0.9, 1.1), 10)

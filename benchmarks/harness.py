@@ -23,7 +23,7 @@ def image_set(name: str) -> tuple[Any, Any]:
     import numpy as np
 
     from thetakit.data.dataset import TEST
-    from thetakit.readers.images import open_images
+    from thetakit.io.images.layouts import open_images
 
     source = open_images(image_set_source(name))
     dataset = source.load(source.natural_shape())

@@ -18,7 +18,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from benchmarks._planted import one_hot, planted_clicks, planted_ratings
 from benchmarks.harness import data_path, peer, run_python, show, timed
-from thetakit._runtime.threads import thread_count
+from thetakit.core.threads import thread_count
 from thetakit.factor import FMClassifier, MatrixFactorization, ProbabilisticMF
 from thetakit.metrics import log_loss, rmse, roc_auc
 

@@ -14,7 +14,7 @@ from PIL import Image
 from benchmarks.harness import data_path, image_set, image_set_source, run_python, show, timed
 
 _CAP = "import resource; resource.setrlimit(resource.RLIMIT_DATA, ({0}, {0}))"
-_ALL_IN_MEMORY = "from thetakit._runtime import memory; memory._SHARE_FOR_ONE_COPY = 1"
+_ALL_IN_MEMORY = "from thetakit.core import memory; memory._SHARE_FOR_ONE_COPY = 1"
 _CLAIMS = ("--target", "ClaimNb", "--exposure", "Exposure", "--drop", "IDpol", "--model", "poisson")
 
 

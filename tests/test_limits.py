@@ -7,7 +7,8 @@ from PIL import Image
 
 from tests.cases import Case
 from tests.samples import policies, write_class_folders
-from thetakit.readers import delimited, image_source
+from thetakit.io.images import source as image_source
+from thetakit.io.tabular import delimited
 from thetakit.workflow import table_stream
 
 

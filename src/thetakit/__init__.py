@@ -6,7 +6,7 @@ The public names are those in `__all__` here and in the packages linear, factor,
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from thetakit._runtime.errors import InputError, ThetakitWarning
+from thetakit.core.errors import InputError, ThetakitWarning
 from thetakit._version import __version__
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-from thetakit._runtime.errors import InputError, listing, unknown_name
+from thetakit.core.errors import InputError, listing, unknown_name
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thetakit import augment as a
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.threads import thread_budget
+from thetakit.core.errors import InputError
+from thetakit.core.threads import thread_budget
 from thetakit.augment import Compose
 from thetakit.augment._text import OPERATIONS, PRESETS
 

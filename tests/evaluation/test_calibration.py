@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 from sklearn.metrics import fbeta_score, precision_score, recall_score
 
-from thetakit._runtime.errors import InputError, ThetakitWarning
+from thetakit.core.errors import InputError, ThetakitWarning
 from thetakit.evaluation.calibration import Decision, check_threshold, coverage, fit_decision, reliability
 from thetakit.metrics._temperature import fit_temperature
 

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from thetakit import InputError
-from thetakit._runtime.errors import recorded_warnings, warn, warnings_to
+from thetakit.core.errors import recorded_warnings, warn, warnings_to
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.folds import make_folds
 from thetakit.evaluation.selection import Plan, select
@@ -66,7 +66,7 @@ class Fussy(Ridge):
         warn("fuss", f"alpha is {self.alpha}")
         return super().fit(X, y)
 
-    def _averaged(self, folds):
+    def average_of(self, folds):
         return self
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import special
 from sklearn import metrics as reference
 
-from thetakit._runtime.errors import InputError, warnings_to
+from thetakit.core.errors import InputError, warnings_to
 from thetakit.evaluation.scoring import Predictions, choose_positive, higher_is_better, point_score, score
 
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 import thetakit
 from thetakit.metrics import ndcg_at_k, recall_at_k, rmse
 
-pytestmark = pytest.mark.filterwarnings("ignore::thetakit._runtime.errors.ThetakitWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::thetakit.core.errors.ThetakitWarning")
 
 
 @pytest.fixture(scope="module")

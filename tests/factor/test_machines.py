@@ -8,13 +8,13 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from thetakit import InputError, ThetakitWarning
-from thetakit._runtime.threads import thread_budget
+from thetakit.core.threads import thread_budget
 from thetakit.factor import FMClassifier, FMRegressor
 from thetakit.metrics import log_loss, r2, roc_auc
 
 
 @parametrize_with_checks([FMRegressor(epochs=20), FMClassifier(epochs=20)])
-@pytest.mark.filterwarnings("ignore::thetakit._runtime.errors.ThetakitWarning")
+@pytest.mark.filterwarnings("ignore::thetakit.core.errors.ThetakitWarning")
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

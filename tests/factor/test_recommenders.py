@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 from thetakit import InputError, ThetakitWarning
-from thetakit._runtime.threads import thread_budget
+from thetakit.core.threads import thread_budget
 from thetakit.factor import FMRecommender, MatrixFactorization, ProbabilisticMF, _grid
 from thetakit.metrics import rmse
 

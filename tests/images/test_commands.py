@@ -11,7 +11,7 @@ from PIL import Image
 
 import thetakit
 from tests.samples import coloured_images, write_class_folders
-from thetakit.readers.picture import Shape
+from thetakit.io.images.picture import Shape
 from thetakit.workflow.image_choice import choose_model
 
 HINGE = ("--model", "hinge", "--set", "epochs=30")

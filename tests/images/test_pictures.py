@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from thetakit import InputError, ThetakitWarning
-from thetakit.readers.images import open_images
-from thetakit.readers.picture import RESIZE_RULES, Shape, fit_picture
+from thetakit.io.images.layouts import open_images
+from thetakit.io.images.picture import RESIZE_RULES, Shape, fit_picture
 
 TURNS = Image.Transpose
 STORED_AS = dict(

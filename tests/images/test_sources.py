@@ -14,8 +14,8 @@ import pytest
 from tests.samples import COLOURS, coloured_images, write_class_folders
 from thetakit import InputError, ThetakitWarning
 from thetakit.data.dataset import TEST, TRAIN
-from thetakit.readers import downloads
-from thetakit.readers.images import open_images
+from thetakit.io.images import downloads
+from thetakit.io.images.layouts import open_images
 
 PIXELS, CODES = coloured_images(9, side=32)
 PARTS = [TRAIN] * 6 + [TEST] * 3

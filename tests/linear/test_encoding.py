@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from thetakit._runtime.errors import InputError, recorded_warnings
+from thetakit.core.errors import InputError, recorded_warnings
 from thetakit.linear._encoding import Encoder
 
 TRAIN = pd.DataFrame(

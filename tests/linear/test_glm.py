@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse, special
 
-from thetakit._runtime.errors import InputError, recorded_warnings
+from thetakit.core.errors import InputError, recorded_warnings
 from thetakit.linear import GLM, LogisticRegression
 
-pytestmark = pytest.mark.filterwarnings("ignore::thetakit._runtime.errors.ThetakitWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::thetakit.core.errors.ThetakitWarning")
 
 LOG = sm.families.links.Log()
 REFERENCES = {

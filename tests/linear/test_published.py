@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from thetakit.linear import GLM
 
-pytestmark = [pytest.mark.realdata, pytest.mark.filterwarnings("ignore::thetakit._runtime.errors.ThetakitWarning")]
+pytestmark = [pytest.mark.realdata, pytest.mark.filterwarnings("ignore::thetakit.core.errors.ThetakitWarning")]
 
 
 def assert_prints_as(value, printed):

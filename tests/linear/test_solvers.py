@@ -8,13 +8,13 @@ from scipy import sparse, special
 from sklearn import linear_model
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.threads import thread_budget
+from thetakit.core.errors import InputError
+from thetakit.core.threads import thread_budget
 from thetakit.linear import GLM, LogisticRegression
 from thetakit.linear._cholesky import symmetric
 from thetakit.linear._coded_design import CodedDesign
 
-pytestmark = pytest.mark.filterwarnings("error::thetakit._runtime.errors.ThetakitWarning")
+pytestmark = pytest.mark.filterwarnings("error::thetakit.core.errors.ThetakitWarning")
 
 
 def classes(rows=300, columns=6, count=2, seed=0):

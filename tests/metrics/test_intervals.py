@@ -11,7 +11,7 @@ from thetakit import metrics
 from thetakit.metrics._areas import area
 from thetakit.metrics._statistic import Sampling, poisson_draws
 
-pytestmark = pytest.mark.filterwarnings("ignore::thetakit._runtime.errors.ThetakitWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::thetakit.core.errors.ThetakitWarning")
 
 
 def two_classes(rng, rows):

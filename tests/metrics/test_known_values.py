@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from thetakit import metrics
-from thetakit._runtime.errors import InputError, ThetakitWarning
+from thetakit.core.errors import InputError, ThetakitWarning
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.neural import _layers as layers
 
 NUMPY_MODES = {"zero": "constant", "replicate": "edge", "reflect": "reflect", "circular": "wrap"}

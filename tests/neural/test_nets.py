@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.neural import _layers as layers
 from thetakit.neural._nets.alexnet import AlexNet
 from thetakit.neural._nets.lenet import LeNet5

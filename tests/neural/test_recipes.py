@@ -54,7 +54,7 @@ def test_layer_classes_are_options_and_are_saved_by_name():
     estimator = ImageClassifier("lenet5", padding=ReflectPad, pooling=LpPool, flip_filters=True, steps=3).fit(*COLOURED)
     assert estimator.layout_["arguments"].items() >= {"padding": "reflect", "pooling": "lp"}.items()
     restored = ImageClassifier("lenet5")
-    restored._restore(estimator._state())
+    restored.restore_state(estimator.saved_state())
     assert np.array_equal(restored.predict_proba(COLOURED[0]), estimator.predict_proba(COLOURED[0]))
 
 

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.data.columns import to_dates, to_labels, to_numbers
-from thetakit.readers.cells import find_column, read_cells
+from thetakit.io.tabular.cells import find_column, read_cells
 
 CLEAN = "price,country,shop\n1.5,NA,007\n20.25,DE,7\n3,,7\n"
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thetakit import InputError, ThetakitWarning
-from thetakit._runtime.errors import warnings_to
-from thetakit.readers.ratings import Columns, find_columns, open_table, read_ratings
-from thetakit.readers.ratings_details import by_id, read_features, read_titles, title_column
+from thetakit.core.errors import warnings_to
+from thetakit.io.tabular.ratings import Columns, find_columns, open_table, read_ratings
+from thetakit.io.tabular.ratings_details import by_id, read_features, read_titles, title_column
 
 ROWS = [(196, 242, 3.5, 881250949), (186, 302, 3, 891717742), (22, 377, 1, 878887116), (196, 302, 5, 880606923)]
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.data.schema import Column, Schema, read_classes
 from thetakit.data.schema_inference import infer_column
-from thetakit.readers.libsvm import is_libsvm, read_libsvm
+from thetakit.io.tabular.libsvm import is_libsvm, read_libsvm
 
 
 def cells(*texts):

@@ -4,10 +4,10 @@ from PIL import Image
 
 import thetakit
 from tests.samples import write_class_folders
-from thetakit._runtime import memory
-from thetakit.readers import image_source
-from thetakit.readers.images import open_images
-from thetakit.readers.picture import Shape
+from thetakit.core import memory
+from thetakit.io.images import source as image_source
+from thetakit.io.images.layouts import open_images
+from thetakit.io.images.picture import Shape
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from sklearn.datasets import load_digits
 
 import thetakit
 from tests.samples import coloured_images, policies, write_parquet_parts
-from thetakit._runtime.launch import hidden_from_other_hosts
+from thetakit.core.launch import hidden_from_other_hosts
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
 

@@ -8,7 +8,8 @@ import statsmodels.formula.api as smf
 
 import thetakit
 from tests.samples import policies, write_parquet_parts
-from thetakit.readers import parquet, table_batches
+from thetakit.io.tabular import batches as table_batches
+from thetakit.io.tabular import parquet
 from thetakit.workflow import saving, table_stream
 
 

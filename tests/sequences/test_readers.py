@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 from thetakit import InputError, ThetakitWarning
-from thetakit.readers.cells import read_cells
-from thetakit.readers.sequence_table import Roles
-from thetakit.readers.sequences import read_sequences
-from thetakit.readers.series import find_series_columns, read_series
+from thetakit.io.tabular.cells import read_cells
+from thetakit.io.sequences.table import Roles
+from thetakit.io.sequences.layouts import read_sequences
+from thetakit.io.tabular.series import find_series_columns, read_series
 
 HEADER = "# A comment\n@problemName x\n@classLabel true up Down\n@data\n"
 EXPECTED = [[[1, 4], [2, 5], [3, 6]], [[7, 8]]]

@@ -16,7 +16,7 @@ from statsmodels.api import families
 
 import thetakit
 
-pytestmark = pytest.mark.filterwarnings("ignore::thetakit._runtime.errors.ThetakitWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::thetakit.core.errors.ThetakitWarning")
 
 rng = np.random.default_rng(0)
 SALES = pd.DataFrame(

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.pixels import as_pixels
-from thetakit._runtime.seeds import resolve_seed
+from thetakit.core.errors import InputError
+from thetakit.core.pixels import as_pixels
+from thetakit.core.seeds import resolve_seed
 from thetakit.augment._draws import Draws, sample_keys
 from thetakit.augment._foreign import library_of, run_foreign
 from thetakit.augment._mixing import Mixing

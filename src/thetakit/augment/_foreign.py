@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.augment._draws import Draws
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.augment._draws import Draws
 from thetakit.augment._operation import BORDERS, MAX_SIDE, Colour, Operation, Range, Size
 from thetakit.augment._plan import Plan

@@ -12,7 +12,7 @@ from numpy import float32 as f32
 from numpy import int32 as i32
 from numpy import uint64 as u64
 
-from thetakit._runtime.jit import kernel
+from thetakit.core.jit import kernel
 
 WINDOW, WARP, BLUR, BLEND, HUE, PATCH = range(6)
 CONSTANT, EDGE, REFLECT, SYMMETRIC, WRAP = range(5)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError, unknown_name
+from thetakit.core.errors import InputError, unknown_name
 from thetakit.augment import _kernel
 from thetakit.augment._draws import Draws
 from thetakit.augment._plan import Plan

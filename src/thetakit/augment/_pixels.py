@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.augment import _kernel
 from thetakit.augment._draws import Draws
 from thetakit.augment._operation import Colour, Operation, Range, Size

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.threads import parallel_map, spans, thread_count
+from thetakit.core.errors import InputError
+from thetakit.core.threads import parallel_map, spans, thread_count
 from thetakit.augment import _kernel
 
 # Below this many values, waking another thread costs more than it saves.

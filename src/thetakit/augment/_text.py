@@ -4,7 +4,7 @@ import ast
 from dataclasses import fields
 from typing import Any
 
-from thetakit._runtime.errors import InputError, unknown_name
+from thetakit.core.errors import InputError, unknown_name
 from thetakit.augment._geometry import Affine, CenterCrop, Flip, RandomCrop, Rotation, Translation, Zoom
 from thetakit.augment._mixing import CutMix, Mixup
 from thetakit.augment._operation import Operation

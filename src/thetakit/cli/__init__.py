@@ -5,9 +5,9 @@ import sys
 
 import typer
 
-from thetakit._runtime.errors import InputError, warnings_to
-from thetakit._runtime.launch import launched, memory_limits
-from thetakit._runtime.progress import printable
+from thetakit.core.errors import InputError, warnings_to
+from thetakit.core.launch import launched, memory_limits
+from thetakit.core.progress import printable
 from thetakit.cli import augment, evaluation, forecast, images, models, ratings, runs, sequences, stylize, table
 from thetakit.cli.output import print_warning
 from thetakit.cli.training import training_command
@@ -49,7 +49,7 @@ def _thetakit(
     version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version."),
 ) -> None:
     """From your files to a trained model and an evaluation you can trust. Start with `thetakit demo`."""
-    from thetakit._runtime.progress import showing_progress
+    from thetakit.core.progress import showing_progress
 
     rank, ranks = launched()
     if ranks > 1 and context.invoked_subcommand != "train":

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from thetakit._runtime.progress import printable
+from thetakit.core.progress import printable
 from thetakit.cli.output import OverwriteOption
 
 AugmentOption = Annotated[

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.catalog import MODELS
 from thetakit.cli.output import JsonOption, print_json, print_table
 

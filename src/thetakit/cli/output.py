@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit._runtime.errors import ThetakitWarning
-from thetakit._runtime.progress import printable, say
-from thetakit._runtime.wording import forecast_table, metric_title, metric_value, score_table, settings_text
+from thetakit.core.errors import ThetakitWarning
+from thetakit.core.progress import printable, say
+from thetakit.core.wording import forecast_table, metric_title, metric_value, score_table, settings_text
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.cli.output import OverwriteOption, write_frames
 from thetakit.cli.runs import EncodingOption, RunArgument, SheetOption, ThreadsOption, given
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from thetakit._runtime.progress import printable, say
-from thetakit._runtime.wording import robustness_table
+from thetakit.core.progress import printable, say
+from thetakit.core.wording import robustness_table
 from thetakit.cli.output import JsonOption, OverwriteOption, print_json, print_scores, print_table, write_frames
 
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `thetakit train` wrote.")]

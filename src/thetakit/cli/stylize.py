@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from thetakit._runtime.errors import InputError, recorded_warnings
-from thetakit._runtime.progress import printable
+from thetakit.core.errors import InputError, recorded_warnings
+from thetakit.core.progress import printable
 from thetakit.cli.output import JsonOption, OverwriteOption, print_json
 
 _INTERRUPTED = 130

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.progress import printable
+from thetakit.core.errors import InputError
+from thetakit.core.progress import printable
 from thetakit.cli.output import print_table
 from thetakit.cli.runs import EncodingOption, SheetOption
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.launch import launched
+from thetakit.core.errors import InputError
+from thetakit.core.launch import launched
 from thetakit.cli.output import JsonOption, OverwriteOption, print_run
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_numeric_dtype
 from pandas.tseries.api import guess_datetime_format
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 
 # What stands for a missing number or date. Among labels these are ordinary text: NA is Namibia.
 NOT_A_VALUE = frozenset(

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thetakit._runtime import memory
-from thetakit._runtime.errors import InputError
+from thetakit.core import memory
+from thetakit.core.errors import InputError
 
 TRAIN, VALIDATION, TEST = range(3)
 _COLUMNS = ("inputs", "ids", "targets", "parts", "groups", "times")

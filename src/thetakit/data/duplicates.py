@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from thetakit._runtime.seeds import generator
-from thetakit._runtime.threads import parallel_map, serial_blas, spans
+from thetakit.core.seeds import generator
+from thetakit.core.threads import parallel_map, serial_blas, spans
 
 # Cosine waves kept along each side: for brightness, and for colour, which JPEG keeps less well.
 _WAVES, _COLOUR_WAVES = 8, 3

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.errors import InputError, listing, unknown_name, warn
+from thetakit.core.errors import InputError, listing, unknown_name, warn
 from thetakit.data.columns import fold
 from thetakit.data.dataset import Dataset
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.data.columns import NOT_A_VALUE, cell_error, fold, parse_dates, to_dates, to_labels, to_numbers
 
 Kind = Literal["number", "boolean", "category", "date"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.errors import listing, warn
+from thetakit.core.errors import listing, warn
 from thetakit.data.duplicates import row_copies
 
 _SAMPLE = 20_000

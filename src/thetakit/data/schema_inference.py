@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_numeric_dtype
 
-from thetakit._runtime.errors import InputError, listing, unknown_name, warn
+from thetakit.core.errors import InputError, listing, unknown_name, warn
 from thetakit.data.columns import NOT_A_VALUE, cell_error, date_format, fold, label_text, parse_dates, parse_numbers
 from thetakit.data.schema import TRUTH, Column, read_levels
 

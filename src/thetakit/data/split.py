@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.seeds import generator
+from thetakit.core.errors import InputError
+from thetakit.core.seeds import generator
 from thetakit.data.dataset import TEST, TRAIN, VALIDATION, Dataset
 
 DEFAULT_TEST_FRACTION = 0.2

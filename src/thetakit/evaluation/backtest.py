@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from thetakit._runtime.errors import warn
-from thetakit._runtime.state import Tree
+from thetakit.core.errors import warn
+from thetakit.core.state import Tree
 from thetakit.evaluation.comparison import PairedTest
 
 _MOST_STRETCHES = 12

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from thetakit._runtime.errors import InputError, warn
+from thetakit.core.errors import InputError, warn
 from thetakit.evaluation.scoring_statistics import Predictions, choose_positive
 from thetakit.metrics import _checks, pr_curve
 from thetakit.metrics._labels import encode, positive_code

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.calibration import Decision
 from thetakit.evaluation.scoring import Predictions

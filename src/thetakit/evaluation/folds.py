@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, TimeSeriesSplit
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.seeds import generator
+from thetakit.core.errors import InputError
+from thetakit.core.seeds import generator
 from thetakit.data.dataset import Dataset
 
 # Rows to train on, and rows to score.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.progress import progress
-from thetakit._runtime.seeds import generator
-from thetakit._runtime.threads import spans
+from thetakit.core.progress import progress
+from thetakit.core.seeds import generator
+from thetakit.core.threads import spans
 from thetakit.augment import Affine, ColorJitter, Compose, MotionBlur, RandomErasing, Rotation, Zoom
 from thetakit.data.fingerprint import sample_digests
 from thetakit.evaluation.comparison import paired_test

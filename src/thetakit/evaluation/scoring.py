@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.errors import listing, unknown_name, warn
+from thetakit.core.errors import listing, unknown_name, warn
 from thetakit.evaluation.comparison import paired_test
 from thetakit.evaluation.scoring_statistics import (
     TOP_K,

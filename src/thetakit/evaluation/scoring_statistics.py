@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError, unknown_name
+from thetakit.core.errors import InputError, unknown_name
 from thetakit.metrics import _checks
 from thetakit.metrics._areas import Area
 from thetakit.metrics._counts import CountRatio, Outcomes

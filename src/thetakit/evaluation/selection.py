@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from thetakit._runtime import checkpoints
-from thetakit._runtime.errors import InputError, ThetakitWarning, warn, warnings_to
-from thetakit._runtime.progress import say
-from thetakit._runtime.wording import settings_text
+from thetakit.core import checkpoints
+from thetakit.core.errors import InputError, ThetakitWarning, warn, warnings_to
+from thetakit.core.progress import say
+from thetakit.core.wording import settings_text
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.fitting import fit, predict
 from thetakit.evaluation.folds import Fold
@@ -96,7 +96,7 @@ def select(estimator: Any, dataset: Dataset, plan: Plan) -> Selection:
         with checkpoints.of_fit("refit"):
             chosen = fit(clone(estimator).set_params(**best.settings), dataset.take(plan.rows))
     elif plan.final == "average":
-        chosen = best.estimators[0]._averaged(best.estimators)
+        chosen = best.estimators[0].average_of(best.estimators)
     else:
         chosen = best.estimators[0]
     table = None
@@ -113,7 +113,7 @@ def _check(estimator: Any, plan: Plan) -> None:
         raise InputError(f"That is {plan.fits:,} fits, past the limit of {MAX_FITS:,}. Search fewer values or folds.")
     if plan.search and not len(plan.folds[0][1]):
         raise InputError("--search needs validation data, and there is none. Add --cv 5 or --validation-fraction.")
-    if plan.final == "average" and not hasattr(estimator, "_averaged"):
+    if plan.final == "average" and not hasattr(estimator, "average_of"):
         name = getattr(estimator, "model", type(estimator).__name__)
         raise InputError(
             f"--final average cannot apply to {name}: a mean of parameters is a good model only "
@@ -165,7 +165,7 @@ def _fitted_fold(estimator: Any, dataset: Dataset, fold: Fold, plan: Plan) -> _F
             "score": score,
             "predictions": predictions and vars(predictions),
             "warnings": [(str(warning), warning.code, warning.details) for warning in warnings],
-            "estimator": None if result.estimator is None else fitted._state(),
+            "estimator": None if result.estimator is None else fitted.saved_state(),
         }
         checkpoints.keep("result", state)
         checkpoints.discard("training")
@@ -177,7 +177,7 @@ def _restored_fold(estimator: Any) -> _FoldResult | None:
         return None
     fitted = None
     if state["estimator"] is not None:
-        (fitted := clone(estimator))._restore(state["estimator"])
+        (fitted := clone(estimator)).restore_state(state["estimator"])
     warnings = [ThetakitWarning(*warning) for warning in state["warnings"]]
     return _FoldResult(state["score"], state["predictions"] and Predictions(**state["predictions"]), warnings, fitted)
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from thetakit._runtime.errors import InputError, warnings_to
+from thetakit.core.errors import InputError, warnings_to
 from thetakit._version import __version__
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.calibration import Decision

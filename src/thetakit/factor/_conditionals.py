@@ -5,9 +5,9 @@ Alternating least squares takes its mean; Gibbs sampling draws from it.
 
 import numpy as np
 
-from thetakit._runtime.jit import kernel
-from thetakit._runtime.seeds import generator
-from thetakit._runtime.threads import parallel_map
+from thetakit.core.jit import kernel
+from thetakit.core.seeds import generator
+from thetakit.core.threads import parallel_map
 from thetakit.factor._lanes import LANES, load, maximum, padded, splat, sqrt, store, total
 from thetakit.factor._rows import Rows
 

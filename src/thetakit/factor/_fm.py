@@ -10,10 +10,10 @@ from sklearn.utils import Tags, assert_all_finite, check_consistent_length, colu
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from thetakit._runtime.errors import InputError, listing
-from thetakit._runtime.seeds import resolve_seed
-from thetakit._runtime.state import Stateful, Tree
-from thetakit._runtime.threads import parallel_map
+from thetakit.core.errors import InputError, listing
+from thetakit.core.seeds import resolve_seed
+from thetakit.core.state import Stateful, Tree
+from thetakit.core.threads import parallel_map
 from thetakit.factor._fm_fitting import Machine, MachineSettings, Samples
 from thetakit.factor._fm_frames import encoded, fit_encoding, is_table
 from thetakit.factor._objectives import pair_terms

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetakit._runtime.jit import kernel
+from thetakit.core.jit import kernel
 from thetakit.factor._lanes import LANES, load, splat, sqrt, store, total
 
 # What is kept beside each feature's factors. A penalty here is the share that one occurrence pays.

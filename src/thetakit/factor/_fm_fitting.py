@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.seeds import generator
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.seeds import generator
 from thetakit.factor._fm_descent import FACTOR_PENALTY, SQUARES, WEIGHT, WEIGHT_PENALTY, descend, scores
 from thetakit.factor._lanes import padded
 from thetakit.factor._rows import count_codes

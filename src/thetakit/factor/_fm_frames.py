@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import is_integer_dtype, is_numeric_dtype
 from scipy import sparse
 
-from thetakit._runtime.state import Tree
+from thetakit.core.state import Tree
 from thetakit.linear._encoding import Encoder, one_hot
 
 # A column with this few values gets a band for each; any other is cut at quantiles.

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thetakit._runtime.errors import InputError, listing, warn
-from thetakit._runtime.seeds import resolve_seed
+from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.seeds import resolve_seed
 from thetakit.factor._fm_fitting import MachineSettings, Samples
 from thetakit.factor._fm_frames import fit_encoding
 from thetakit.factor._ids import encode, extended, positions

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetakit._runtime.jit import kernel
-from thetakit._runtime.threads import parallel_map, spans, thread_count
+from thetakit.core.jit import kernel
+from thetakit.core.threads import parallel_map, spans, thread_count
 from thetakit.factor._lanes import LANES, load, splat, store, total
 from thetakit.factor._rows import Rows
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.jit import kernel
+from thetakit.core.errors import InputError
+from thetakit.core.jit import kernel
 
 _ROWS_WORTH_A_KERNEL = 500_000
 

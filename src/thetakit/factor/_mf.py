@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.seeds import generator, resolve_seed
-from thetakit._runtime.threads import parallel_map
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.seeds import generator, resolve_seed
+from thetakit.core.threads import parallel_map
 from thetakit.factor._grid import BIAS, BIAS_PENALTY, SQUARES, Grid, Side, deal_items
 from thetakit.factor._lanes import padded
 from thetakit.factor._pairs import Coded, Vectors, pair_scores

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.jit import kernel
+from thetakit.core.errors import InputError
+from thetakit.core.jit import kernel
 
 _LARGEST_RATING = 1e15
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError, warn
-from thetakit._runtime.progress import progress
-from thetakit._runtime.seeds import generator, resolve_seed
-from thetakit._runtime.threads import serial_blas
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError, warn
+from thetakit.core.progress import progress
+from thetakit.core.seeds import generator, resolve_seed
+from thetakit.core.threads import serial_blas
 from thetakit.factor._conditionals import Conditionals
 from thetakit.factor._gibbs import Posterior, Prior
 from thetakit.factor._pairs import Coded, Vectors, pair_scores

@@ -8,10 +8,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from thetakit._runtime.checks import check_number
-from thetakit._runtime.errors import InputError, listing, warn
-from thetakit._runtime.state import Stateful
-from thetakit._runtime.threads import parallel_map
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.state import Stateful
+from thetakit.core.threads import parallel_map
 from thetakit.factor._ids import encode, encode_asked, extended, id_columns, look_up, positions, take
 from thetakit.factor._pairs import Coded, Vectors, as_ratings, least_rated, pair_scores, summary
 from thetakit.factor._rows import Rows, count_codes

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetakit._runtime.jit import kernel
-from thetakit._runtime.threads import parallel_map, thread_count
+from thetakit.core.jit import kernel
+from thetakit.core.threads import parallel_map, thread_count
 
 
 class Rows(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError, warn
-from thetakit._runtime.progress import progress
-from thetakit._runtime.threads import parallel_map
+from thetakit.core.errors import InputError, warn
+from thetakit.core.progress import progress
+from thetakit.core.threads import parallel_map
 
 MAX_RANK, MAX_EPOCHS = 1024, 100_000
 _FEWEST_TO_HOLD_OUT = 200

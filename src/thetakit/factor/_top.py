@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from thetakit._runtime.jit import kernel
-from thetakit._runtime.threads import parallel_map, serial_blas
+from thetakit.core.jit import kernel
+from thetakit.core.threads import parallel_map, serial_blas
 from thetakit.factor._lanes import LANES, any_above, load, padded, splat
 
 # Scores held at a time by one thread.

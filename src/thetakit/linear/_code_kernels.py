@@ -6,7 +6,7 @@ Unsigned indices spare Numba its check for negative ones.
 
 import numpy as np
 
-from thetakit._runtime.jit import kernel
+from thetakit.core.jit import kernel
 
 
 @kernel()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from thetakit._runtime.threads import parallel_map, serial_blas, spans
+from thetakit.core.threads import parallel_map, serial_blas, spans
 
 Result = TypeVar("Result")
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from thetakit._runtime.errors import listing, warn
-from thetakit._runtime.state import Tree
+from thetakit.core.errors import listing, warn
+from thetakit.core.state import Tree
 from thetakit.linear._cholesky import Cholesky
 from thetakit.linear._design import SparseDesign
 from thetakit.linear._families import Bernoulli, Gaussian, Poisson

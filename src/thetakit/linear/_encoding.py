@@ -13,9 +13,9 @@ import pandas as pd
 from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 from scipy import sparse
 
-from thetakit._runtime.errors import InputError, listing, unknown_name, warn
-from thetakit._runtime.state import Tree
-from thetakit._runtime.threads import parallel_map
+from thetakit.core.errors import InputError, listing, unknown_name, warn
+from thetakit.core.state import Tree
+from thetakit.core.threads import parallel_map
 
 MISSING = "(missing)"
 # Its square still fits a float. Larger values are usually some program's mark for a gap.

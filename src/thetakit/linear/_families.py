@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from thetakit._runtime.errors import InputError, unknown_name
+from thetakit.core.errors import InputError, unknown_name
 
 Triple = tuple[np.ndarray, np.ndarray, np.ndarray]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.linear._coded_design import CodedDesign
 from thetakit.linear._design import Design, SparseDesign
 from thetakit.linear._encoding import MISSING, Encoder, one_hot

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.state import Tree
+from thetakit.core.errors import InputError
+from thetakit.core.state import Tree
 from thetakit.linear._families import Family, as_family, choose_family
 from thetakit.linear._likelihood_model import LikelihoodModel
 from thetakit.linear._model import read_per_row, read_targets, read_weights
@@ -98,8 +98,8 @@ class GLM(RegressorMixin, LikelihoodModel):
     def _shaped(self, by_output: np.ndarray) -> Any:
         return by_output[0]
 
-    def _state(self) -> Tree:
-        return super()._state() | {"family_": {"family": self.family_.name, **vars(self.family_)}}
+    def saved_state(self) -> Tree:
+        return super().saved_state() | {"family_": {"family": self.family_.name, **vars(self.family_)}}
 
-    def _restore(self, state: Tree) -> None:
-        super()._restore(state | {"family_": as_family(**state["family_"])})
+    def restore_state(self, state: Tree) -> None:
+        super().restore_state(state | {"family_": as_family(**state["family_"])})

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError
 
 # One-sided slopes of a smooth function differ in proportion to h; at a kink, they do not.
 _SHRINK, _SMOOTH_SLACK = 4, 0.02

@@ -9,12 +9,12 @@ from scipy import sparse, special
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError, warn, warnings_to
-from thetakit._runtime.progress import progress
-from thetakit._runtime.seeds import generator, resolve_seed
-from thetakit._runtime.targets import is_label_matrix, read_label_matrix
-from thetakit._runtime.threads import serial_blas
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError, warn, warnings_to
+from thetakit.core.progress import progress
+from thetakit.core.seeds import generator, resolve_seed
+from thetakit.core.targets import is_label_matrix, read_label_matrix
+from thetakit.core.threads import serial_blas
 from thetakit.linear._encoding import one_hot
 from thetakit.linear._hinge_descent import SOLVERS, hinge_descent
 from thetakit.linear._hinge_loss import hinge_terms
@@ -156,8 +156,8 @@ class HingeClassifier(ClassifierMixin, LinearModel):
         scores = self._scores(X).T
         return (scores >= self.cut_).astype(int) if self.multilabel_ else self.classes_[scores.argmax(axis=1)]
 
-    def _averaged(self, folds: list[Self]) -> Self:
-        model = super()._averaged(folds)
+    def average_of(self, folds: list[Self]) -> Self:
+        model = super().average_of(folds)
         model.temperature_, model.cut_ = np.mean([(fold.temperature_, fold.cut_) for fold in folds], axis=0).tolist()
         model.history_ = {}
         return model

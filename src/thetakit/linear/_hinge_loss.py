@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 
 
 def hinge_loss(scores: Any, y: Any, margin: float = 1.0, *, per_pair: bool = False) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.threads import parallel_map, spans
+from thetakit.core.errors import InputError
+from thetakit.core.threads import parallel_map, spans
 from thetakit.linear._hinge_loss import hinge_terms
 
 _SAMPLE_ROWS = 1000

@@ -6,8 +6,8 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy import special
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.state import Tree
+from thetakit.core.errors import InputError
+from thetakit.core.state import Tree
 from thetakit.linear._cholesky import Cholesky, diagonal_of, symmetric
 from thetakit.linear._design import Design
 from thetakit.linear._families import Bernoulli, Family, Gamma, Gaussian, Poisson, Tweedie

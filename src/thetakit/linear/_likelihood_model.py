@@ -8,9 +8,9 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.seeds import resolve_seed
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError
+from thetakit.core.seeds import resolve_seed
 from thetakit.linear import _diagnostics
 from thetakit.linear._design import PixelDesign
 from thetakit.linear._families import Bernoulli, Family, Gaussian, Poisson
@@ -234,8 +234,8 @@ class LikelihoodModel(LinearModel):
         table["note"] = notes
         return Summary(table, loss.name, ratio, level, self.alpha_, iterations=self.n_iter_, **statistics)
 
-    def _averaged(self, folds: list[Self]) -> Self:
-        model = super()._averaged(folds)
+    def average_of(self, folds: list[Self]) -> Self:
+        model = super().average_of(folds)
         # No one fit's statistics describe the mean of several.
         model.std_errors_, model.statistics_ = None, dict.fromkeys(model.statistics_, np.nan) | {"covariance": None}
         return model

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.linear._families import Bernoulli, Family
 from thetakit.linear._likelihood_model import LikelihoodModel
 from thetakit.linear._model import read_classes, read_per_row, read_targets, read_weights, weigh_classes

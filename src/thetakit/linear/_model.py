@@ -10,9 +10,9 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from thetakit._runtime.errors import InputError, unknown_name
-from thetakit._runtime.pixels import as_pixels
-from thetakit._runtime.state import Stateful, Tree
+from thetakit.core.errors import InputError, unknown_name
+from thetakit.core.pixels import as_pixels
+from thetakit.core.state import Stateful, Tree
 from thetakit.linear._encoding import Encoder
 from thetakit.linear._features import display_order, linear_scores, term_names
 
@@ -85,7 +85,7 @@ class LinearModel(Stateful, BaseEstimator):
             X = validate_data(self, X, accept_sparse="csr", reset=False)
         return linear_scores(X, self.encoder_, self.weights_)
 
-    def _averaged(self, folds: list[Self]) -> Self:
+    def average_of(self, folds: list[Self]) -> Self:
         """The model whose parameters are the mean of the folds'."""
         spaces = [
             (
@@ -107,11 +107,11 @@ class LinearModel(Stateful, BaseEstimator):
             model.encoder_.means = np.mean([fold.encoder_.means for fold in folds if fold.encoder_], axis=0)
         return model
 
-    def _state(self) -> Tree:
-        return super()._state() | {"encoder_": self.encoder_ and self.encoder_.state()}
+    def saved_state(self) -> Tree:
+        return super().saved_state() | {"encoder_": self.encoder_ and self.encoder_.state()}
 
-    def _restore(self, state: Tree) -> None:
-        super()._restore(state | {"encoder_": state["encoder_"] and Encoder(**state["encoder_"])})
+    def restore_state(self, state: Tree) -> None:
+        super().restore_state(state | {"encoder_": state["encoder_"] and Encoder(**state["encoder_"])})
 
 
 def _is_images(X: Any) -> bool:

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.progress import progress
-from thetakit._runtime.seeds import generator, resolve_seed
-from thetakit._runtime.threads import serial_blas
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError
+from thetakit.core.progress import progress
+from thetakit.core.seeds import generator, resolve_seed
+from thetakit.core.threads import serial_blas
 from thetakit.linear._design import Design, SparseDesign
 from thetakit.linear._features import build_design, check_finite, column_scales
 from thetakit.linear._model import LinearModel, read_classes, read_targets, read_weights, weigh_classes
@@ -126,7 +126,7 @@ class Perceptron(ClassifierMixin, LinearModel):
         self.history_ = {"epoch": list(range(1, len(errors) + 1)), "train_accuracy": [1 - error for error in errors]}
         return theta - lagged / step if self.average and errors[-1] else theta
 
-    def _averaged(self, folds: list[Self]) -> Self:
+    def average_of(self, folds: list[Self]) -> Self:
         raise InputError(
             "The perceptron has no single optimum that its folds could be averaged toward. Use --final refit."
         )

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.linear._cholesky import Cholesky
 from thetakit.linear._design import PixelDesign, SparseDesign
 from thetakit.linear._encoding import Encoder

@@ -11,8 +11,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime import ranks
-from thetakit._runtime.errors import InputError, warnings_to
+from thetakit.core import ranks
+from thetakit.core.errors import InputError, warnings_to
 from thetakit.linear._coded_design import worth_compiling
 from thetakit.linear._design import Design
 from thetakit.linear._encoding import Encoder

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from thetakit._runtime.progress import printable
+from thetakit.core.progress import printable
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.progress import progress
-from thetakit._runtime.seeds import generator
+from thetakit.core.progress import progress
+from thetakit.core.seeds import generator
 from thetakit.linear._problem import Problem
 
 _FOLDS = 5

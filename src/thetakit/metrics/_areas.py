@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetakit._runtime.errors import InputError, unknown_name
-from thetakit._runtime.seeds import generator
-from thetakit._runtime.threads import parallel_map, spans, thread_count
+from thetakit.core.errors import InputError, unknown_name
+from thetakit.core.seeds import generator
+from thetakit.core.threads import parallel_map, spans, thread_count
 from thetakit.metrics import _checks
 from thetakit.metrics._labels import column_codes, is_positive, positive_code
 from thetakit.metrics._ranking import Ranking

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 
 # Wide enough for half-precision outputs; narrow enough to catch scores passed as probabilities.
 SUM_TOLERANCE = 2e-3

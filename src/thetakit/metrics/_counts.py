@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetakit._runtime.errors import InputError, unknown_name
-from thetakit._runtime.seeds import generator
+from thetakit.core.errors import InputError, unknown_name
+from thetakit.core.seeds import generator
 from thetakit.metrics import _checks
 from thetakit.metrics._labels import ABSENT, conventional_positive, encode, positive_code
 from thetakit.metrics._statistic import (

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetakit._runtime.errors import InputError, warn
+from thetakit.core.errors import InputError, warn
 from thetakit.metrics import _checks
 from thetakit.metrics._areas import against_the_rest, area
 from thetakit.metrics._ranking import Ranking

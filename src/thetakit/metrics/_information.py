@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.metrics import _checks
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetakit._runtime.errors import InputError, unknown_name, warn, warnings_to
-from thetakit._runtime.seeds import generator, resolve_seed
+from thetakit.core.errors import InputError, unknown_name, warn, warnings_to
+from thetakit.core.seeds import generator, resolve_seed
 from thetakit.metrics import _checks, _classification, _curves, _probability, _regression
 from thetakit.metrics._areas import Area, area
 from thetakit.metrics._counts import count_ratio, share_right

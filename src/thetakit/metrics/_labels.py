@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetakit._runtime.errors import InputError, listing, unknown_name
+from thetakit.core.errors import InputError, listing, unknown_name
 
 # Negative and positive spellings that need no `positive=`.
 _CONVENTIONS = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("negative", "positive")]

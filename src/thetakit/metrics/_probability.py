@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.metrics import _checks
 from thetakit.metrics._labels import column_codes, is_positive
 from thetakit.metrics._statistic import Mean, Share

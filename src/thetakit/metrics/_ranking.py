@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.threads import parallel_map, spans
+from thetakit.core.threads import parallel_map, spans
 from thetakit.metrics._statistic import ratio
 
 # Rows handled at a time, so that temporaries stay in cache.

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.metrics import _checks
 from thetakit.metrics._statistic import Mean
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.errors import listing, warn
-from thetakit._runtime.seeds import generator
+from thetakit.core.errors import listing, warn
+from thetakit.core.seeds import generator
 
 REPLICATES = 1000
 # Sums over random groups of rows are as independent as the rows, so resampling them is the same bootstrap at less cost.

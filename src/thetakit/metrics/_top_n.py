@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from thetakit._runtime.checks import check_number
-from thetakit._runtime.errors import InputError
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError
 from thetakit.metrics._statistic import Mean
 
 

@@ -2,10 +2,10 @@
 
 import torch
 
-from thetakit._runtime import ranks
-from thetakit._runtime.checks import check_choice
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.launch import on_this_host
+from thetakit.core import ranks
+from thetakit.core.checks import check_choice
+from thetakit.core.errors import InputError
+from thetakit.core.launch import on_this_host
 
 CPU = torch.device("cpu")
 

@@ -12,13 +12,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from thetakit._runtime import memory
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.pixels import as_pixels
-from thetakit._runtime.seeds import resolve_seed
-from thetakit._runtime.state import Stateful, Tree
-from thetakit._runtime.targets import is_label_matrix, read_label_matrix
+from thetakit.core import memory
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError
+from thetakit.core.pixels import as_pixels
+from thetakit.core.seeds import resolve_seed
+from thetakit.core.state import Stateful, Tree
+from thetakit.core.targets import is_label_matrix, read_label_matrix
 from thetakit.linear._model import read_classes, read_targets, read_weights, weigh_classes
 from thetakit.metrics._temperature import fit_temperature
 from thetakit.neural._device import training_device
@@ -125,7 +125,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         with torch_session(lesson.seed):
             fitted = recipe.fit(lesson)
         self.network_, self.layout_, self.temperature_ = fitted.network, fitted.layout, 1.0
-        Stateful._restore(self, fitted.attributes)
+        Stateful.restore_state(self, fitted.attributes)
         if lesson.validation is not None:
             self.temperature_ = _temperature(self._scores(lesson.validation.pixels), lesson.validation.targets)
         return self
@@ -145,7 +145,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         return (scores >= 0).astype(int) if self.multilabel_ else self.classes_[scores.argmax(axis=1)]
 
     @available_if(lambda self: self.model == "pretrained")
-    def _averaged(self, folds: list[Self]) -> Self:
+    def average_of(self, folds: list[Self]) -> Self:
         """The mean of the linear heads, which share the frozen backbone's features."""
         model, backbone = copy(self), self.network_.backbone
         tuned = any(getattr(fold, "fine_tuning_", {}).get("kept") for fold in folds)
@@ -167,13 +167,13 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
     def _working_side(self) -> int:
         return self._checked_recipe().working_side(self.get_params(deep=False))
 
-    def _state(self) -> Tree:
-        return super()._state() | {"network_": weights_of(self.network_)}
+    def saved_state(self) -> Tree:
+        return super().saved_state() | {"network_": weights_of(self.network_)}
 
-    def _restore(self, state: Tree) -> None:
+    def restore_state(self, state: Tree) -> None:
         with torch_session(seed=0):
             network = with_weights(self._recipe().build(state["layout_"]), state["network_"])
-        super()._restore(state | {"network_": network})
+        super().restore_state(state | {"network_": network})
 
     def _recipe(self) -> Recipe:
         if isinstance(self.model, nn.Module):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from thetakit._runtime.errors import InputError, unknown_name
+from thetakit.core.errors import InputError, unknown_name
 
 Size = int | tuple[int, int]
 

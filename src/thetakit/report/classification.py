@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.wording import metric_interval, metric_value
+from thetakit.core.wording import metric_interval, metric_value
 from thetakit.report.blocks import Matrix, Section, Table, Text
 from thetakit.runs.folder import SavedRun
 

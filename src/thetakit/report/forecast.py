@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
-from thetakit._runtime.wording import forecast_table
+from thetakit.core.wording import forecast_table
 from thetakit.report import gradients, training
 from thetakit.report.blocks import BLUE, GREEN, GREY, ORANGE, PURPLE, Chart, Section, Table, Text, chart, new_axes
 from thetakit.runs.folder import SavedRun

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from thetakit._runtime.wording import metric_value
+from thetakit.core.wording import metric_value
 from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Gallery, Picture, Section, Text, chart, new_axes
 from thetakit.runs.folder import SavedRun
 

@@ -11,7 +11,7 @@ import matplotlib
 from cycler import cycler
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from thetakit._runtime.wording import metric_interval, metric_title, metric_value, score_table
+from thetakit.core.wording import metric_interval, metric_title, metric_value, score_table
 from thetakit.report.blocks import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Block, Section, Table
 from thetakit.runs.folder import SavedRun, as_json
 

@@ -4,7 +4,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from thetakit._runtime.wording import metric_value
+from thetakit.core.wording import metric_value
 from thetakit.report import training
 from thetakit.report.blocks import BLUE, GREY, Block, Section, Table, Text, chart, new_axes
 from thetakit.runs.folder import SavedRun

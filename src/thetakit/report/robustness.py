@@ -4,7 +4,7 @@ from typing import Any
 
 from matplotlib.ticker import PercentFormatter
 
-from thetakit._runtime.wording import robustness_table
+from thetakit.core.wording import robustness_table
 from thetakit.evaluation.robustness import FEWEST_TO_JUDGE
 from thetakit.report.blocks import GREY, Chart, Gallery, Picture, Section, Table, Text, chart, new_axes
 from thetakit.runs.folder import SavedRun

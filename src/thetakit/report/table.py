@@ -7,7 +7,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from thetakit._runtime.errors import listing
+from thetakit.core.errors import listing
 from thetakit.data.columns import label_text
 from thetakit.report import classification, curves, network, training
 from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from thetakit._runtime.wording import metric_title, metric_value, settings_text
+from thetakit.core.wording import metric_title, metric_value, settings_text
 from thetakit.report.blocks import GREY, Block, Section, Table, Text, chart, new_axes
 from thetakit.runs.folder import SavedRun
 

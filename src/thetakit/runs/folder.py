@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.state import Tree
+from thetakit.core.errors import InputError
+from thetakit.core.state import Tree
 from thetakit.runs.trees import read_tree, write_tree
 
 FORMAT_VERSION = 1

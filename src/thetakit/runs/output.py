@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 # What a spreadsheet would run as a formula; a signed number is harmless.

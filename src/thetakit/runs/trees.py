@@ -8,7 +8,7 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from thetakit._runtime.state import Tree
+from thetakit.core.state import Tree
 
 
 def write_tree(tree: Tree, path: Path) -> None:

@@ -11,9 +11,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from thetakit._runtime.errors import InputError, warn
-from thetakit._runtime.progress import say
-from thetakit._runtime.state import Tree
+from thetakit.core.errors import InputError, warn
+from thetakit.core.progress import say
+from thetakit.core.state import Tree
 from thetakit.runs.folder import as_json
 from thetakit.runs.output import replacing
 from thetakit.runs.trees import read_tree, write_tree
@@ -27,7 +27,7 @@ def unfinished_folder(run: Path) -> Path:
 
 
 class Unfinished:
-    """A store for `thetakit._runtime.checkpoints`."""
+    """A store for `thetakit.core.checkpoints`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._writable = folder, True

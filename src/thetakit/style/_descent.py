@@ -11,7 +11,7 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.style._objective import Losses, Moments, Objective
 from thetakit.style._pictures import matrix_power, mix_colours
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from thetakit._runtime.checks import check_number
-from thetakit._runtime.errors import InputError
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError
 
 
 def gram_matrix(features: Any) -> Any:

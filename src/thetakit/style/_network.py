@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError
 
 PIXELS = "pixels"
 _RESNET_LAYERS = "layer2", {PIXELS: 1, "stem": 2, "layer1.0": 1, "layer1": 1, "layer2": 1, "layer3": 0.5}

@@ -10,8 +10,8 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.pixels import as_pixels, as_rgb
+from thetakit.core.errors import InputError
+from thetakit.core.pixels import as_pixels, as_rgb
 from thetakit.style._objective import Moments
 
 Size = tuple[int, int]  # Width and height, as in Pillow.

@@ -10,11 +10,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError, warn
-from thetakit._runtime.memory import reuse_freed_blocks
-from thetakit._runtime.progress import progress, say
-from thetakit._runtime.seeds import generator, resolve_seed
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError, warn
+from thetakit.core.memory import reuse_freed_blocks
+from thetakit.core.progress import progress, say
+from thetakit.core.seeds import generator, resolve_seed
 from thetakit.neural._device import pick_device
 from thetakit.style import _pictures as pictures
 from thetakit.style._descent import Step, descend

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 from timm.models import VGG, ResNet
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.neural._backbones.hub import CONFIG, WEIGHTS, locate
 
 _FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")

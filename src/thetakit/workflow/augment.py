@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from thetakit._runtime.checks import check_number
-from thetakit._runtime.errors import InputError
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError
 from thetakit.augment import Compose
 from thetakit.augment._text import OPERATIONS
-from thetakit.readers.picture import Shape, fit_picture, read_picture
+from thetakit.io.images.picture import Shape, fit_picture, read_picture
 from thetakit.runs.output import check_output_file, replacing
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")

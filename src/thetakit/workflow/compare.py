@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.errors import InputError, recorded_warnings, warn
+from thetakit.core.errors import InputError, recorded_warnings, warn
 from thetakit.data.fingerprint import sample_digests
 from thetakit.evaluation.backtest import OrderedMean, forecast_errors
 from thetakit.evaluation.comparison import holm, paired_test

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.runs.folder import SavedRun
 from thetakit.runs.output import check_output_file, replacing
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.checks import check_number
-from thetakit._runtime.errors import InputError, listing, warn, warnings_to
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError, listing, warn, warnings_to
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.calibration import confidence
 from thetakit.evaluation.scoring import Predictions, score

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from thetakit._runtime.errors import InputError
-from thetakit.readers.picture import Shape
+from thetakit.core.errors import InputError
+from thetakit.io.images.picture import Shape
 
 _PHOTO_SIDE = 64
 _SMALLEST_SIDE_TO_EMBED = 32

@@ -3,8 +3,8 @@
 from typing import Any
 
 from thetakit import catalog
-from thetakit._runtime.checks import check_number
-from thetakit._runtime.errors import InputError, unknown_name
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError, unknown_name
 
 _PUBLISHED = ("lenet5", "alexnet", "vgg16")
 _WITH_LAYERS = ("mlp", *_PUBLISHED, "fastnet")

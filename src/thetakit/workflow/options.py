@@ -9,9 +9,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.seeds import MAX_SEED
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError
+from thetakit.core.seeds import MAX_SEED
 from thetakit.evaluation.calibration import check_threshold
 from thetakit.evaluation.selection import MAX_FITS
 from thetakit.runs.folder import as_json

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from thetakit import catalog
-from thetakit._runtime.errors import InputError, ThetakitWarning, warn, warnings_to
-from thetakit._runtime.progress import say
+from thetakit.core.errors import InputError, ThetakitWarning, warn, warnings_to
+from thetakit.core.progress import say
 from thetakit.data.dataset import Dataset, with_test_set
-from thetakit.readers.ratings import Columns, find_columns, open_table, read_pairs, read_ratings
-from thetakit.readers.ratings_details import by_id, read_features, read_titles, title_column
+from thetakit.io.tabular.ratings import Columns, find_columns, open_table, read_pairs, read_ratings
+from thetakit.io.tabular.ratings_details import by_id, read_features, read_titles, title_column
 from thetakit.runs.folder import SavedRun
 from thetakit.workflow.held_out import prediction_table
 from thetakit.workflow.options import TrainOptions

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.errors import warn
-from thetakit._runtime.seeds import generator
+from thetakit.core.errors import warn
+from thetakit.core.seeds import generator
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.comparison import paired_test
 from thetakit.evaluation.scoring import Predictions, _with_interval, point_score, score

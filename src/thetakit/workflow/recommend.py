@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.errors import InputError, listing, warn, warnings_to
+from thetakit.core.errors import InputError, listing, warn, warnings_to
 from thetakit.data.columns import fold
 from thetakit.data.dataset import Dataset
 from thetakit.factor._ids import encode, encode_asked, look_up, take
 from thetakit.factor._recommender import CAUTION
-from thetakit.readers.ratings import Columns, find_columns, open_table, read_ratings, usual_columns
-from thetakit.readers.ratings_details import by_id, read_titles
+from thetakit.io.tabular.ratings import Columns, find_columns, open_table, read_ratings, usual_columns
+from thetakit.io.tabular.ratings_details import by_id, read_titles
 from thetakit.runs.folder import SavedRun
 from thetakit.workflow.run import Run
 

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from thetakit import catalog
-from thetakit._runtime.errors import InputError, Repeats, recorded_warnings
-from thetakit._runtime.threads import thread_budget
-from thetakit._runtime.wording import forecast_table, score_table
+from thetakit.core.errors import InputError, Repeats, recorded_warnings
+from thetakit.core.threads import thread_budget
+from thetakit.core.wording import forecast_table, score_table
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import sample_digests
 from thetakit.evaluation.calibration import Decision
@@ -87,7 +87,7 @@ class Run:
         """The fitted scikit-learn estimator, without the run's file reading, temperature and threshold."""
         record = self._saved.record
         estimator = catalog.build(self.kind, self.model, record["task"]).set_params(**record["settings"])
-        estimator._restore(self._saved.state)
+        estimator.restore_state(self._saved.state)
         return estimator
 
     def predict(self, data: Any, **options: Any) -> pd.DataFrame:

@@ -9,10 +9,10 @@ from pathlib import Path
 from platform import python_version
 from typing import Any
 
-from thetakit._runtime import checkpoints, ranks
-from thetakit._runtime.errors import InputError, recorded_warnings
-from thetakit._runtime.launch import on_this_host
-from thetakit._runtime.threads import thread_budget, thread_count
+from thetakit.core import checkpoints, ranks
+from thetakit.core.errors import InputError, recorded_warnings
+from thetakit.core.launch import on_this_host
+from thetakit.core.threads import thread_budget, thread_count
 from thetakit._version import __version__
 from thetakit.report.page import write_report
 from thetakit.runs.folder import PREDICTIONS, REPORT, SavedRun, as_json, check_destination, write_run

@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError, recorded_warnings
-from thetakit._runtime.seeds import MAX_SEED
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError, recorded_warnings
+from thetakit.core.seeds import MAX_SEED
 from thetakit.evaluation import scoring
-from thetakit.readers.cells import read_cells
-from thetakit.readers.predictions import Columns, read_predictions, read_weights
+from thetakit.io.tabular.cells import read_cells
+from thetakit.io.tabular.predictions import Columns, read_predictions, read_weights
 from thetakit.runs.folder import SavedRun, as_json
 from thetakit.runs.output import check_output_file, replacing
 

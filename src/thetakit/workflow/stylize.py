@@ -8,10 +8,10 @@ from typing import Any
 
 from PIL import Image
 
-from thetakit._runtime.checks import check_number
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.threads import thread_budget
-from thetakit.readers.picture import read_picture
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError
+from thetakit.core.threads import thread_budget
+from thetakit.io.images.picture import read_picture
 from thetakit.runs.output import check_picture_file, replacing
 from thetakit.style._studio import STARTS, Settings, Studio
 

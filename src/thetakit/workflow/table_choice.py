@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from thetakit import catalog
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.data.columns import cell_error, fold
 from thetakit.data.dataset import Dataset
 from thetakit.data.schema import Column, Schema, read_classes
 from thetakit.data.schema_inference import infer_column
 from thetakit.linear._families import Bernoulli, Family, Gaussian, as_family, choose_family
-from thetakit.readers.table import Source
+from thetakit.io.tabular.table import Source
 from thetakit.workflow.options import TrainOptions
 
 GLMS = ("linear", "poisson", "glm")

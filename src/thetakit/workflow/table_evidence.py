@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.errors import listing, warnings_to
-from thetakit._runtime.seeds import generator
+from thetakit.core.errors import listing, warnings_to
+from thetakit.core.seeds import generator
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.calibration import Decision
 from thetakit.evaluation.fitting import predict

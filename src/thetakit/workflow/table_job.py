@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from thetakit import catalog
-from thetakit._runtime.errors import InputError, listing, warn, warnings_to
-from thetakit._runtime.memory import fits_in_memory, memory_bytes
-from thetakit._runtime.progress import say
+from thetakit.core.errors import InputError, listing, warn, warnings_to
+from thetakit.core.memory import fits_in_memory, memory_bytes
+from thetakit.core.progress import say
 from thetakit.data.dataset import Dataset, with_test_set
 from thetakit.data.duplicates import row_copies
 from thetakit.data.labels import known_class
@@ -19,8 +19,8 @@ from thetakit.data.schema_checks import copies_are_telling, warn_of_giveaways
 from thetakit.data.split import inseparable, split_dataset
 from thetakit.evaluation.scoring import Predictions, score
 from thetakit.linear._families import Bernoulli, Family, Gaussian
-from thetakit.readers.parquet import open_parquet
-from thetakit.readers.table import (
+from thetakit.io.tabular.parquet import open_parquet
+from thetakit.io.tabular.table import (
     ColumnOptions,
     Source,
     infer_schema,

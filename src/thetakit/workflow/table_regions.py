@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thetakit._runtime.errors import warnings_to
-from thetakit._runtime.seeds import generator
+from thetakit.core.errors import warnings_to
+from thetakit.core.seeds import generator
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.calibration import Decision
 from thetakit.evaluation.fitting import predict

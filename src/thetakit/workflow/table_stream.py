@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime import ranks
-from thetakit._runtime.errors import InputError, ThetakitWarning, warn, warnings_to
-from thetakit._runtime.memory import folder_with_room
-from thetakit._runtime.progress import progress, say
-from thetakit._runtime.seeds import generator
+from thetakit.core import ranks
+from thetakit.core.errors import InputError, ThetakitWarning, warn, warnings_to
+from thetakit.core.memory import folder_with_room
+from thetakit.core.progress import progress, say
+from thetakit.core.seeds import generator
 from thetakit.data.columns import fold, to_labels
 from thetakit.data.dataset import Dataset, concatenated
 from thetakit.data.fingerprint import sample_digests
@@ -30,8 +30,8 @@ from thetakit.linear._census import Census
 from thetakit.linear._encoding import MISSING, Encoder
 from thetakit.linear._families import Family
 from thetakit.linear._streamed import Batch, can_stream, fit_streamed
-from thetakit.readers.parquet import ParquetTable
-from thetakit.readers.table import ColumnOptions, to_dataset
+from thetakit.io.tabular.parquet import ParquetTable
+from thetakit.io.tabular.table import ColumnOptions, to_dataset
 from thetakit.workflow.options import TrainOptions
 from thetakit.workflow.table_choice import GLMS, check_support
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from thetakit import catalog
-from thetakit._runtime import ranks
-from thetakit._runtime.errors import InputError, listing, warn
-from thetakit._runtime.progress import say
-from thetakit._runtime.threads import thread_budget, thread_count
+from thetakit.core import ranks
+from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.progress import say
+from thetakit.core.threads import thread_budget, thread_count
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import digest_of, fingerprint, layout, sample_digests
 from thetakit.data.split import Split, inseparable, split_dataset
@@ -120,7 +120,7 @@ def fit_and_score(job: Job, options: TrainOptions) -> Trained:
         "metrics": {},
         "baseline": {},
     }
-    run = SavedRun(record, estimator._state(), {"training_digests": np.unique(digests[split.development])})
+    run = SavedRun(record, estimator.saved_state(), {"training_digests": np.unique(digests[split.development])})
     if len(split.test) and job.own_score is None:
         test = job.dataset.take(split.test)
         run.evidence["test_inputs"] = {"digests": digests[split.test], "layout": layout(test.inputs)}

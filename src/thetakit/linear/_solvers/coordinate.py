@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetakit._runtime.jit import kernel
+from thetakit.core.jit import kernel
 from thetakit.linear._cholesky import Cholesky, symmetric
 from thetakit.linear._objective import Penalty
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetakit._runtime.jit import kernel
+from thetakit.core.jit import kernel
 
 
 @kernel(fastmath=True)

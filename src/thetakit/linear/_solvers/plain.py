@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.seeds import generator
+from thetakit.core.errors import InputError
+from thetakit.core.seeds import generator
 from thetakit.linear._cholesky import Cholesky
 from thetakit.linear._objective import Likelihood, Penalty, Point, Solution
 from thetakit.linear._solvers.descent import descend

@@ -14,8 +14,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.progress import progress
+from thetakit.core.errors import InputError
+from thetakit.core.progress import progress
 from thetakit.neural._backbones.dinov2 import Dinov2
 from thetakit.neural._backbones.hub import CONFIG, WEIGHTS
 from thetakit.neural._nets.pixel_net import PixelNet

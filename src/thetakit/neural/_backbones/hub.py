@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.progress import say
+from thetakit.core.errors import InputError
+from thetakit.core.progress import say
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 CONFIG, WEIGHTS = "config.json", "model.safetensors"

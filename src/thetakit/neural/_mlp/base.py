@@ -15,11 +15,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.pixels import as_pixels
-from thetakit._runtime.seeds import resolve_seed
-from thetakit._runtime.state import Stateful, Tree
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError
+from thetakit.core.pixels import as_pixels
+from thetakit.core.seeds import resolve_seed
+from thetakit.core.state import Stateful, Tree
 from thetakit.linear._model import _is_images
 from thetakit.neural._device import training_device
 from thetakit.neural._mlp.defaults import PATIENCE, adamw_decay, adamw_rate, mlp_arguments
@@ -198,13 +198,13 @@ class BaseMLP(Stateful, BaseEstimator):
         with torch_session():
             return network_outputs(deepcopy(self.network_).double(), self.features_.matrix(self._read(X))).numpy()
 
-    def _state(self) -> Tree:
-        return super()._state() | {"network_": weights_of(self.network_), "features_": self.features_.state()}
+    def saved_state(self) -> Tree:
+        return super().saved_state() | {"network_": weights_of(self.network_), "features_": self.features_.state()}
 
-    def _restore(self, state: Tree) -> None:
+    def restore_state(self, state: Tree) -> None:
         with torch_session(seed=0):
             network = with_weights(MLP(**state["layout_"]), state["network_"])
-        super()._restore(state | {"network_": network, "features_": Features.restore(state["features_"])})
+        super().restore_state(state | {"network_": network, "features_": Features.restore(state["features_"])})
 
 
 @torch.no_grad()

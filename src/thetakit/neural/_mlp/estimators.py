@@ -10,8 +10,8 @@ from scipy import special
 from sklearn.base import ClassifierMixin, RegressorMixin
 from torch import Tensor
 
-from thetakit._runtime.checks import check_choice
-from thetakit._runtime.errors import InputError
+from thetakit.core.checks import check_choice
+from thetakit.core.errors import InputError
 from thetakit.linear._model import read_classes, read_targets, read_weights, weigh_classes
 from thetakit.metrics._temperature import fit_temperature
 from thetakit.neural._mlp.base import BaseMLP, Rows, network_outputs

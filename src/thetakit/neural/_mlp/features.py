@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from thetakit._runtime.state import Tree
+from thetakit.core.state import Tree
 from thetakit.linear._encoding import Encoder
 
 # Beyond this many standard deviations a value grows only as its logarithm, so that no cell swamps the others.

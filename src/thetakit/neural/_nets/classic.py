@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.neural._layers import (
     ACTIVATIONS,
     PADDINGS,

@@ -5,7 +5,7 @@ from numbers import Integral, Real
 
 from torch import nn
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 from thetakit.neural._layers import ACTIVATIONS, Choice, choose
 
 # The standard deviation of a layer's weights times the root of its fan-in.

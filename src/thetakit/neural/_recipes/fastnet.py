@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from thetakit._runtime.checks import check_choice
+from thetakit.core.checks import check_choice
 from thetakit.neural._nets.fastnet import POOL, FastNet, Stage, stem_geometry
 from thetakit.neural._nets.pixel_net import PixelNet, spread_sample
 from thetakit.neural._recipes.from_pixels import TRAINING_SETTINGS, class_loss, train_on_pixels

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from torch import Tensor, nn
 
-from thetakit._runtime import memory, ranks
-from thetakit._runtime.checks import check_number
-from thetakit._runtime.errors import InputError, warn
-from thetakit._runtime.progress import say
+from thetakit.core import memory, ranks
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError, warn
+from thetakit.core.progress import say
 from thetakit.neural._recipes.from_pixels import (
     TRAINING_SETTINGS,
     augmenter,

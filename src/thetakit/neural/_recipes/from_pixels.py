@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thetakit._runtime import ranks
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.seeds import generator
+from thetakit.core import ranks
+from thetakit.core.errors import InputError
+from thetakit.core.seeds import generator
 from thetakit.neural._recipes.recipe import Images, Lesson, in_batches
 from thetakit.neural._summary import trace_layers
 from thetakit.neural._training.aids import check_first_loss, check_memory

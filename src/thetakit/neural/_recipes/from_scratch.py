@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thetakit._runtime.checks import check_number
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.progress import say
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError
+from thetakit.core.progress import say
 from thetakit.neural._layers import ACTIVATIONS, PADDINGS, POOLINGS, choose
 from thetakit.neural._mlp.defaults import WEIGHT_DECAY, adamw_rate, mlp_arguments
 from thetakit.neural._nets.alexnet import AlexNet

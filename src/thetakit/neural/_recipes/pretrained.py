@@ -9,8 +9,8 @@ import torch
 from scipy import special
 from torch import Tensor, nn
 
-from thetakit._runtime import ranks
-from thetakit._runtime.errors import InputError, warn, warnings_to
+from thetakit.core import ranks
+from thetakit.core.errors import InputError, warn, warnings_to
 from thetakit.linear import HingeClassifier, LogisticRegression
 from thetakit.metrics._temperature import fit_temperature
 from thetakit.neural._backbones.backbone import Backbone, describe, load_backbone

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from thetakit._runtime.errors import InputError
+from thetakit.core.errors import InputError
 
 MAX_SERIES_STEPS = 20_000_000
 _HOUR = 3600e6

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError, listing
-from thetakit._runtime.seeds import generator, resolve_seed
-from thetakit._runtime.state import Tree
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError, listing
+from thetakit.core.seeds import generator, resolve_seed
+from thetakit.core.state import Tree
 from thetakit.neural._recurrent.estimator import RecurrentEstimator
 from thetakit.neural._recurrent.networks import POOLINGS, SequenceNetwork, gradient_by_lag
 from thetakit.neural._recurrent.sequence_inputs import Channels, Vocabulary, as_sequences, is_text
@@ -194,12 +194,12 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
             features, tokens = len(self.encoder_.mean), None
         return SequenceNetwork(self._cell(features), len(self.classes_), self.pooling, self.dropout, tokens)
 
-    def _state(self) -> Tree:
-        return super()._state() | {"encoder_": vars(self.encoder_)}
+    def saved_state(self) -> Tree:
+        return super().saved_state() | {"encoder_": vars(self.encoder_)}
 
-    def _restore(self, state: Tree) -> None:
+    def restore_state(self, state: Tree) -> None:
         saved = state["encoder_"]
-        super()._restore(state | {"encoder_": (Vocabulary if "tokens" in saved else Channels)(**saved)})
+        super().restore_state(state | {"encoder_": (Vocabulary if "tokens" in saved else Channels)(**saved)})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

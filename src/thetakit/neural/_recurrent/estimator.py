@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from thetakit._runtime.checks import check_choice, check_number
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.state import Stateful, Tree
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError
+from thetakit.core.state import Stateful, Tree
 from thetakit.neural._device import training_device
 from thetakit.neural._recurrent.cells import CELLS, make_cell, spread_memory
 from thetakit.neural._training.loop import Training, train
@@ -109,10 +109,10 @@ class RecurrentEstimator(Stateful, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "history_")
 
-    def _state(self) -> Tree:
-        return super()._state() | {"network_": weights_of(self.network_)}
+    def saved_state(self) -> Tree:
+        return super().saved_state() | {"network_": weights_of(self.network_)}
 
-    def _restore(self, state: Tree) -> None:
-        super()._restore(state)
+    def restore_state(self, state: Tree) -> None:
+        super().restore_state(state)
         with torch_session(0):
             self.network_ = with_weights(self._build_network(), state["network_"])

@@ -8,10 +8,10 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from thetakit._runtime.checks import check_number
-from thetakit._runtime.errors import InputError, listing
-from thetakit._runtime.seeds import resolve_seed
-from thetakit._runtime.state import Tree
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError, listing
+from thetakit.core.seeds import resolve_seed
+from thetakit.core.state import Tree
 from thetakit.neural._recurrent.bands import band_widths
 from thetakit.neural._recurrent.baselines import Autoregression, find_season, fit_autoregression, seasonal_naive
 from thetakit.neural._recurrent.calendar import Calendar, time_text
@@ -292,13 +292,13 @@ class Forecaster(RecurrentEstimator):
     def _build_network(self) -> CorrectionNetwork:
         return CorrectionNetwork(self._cell(self.windows_.features), self.horizon, self.dropout)
 
-    def _state(self) -> Tree:
+    def saved_state(self) -> Tree:
         parts = {name: vars(getattr(self, name)) for name in _PARTS}
-        return super()._state() | parts | {"recent_": series_tree(self.recent_)}
+        return super().saved_state() | parts | {"recent_": series_tree(self.recent_)}
 
-    def _restore(self, state: Tree) -> None:
+    def restore_state(self, state: Tree) -> None:
         parts = {name: part(**state[name]) for name, part in _PARTS.items()}
-        super()._restore(state | parts | {"recent_": series_of_tree(state["recent_"])})
+        super().restore_state(state | parts | {"recent_": series_of_tree(state["recent_"])})
 
 
 _PARTS = {"calendar_": Calendar, "linear_": Autoregression, "windows_": Windows}

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thetakit._runtime.errors import InputError, warn
+from thetakit.core.errors import InputError, warn
 
 MAX_STEPS = 100_000
 MAX_VOCABULARY = 30_000

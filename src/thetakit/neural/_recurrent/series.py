@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
-from thetakit._runtime.errors import InputError, listing
-from thetakit._runtime.state import Tree
+from thetakit.core.errors import InputError, listing
+from thetakit.core.state import Tree
 from thetakit.neural._recurrent.calendar import Calendar, microseconds, plain_times, time_text
 
 

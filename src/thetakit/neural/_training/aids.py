@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor, nn
 
-from thetakit._runtime.errors import InputError, warn
-from thetakit._runtime.memory import memory_bytes
-from thetakit._runtime.state import Tree
+from thetakit.core.errors import InputError, warn
+from thetakit.core.memory import memory_bytes
+from thetakit.core.state import Tree
 
 # The weights, their gradient, two moments, and the copy from the best epoch.
 _COPIES_OF_WEIGHTS = 5

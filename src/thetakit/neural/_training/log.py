@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thetakit._runtime import ranks
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.state import Tree
+from thetakit.core import ranks
+from thetakit.core.errors import InputError
+from thetakit.core.state import Tree
 from thetakit.neural._training.aids import GradientSizes
 
 _POINTS = 60

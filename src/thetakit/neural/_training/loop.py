@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thetakit._runtime import ranks
-from thetakit._runtime.errors import warn
-from thetakit._runtime.progress import progress
+from thetakit.core import ranks
+from thetakit.core.errors import warn
+from thetakit.core.progress import progress
 from thetakit.neural._device import CPU
 from thetakit.neural._training.aids import Pace, check_progress
 from thetakit.neural._training.log import Log, Outcome

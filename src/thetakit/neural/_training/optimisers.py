@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from thetakit._runtime.checks import check_choice
-from thetakit._runtime.errors import InputError
+from thetakit.core.checks import check_choice
+from thetakit.core.errors import InputError
 
 OPTIMISERS = ("sgd", "adamw", "muon")
 # Jordan's quintic, which drives singular values towards 1 quickly and does not try to land on it.

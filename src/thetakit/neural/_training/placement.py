@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from thetakit._runtime import ranks
+from thetakit.core import ranks
 from thetakit.neural._training.optimisers import Optimiser
 
 Loss = Callable[[np.ndarray, int], Tensor]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from thetakit._runtime import checkpoints
-from thetakit._runtime.progress import say
+from thetakit.core import checkpoints
+from thetakit.core.progress import say
 from thetakit.neural._training.log import Log
 from thetakit.neural._training.optimisers import Optimiser
 from thetakit.neural._training.schedule import Length

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetakit._runtime.seeds import generator
-from thetakit._runtime.state import Tree
+from thetakit.core.seeds import generator
+from thetakit.core.state import Tree
 
 # The rate is constant over this share of the steps, so their number need not be known until then.
 _HOLD = 0.3

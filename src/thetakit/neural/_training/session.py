@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from thetakit._runtime.errors import InputError
-from thetakit._runtime.memory import reuse_freed_blocks
-from thetakit._runtime.threads import serial_blas, thread_count
+from thetakit.core.errors import InputError
+from thetakit.core.memory import reuse_freed_blocks
+from thetakit.core.threads import serial_blas, thread_count
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetakit._runtime.seeds import generator
+from thetakit.core.seeds import generator
 
 _FEWEST_TO_HOLD_OUT = 100
 

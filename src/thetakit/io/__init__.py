@@ -1,0 +1,1 @@
+"""Internal: bytes to arrays and frames. Nothing here knows a model."""

@@ -1,0 +1,1 @@
+"""Pictures, and the layouts that sets of them come in."""

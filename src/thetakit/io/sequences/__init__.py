@@ -1,0 +1,1 @@
+"""Labelled sequences in any of their formats."""

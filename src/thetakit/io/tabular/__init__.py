@@ -1,0 +1,1 @@
+"""Tables in any of their formats."""

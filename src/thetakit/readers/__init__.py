@@ -1,1 +1,0 @@
-"""Internal: files to a Dataset, one module a format."""
