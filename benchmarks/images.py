@@ -158,7 +158,7 @@ def _plain_recipe(train, test):
 
 
 def _fastai(root, held):
-    """Seconds and accuracy of fastai's first lesson: ResNet-18 at 224 pixels, fine_tune(1), on the same split."""
+    """Seconds and accuracy of fastai's first inputs: ResNet-18 at 224 pixels, fine_tune(1), on the same split."""
     import pandas as pd
     from fastai.vision.all import ImageDataLoaders, Resize, accuracy, set_seed, vision_learner
 

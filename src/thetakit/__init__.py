@@ -6,8 +6,8 @@ The public names are those in `__all__` here and in the packages linear, factor,
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from thetakit.core.errors import InputError, ThetakitWarning
 from thetakit._version import __version__
+from thetakit.core.errors import InputError, ThetakitWarning
 
 if TYPE_CHECKING:
     from thetakit.workflow.augment import contact_sheet

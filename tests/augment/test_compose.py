@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thetakit import augment as a
-from thetakit.core.errors import InputError
-from thetakit.core.threads import thread_budget
 from thetakit.augment import Compose
 from thetakit.augment._text import OPERATIONS, PRESETS
+from thetakit.core.errors import InputError
+from thetakit.core.threads import thread_budget
 
 PER_IMAGE = [name for name in OPERATIONS if name not in ("mixup", "cutmix", "normalize")]
 FIXED = [

@@ -78,7 +78,7 @@ def test_a_budgeted_fit_can_be_repeated_without_the_clock():
     X, y = ramps(16)
     budgeted = SequenceClassifier(hidden_size=8, epochs=50, time_budget=1e-3)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("thetakit.neural._training.schedule.Length.overrun", lambda self: False)
+        patch.setattr("thetakit.neural._training.schedule.StepBudget.overrun", lambda self: False)
         budgeted.fit(X, y)
     assert budgeted.steps_ < 50
     repeated = clone(budgeted).set_params(time_budget=None, **budgeted.repeat_).fit(X, y)

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from thetakit import InputError, ThetakitWarning
-from thetakit.io.tabular.cells import read_cells
-from thetakit.io.sequences.table import Roles
 from thetakit.io.sequences.layouts import read_sequences
+from thetakit.io.sequences.table import Roles
+from thetakit.io.tabular.cells import read_cells
 from thetakit.io.tabular.series import find_series_columns, read_series
 
 HEADER = "# A comment\n@problemName x\n@classLabel true up Down\n@data\n"

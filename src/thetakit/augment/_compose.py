@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from thetakit.core.errors import InputError
-from thetakit.core.pixels import as_pixels
-from thetakit.core.seeds import resolve_seed
 from thetakit.augment._draws import Draws, sample_keys
 from thetakit.augment._foreign import library_of, run_foreign
 from thetakit.augment._mixing import Mixing
 from thetakit.augment._operation import Operation
 from thetakit.augment._plan import Plan
 from thetakit.augment._text import parse, spell
+from thetakit.core.errors import InputError
+from thetakit.core.pixels import as_pixels
+from thetakit.core.seeds import resolve_seed
 
 
 class Compose:

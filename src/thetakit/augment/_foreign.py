@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from thetakit.core.errors import InputError
 from thetakit.augment._draws import Draws
+from thetakit.core.errors import InputError
 
 
 def library_of(pipeline: object) -> str | None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from thetakit.core.errors import InputError
 from thetakit.augment._draws import Draws
 from thetakit.augment._operation import BORDERS, MAX_SIDE, Colour, Operation, Range, Size
 from thetakit.augment._plan import Plan
+from thetakit.core.errors import InputError
 
 _NO_CHANGE = (0.0, 0.0)
 

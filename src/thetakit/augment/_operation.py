@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from thetakit.core.errors import InputError, unknown_name
 from thetakit.augment import _kernel
 from thetakit.augment._draws import Draws
 from thetakit.augment._plan import Plan
+from thetakit.core.errors import InputError, unknown_name
 
 MAX_SIDE = 16_384
 BORDERS = {

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetakit.core.errors import InputError
 from thetakit.augment import _kernel
 from thetakit.augment._draws import Draws
 from thetakit.augment._operation import Colour, Operation, Range, Size
 from thetakit.augment._plan import Box, Plan
+from thetakit.core.errors import InputError
 
 _MAX_KERNEL = 255
 _SEEDS = 2**52

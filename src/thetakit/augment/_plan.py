@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from thetakit.augment import _kernel
 from thetakit.core.errors import InputError
 from thetakit.core.threads import parallel_map, spans, thread_count
-from thetakit.augment import _kernel
 
 # Below this many values, waking another thread costs more than it saves.
 _VALUES_PER_THREAD = 50_000

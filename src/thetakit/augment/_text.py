@@ -4,7 +4,6 @@ import ast
 from dataclasses import fields
 from typing import Any
 
-from thetakit.core.errors import InputError, unknown_name
 from thetakit.augment._geometry import Affine, CenterCrop, Flip, RandomCrop, Rotation, Translation, Zoom
 from thetakit.augment._mixing import CutMix, Mixup
 from thetakit.augment._operation import Operation
@@ -18,6 +17,7 @@ from thetakit.augment._pixels import (
     Normalize,
     RandomErasing,
 )
+from thetakit.core.errors import InputError, unknown_name
 
 _MAX_LENGTH = 10_000
 

@@ -5,12 +5,12 @@ import sys
 
 import typer
 
-from thetakit.core.errors import InputError, warnings_to
-from thetakit.core.launch import launched, memory_limits
-from thetakit.core.progress import printable
 from thetakit.cli import augment, evaluation, forecast, images, models, ratings, runs, sequences, stylize, table
 from thetakit.cli.output import print_warning
 from thetakit.cli.training import training_command
+from thetakit.core.errors import InputError, warnings_to
+from thetakit.core.launch import launched, memory_limits
+from thetakit.core.progress import printable
 
 _PLAIN = {"no_args_is_help": True, "rich_markup_mode": None, "context_settings": {"max_content_width": 110}}
 
@@ -66,7 +66,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="thetakit")
     except InputError as error:
-        _fail(str(error))
+        _fail(error.message)
     except OSError as error:
         _fail(f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error))
     except MemoryError:

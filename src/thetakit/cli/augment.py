@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from thetakit.core.progress import printable
 from thetakit.cli.output import OverwriteOption
+from thetakit.core.progress import printable
 
 AugmentOption = Annotated[
     str | None,

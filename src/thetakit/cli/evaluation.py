@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from thetakit.core.progress import printable
-from thetakit.core.wording import metric_interval, metric_title, metric_value
 from thetakit.cli.output import JsonOption, OverwriteOption, print_json, print_scores, print_table
 from thetakit.cli.runs import EncodingOption, SheetOption
+from thetakit.core.progress import printable
+from thetakit.core.wording import metric_interval, metric_title, metric_value
 
 
 def score(

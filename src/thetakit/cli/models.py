@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from thetakit.core.errors import InputError
 from thetakit.catalog import MODELS
 from thetakit.cli.output import JsonOption, print_json, print_table
+from thetakit.core.errors import InputError
 
 _AUTO = "Picks a model from the data, and says why."
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit.core.errors import InputError
 from thetakit.cli.output import OverwriteOption, write_frames
 from thetakit.cli.runs import EncodingOption, RunArgument, SheetOption, ThreadsOption, given
+from thetakit.core.errors import InputError
 
 if TYPE_CHECKING:
     from thetakit.workflow.run import Run

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from thetakit.cli.output import JsonOption, OverwriteOption, print_json, print_scores, print_table, write_frames
 from thetakit.core.progress import printable, say
 from thetakit.core.wording import robustness_table
-from thetakit.cli.output import JsonOption, OverwriteOption, print_json, print_scores, print_table, write_frames
 
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `thetakit train` wrote.")]
 EncodingOption = Annotated[str | None, typer.Option(metavar="NAME", help="Of a text table, if not UTF-8.")]

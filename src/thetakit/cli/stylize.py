@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from thetakit.cli.output import JsonOption, OverwriteOption, print_json
 from thetakit.core.errors import InputError, recorded_warnings
 from thetakit.core.progress import printable
-from thetakit.cli.output import JsonOption, OverwriteOption, print_json
 
 _INTERRUPTED = 130
 

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit.core.errors import InputError
-from thetakit.core.progress import printable
 from thetakit.cli.output import print_table
 from thetakit.cli.runs import EncodingOption, SheetOption
+from thetakit.core.errors import InputError
+from thetakit.core.progress import printable
 
 if TYPE_CHECKING:
     from thetakit.workflow.run import Run

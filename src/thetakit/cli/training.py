@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from thetakit.cli.output import JsonOption, OverwriteOption, print_run
 from thetakit.core.errors import InputError
 from thetakit.core.launch import launched
-from thetakit.cli.output import JsonOption, OverwriteOption, print_run
 
 if TYPE_CHECKING:
     from thetakit.workflow.run import Run

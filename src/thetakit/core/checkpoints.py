@@ -1,8 +1,6 @@
-"""Progress that outlives the process. Outside `keeping_in`, nothing is kept and nothing is found."""
+"""Progress that outlives the process."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Protocol
 
 from thetakit.core import ranks
@@ -17,45 +15,32 @@ class Store(Protocol):
     def discard(self, name: str) -> None: ...
 
 
-_store: ContextVar[Store | None] = ContextVar("store", default=None)
-_fit: ContextVar[str] = ContextVar("fit", default="")
+@dataclass(frozen=True)
+class Checkpoints:
+    """Where one fit keeps its progress. Without a store, as on every rank but 0, nothing is written."""
+
+    store: Store | None = None
+    # Tells the checkpoints of this fit from those of the job's other fits.
+    fit: str = ""
+
+    @property
+    def are_kept(self) -> bool:
+        return self.store is not None
+
+    def of_fit(self, name: str) -> "Checkpoints":
+        return Checkpoints(self.store, name)
+
+    def keep(self, name: str, tree: Tree) -> None:
+        if self.store:
+            self.store.write(f"{self.fit}-{name}", tree)
+
+    def restore(self, name: str) -> Tree | None:
+        """What was kept under `name`, the same on every rank."""
+        return ranks.broadcast(self.store.read(f"{self.fit}-{name}") if self.store else None)
+
+    def discard(self, name: str) -> None:
+        if self.store:
+            self.store.discard(f"{self.fit}-{name}")
 
 
-@contextmanager
-def keeping_in(store: Store | None) -> Iterator[None]:
-    """Under torchrun, only rank 0 has a store."""
-    token = _store.set(store)
-    try:
-        yield
-    finally:
-        _store.reset(token)
-
-
-@contextmanager
-def of_fit(name: str) -> Iterator[None]:
-    """Tell the checkpoints of this fit from those of the job's other fits."""
-    token = _fit.set(name)
-    try:
-        yield
-    finally:
-        _fit.reset(token)
-
-
-def are_kept() -> bool:
-    return _store.get() is not None
-
-
-def keep(name: str, tree: Tree) -> None:
-    if store := _store.get():
-        store.write(f"{_fit.get()}-{name}", tree)
-
-
-def restore(name: str) -> Tree | None:
-    """What was kept under `name`, the same on every rank."""
-    store = _store.get()
-    return ranks.broadcast(store.read(f"{_fit.get()}-{name}") if store else None)
-
-
-def discard(name: str) -> None:
-    if store := _store.get():
-        store.discard(f"{_fit.get()}-{name}")
+NO_CHECKPOINTS = Checkpoints()

@@ -7,9 +7,19 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from thetakit.core.arguments import with_arguments
+
 
 class InputError(ValueError):
     """Bad input or usage. The message gives the place, the cause and the fix."""
+
+    @property
+    def message(self) -> str:
+        """As written, with flags: for the command line, and for building another message from this one."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return with_arguments(self.message)
 
 
 class ThetakitWarning(UserWarning):
@@ -44,6 +54,19 @@ def warnings_to(listener: Callable[[ThetakitWarning], None]) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def ignoring(*codes: str) -> Iterator[None]:
+    """Drop the warnings that have one of `codes`, and pass the others on."""
+    outer = _listener.get()
+
+    def pass_on(warning: ThetakitWarning) -> None:
+        if warning.code not in codes:
+            outer(warning)
+
+    with warnings_to(pass_on):
+        yield
 
 
 @contextmanager

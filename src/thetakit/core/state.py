@@ -1,20 +1,42 @@
-"""How a fitted estimator states itself as arrays plus JSON."""
+"""How a fitted estimator states itself as arrays plus JSON, and what it tells of its fit."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 # Dicts with text keys, lists, JSON scalars and NumPy arrays (of numbers or of text), nested in any way.
 Tree = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class FitSummary:
+    # Learning curves of equal length, the first being the x axis.
+    history: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    best_epoch: int | None = None
+    steps: int | None = None
+    # Under a time budget: the settings that give the same weights again without a clock.
+    repeat: Mapping[str, Any] = field(default_factory=dict)
+    # What validation data chose, such as the number of epochs, as settings for a fit that has none.
+    refit_settings: Mapping[str, Any] = field(default_factory=dict)
+
+
 class Stateful:
     """Mixin for an estimator that a run folder can hold.
 
-    By default the state is every attribute whose name ends in an underscore. An estimator that holds other objects
-    overrides both methods. The state is part of the run format: what one release wrote, every later one restores.
+    The state is part of the run format, so an estimator names what it saves. One that holds other objects than arrays
+    and JSON values extends both methods, and names their parts too.
     """
 
+    # A fit need not set them all.
+    saved_attributes: ClassVar[tuple[str, ...]] = ()
+
     def saved_state(self) -> Tree:
-        return {name: value for name, value in vars(self).items() if name.endswith("_")}
+        names = self.saved_attributes or [name for name in vars(self) if name.endswith("_")]
+        return {name: vars(self)[name] for name in names if name in vars(self)}
 
     def restore_state(self, state: Tree) -> None:
-        vars(self).update({name: value for name, value in state.items() if name.endswith("_")})
+        names = self.saved_attributes or [name for name in state if name.endswith("_")]
+        vars(self).update({name: state[name] for name in names if name in state})
+
+    def fit_summary(self) -> FitSummary:
+        return FitSummary()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,14 @@ from thetakit.core import memory
 from thetakit.core.errors import InputError
 
 TRAIN, VALIDATION, TEST = range(3)
-_COLUMNS = ("inputs", "ids", "targets", "parts", "groups", "times")
+_COLUMNS = ("inputs", "ids", "targets", "parts", "groups", "times", "keys")
+# The type that class labels came in. They are text while a model is trained, and get it back in predictions.
+LabelType = Literal["text", "integer", "float", "boolean"]
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Every field but `label_names` has one entry a sample."""
+    """Every field but `label_names` and `label_type` has one entry a sample."""
 
     # What an estimator takes as X: a uint8 N×H×W×C array, a DataFrame or a sparse matrix.
     inputs: Any
@@ -35,6 +37,10 @@ class Dataset:
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
     # What the columns of a boolean target matrix stand for.
     label_names: np.ndarray | None = None
+    # uint64: each sample's own identity, which decides its side of a split. It depends on neither the sample's label,
+    # its place in the file, nor the options of the job. Without keys, a digest of the inputs serves.
+    keys: np.ndarray | None = None
+    label_type: LabelType = "text"
 
     def __len__(self) -> int:
         return len(self.ids)

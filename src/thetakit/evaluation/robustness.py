@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from thetakit.augment import Affine, ColorJitter, Compose, MotionBlur, RandomErasing, Rotation, Zoom
 from thetakit.core.progress import progress
 from thetakit.core.seeds import generator
 from thetakit.core.threads import spans
-from thetakit.augment import Affine, ColorJitter, Compose, MotionBlur, RandomErasing, Rotation, Zoom
 from thetakit.data.fingerprint import sample_digests
 from thetakit.evaluation.comparison import paired_test
 from thetakit.metrics._statistic import Sampling, Share

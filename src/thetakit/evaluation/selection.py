@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from thetakit.core import checkpoints
+from thetakit.core.checkpoints import NO_CHECKPOINTS as checkpoints
 from thetakit.core.errors import InputError, ThetakitWarning, warn, warnings_to
 from thetakit.core.progress import say
 from thetakit.core.wording import settings_text
@@ -93,7 +93,7 @@ def select(estimator: Any, dataset: Dataset, plan: Plan) -> Selection:
     for warning in best.warnings if plan.final != "refit" else ():
         warn(warning.code, str(warning), **warning.details)
     if plan.final == "refit":
-        with checkpoints.of_fit("refit"):
+        if True:
             chosen = fit(clone(estimator).set_params(**best.settings), dataset.take(plan.rows))
     elif plan.final == "average":
         chosen = best.estimators[0].average_of(best.estimators)
@@ -127,13 +127,13 @@ def _try(estimator: Any, settings: dict[str, Any], dataset: Dataset, plan: Plan,
         which = f"fold {number} of {len(plan.folds)}" * plan.cross_validate
         place = ", ".join(filter(None, [settings_text(settings), which]))
         try:
-            with checkpoints.of_fit(f"{name}-fold{number}"):
+            if True:
                 kept = _restored_fold(estimator)
                 result = kept or _fitted_fold(estimator, dataset, fold, plan)
         except InputError as error:
             if not place:
                 raise
-            raise InputError(f"With {place}: {error}") from None
+            raise InputError(f"With {place}: {error.message}") from None
         trial.scores.append(result.score)
         trial.warnings.extend(result.warnings)
         trial.estimators.extend([] if result.estimator is None else [result.estimator])
@@ -160,7 +160,7 @@ def _fitted_fold(estimator: Any, dataset: Dataset, fold: Fold, plan: Plan) -> _F
             predictions, weights = predict(fitted, held, plan.task), held.extras.get("sample_weight")
             score = point_score(plan.metric, held.y, predictions, positive=plan.positive, sample_weight=weights)
     result = _FoldResult(score, predictions, warnings, None if plan.final == "refit" else fitted)
-    if plan.fits > 1 and checkpoints.are_kept() and time.perf_counter() - started >= _KEPT_FROM_SECONDS:
+    if plan.fits > 1 and checkpoints.are_kept and time.perf_counter() - started >= _KEPT_FROM_SECONDS:
         state = {
             "score": score,
             "predictions": predictions and vars(predictions),

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from thetakit.core.errors import InputError, warnings_to
 from thetakit._version import __version__
+from thetakit.core.errors import InputError, warnings_to
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.calibration import Decision
 from thetakit.evaluation.fitting import predict

@@ -24,7 +24,7 @@ from thetakit.metrics._temperature import fit_temperature
 from thetakit.neural._device import training_device
 from thetakit.neural._recipes import RECIPES
 from thetakit.neural._recipes.from_scratch import OwnRecipe
-from thetakit.neural._recipes.recipe import Images, Lesson, Recipe
+from thetakit.neural._recipes.recipe import FitInputs, Images, Recipe
 from thetakit.neural._training.losses import LOSSES
 from thetakit.neural._training.session import torch_session, weights_of, with_weights
 from thetakit.neural._training.validation import held_out
@@ -121,13 +121,13 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         """Validation data picks the epoch and calibrates the confidences."""
         started = time.perf_counter()
         recipe = self._checked_recipe()
-        lesson = self._lesson(as_pixels(X), y, sample_weight, X_val, y_val, started)
-        with torch_session(lesson.seed):
-            fitted = recipe.fit(lesson)
+        inputs = self._fit_inputs(as_pixels(X), y, sample_weight, X_val, y_val, started)
+        with torch_session(inputs.seed):
+            fitted = recipe.fit(inputs)
         self.network_, self.layout_, self.temperature_ = fitted.network, fitted.layout, 1.0
         Stateful.restore_state(self, fitted.attributes)
-        if lesson.validation is not None:
-            self.temperature_ = _temperature(self._scores(lesson.validation.pixels), lesson.validation.targets)
+        if inputs.validation is not None:
+            self.temperature_ = _temperature(self._scores(inputs.validation.pixels), inputs.validation.targets)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -204,7 +204,9 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
             check_choice("loss", self.loss, LOSSES)
         return recipe
 
-    def _lesson(self, pixels: np.ndarray, y: Any, sample_weight: Any, X_val: Any, y_val: Any, started: float) -> Lesson:
+    def _fit_inputs(
+        self, pixels: np.ndarray, y: Any, sample_weight: Any, X_val: Any, y_val: Any, started: float
+    ) -> FitInputs:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         seed, weights = resolve_seed(self.random_state), read_weights(sample_weight, len(pixels))
@@ -228,7 +230,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
                 targets[kept],
                 None if weights is None else weights[kept],
             )
-        return Lesson(
+        return FitInputs(
             self.get_params(deep=False),
             Images(pixels, targets),
             validation,

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from thetakit.core.checks import check_number
-from thetakit.core.errors import InputError
 from thetakit.augment import Compose
 from thetakit.augment._text import OPERATIONS
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError
 from thetakit.io.images.picture import Shape, fit_picture, read_picture
 from thetakit.runs.output import check_output_file, replacing
 

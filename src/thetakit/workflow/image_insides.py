@@ -14,7 +14,7 @@ def add_insides(run: SavedRun, estimator: Any) -> None:
     """The first filters, and class-activation maps of the mistakes that `add_mistakes` picked."""
     if not hasattr(estimator, "network_"):
         return
-    from thetakit.neural._insides import class_activation_maps, first_filters
+    from thetakit.neural._interpretation import class_activation_maps, first_filters
     from thetakit.neural._training.session import torch_session
 
     if (filters := first_filters(estimator.network_, estimator.image_shape_)) is not None:

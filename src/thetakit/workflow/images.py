@@ -15,10 +15,10 @@ from thetakit.core.progress import say
 from thetakit.data.dataset import TEST, TRAIN, Dataset, with_test_set
 from thetakit.data.duplicates import image_copies, sketched_before
 from thetakit.data.labels import is_multilabel, known_class, names_in, respelt, with_label_matrix
-from thetakit.io.images.source import ImageSource
-from thetakit.io.images.table import TableOptions
 from thetakit.io.images.layouts import open_images
 from thetakit.io.images.picture import RESIZE_RULES, Shape
+from thetakit.io.images.source import ImageSource
+from thetakit.io.images.table import TableOptions
 from thetakit.runs.folder import SavedRun
 from thetakit.workflow.held_out import prediction_table
 from thetakit.workflow.image_choice import choose_model, working_shape

@@ -9,11 +9,11 @@ from pathlib import Path
 from platform import python_version
 from typing import Any
 
-from thetakit.core import checkpoints, ranks
+from thetakit._version import __version__
+from thetakit.core import ranks
 from thetakit.core.errors import InputError, recorded_warnings
 from thetakit.core.launch import on_this_host
 from thetakit.core.threads import thread_budget, thread_count
-from thetakit._version import __version__
 from thetakit.report.page import write_report
 from thetakit.runs.folder import PREDICTIONS, REPORT, SavedRun, as_json, check_destination, write_run
 from thetakit.runs.output import write_csv
@@ -36,8 +36,7 @@ def train_and_save(
                 check_destination(folder, options.overwrite)
                 store = stack.enter_context(reserved(folder, resume=options.resume, overwrite=options.overwrite))
         stack.callback(_unfinished.reset, _unfinished.set(store))
-        with checkpoints.keeping_in(store):
-            run = _recorded(train, data, options)
+        run = _recorded(train, data, options)
 
         def add_files(draft: Path) -> None:
             if run.record["metrics"]:

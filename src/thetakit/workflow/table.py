@@ -9,8 +9,8 @@ from thetakit import catalog
 from thetakit.data.dataset import Dataset
 from thetakit.data.schema import Schema
 from thetakit.evaluation.calibration import Decision
-from thetakit.io.tabular.table import ColumnOptions, to_dataset
 from thetakit.io.tabular.batches import table_batches
+from thetakit.io.tabular.table import ColumnOptions, to_dataset
 from thetakit.runs.folder import SavedRun
 from thetakit.workflow.held_out import prediction_table
 from thetakit.workflow.options import TrainOptions

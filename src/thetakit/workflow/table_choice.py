@@ -12,8 +12,8 @@ from thetakit.data.columns import cell_error, fold
 from thetakit.data.dataset import Dataset
 from thetakit.data.schema import Column, Schema, read_classes
 from thetakit.data.schema_inference import infer_column
-from thetakit.linear._families import Bernoulli, Family, Gaussian, as_family, choose_family
 from thetakit.io.tabular.table import Source
+from thetakit.linear._families import Bernoulli, Family, Gaussian, as_family, choose_family
 from thetakit.workflow.options import TrainOptions
 
 GLMS = ("linear", "poisson", "glm")

@@ -18,7 +18,6 @@ from thetakit.data.schema import Schema
 from thetakit.data.schema_checks import copies_are_telling, warn_of_giveaways
 from thetakit.data.split import inseparable, split_dataset
 from thetakit.evaluation.scoring import Predictions, score
-from thetakit.linear._families import Bernoulli, Family, Gaussian
 from thetakit.io.tabular.parquet import open_parquet
 from thetakit.io.tabular.table import (
     ColumnOptions,
@@ -30,6 +29,7 @@ from thetakit.io.tabular.table import (
     target_cells,
     to_dataset,
 )
+from thetakit.linear._families import Bernoulli, Family, Gaussian
 from thetakit.workflow.held_out import Scorer
 from thetakit.workflow.options import TrainOptions
 from thetakit.workflow.table_choice import check_support, choose_model, read_target

@@ -26,12 +26,12 @@ from thetakit.data.fingerprint import sample_digests
 from thetakit.data.schema import Column, Schema, read_classes
 from thetakit.data.schema_checks import copies_are_telling
 from thetakit.data.split import DEFAULT_TEST_FRACTION
+from thetakit.io.tabular.parquet import ParquetTable
+from thetakit.io.tabular.table import ColumnOptions, to_dataset
 from thetakit.linear._census import Census
 from thetakit.linear._encoding import MISSING, Encoder
 from thetakit.linear._families import Family
 from thetakit.linear._streamed import Batch, can_stream, fit_streamed
-from thetakit.io.tabular.parquet import ParquetTable
-from thetakit.io.tabular.table import ColumnOptions, to_dataset
 from thetakit.workflow.options import TrainOptions
 from thetakit.workflow.table_choice import GLMS, check_support
 

@@ -40,7 +40,7 @@ def read_npz(path: Path) -> ImageSource:
             targets = class_names(arrays[labels[0]], classes) if labels else None
             blocks.append((TRAIN if part is None else part, as_pixels(arrays[images[0]]), targets))
         except InputError as error:
-            raise InputError(f"{path}, {listing(images + labels)}: {error}") from None
+            raise InputError(f"{path}, {listing(images + labels)}: {error.message}") from None
     if not blocks:
         raise InputError(f"{path} holds no arrays. Save the images as x and the labels as y.")
     return from_arrays(path, blocks)

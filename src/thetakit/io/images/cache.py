@@ -12,9 +12,9 @@ from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from thetakit._version import __version__
 from thetakit.core.memory import NoRoom, cache_folder, fits_in_memory, folder_with_room, mapped
 from thetakit.core.progress import say
-from thetakit._version import __version__
 from thetakit.io.images.picture import Shape
 
 _FEWEST_FILES = 2000

@@ -12,11 +12,11 @@ from PIL import Image
 from thetakit.core.errors import InputError
 from thetakit.core.pixels import as_pixels
 from thetakit.data.dataset import TRAIN
+from thetakit.io.images.arrays import class_names, read_npz
 from thetakit.io.images.cifar import BATCH_NAME, read_cifar
 from thetakit.io.images.downloads import PUBLIC_SETS, download
-from thetakit.io.images.idx import IMAGES_NAME, read_idx
-from thetakit.io.images.arrays import class_names, read_npz
 from thetakit.io.images.folders import read_any_pictures, read_class_folders
+from thetakit.io.images.idx import IMAGES_NAME, read_idx
 from thetakit.io.images.source import ImageSource, from_arrays, from_files
 from thetakit.io.images.table import TableOptions, read_image_table
 

@@ -11,10 +11,10 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.data.columns import cell_error, fold, label_text, to_dates, to_labels
-from thetakit.io.tabular.cells import find_column, read_cells
 from thetakit.io.images.arrays import class_names
-from thetakit.io.images.source import PART_OF_NAME, ImageSource, from_files, objects
 from thetakit.io.images.picture import PICTURE_SUFFIXES
+from thetakit.io.images.source import PART_OF_NAME, ImageSource, from_files, objects
+from thetakit.io.tabular.cells import find_column, read_cells
 
 _PATH_COLUMNS = {"path", "file", "filename", "filepath", "image", "imagepath", "img"}
 _LABEL_COLUMNS = {"label", "labels", "class", "classes", "classname", "category", "target", "tags", "y"}

@@ -10,10 +10,10 @@ from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
 from thetakit.data.columns import cell_error, fold, label_text, parse_numbers, to_labels, to_numbers
 from thetakit.data.labels import is_multilabel, known_class, names_in
+from thetakit.io.images.table import _labels
+from thetakit.io.tabular.cells import find_column
 from thetakit.metrics import roc_auc
 from thetakit.metrics._labels import conventional_positive, opposite
-from thetakit.io.tabular.cells import find_column
-from thetakit.io.images.table import _labels
 
 MAX_CLASSES = 5000
 # Whole numbers with more values than this are quantities, unless this share of them is predicted exactly.

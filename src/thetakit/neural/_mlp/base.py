@@ -25,10 +25,10 @@ from thetakit.neural._device import training_device
 from thetakit.neural._mlp.defaults import PATIENCE, adamw_decay, adamw_rate, mlp_arguments
 from thetakit.neural._mlp.features import Features, Matrix, as_tensor
 from thetakit.neural._nets.mlp import MLP
-from thetakit.neural._training.aids import check_memory
+from thetakit.neural._training.diagnostics import check_memory
 from thetakit.neural._training.loop import Training, train
 from thetakit.neural._training.optimisers import OPTIMISERS, chosen_optimisers
-from thetakit.neural._training.schedule import Length, batches_an_epoch, shuffled_batches
+from thetakit.neural._training.schedule import StepBudget, batches_an_epoch, shuffled_batches
 from thetakit.neural._training.session import torch_session, weights_of, with_weights
 from thetakit.neural._training.validation import held_out
 
@@ -184,7 +184,7 @@ class BaseMLP(Stateful, BaseEstimator):
                 device=training_device(self.device),
             )
             usual_steps = int(np.clip(_USUAL_EPOCHS * steps_an_epoch, *_USUAL_STEPS))
-            outcome = train(training, Length(steps or usual_steps, deadline))
+            outcome = train(training, StepBudget(steps or usual_steps, deadline))
             if validation is None:
                 self.features_.centre_levels(network[1])
         self.history_, self.best_epoch_, self.gradients_ = outcome.history, outcome.best_epoch, outcome.gradients

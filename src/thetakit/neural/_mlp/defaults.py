@@ -9,7 +9,7 @@ import numpy as np
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError
 from thetakit.neural._layers import ACTIVATIONS, choose
-from thetakit.neural._training.aids import check_memory
+from thetakit.neural._training.diagnostics import check_memory
 
 PATIENCE, WEIGHT_DECAY = 10, 0.05
 _MANY_INPUTS = 256

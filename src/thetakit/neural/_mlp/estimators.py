@@ -15,7 +15,7 @@ from thetakit.core.errors import InputError
 from thetakit.linear._model import read_classes, read_targets, read_weights, weigh_classes
 from thetakit.metrics._temperature import fit_temperature
 from thetakit.neural._mlp.base import BaseMLP, Rows, network_outputs
-from thetakit.neural._training.aids import check_first_loss
+from thetakit.neural._training.diagnostics import check_first_loss
 from thetakit.neural._training.losses import LOSSES, ClassLoss
 from thetakit.neural._training.placement import beside
 

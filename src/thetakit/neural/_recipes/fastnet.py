@@ -12,7 +12,7 @@ from thetakit.core.checks import check_choice
 from thetakit.neural._nets.fastnet import POOL, FastNet, Stage, stem_geometry
 from thetakit.neural._nets.pixel_net import PixelNet, spread_sample
 from thetakit.neural._recipes.from_pixels import TRAINING_SETTINGS, class_loss, train_on_pixels
-from thetakit.neural._recipes.recipe import Fitted, Lesson, Recipe
+from thetakit.neural._recipes.recipe import FitInputs, Fitted, Recipe
 from thetakit.neural._training.optimisers import Muon, Nesterov
 from thetakit.neural._training.schedule import batches_an_epoch
 
@@ -52,38 +52,38 @@ class FastNetRecipe(Recipe):
     def build(self, layout: Mapping[str, Any]) -> PixelNet:
         return PixelNet(FastNet(**layout), layout["shape"][2])
 
-    def fit(self, lesson: Lesson) -> Fitted:
-        count, *shape = lesson.train.pixels.shape
-        usual = "gpu" if lesson.device.type == "cuda" else _size_for(lesson.settings["time_budget"], shape)
-        name = lesson.setting("size", usual)
+    def fit(self, inputs: FitInputs) -> Fitted:
+        count, *shape = inputs.train.pixels.shape
+        usual = "gpu" if inputs.device.type == "cuda" else _size_for(inputs.settings["time_budget"], shape)
+        name = inputs.setting("size", usual)
         check_choice("size", name, SIZES)
-        size, loss = SIZES[name], class_loss(lesson, smoothing=0.2)
+        size, loss = SIZES[name], class_loss(inputs, smoothing=0.2)
         # The loss is more sharply curved with few classes, and the head's steps would overshoot.
-        head_gain = size.head_gain * min(1, lesson.classes / 10) ** 0.5
-        layout = {"shape": shape, "classes": lesson.classes, "stages": _stages(size, shape), "head_gain": head_gain}
+        head_gain = size.head_gain * min(1, inputs.classes / 10) ** 0.5
+        layout = {"shape": shape, "classes": inputs.classes, "stages": _stages(size, shape), "head_gain": head_gain}
         layout["fine"] = size.fine
         network = self.build(layout)
         body = network.body
         assert isinstance(body, FastNet)
-        network.standardise_like(lesson.train.pixels)
-        body.whiten(network.standardised(torch.from_numpy(spread_sample(lesson.train.pixels))))
+        network.standardise_like(inputs.train.pixels)
+        body.whiten(network.standardised(torch.from_numpy(spread_sample(inputs.train.pixels))))
 
-        rate = lesson.setting("learning_rate", size.learning_rate)
+        rate = inputs.setting("learning_rate", size.learning_rate)
         plain_rate = _PLAIN_RATE * rate / size.learning_rate
         if loss.name == "hinge":
-            plain_rate /= 4 if lesson.multilabel else 2 * lesson.classes
+            plain_rate /= 4 if inputs.multilabel else 2 * inputs.classes
         trained: list[torch.Tensor] = [parameter for parameter in body.parameters() if parameter.requires_grad]
         optimisers = [
             Muon([filters for filters in trained if filters.ndim == 4], rate, momentum=0.6, renormalise=True),
             Nesterov([other for other in trained if other.ndim < 4], plain_rate, momentum=0.85),
         ]
-        batch_size = lesson.setting("batch_size", int(np.clip(count // 8, 16, size.batch_size)))
+        batch_size = inputs.setting("batch_size", int(np.clip(count // 8, 16, size.batch_size)))
         side = min(shape[:2])
         attributes = train_on_pixels(
             "fastnet",
             network,
             optimisers,
-            lesson,
+            inputs,
             loss=loss,
             batch_size=batch_size,
             usual_steps=int(np.clip(_USUAL_EPOCHS * batches_an_epoch(count, batch_size), *_USUAL_STEPS)),

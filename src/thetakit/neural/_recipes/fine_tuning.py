@@ -19,7 +19,7 @@ from thetakit.neural._recipes.from_pixels import (
     validation_scores,
 )
 from thetakit.neural._recipes.pretrained import PretrainedNet, PretrainedRecipe
-from thetakit.neural._recipes.recipe import Fitted, Images, Lesson
+from thetakit.neural._recipes.recipe import FitInputs, Fitted, Images
 from thetakit.neural._training.optimisers import chosen_optimisers
 from thetakit.neural._training.schedule import batches_an_epoch
 
@@ -36,48 +36,48 @@ _RATES = {"adamw": 5e-5, "sgd": 5e-4, "muon": 5e-4}
 class TunableRecipe(PretrainedRecipe):
     settings = (*PretrainedRecipe.settings, "augment", "fine_tune", *_TUNING_SETTINGS)
 
-    def fit(self, lesson: Lesson) -> Fitted:
-        share = lesson.setting("fine_tune", False)
+    def fit(self, inputs: FitInputs) -> Fitted:
+        share = inputs.setting("fine_tune", False)
         share = _USUAL_SHARE * share if isinstance(share, bool | np.bool_) else share
         check_number("fine_tune, if not true or false,", share, at_least=0, at_most=1)
         if share:
-            if lesson.validation is None:
+            if inputs.validation is None:
                 raise InputError("Fine-tuning is kept only if validation improves, and there is no validation data.")
-            _try_augmentation(lesson)
-            return self._fine_tuned(super().fit(lesson), lesson, lesson.validation, share)
-        for name in (name for name in _TUNING_SETTINGS if lesson.settings[name] is not None):
+            _try_augmentation(inputs)
+            return self._fine_tuned(super().fit(inputs), inputs, inputs.validation, share)
+        for name in (name for name in _TUNING_SETTINGS if inputs.settings[name] is not None):
             raise InputError(
                 f"The setting {name} applies to pretrained only with fine_tune=true. Add that, or drop it."
             )
-        if lesson.settings["augment"] is None:
-            return super().fit(lesson)
-        lesson, augmentation = _with_views(lesson)
-        fitted = super().fit(lesson)
+        if inputs.settings["augment"] is None:
+            return super().fit(inputs)
+        inputs, augmentation = _with_views(inputs)
+        fitted = super().fit(inputs)
         return replace(fitted, attributes=fitted.attributes | {"augmentation_": augmentation})
 
-    def _fine_tuned(self, frozen: Fitted, lesson: Lesson, validation: Images, share: float) -> Fitted:
-        if lesson.deadline is not None and ranks.broadcast(time.perf_counter() >= lesson.deadline):
+    def _fine_tuned(self, frozen: Fitted, inputs: FitInputs, validation: Images, share: float) -> Fitted:
+        if inputs.deadline is not None and ranks.broadcast(time.perf_counter() >= inputs.deadline):
             warn("time-budget", "The time budget was spent before fine-tuning could start, so the backbone is frozen.")
             return frozen
         # The frozen backbone, and the embeddings that it remembers, are shared with other fits.
         network = self.build(frozen.layout)
         network.load_state_dict(frozen.network.state_dict())
         _unfreeze_last(network, share)
-        loss, batch_size = class_loss(lesson), lesson.setting("batch_size", _BATCH_SIZE)
-        rate = lesson.setting("learning_rate", _RATES.get(lesson.setting("optimiser", "adamw")))
-        optimisers, clip = chosen_optimisers(network, {**lesson.settings, "learning_rate": rate}, "adamw", rate, 0.01)
-        usual_steps = max(_USUAL_EPOCHS * batches_an_epoch(len(lesson.train), batch_size), _FEWEST_STEPS)
-        if lesson.settings["epochs"] is None:  # A longer time budget would only overfit.
-            lesson = replace(lesson, settings={**lesson.settings, "steps": lesson.setting("steps", usual_steps)})
+        loss, batch_size = class_loss(inputs), inputs.setting("batch_size", _BATCH_SIZE)
+        rate = inputs.setting("learning_rate", _RATES.get(inputs.setting("optimiser", "adamw")))
+        optimisers, clip = chosen_optimisers(network, {**inputs.settings, "learning_rate": rate}, "adamw", rate, 0.01)
+        usual_steps = max(_USUAL_EPOCHS * batches_an_epoch(len(inputs.train), batch_size), _FEWEST_STEPS)
+        if inputs.settings["epochs"] is None:  # A longer time budget would only overfit.
+            inputs = replace(inputs, settings={**inputs.settings, "steps": inputs.setting("steps", usual_steps)})
         attributes = train_on_pixels(
             "the backbone",
             _AsInPrediction(network),
             optimisers,
-            lesson,
+            inputs,
             loss=loss,
             batch_size=batch_size,
             usual_steps=usual_steps,
-            usual_shift=min(lesson.train.pixels.shape[1:3]) // 8,
+            usual_shift=min(inputs.train.pixels.shape[1:3]) // 8,
             warmup=_WARMUP,
             clip=clip,
             from_scratch=False,
@@ -121,20 +121,20 @@ def _unfreeze_last(network: PretrainedNet, share: float) -> None:
         parameter.requires_grad_(True)
 
 
-def _try_augmentation(lesson: Lesson) -> None:
+def _try_augmentation(inputs: FitInputs) -> None:
     """So that a fault in it shows before the images are embedded."""
-    augmenter(lesson, 0)[0](lesson.train.pixels[:2], lesson.train.targets[:2], np.arange(2), 0)
+    augmenter(inputs, 0)[0](inputs.train.pixels[:2], inputs.train.targets[:2], np.arange(2), 0)
 
 
-def _with_views(lesson: Lesson) -> tuple[Lesson, str]:
+def _with_views(inputs: FitInputs) -> tuple[FitInputs, str]:
     """The training images, then changed copies of them."""
-    augment, description = augmenter(lesson, 0)
+    augment, description = augmenter(inputs, 0)
     if description == "none":
-        return lesson, description
-    pixels, targets, rows = lesson.train.pixels, lesson.train.targets, np.arange(len(lesson.train))
+        return inputs, description
+    pixels, targets, rows = inputs.train.pixels, inputs.train.targets, np.arange(len(inputs.train))
     if augment(pixels[:2], targets[:2], rows[:2], 0)[1].dtype.kind == "f":
         raise InputError("The head on a frozen backbone cannot learn from Mixup or CutMix. Add --set fine_tune=true.")
     views = [pixels, *(augment(pixels, targets, rows, view)[0] for view in range(_AUGMENTED_VIEWS))]
     train = Images(memory.joined(views), np.concatenate([targets] * len(views)))
-    weights = None if lesson.weights is None else np.tile(lesson.weights, len(views))
-    return replace(lesson, train=train, weights=weights), description
+    weights = None if inputs.weights is None else np.tile(inputs.weights, len(views))
+    return replace(inputs, train=train, weights=weights), description

@@ -12,14 +12,14 @@ from torch import Tensor, nn
 from thetakit.core import ranks
 from thetakit.core.errors import InputError
 from thetakit.core.seeds import generator
-from thetakit.neural._recipes.recipe import Images, Lesson, in_batches
+from thetakit.neural._recipes.recipe import FitInputs, Images, in_batches
 from thetakit.neural._summary import trace_layers
-from thetakit.neural._training.aids import check_first_loss, check_memory
+from thetakit.neural._training.diagnostics import check_first_loss, check_memory
 from thetakit.neural._training.loop import Training, train
 from thetakit.neural._training.losses import ClassLoss
 from thetakit.neural._training.optimisers import Optimiser
 from thetakit.neural._training.placement import beside
-from thetakit.neural._training.schedule import Length, batches_an_epoch, shuffled_batches
+from thetakit.neural._training.schedule import StepBudget, batches_an_epoch, shuffled_batches
 
 # The settings that `train_on_pixels` honours.
 TRAINING_SETTINGS = ("steps", "epochs", "batch_size", "learning_rate", "loss", "augment", "patience")
@@ -30,9 +30,9 @@ _MOST_EPOCHS, _STEPS_ALWAYS_ALLOWED = 100, 500
 Augmenter = Callable[[np.ndarray, np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
 
-def class_loss(lesson: Lesson, smoothing: float = 0.0) -> ClassLoss:
+def class_loss(inputs: FitInputs, smoothing: float = 0.0) -> ClassLoss:
     return ClassLoss(
-        lesson.setting("loss", "hinge" if lesson.multilabel else "cross_entropy"), lesson.multilabel, smoothing
+        inputs.setting("loss", "hinge" if inputs.multilabel else "cross_entropy"), inputs.multilabel, smoothing
     )
 
 
@@ -40,7 +40,7 @@ def train_on_pixels(
     name: str,
     network: nn.Module,
     optimisers: Sequence[Optimiser],
-    lesson: Lesson,
+    inputs: FitInputs,
     *,
     loss: ClassLoss,
     batch_size: int,
@@ -51,15 +51,15 @@ def train_on_pixels(
     from_scratch: bool = True,
 ) -> dict[str, Any]:
     """Train, and return the estimator's fitted attributes. `usual_` values hold where the settings say nothing."""
-    pixels, targets, validation = lesson.train.pixels, lesson.train.targets, lesson.validation
-    if lesson.multilabel:
+    pixels, targets, validation = inputs.train.pixels, inputs.train.targets, inputs.validation
+    if inputs.multilabel:
         targets = targets.astype(np.float32)
-    if validation is None and lesson.settings["patience"] is not None:
+    if validation is None and inputs.settings["patience"] is not None:
         raise InputError("patience needs validation data, and there is none. Leave it out, or give X_val.")
-    if lesson.device.type == "cpu":
+    if inputs.device.type == "cpu":
         _check_fits_in_memory(network, pixels, batch_size)
-    augment, augmentation = augmenter(lesson, usual_shift)
-    resident = _resident(pixels, lesson.device) if lesson.settings["augment"] is None else None
+    augment, augmentation = augmenter(inputs, usual_shift)
+    resident = _resident(pixels, inputs.device) if inputs.settings["augment"] is None else None
     first: dict[str, Any] = {}
 
     def batch_loss(rows: np.ndarray, epoch: int) -> Tensor:
@@ -68,9 +68,9 @@ def train_on_pixels(
         scores = network(torch.as_tensor(batch))
         if from_scratch and not first:
             first["first_loss_"] = _first_loss(loss, scores, torch.from_numpy(labels))
-        if lesson.weights is None:
+        if inputs.weights is None:
             return loss(scores, torch.from_numpy(labels))
-        return loss(scores, *_weighed(labels, targets[rows], lesson.weights[rows]))
+        return loss(scores, *_weighed(labels, targets[rows], inputs.weights[rows]))
 
     def validate() -> dict[str, float]:
         assert validation is not None
@@ -80,18 +80,18 @@ def train_on_pixels(
         name,
         network,
         optimisers,
-        partial(shuffled_batches, len(pixels), batch_size, lesson.seed),
+        partial(shuffled_batches, len(pixels), batch_size, inputs.seed),
         batch_loss,
         None if validation is None else validate,
         0 if validation is None else len(validation) / batch_size / 3,
         warmup,
         clip,
-        lesson.settings["patience"],
-        loss.untrained(lesson.classes),
-        lesson.device,
+        inputs.settings["patience"],
+        loss.untrained(inputs.classes),
+        inputs.device,
         mixed_precision=True,
     )
-    outcome = train(training, _length(lesson, batches_an_epoch(len(pixels), batch_size), usual_steps))
+    outcome = train(training, _length(inputs, batches_an_epoch(len(pixels), batch_size), usual_steps))
     return {
         "steps_": outcome.steps,
         "history_": outcome.history,
@@ -140,25 +140,27 @@ def _weighed(labels: np.ndarray, own: np.ndarray, weights: np.ndarray) -> tuple[
     return torch.from_numpy(labels), torch.tensor(weights, dtype=torch.float32)
 
 
-def _length(lesson: Lesson, steps_an_epoch: int, usual_steps: int) -> Length:
-    if lesson.settings["epochs"] is not None:
-        return Length(lesson.settings["epochs"] * steps_an_epoch, lesson.deadline)
-    if lesson.deadline is None:
-        return Length(lesson.setting("steps", usual_steps))
-    return Length(lesson.setting("steps", max(_MOST_EPOCHS * steps_an_epoch, _STEPS_ALWAYS_ALLOWED)), lesson.deadline)
+def _length(inputs: FitInputs, steps_an_epoch: int, usual_steps: int) -> StepBudget:
+    if inputs.settings["epochs"] is not None:
+        return StepBudget(inputs.settings["epochs"] * steps_an_epoch, inputs.deadline)
+    if inputs.deadline is None:
+        return StepBudget(inputs.setting("steps", usual_steps))
+    return StepBudget(
+        inputs.setting("steps", max(_MOST_EPOCHS * steps_an_epoch, _STEPS_ALWAYS_ALLOWED)), inputs.deadline
+    )
 
 
-def augmenter(lesson: Lesson, usual_shift: int) -> tuple[Augmenter, str]:
+def augmenter(inputs: FitInputs, usual_shift: int) -> tuple[Augmenter, str]:
     """The augmentation, and its description for the run."""
-    if lesson.settings["augment"] is None:
+    if inputs.settings["augment"] is None:
         description = f"shifts of up to {usual_shift} pixels" if usual_shift else "none"
-        return partial(_shifted, usual_shift, lesson.seed), description
+        return partial(_shifted, usual_shift, inputs.seed), description
     from thetakit.augment import Compose
 
-    compose = Compose(lesson.settings["augment"], lesson.seed)
+    compose = Compose(inputs.settings["augment"], inputs.seed)
 
     def augment(pixels: np.ndarray, targets: np.ndarray, rows: np.ndarray, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        batch, labels = compose(pixels, targets, epoch=epoch, indices=rows, num_classes=lesson.classes)
+        batch, labels = compose(pixels, targets, epoch=epoch, indices=rows, num_classes=inputs.classes)
         if batch.dtype != np.uint8:
             raise InputError("The network normalises its own input. Leave normalisation out of the augmentation.")
         if batch.shape != pixels.shape:

@@ -23,7 +23,7 @@ from thetakit.neural._nets.mlp import MLP
 from thetakit.neural._nets.pixel_net import PixelNet
 from thetakit.neural._nets.vgg import VGG16
 from thetakit.neural._recipes.from_pixels import TRAINING_SETTINGS, class_loss, train_on_pixels
-from thetakit.neural._recipes.recipe import Fitted, Lesson, Recipe
+from thetakit.neural._recipes.recipe import FitInputs, Fitted, Recipe
 from thetakit.neural._training.optimisers import chosen_optimisers
 from thetakit.neural._training.schedule import batches_an_epoch
 
@@ -61,22 +61,22 @@ class FromScratch(Recipe):
     def working_side(self, settings: Mapping[str, Any]) -> int:
         return 32
 
-    def fit(self, lesson: Lesson) -> Fitted:
-        count, *shape = lesson.train.pixels.shape
-        layout = self.layout(lesson.settings, shape, lesson.classes)
+    def fit(self, inputs: FitInputs) -> Fitted:
+        count, *shape = inputs.train.pixels.shape
+        layout = self.layout(inputs.settings, shape, inputs.classes)
         network, habits = self._prepared(layout)
-        network.standardise_like(lesson.train.pixels)
+        network.standardise_like(inputs.train.pixels)
         usual_batch = max(8, min(habits.batch_size, max(16, count // 8), _PIXELS_A_BATCH // (shape[0] * shape[1])))
-        batch_size = lesson.setting("batch_size", usual_batch)
+        batch_size = inputs.setting("batch_size", usual_batch)
         optimisers, clip = chosen_optimisers(
-            network, lesson.settings, habits.optimiser, habits.adamw_rate, WEIGHT_DECAY
+            network, inputs.settings, habits.optimiser, habits.adamw_rate, WEIGHT_DECAY
         )
         attributes = train_on_pixels(
             self.name,
             network,
             optimisers,
-            lesson,
-            loss=class_loss(lesson, habits.smoothing),
+            inputs,
+            loss=class_loss(inputs, habits.smoothing),
             batch_size=batch_size,
             usual_steps=max(habits.epochs * batches_an_epoch(count, batch_size), _FEWEST_STEPS),
             usual_shift=0 if shape[2] == 1 and count > _MOST_GREY_TO_SHIFT else min(shape[:2]) // 16,

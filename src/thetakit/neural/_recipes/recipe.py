@@ -26,7 +26,7 @@ class Images:
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class FitInputs:
     """Everything that one fit is given."""
 
     # The estimator's settings; None means the recipe's default.
@@ -72,7 +72,7 @@ class Recipe(ABC):
         """The network without its weights. What one release saved as a layout, every later one builds."""
 
     @abstractmethod
-    def fit(self, lesson: Lesson) -> Fitted: ...
+    def fit(self, inputs: FitInputs) -> Fitted: ...
 
     def scores(self, network: nn.Module, pixels: np.ndarray) -> np.ndarray:
         return in_batches(network, pixels)

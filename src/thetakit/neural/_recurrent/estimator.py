@@ -15,7 +15,7 @@ from thetakit.neural._device import training_device
 from thetakit.neural._recurrent.cells import CELLS, make_cell, spread_memory
 from thetakit.neural._training.loop import Training, train
 from thetakit.neural._training.optimisers import build_optimisers
-from thetakit.neural._training.schedule import Length
+from thetakit.neural._training.schedule import StepBudget
 from thetakit.neural._training.session import torch_session, weights_of, with_weights
 
 # Padded steps × state size in one batch. Training keeps some tens of bytes for each.
@@ -102,7 +102,7 @@ class RecurrentEstimator(Stateful, BaseEstimator):
             patience=patience if self.epochs is None else None,
             device=training_device(self.device),
         )
-        outcome = train(training, Length(min(steps, self.max_steps or steps), deadline))
+        outcome = train(training, StepBudget(min(steps, self.max_steps or steps), deadline))
         self.history_, self.best_epoch_ = outcome.history, outcome.best_epoch
         self.steps_, self.repeat_ = outcome.steps, {"max_steps": outcome.steps}
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from thetakit.core import ranks
 from thetakit.core.errors import InputError
 from thetakit.core.state import Tree
-from thetakit.neural._training.aids import GradientSizes
+from thetakit.neural._training.diagnostics import GradientSizes
 
 _POINTS = 60
 # Reading a loss waits for the device, so they are read in bunches.

@@ -10,15 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from thetakit.core import ranks
+from thetakit.core.checkpoints import NO_CHECKPOINTS, Checkpoints
 from thetakit.core.errors import warn
 from thetakit.core.progress import progress
 from thetakit.neural._device import CPU
-from thetakit.neural._training.aids import Pace, check_progress
+from thetakit.neural._training.diagnostics import Pace, check_progress
 from thetakit.neural._training.log import Log, Outcome
 from thetakit.neural._training.optimisers import Optimiser
 from thetakit.neural._training.placement import align_buffers, on_device, shared_among_ranks
-from thetakit.neural._training.saving import Checkpoints
-from thetakit.neural._training.schedule import Length, rate
+from thetakit.neural._training.saving import Checkpointer
+from thetakit.neural._training.schedule import StepBudget, rate
 
 _STEPS_A_QUESTION = 16
 
@@ -49,9 +50,10 @@ class Training:
     device: torch.device = CPU
     # Whether a GPU may compute in bfloat16.
     mixed_precision: bool = False
+    checkpoints: Checkpoints = NO_CHECKPOINTS
 
 
-def train(training: Training, length: Length) -> Outcome:
+def train(training: Training, length: StepBudget) -> Outcome:
     """Train, and leave the network on the CPU, in evaluation mode, with the weights of its best epoch."""
     network = training.network.train()
     log = Log(network, len(training.batches(0)))
@@ -66,13 +68,14 @@ def train(training: Training, length: Length) -> Outcome:
     return outcome
 
 
-def _take_steps(training: Training, length: Length, log: Log) -> None:
+def _take_steps(training: Training, length: StepBudget, log: Log) -> None:
     network, seed = training.network, torch.initial_seed()
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     groups = [(group, group["lr"]) for optimiser in training.optimisers for group in optimiser.param_groups]
     # Validation takes at most a tenth of the time.
     steps_a_check = log.steps_an_epoch * max(1, math.ceil(10 * training.validation_steps / log.steps_an_epoch))
-    pace, checkpoints = Pace(training.name, length.steps), Checkpoints(network, training.optimisers, log, length)
+    pace = Pace(training.name, length.steps)
+    checkpoints = Checkpointer(training.checkpoints, network, training.optimisers, log, length)
     loss_of, first = shared_among_ranks(network, training.loss), 0
     if checkpoints.found():
         # A model may take note of its very first loss.
@@ -116,7 +119,7 @@ def _take_steps(training: Training, length: Length, log: Log) -> None:
         warn("time-budget", f"{message} Give more time, or run nothing else meanwhile.")
 
 
-def _read_clock(length: Length, checkpoints: Checkpoints, taken: int) -> tuple[bool, bool]:
+def _read_clock(length: StepBudget, checkpoints: Checkpointer, taken: int) -> tuple[bool, bool]:
     """Whether time has run out, and whether to save. Rank 0 decides, and is asked as seldom as will do."""
     if ranks.size() > 1 and length.deadline is None and taken % _STEPS_A_QUESTION:
         return False, False

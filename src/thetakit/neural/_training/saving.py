@@ -6,21 +6,29 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from thetakit.core import checkpoints
+from thetakit.core.checkpoints import Checkpoints
 from thetakit.core.progress import say
 from thetakit.neural._training.log import Log
 from thetakit.neural._training.optimisers import Optimiser
-from thetakit.neural._training.schedule import Length
+from thetakit.neural._training.schedule import StepBudget
 from thetakit.neural._training.session import weights_of, with_weights
 
 _LEAST_SECONDS_APART = 3.0
 _MOST_SHARE_OF_TIME = 0.01
 
 
-class Checkpoints:
+class Checkpointer:
     """Batches and random draws follow from the step's number, so they need no saving."""
 
-    def __init__(self, network: nn.Module, optimisers: Sequence[Optimiser], log: Log, length: Length) -> None:
+    def __init__(
+        self,
+        checkpoints: Checkpoints,
+        network: nn.Module,
+        optimisers: Sequence[Optimiser],
+        log: Log,
+        length: StepBudget,
+    ) -> None:
+        self.checkpoints = checkpoints
         self.network, self.optimisers, self.log, self.length = network, optimisers, log, length
         self._saved = checkpoints.restore("training")
         self._next = time.perf_counter() + _LEAST_SECONDS_APART
@@ -29,7 +37,7 @@ class Checkpoints:
         return self._saved is not None
 
     def due(self) -> bool:
-        return checkpoints.are_kept() and time.perf_counter() >= self._next
+        return self.checkpoints.are_kept and time.perf_counter() >= self._next
 
     def save(self) -> None:
         log, started = self.log.state(), time.perf_counter()
@@ -38,7 +46,7 @@ class Checkpoints:
             for optimiser in self.optimisers
         ]
         state = {"weights": weights_of(self.network), "optimisers": optimisers, "log": log}
-        checkpoints.keep("training", state | {"length": self.length.state()})
+        self.checkpoints.keep("training", state | {"length": self.length.state()})
         now = time.perf_counter()
         self._next = now + max(_LEAST_SECONDS_APART, (now - started) / _MOST_SHARE_OF_TIME)
 

@@ -30,7 +30,7 @@ def batches_an_epoch(samples: int, batch_size: int) -> int:
 
 
 @dataclass
-class Length:
+class StepBudget:
     """At most `steps`. A `deadline`, on the clock of time.perf_counter, lowers them once, while the rate is level.
 
     So a run that is given the final number of steps, and no deadline, does exactly the same.
