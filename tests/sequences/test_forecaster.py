@@ -7,11 +7,11 @@ from scipy import signal, stats
 from sklearn.linear_model import LinearRegression
 
 from thetakit import InputError
+from thetakit.data.calendar import Calendar
+from thetakit.data.series import Grid, as_series
 from thetakit.evaluation.backtest import OrderedMean
 from thetakit.neural import Forecaster
 from thetakit.neural._recurrent.baselines import find_season, ridge_path, seasonal_naive
-from thetakit.neural._recurrent.calendar import Calendar
-from thetakit.neural._recurrent.series import Grid, as_series
 
 SMALL = {"hidden_size": 4, "epochs": 1}
 

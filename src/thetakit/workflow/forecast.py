@@ -12,14 +12,14 @@ from thetakit import catalog
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
+from thetakit.data.calendar import Calendar, time_text
 from thetakit.data.dataset import TEST, TRAIN, Dataset
+from thetakit.data.series import series_of_tree, series_tree
 from thetakit.data.split import DEFAULT_TEST_FRACTION
 from thetakit.evaluation.backtest import score_backtest
 from thetakit.io.tabular.series import SeriesColumns, find_series_columns, read_series
 from thetakit.io.tabular.timed_columns import source_of, table_of
-from thetakit.neural._recurrent.calendar import Calendar, time_text
 from thetakit.neural._recurrent.forecaster import MAX_HORIZON
-from thetakit.neural._recurrent.series import series_of_tree, series_tree
 from thetakit.runs.folder import SavedRun
 from thetakit.workflow.options import TrainOptions
 from thetakit.workflow.run import Run, unscored

@@ -10,9 +10,9 @@ import pandas as pd
 from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from thetakit.core.errors import InputError
+from thetakit.data.calendar import days_apart, plain_times
 from thetakit.data.columns import NOT_A_VALUE, cell_error, date_format, fold, parse_dates, parse_numbers, to_numbers
 from thetakit.io.tabular.cells import read_cells
-from thetakit.neural._recurrent.calendar import days_apart, plain_times
 
 TIME_NAMES = ("time", "timestamp", "datetime", "date", "ds", "t", "step", "timestep", "frame", "period", "seconds")
 CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?")

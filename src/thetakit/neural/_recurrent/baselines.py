@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft
 
-from thetakit.neural._recurrent.calendar import Calendar
-from thetakit.neural._recurrent.series import Grid
+from thetakit.data.calendar import Calendar
+from thetakit.data.series import Grid
 
 _LONGEST_FOUND_SEASON = 400
 # Ridge penalties, as multiples of the inputs' variance.

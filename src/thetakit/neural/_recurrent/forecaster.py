@@ -12,12 +12,12 @@ from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, listing
 from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import Tree
+from thetakit.data.calendar import Calendar, time_text
+from thetakit.data.series import Grid, as_series, series_of_tree, series_tree
 from thetakit.neural._recurrent.bands import band_widths
 from thetakit.neural._recurrent.baselines import Autoregression, find_season, fit_autoregression, seasonal_naive
-from thetakit.neural._recurrent.calendar import Calendar, time_text
 from thetakit.neural._recurrent.estimator import RecurrentEstimator
 from thetakit.neural._recurrent.networks import CorrectionNetwork, gradient_by_lag
-from thetakit.neural._recurrent.series import Grid, as_series, series_of_tree, series_tree
 from thetakit.neural._recurrent.windows import Windows
 from thetakit.neural._training.placement import beside
 from thetakit.neural._training.schedule import batches_an_epoch, shuffled_batches

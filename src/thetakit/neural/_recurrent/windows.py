@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thetakit.neural._recurrent.calendar import phases
+from thetakit.data.calendar import phases
+from thetakit.data.series import Grid
 from thetakit.neural._recurrent.sequence_inputs import mean_and_scale
-from thetakit.neural._recurrent.series import Grid
 
 # The share of a window's variance that is taken from the usual one, so that a flat window has a size too.
 USUAL_SHARE = 0.25

@@ -10,7 +10,7 @@ from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from thetakit.core.errors import InputError, listing
 from thetakit.core.state import Tree
-from thetakit.neural._recurrent.calendar import Calendar, microseconds, plain_times, time_text
+from thetakit.data.calendar import Calendar, microseconds, plain_times, time_text
 
 
 def as_series(X: Any, y: Any = None) -> pd.DataFrame:
