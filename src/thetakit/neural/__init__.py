@@ -1,30 +1,62 @@
 """Neural networks: estimators, and the torch modules that they are made of."""
 
-from thetakit.neural._image_classifier import ImageClassifier
-from thetakit.neural._layers import (
-    AveragePool,
-    CircularPad,
-    Convolution,
-    CrossCorrelation,
-    FullPad,
-    GlobalAveragePool,
-    GlobalMaxPool,
-    LpPool,
-    MaxPool,
-    ReflectPad,
-    ReplicatePad,
-    SamePad,
-    StochasticPool,
-    ValidPad,
-    ZeroPad,
-)
-from thetakit.neural._mlp.estimators import MLPClassifier, MLPRegressor
-from thetakit.neural._nets.alexnet import AlexNet
-from thetakit.neural._nets.lenet import LeNet5
-from thetakit.neural._nets.vgg import VGG16
-from thetakit.neural._recurrent.cells import GRU
-from thetakit.neural._recurrent.classifier import SequenceClassifier
-from thetakit.neural._recurrent.forecaster import Forecaster
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from thetakit.neural._image_classifier import ImageClassifier
+    from thetakit.neural._layers import (
+        AveragePool,
+        CircularPad,
+        Convolution,
+        CrossCorrelation,
+        FullPad,
+        GlobalAveragePool,
+        GlobalMaxPool,
+        LpPool,
+        MaxPool,
+        ReflectPad,
+        ReplicatePad,
+        SamePad,
+        StochasticPool,
+        ValidPad,
+        ZeroPad,
+    )
+    from thetakit.neural._mlp.estimators import MLPClassifier, MLPRegressor
+    from thetakit.neural._nets.alexnet import AlexNet
+    from thetakit.neural._nets.lenet import LeNet5
+    from thetakit.neural._nets.vgg import VGG16
+    from thetakit.neural._recurrent.cells import GRU
+    from thetakit.neural._recurrent.classifier import SequenceClassifier
+    from thetakit.neural._recurrent.forecaster import Forecaster
+
+# Imported on first use: torch takes seconds to load, and the default photo model does without it.
+_MODULES = {
+    "AlexNet": "_nets.alexnet",
+    "AveragePool": "_layers",
+    "CircularPad": "_layers",
+    "Convolution": "_layers",
+    "CrossCorrelation": "_layers",
+    "Forecaster": "_recurrent.forecaster",
+    "FullPad": "_layers",
+    "GRU": "_recurrent.cells",
+    "GlobalAveragePool": "_layers",
+    "GlobalMaxPool": "_layers",
+    "ImageClassifier": "_image_classifier",
+    "LeNet5": "_nets.lenet",
+    "LpPool": "_layers",
+    "MLPClassifier": "_mlp.estimators",
+    "MLPRegressor": "_mlp.estimators",
+    "MaxPool": "_layers",
+    "ReflectPad": "_layers",
+    "ReplicatePad": "_layers",
+    "SamePad": "_layers",
+    "SequenceClassifier": "_recurrent.classifier",
+    "StochasticPool": "_layers",
+    "VGG16": "_nets.vgg",
+    "ValidPad": "_layers",
+    "ZeroPad": "_layers",
+}
 
 __all__ = [
     "GRU",
@@ -52,3 +84,13 @@ __all__ = [
     "ValidPad",
     "ZeroPad",
 ]
+
+
+def __getattr__(name: str) -> type:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'thetakit.neural' has no attribute {name!r}")
+    return getattr(import_module(f"thetakit.neural.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
