@@ -11,18 +11,8 @@ from thetakit.core.errors import InputError, unknown_name
 from thetakit.core.seeds import generator
 from thetakit.metrics import _checks
 from thetakit.metrics._labels import ABSENT, conventional_positive, encode, positive_code
-from thetakit.metrics._statistic import (
-    MOST_GROUPS,
-    Sampling,
-    Share,
-    Statistic,
-    averaged,
-    poisson_draws,
-    random_groups,
-    ratio,
-    undefined_for,
-    wilson,
-)
+from thetakit.metrics._sampling import MOST_BUNDLES, Sampling, poisson_draws
+from thetakit.metrics._statistic import Share, Statistic, averaged, ratio, undefined_for, wilson
 
 _AVERAGES = ("auto", "binary", "macro", "micro", "weighted", None)
 # Each ratio is one outcome over a mix of (TP, FN, FP, TN), and is undefined when that mix is empty.
@@ -79,7 +69,7 @@ class Outcomes:
         """The counts of each bootstrap replicate, 4×R×C."""
         if sampling not in self._replicates:
             affordable = 500_000 // len(self.classes)
-            group = random_groups(len(self.truth), min(MOST_GROUPS, max(100, affordable)), sampling.seed)
+            group = sampling.bundles(len(self.truth), min(MOST_BUNDLES, max(100, affordable)))
             draws = poisson_draws(generator(sampling.seed, "bootstrap"), sampling.count(affordable), group.max() + 1)
             self._replicates[sampling] = draws.astype(np.float64) @ self._grouped(group, 1)
         return self._replicates[sampling]

@@ -3,40 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from thetakit.core.errors import listing, warn
 from thetakit.core.seeds import generator
-
-REPLICATES = 1000
-# Sums over random groups of rows are as independent as the rows, so resampling them is the same bootstrap at less cost.
-MOST_GROUPS = 2000
-# The distribution function of Poisson(1), in 256ths.
-_POISSON_STEPS = (94, 188, 235, 251, 255)
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """How an interval is drawn. Without `replicates`, a statistic takes as many as its size allows."""
-
-    level: float = 0.95
-    replicates: int | None = None
-    seed: int = 0
-
-    @property
-    def z(self) -> float:
-        return NormalDist().inv_cdf(0.5 + self.level / 2)
-
-    @property
-    def tails(self) -> list[float]:
-        return [0.5 - self.level / 2, 0.5 + self.level / 2]
-
-    def count(self, affordable: float = REPLICATES) -> int:
-        return self.replicates or int(min(REPLICATES, max(100, affordable)))
+from thetakit.metrics._sampling import Sampling, poisson_draws
 
 
 class Statistic(ABC):
@@ -120,7 +93,7 @@ class Mean(Statistic):
 
     def _replicates(self, sampling: Sampling) -> tuple[np.ndarray, np.ndarray]:
         """How far each replicate's mean moves, and its standard error."""
-        group = random_groups(len(self.top), MOST_GROUPS, sampling.seed)
+        group = sampling.bundles(len(self.top))
         e, b = np.bincount(group, self._residuals()), np.bincount(group, self.bottom / self.bottom.sum())
         draws = poisson_draws(generator(sampling.seed, "bootstrap"), sampling.count(), len(e))
         sum_e, sum_b, sum_ee, sum_eb, sum_bb = np.stack([e, b, e * e, e * b, b * b]) @ draws.T
@@ -174,17 +147,3 @@ def spread(replicates: np.ndarray) -> np.ndarray:
     """Bootstrap replicates as deviations. An undefined replicate counts for nothing."""
     defined = replicates[~np.isnan(replicates)]
     return np.nan_to_num((replicates - ratio(defined.sum(), len(defined))) / math.sqrt(max(len(defined) - 1, 1)))
-
-
-def random_groups(rows: int, most: int, seed: int) -> np.ndarray:
-    return np.arange(rows) if rows <= most else generator(seed, "groups").permutation(rows) % most
-
-
-def poisson_draws(rng: np.random.Generator, replicates: int, rows: int) -> np.ndarray:
-    """How often each row occurs in each replicate: independent Poisson(1) counts, from one random byte each."""
-    size = replicates * rows
-    noise = rng.bit_generator.random_raw(size // 8 + 1).view(np.uint8)[:size]
-    counts = np.zeros(size, np.uint8)
-    for step in _POISSON_STEPS:
-        counts += (noise >= step).view(np.uint8)
-    return counts.reshape(replicates, rows)
