@@ -7,14 +7,15 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import expit
 
-from thetakit.factor import _ids, fm_pair_term, mf_objective
+from thetakit.data import id_codes
+from thetakit.factor import fm_pair_term, mf_objective
 from thetakit.factor._conditionals import Conditionals
 from thetakit.factor._fm_descent import descend, scores
 from thetakit.factor._fm_fitting import Samples
 from thetakit.factor._grid import BIAS, BIAS_PENALTY, SQUARES, Grid, Side, deal_items
-from thetakit.factor._lanes import padded
 from thetakit.factor._pairs import Vectors, pair_scores
 from thetakit.factor._rows import Rows
+from thetakit.factor._simd import padded
 from thetakit.factor._top import top_items
 
 seeds, ranks = st.integers(0, 10**6), st.integers(1, 19)
@@ -41,11 +42,11 @@ def test_grouping_is_a_stable_sort(seed, count):
 @given(st.lists(st.integers(-1, 12), min_size=1, max_size=30))
 def test_the_table_of_small_ids_codes_them_as_the_hash_does(ids):
     column = np.array(ids)
-    codes, distinct = _ids._encode_small_integers(column)
+    codes, distinct = id_codes._encode_small_integers(column)
     if column.min() < 0 or column.max() >= len(column):
         assert not len(distinct)
     else:
-        assert [codes.tolist(), distinct.tolist()] == [part.tolist() for part in _ids.encode(column, "user")]
+        assert [codes.tolist(), distinct.tolist()] == [part.tolist() for part in id_codes.encode(column, "user")]
 
 
 @given(seeds, ranks)

@@ -99,3 +99,20 @@ def test_an_unseen_level_is_flagged(clicks):
 def test_one_class_is_refused():
     with pytest.raises(InputError, match="1 class"):
         FMClassifier().fit(np.eye(3), ["a"] * 3)
+
+
+def test_the_last_fold_picks_the_epoch_and_then_every_row_is_fitted(clicks):
+    X, y = clicks
+    X = pd.get_dummies(X).to_numpy(float)
+    folds = [(np.arange(1000), np.arange(1000, 2000)), (np.arange(3000), np.arange(3000, 4000))]
+    model = FMClassifier().fit(X, y, folds=folds)
+    on_validation = FMClassifier().fit(X[:3000], y[:3000], X[3000:], y[3000:])
+    assert min(model.history_["validation_loss"]) == pytest.approx(
+        min(on_validation.history_["validation_loss"]), rel=0.01
+    )
+    refit = FMClassifier(**model.fit_summary().refit_settings).fit(X, y)
+    assert "validation_loss" not in refit.history_
+    np.testing.assert_allclose(refit.predict_proba(X), model.predict_proba(X), atol=1e-6)
+    assert "validation_loss" not in FMClassifier(validation_fraction=0, epochs=3).fit(X, y).history_
+    with pytest.raises(InputError, match="no row may be both"):
+        FMClassifier().fit(X, y, folds=[(np.arange(9), np.arange(5))])

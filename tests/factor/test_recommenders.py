@@ -239,3 +239,19 @@ def test_scikit_learn_can_cross_validate(planted):
 def test_bad_input_is_named(model, X, y, message):
     with pytest.raises(InputError, match=message):
         model.fit(X, y)
+
+
+@pytest.mark.parametrize("model", [MatrixFactorization(8), FMRecommender(8)], ids=["mf", "fm"])
+def test_a_fold_is_what_is_held_out(model, planted):
+    X, y, _, _ = planted
+    spoilt = np.where(np.arange(5000) < 4500, y, y + np.resize([3, -3], 5000))
+    history = clone(model).fit(X, spoilt, folds=[(np.arange(4500), np.arange(4500, 5000))]).fit_summary().history
+    assert min(history["train_rmse"]) < 0.7
+    assert min(history["validation_rmse"]) > 2.8
+
+
+def test_the_saved_state_is_all_that_a_fit_leaves(fitted, planted):
+    assert set(fitted.saved_state()) == {name for name in vars(fitted) if name.endswith("_")}
+    restored = clone(fitted)
+    restored.restore_state(fitted.saved_state())
+    np.testing.assert_array_equal(restored.predict(planted[2]), fitted.predict(planted[2]))

@@ -8,8 +8,8 @@ import numpy as np
 from thetakit.core.jit import kernel
 from thetakit.core.seeds import generator
 from thetakit.core.threads import parallel_map
-from thetakit.factor._lanes import LANES, load, maximum, padded, splat, sqrt, store, total
 from thetakit.factor._rows import Rows
+from thetakit.factor._simd import LANES, load, maximum, padded, splat, sqrt, store, total
 
 # The split depends on the data alone, so that the draws are the same on any number of threads.
 _WORK_A_PART = 80_000
@@ -21,7 +21,8 @@ class Conditionals:
     """One side's vectors: `rank` factors, then the bias if there is one, then padding."""
 
     def __init__(self, rows: Rows, rank: int, biases: bool, seed: int, name: str) -> None:
-        self.rows, self.rank, self.size = rows, rank, rank + biases
+        self.rows, self.rank = rows, rank
+        self.size = rank + 1 if biases else rank
         count = len(rows.starts) - 1
         self.draws, self.means = padded(count, rank + 1), padded(count, rank + 1)
         self.draws[:, :rank] = 0.1 * generator(seed, name).standard_normal((count, rank), np.float32)

@@ -1,8 +1,10 @@
 """Factorisation machines for arrays, sparse matrices and DataFrames."""
 
-from typing import Any, Self
+from typing import ClassVar, Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import expit, log_expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -12,13 +14,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from thetakit.core.errors import InputError, listing
 from thetakit.core.seeds import resolve_seed
-from thetakit.core.state import Stateful, Tree
+from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.core.threads import parallel_map
 from thetakit.factor._fm_fitting import Machine, MachineSettings, Samples
 from thetakit.factor._fm_frames import encoded, fit_encoding, is_table
+from thetakit.factor._hold_out import Folds, last_fold
 from thetakit.factor._objectives import pair_terms
 
 MAX_CLASSES = 100
+Inputs = pd.DataFrame | sparse.sparray | sparse.spmatrix | ArrayLike
 
 
 class _Scaling:
@@ -54,7 +58,16 @@ class _Scaling:
 
 
 class _FactorizationMachine(MachineSettings, Stateful, BaseEstimator):
-    intercept_: Any
+    saved_attributes: ClassVar[tuple[str, ...]] = (
+        *("encoding_", "feature_names_in_", "n_features_in_", "classes_", "scored_classes_"),
+        *("intercept_", "coef_", "factors_", "factor_penalty_", "best_epoch_", "history_"),
+    )
+
+    # A regressor has one number of each, and a classifier one for each machine.
+    intercept_: float | np.ndarray
+    factor_penalty_: float | np.ndarray
+    best_epoch_: int | np.ndarray
+    history_: dict[str, list[float]]
     coef_: np.ndarray
     factors_: np.ndarray
     encoding_: Tree | None
@@ -64,7 +77,10 @@ class _FactorizationMachine(MachineSettings, Stateful, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _matrix(self, X: Any, *, reset: bool = False, quiet: bool = False) -> sparse.csr_array:
+    def fit_summary(self) -> FitSummary:
+        return self._summary(self.history_, self.best_epoch_, self.factor_penalty_)
+
+    def _matrix(self, X: Inputs, *, reset: bool = False, quiet: bool = False) -> sparse.csr_array:
         if reset:
             self._check_settings()
             self.encoding_ = None
@@ -83,29 +99,36 @@ class _FactorizationMachine(MachineSettings, Stateful, BaseEstimator):
             matrix.sum_duplicates()
         return matrix
 
-    def _targets(self, y: Any, matrix: sparse.csr_array) -> np.ndarray:
+    def _targets(self, y: ArrayLike | None, matrix: sparse.csr_array) -> np.ndarray:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        y = column_or_1d(y, warn=True)
-        assert_all_finite(y, input_name="y")
-        check_consistent_length(matrix, y)
-        return y
+        targets = column_or_1d(y, warn=True)
+        assert_all_finite(targets, input_name="y")
+        check_consistent_length(matrix, targets)
+        return targets
 
-    def _fit_outputs(self, matrices: list[Any], outputs: list[list[np.ndarray]], logistic: bool) -> list[Machine]:
+    def _fit_outputs(
+        self, matrices: list[sparse.csr_array], outputs: list[list[np.ndarray]], folds: Folds | None, logistic: bool
+    ) -> list[Machine]:
         """One machine an output. `matrices` and each output hold the training part, then any validation part."""
         scaling, seed = _Scaling(matrices[0]), resolve_seed(self.random_state)
         scaled = [scaling.apply(matrix) for matrix in matrices]
+        hold_out = last_fold(folds, matrices[0].shape[0])
 
         def fit(targets: list[np.ndarray]) -> Machine:
             train, *validation = map(Samples.of, scaled, targets)
-            return self._fit_machine(train, validation[0] if validation else None, logistic, seed)
+            return self._fit_machine(train, validation[0] if validation else None, hold_out, logistic, seed)
 
         machines = parallel_map(fit, outputs)
         self.intercept_, self.coef_, self.factors_ = map(np.array, zip(*map(scaling.undo, machines), strict=True))
         return machines
 
-    def _parts(self, X: Any, y: Any, X_val: Any, y_val: Any) -> tuple[list[Any], list[np.ndarray]]:
-        matrices = [self._matrix(X, reset=True)] + ([] if X_val is None else [self._matrix(X_val, quiet=True)])
+    def _parts(
+        self, X: Inputs, y: ArrayLike, X_val: Inputs | None, y_val: ArrayLike | None
+    ) -> tuple[list[sparse.csr_array], list[np.ndarray]]:
+        matrices = [self._matrix(X, reset=True)]
+        if X_val is not None:
+            matrices.append(self._matrix(X_val, quiet=True))
         return matrices, list(map(self._targets, (y, y_val), matrices))
 
 
@@ -114,24 +137,33 @@ class FMRegressor(RegressorMixin, _FactorizationMachine):
 
     Minimises the summed loss + (weight_penalty/2)‖w‖² + (factor_penalty/2)‖V‖², on columns and a target scaled to
     size 1. `factor_penalty=None` tries light and heavy ones. `X_val` picks the penalty and, with `early_stopping`,
-    the epoch; without it some training rows do, and the model is then fitted to all of them.
+    the epoch. Without it the last of `folds` does, or else a random `validation_fraction` of the rows, and the model
+    is then fitted to all of them.
 
     `intercept_`, `coef_` (features,) and `factors_` (features, rank) apply to X as given; for a DataFrame, to its
     standardised numbers, its one-hot levels, and then one-hot bands of the numbers.
     """
 
-    def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:
+    def fit(
+        self,
+        X: Inputs,
+        y: ArrayLike,
+        X_val: Inputs | None = None,
+        y_val: ArrayLike | None = None,
+        *,
+        folds: Folds | None = None,
+    ) -> Self:
         matrices, targets = self._parts(X, y, X_val, y_val)
         targets = [part.astype(float) for part in targets]
         mean, scale = targets[0].mean(), targets[0].std() or 1.0
-        (machine,) = self._fit_outputs(matrices, [[(part - mean) / scale for part in targets]], logistic=False)
-        self.intercept_, self.coef_ = float(mean + scale * self.intercept_[0]), scale * self.coef_[0]
+        (machine,) = self._fit_outputs(matrices, [[(part - mean) / scale for part in targets]], folds, logistic=False)
+        self.intercept_, self.coef_ = float(mean + scale * np.ravel(self.intercept_)[0]), scale * self.coef_[0]
         self.factors_ = scale**0.5 * self.factors_[0]
         self.factor_penalty_, self.best_epoch_ = machine.factor_penalty, machine.outcome.best_epoch
         self.history_ = machine.outcome.history("rmse", lambda loss: float(scale * loss**0.5))
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Inputs) -> np.ndarray:
         matrix = self._matrix(X).astype(float)
         return self.intercept_ + matrix @ self.coef_ + pair_terms(matrix, self.factors_)
 
@@ -144,7 +176,15 @@ class FMClassifier(ClassifierMixin, _FactorizationMachine):
     `history_` is that of the first.
     """
 
-    def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:
+    def fit(
+        self,
+        X: Inputs,
+        y: ArrayLike,
+        X_val: Inputs | None = None,
+        y_val: ArrayLike | None = None,
+        *,
+        folds: Folds | None = None,
+    ) -> Self:
         matrices, labels = self._parts(X, y, X_val, y_val)
         check_classification_targets(labels[0])
         self.classes_, counts = np.unique(labels[0], return_counts=True)
@@ -158,13 +198,13 @@ class FMClassifier(ClassifierMixin, _FactorizationMachine):
             # The pair term is not symmetric in its sign, so the choice must not hang on what the classes are called.
             self.scored_classes_ = self.classes_[[np.lexsort((self.classes_ == labels[0][0], counts))[0]]]
         outputs = [[part == scored for part in labels] for scored in self.scored_classes_]
-        machines = self._fit_outputs(matrices, outputs, logistic=True)
+        machines = self._fit_outputs(matrices, outputs, folds, logistic=True)
         self.factor_penalty_ = np.array([machine.factor_penalty for machine in machines])
         self.best_epoch_ = np.array([machine.outcome.best_epoch for machine in machines])
         self.history_ = machines[0].outcome.history("loss")
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Inputs) -> np.ndarray:
         """Log-odds: of `classes_[1]` where there are two classes, and else of each class."""
         matrix = self._matrix(X).astype(float)
         pairs = np.column_stack([pair_terms(matrix, factors) for factors in self.factors_])
@@ -173,10 +213,10 @@ class FMClassifier(ClassifierMixin, _FactorizationMachine):
             return scores
         return scores[:, 0] if self.scored_classes_[0] == self.classes_[1] else -scores[:, 0]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Inputs) -> np.ndarray:
         scores = self.decision_function(X)
         return expit(np.column_stack([-scores, scores])) if scores.ndim == 1 else softmax(log_expit(scores), axis=1)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Inputs) -> np.ndarray:
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]

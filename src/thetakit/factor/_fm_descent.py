@@ -3,7 +3,7 @@
 import numpy as np
 
 from thetakit.core.jit import kernel
-from thetakit.factor._lanes import LANES, load, splat, sqrt, store, total
+from thetakit.factor._simd import LANES, load, splat, sqrt, store, total
 
 # What is kept beside each feature's factors. A penalty here is the share that one occurrence pays.
 WEIGHT, SQUARES, WEIGHT_PENALTY, FACTOR_PENALTY = range(4)

@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.seeds import generator
+from thetakit.core.state import FitSummary
 from thetakit.factor._fm_descent import FACTOR_PENALTY, SQUARES, WEIGHT, WEIGHT_PENALTY, descend, scores
-from thetakit.factor._lanes import padded
+from thetakit.factor._hold_out import HoldOut, check_validation_fraction, random_hold_out
 from thetakit.factor._rows import count_codes
-from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, rows_to_hold_out, run_descents
+from thetakit.factor._simd import padded
+from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, run_descents
 
 # Tried side by side: light ones for data whose pairs matter, and one that leaves little but the linear part.
 _LOGISTIC_PENALTIES, _SQUARED_PENALTIES = (6.0, 200.0), (2.0, 10.0, 200.0)
@@ -61,6 +64,7 @@ class MachineSettings:
         learning_rate: float = 0.3,
         epochs: int = 100,
         early_stopping: bool = True,
+        validation_fraction: float = 0.1,
         random_state: int | None = 0,
     ) -> None:
         self.rank = rank
@@ -69,6 +73,7 @@ class MachineSettings:
         self.learning_rate = learning_rate
         self.epochs = epochs
         self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
         self.random_state = random_state
 
     def _check_settings(self) -> None:
@@ -78,14 +83,25 @@ class MachineSettings:
         check_number("factor_penalty", self.factor_penalty, at_least=0, optional=True)
         check_number("learning_rate", self.learning_rate, above=0)
         check_choice("early_stopping setting", self.early_stopping, (True, False))
+        check_validation_fraction(self.validation_fraction)
 
-    def _fit_machine(self, train: Samples, validation: Samples | None, logistic: bool, seed: int) -> Machine:
+    def _summary(self, history: dict[str, list[float]], best_epochs: ArrayLike, penalties: ArrayLike) -> FitSummary:
+        """Where there is a machine a class, a refit gives them all the middle epoch and penalty."""
+        epochs, penalty = (np.quantile(np.asarray(values), 0.5, method="higher") for values in (best_epochs, penalties))
+        chosen = {"epochs": int(epochs), "factor_penalty": float(penalty), "early_stopping": False}
+        return FitSummary(history, int(np.ravel(best_epochs)[0]), refit_settings=chosen)
+
+    def _fit_machine(
+        self, train: Samples, validation: Samples | None, hold_out: HoldOut | None, logistic: bool, seed: int
+    ) -> Machine:
         """Without `validation`, held-out rows pick the epoch and the penalty, and all rows are then fitted."""
-        choosing = validation is None and (self.early_stopping or self.factor_penalty is None)
-        held = rows_to_hold_out(len(train.rows) * choosing, generator(seed, "hold"))
+        if validation is not None or not (self.early_stopping or self.factor_penalty is None):
+            hold_out = None
+        elif hold_out is None:
+            hold_out = random_hold_out(len(train.rows), self.validation_fraction, seed)
         part = train
-        if len(held):
-            part, validation = train._replace(rows=np.delete(train.rows, held)), train._replace(rows=held)
+        if hold_out is not None:
+            part, validation = (train._replace(rows=np.flatnonzero(mask)) for mask in hold_out)
         usual = _LOGISTIC_PENALTIES if logistic else _SQUARED_PENALTIES
         penalties = usual if self.factor_penalty is None else (self.factor_penalty,)
         patience = patience_for(train.matrix.nnz) if self.early_stopping else None
@@ -99,7 +115,7 @@ class MachineSettings:
         best = int(np.argmin([outcome.loss for outcome in outcomes]))
         final = outcome = outcomes[best]
         outcome.warn_of_trouble(self.learning_rate, self.epochs)
-        if len(held):
+        if hold_out is not None:
             start = _Descent(train, None, logistic, self.rank, seed)
             (final,) = run(start, [penalties[best]], outcome.rate, outcome.best_epoch)
         intercept, scalars, factors = (array.astype(float) for array in final.parameters)
@@ -114,8 +130,12 @@ class _Descent:
         matrix, targets = train.matrix, train.targets[train.rows]
         # Every feature of a row moves its score, so longer rows need shorter steps and a smaller start.
         self.row_length = max(1.0, float(np.linalg.norm(matrix.data)) / matrix.shape[0] ** 0.5)
-        mean = (targets.sum(dtype=float) + logistic / 2) / (len(targets) + logistic)
-        intercept = np.array([np.log(mean / (1 - mean)) if logistic else mean, 1], np.float32)
+        level = targets.mean(dtype=float)
+        if logistic:
+            # Half a row of each class keeps the log-odds finite.
+            positives = targets.sum(dtype=float)
+            level = np.log((positives + 0.5) / (len(targets) - positives + 0.5))
+        intercept = np.array([level, 1], np.float32)
         counts = count_codes(train.arrays[1], matrix.shape[1])
         scalars = np.zeros((len(counts), 4), np.float32)
         scalars[:, SQUARES] = _WEIGHT_START_SQUARES
@@ -145,7 +165,8 @@ class _Descent:
                 mean += array
                 mean *= share
             share = 0.5
-            yield loss / len(order), self.validation and self._loss(self.validation, average), average
+            held_loss = None if self.validation is None else self._loss(self.validation, average)
+            yield loss / len(order), held_loss, average
 
     def _loss(self, samples: Samples, parameters: list[np.ndarray]) -> float:
         found = parameters[0][WEIGHT] + scores(*samples.arrays, samples.rows, *parameters[1:])

@@ -6,15 +6,16 @@ from scipy import sparse
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.seeds import resolve_seed
+from thetakit.core.state import FitSummary
+from thetakit.data.id_codes import encode, extended, positions
+from thetakit.data.tags import TAG_SEPARATOR, has_tags
 from thetakit.factor._fm_fitting import MachineSettings, Samples
 from thetakit.factor._fm_frames import fit_encoding
-from thetakit.factor._ids import encode, extended, positions
+from thetakit.factor._hold_out import HoldOut
 from thetakit.factor._objectives import pair_terms
 from thetakit.factor._pairs import Coded
-from thetakit.factor._recommender import Recommender
 from thetakit.factor._rows import Rows
-
-TAG_SEPARATOR = "|"
+from thetakit.factor.recommender import Recommender
 
 
 class FMRecommender(MachineSettings, Recommender):
@@ -27,6 +28,8 @@ class FMRecommender(MachineSettings, Recommender):
     and recommends like the other ratings models, and needs the features only to fit.
     """
 
+    saved_attributes = (*Recommender.saved_attributes, "factor_penalty_", "best_epoch_")
+
     def __init__(
         self,
         rank: int = 16,
@@ -38,6 +41,7 @@ class FMRecommender(MachineSettings, Recommender):
         learning_rate: float = 0.3,
         epochs: int = 100,
         early_stopping: bool = True,
+        validation_fraction: float = 0.1,
         random_state: int | None = 0,
     ) -> None:
         super().__init__(
@@ -47,10 +51,14 @@ class FMRecommender(MachineSettings, Recommender):
             learning_rate=learning_rate,
             epochs=epochs,
             early_stopping=early_stopping,
+            validation_fraction=validation_fraction,
             random_state=random_state,
         )
         self.user_features = user_features
         self.item_features = item_features
+
+    def fit_summary(self) -> FitSummary:
+        return self._summary(self.history_, self.best_epoch_, self.factor_penalty_)
 
     def _all_ids(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         found = []
@@ -70,7 +78,7 @@ class FMRecommender(MachineSettings, Recommender):
             found.append(rated)
         return found[0], found[1]
 
-    def _learn(self, by_user: Rows, validation: Coded | None) -> None:
+    def _learn(self, by_user: Rows, validation: Coded | None, hold_out: HoldOut | None) -> None:
         users = _describe(self.users_, self.user_features, "user")
         items = _describe(self.items_, self.item_features, "item")
 
@@ -78,7 +86,8 @@ class FMRecommender(MachineSettings, Recommender):
             return Samples.of(sparse.hstack([users[ratings.users], items[ratings.items]], "csr"), ratings.values)
 
         train = samples(Coded(by_user.row_of_each, by_user.columns, by_user.values))
-        machine = self._fit_machine(train, validation and samples(validation), False, resolve_seed(self.random_state))
+        held = None if validation is None else samples(validation)
+        machine = self._fit_machine(train, held, hold_out, False, resolve_seed(self.random_state))
         parts = []
         for side, columns in ((users, slice(users.shape[1])), (items, slice(users.shape[1], None))):
             known, factors = side[:-1].astype(float), machine.factors[columns]
@@ -123,7 +132,3 @@ def _encoded(features: pd.DataFrame) -> sparse.csr_array:
         weights = np.bincount(rows)[rows] ** -0.5
         parts.append(sparse.csr_array((weights, (rows, codes)), (len(features), len(distinct))))
     return sparse.hstack(parts, "csr")
-
-
-def has_tags(column: pd.Series) -> bool:
-    return column.dtype.kind == "O" and column.dropna().astype(str).str.contains(TAG_SEPARATOR, regex=False).any()

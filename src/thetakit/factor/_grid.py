@@ -10,8 +10,8 @@ import numpy as np
 
 from thetakit.core.jit import kernel
 from thetakit.core.threads import parallel_map, spans, thread_count
-from thetakit.factor._lanes import LANES, load, splat, store, total
 from thetakit.factor._rows import Rows
+from thetakit.factor._simd import LANES, load, splat, store, total
 
 # What is kept beside each vector: its bias, the bias's penalty a rating, and the sum that shortens its step.
 BIAS, BIAS_PENALTY, SQUARES = range(3)

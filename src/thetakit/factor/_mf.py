@@ -6,13 +6,15 @@ import numpy as np
 
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.seeds import generator, resolve_seed
+from thetakit.core.state import FitSummary
 from thetakit.core.threads import parallel_map
 from thetakit.factor._grid import BIAS, BIAS_PENALTY, SQUARES, Grid, Side, deal_items
-from thetakit.factor._lanes import padded
+from thetakit.factor._hold_out import HoldOut, check_validation_fraction, random_hold_out
 from thetakit.factor._pairs import Coded, Vectors, pair_scores
-from thetakit.factor._recommender import Recommender
 from thetakit.factor._rows import Rows
-from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, rows_to_hold_out, run_descents
+from thetakit.factor._simd import padded
+from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, run_descents
+from thetakit.factor.recommender import Recommender
 
 _START_LENGTH = 0.15
 _BIAS_STEP_SHARE = 0.4
@@ -31,11 +33,13 @@ class MatrixFactorization(Recommender):
     biases: whether the mean, a user bias and an item bias are added to p·q.
     learning_rate: the first step, for standardised ratings. Each vector's step then shortens as in AdaGrad.
     epochs: the most passes over the ratings.
-    early_stopping: keep the epoch that is best on `X_val`. Without `X_val`, some ratings stand in for it and are
-        learnt afterwards.
+    early_stopping: keep the epoch that is best on `X_val`. Without `X_val`, the last of `folds` serves, or else a
+        random `validation_fraction` of the ratings. Those ratings are learnt afterwards.
 
     The result is the same on any number of threads.
     """
+
+    saved_attributes = (*Recommender.saved_attributes, "alpha_", "best_epoch_")
 
     def __init__(
         self,
@@ -46,6 +50,7 @@ class MatrixFactorization(Recommender):
         learning_rate: float = 0.15,
         epochs: int = 100,
         early_stopping: bool = True,
+        validation_fraction: float = 0.1,
         random_state: int | None = 0,
     ) -> None:
         self.rank = rank
@@ -54,7 +59,12 @@ class MatrixFactorization(Recommender):
         self.learning_rate = learning_rate
         self.epochs = epochs
         self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
         self.random_state = random_state
+
+    def fit_summary(self) -> FitSummary:
+        chosen = {"epochs": self.best_epoch_, "early_stopping": False}
+        return FitSummary(self.history_, self.best_epoch_, refit_settings=chosen)
 
     def _check_settings(self) -> None:
         check_number("rank", self.rank, at_least=1, at_most=MAX_RANK, whole=True)
@@ -63,15 +73,16 @@ class MatrixFactorization(Recommender):
         check_number("learning_rate", self.learning_rate, above=0)
         check_choice("biases setting", self.biases, (True, False))
         check_choice("early_stopping setting", self.early_stopping, (True, False))
+        check_validation_fraction(self.validation_fraction)
 
-    def _learn(self, by_user: Rows, validation: Coded | None) -> None:
+    def _learn(self, by_user: Rows, validation: Coded | None, hold_out: HoldOut | None) -> None:
         seed, count = resolve_seed(self.random_state), len(by_user.values)
         density = count / (len(self.users_) + len(self.items_))
         usual_alpha = self.spread_ * max(0.03, 0.13 / density ** (1 / 3))
         self.alpha_ = float(usual_alpha if self.alpha is None else self.alpha)
         blocks, slots = deal_items(self.item_counts_, self.rank)
         slot_counts = self.item_counts_[np.argsort(slots)]
-        settings = (_BIAS_STEP_SHARE * self.biases, self.alpha_ / self.scale_, _SLOWING)
+        settings = (_BIAS_STEP_SHARE if self.biases else 0.0, self.alpha_ / self.scale_, _SLOWING)
         level = 0.0 if self.biases else float(by_user.values.mean(dtype=float))
 
         def train(keep: np.ndarray, validation: Coded | None, rate: float, epochs: int) -> Outcome:
@@ -89,23 +100,28 @@ class MatrixFactorization(Recommender):
                 random = generator(seed, "order")
                 while True:
                     loss = grid.epoch(users, items, (rate, *settings), random) / kept
-                    yield loss, validation and self._error(validation, users, items, slots), [*users, *items]
+                    held_loss = None if validation is None else self._error(validation, users, items, slots)
+                    yield loss, held_loss, [*users, *items]
 
             patience = patience_for(count) if self.early_stopping else None
             return run_descents([descent], rate, epochs, patience, start_loss=1.0)[0]
 
+        if validation is not None or not self.early_stopping:
+            hold_out = None
+        elif hold_out is None:
+            hold_out = random_hold_out(count, self.validation_fraction, seed)
         keep = np.ones(count, bool)
-        held = rows_to_hold_out(count if self.early_stopping and validation is None else 0, generator(seed, "hold"))
-        if len(held):
-            keep[held] = False
+        if hold_out is not None:
+            keep, held = hold_out.train, np.flatnonzero(hold_out.held)
             owners = np.searchsorted(by_user.starts, held, "right").astype(np.int32) - 1
             validation = Coded(owners, by_user.columns[held], by_user.values[held])
         final = outcome = train(keep, validation, self.learning_rate, self.epochs)
         outcome.warn_of_trouble(self.learning_rate, self.epochs)
-        if len(held) > _SHARE_WORTH_A_REFIT * count:
+        left_out = count - np.count_nonzero(keep)
+        if left_out > _SHARE_WORTH_A_REFIT * count:
             final = train(np.ones(count, bool), None, outcome.rate, outcome.best_epoch)
         users, items = Side(*final.parameters[:2]), Side(*final.parameters[2:])
-        if len(held) and final is outcome:
+        if left_out and final is outcome:
             Grid(by_user, ~keep, blocks, slots).epoch(users, items, (outcome.rate, *settings), generator(seed, "rest"))
         P, Q = users.vectors[:, : self.rank], items.vectors[slots, : self.rank]
         self._set_parameters(P, users.scalars[:, BIAS], Q, items.scalars[slots, BIAS])

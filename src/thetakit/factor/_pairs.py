@@ -1,9 +1,10 @@
 """Ratings of (user, item) pairs: checking them, and scoring them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from thetakit.core.errors import InputError
 from thetakit.core.jit import kernel
@@ -28,7 +29,7 @@ class Vectors(NamedTuple):
     stand_ins: np.ndarray
 
 
-def as_ratings(y: Any, count: int) -> np.ndarray:
+def as_ratings(y: ArrayLike, count: int) -> np.ndarray:
     ratings = np.asarray(y)
     if ratings.shape not in ((count,), (count, 1)) or not count:
         raise InputError(f"Give one rating for each of at least one pair, not {ratings.shape} for {count:,} pairs.")

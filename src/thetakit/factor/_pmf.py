@@ -1,6 +1,6 @@
 """Probabilistic matrix factorisation: Gibbs sampling, or the posterior mode by alternating least squares."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import ndtri
@@ -10,11 +10,13 @@ from thetakit.core.errors import InputError, warn
 from thetakit.core.progress import progress
 from thetakit.core.seeds import generator, resolve_seed
 from thetakit.core.threads import serial_blas
+from thetakit.data.id_codes import Pairs
 from thetakit.factor._conditionals import Conditionals
 from thetakit.factor._gibbs import Posterior, Prior
+from thetakit.factor._hold_out import HoldOut
 from thetakit.factor._pairs import Coded, Vectors, pair_scores
-from thetakit.factor._recommender import Recommender
 from thetakit.factor._rows import Rows
+from thetakit.factor.recommender import Recommender
 
 MAX_RANK, MAX_SWEEPS = 256, 100_000
 _BURN_IN_SHARE = 0.25
@@ -36,8 +38,11 @@ class ProbabilisticMF(Recommender):
     biases: whether the mean, a user bias and an item bias are added to p·q.
     sweeps: passes over users and items. Gibbs discards the first quarter; least squares stops once converged.
 
-    `X_val` only draws the learning curve. The result is the same on any number of threads.
+    It holds no ratings out, and `X_val` only draws the learning curve. The result is the same on any number of
+    threads.
     """
+
+    saved_attributes = (*Recommender.saved_attributes, "user_draws_", "item_draws_")
 
     user_draws_: np.ndarray
     item_draws_: np.ndarray
@@ -63,7 +68,7 @@ class ProbabilisticMF(Recommender):
         self.sweeps = sweeps
         self.random_state = random_state
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+    def predict_interval(self, X: Pairs, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """(low, high), which should hold a share `level` of the true ratings: posterior doubt plus noise."""
         return self._interval(*self._codes(X, loud=True), level)
 
@@ -95,7 +100,7 @@ class ProbabilisticMF(Recommender):
         for name in ("noise_variance", "user_variance", "item_variance"):
             check_number(name, getattr(self, name), above=0, optional=True)
 
-    def _learn(self, by_user: Rows, validation: Coded | None) -> None:
+    def _learn(self, by_user: Rows, validation: Coded | None, hold_out: HoldOut | None) -> None:
         seed = resolve_seed(self.random_state)
         users = Conditionals(by_user, self.rank, self.biases, seed, "users")
         items = Conditionals(by_user.transposed(len(self.items_)), self.rank, self.biases, seed, "items")
@@ -105,7 +110,9 @@ class ProbabilisticMF(Recommender):
             for side, given in ((users, self.user_variance), (items, self.item_variance))
         ]
         noise = (self.noise_variance or _USUAL_NOISE * (self.spread_ or self.scale_) ** 2) / self.scale_**2
-        self.history_ = {"sweep": [], "train_rmse": [], **({"validation_rmse": []} if validation else {})}
+        self.history_ = {"sweep": [], "train_rmse": []}
+        if validation is not None:
+            self.history_["validation_rmse"] = []
         with serial_blas(), progress("Training", self.sweeps) as advance:
             if self.method == "gibbs":
                 self._sample(priors, noise, validation, generator(seed, "priors"), advance)
@@ -116,7 +123,9 @@ class ProbabilisticMF(Recommender):
                 "These variances leave the factors undetermined. Raise noise_variance, or leave them unset."
             )
 
-    def _find_mode(self, priors: list[Prior], noise: float, validation: Coded | None, advance: Any) -> None:
+    def _find_mode(
+        self, priors: list[Prior], noise: float, validation: Coded | None, advance: Callable[[], None]
+    ) -> None:
         users, items = (prior.side for prior in priors)
         objective = np.inf
         for sweep in range(1, self.sweeps + 1):
@@ -133,7 +142,12 @@ class ProbabilisticMF(Recommender):
         self.user_draws_ = self.item_draws_ = np.empty(0, np.float32)
 
     def _sample(
-        self, priors: list[Prior], noise: float, validation: Coded | None, random: np.random.Generator, advance: Any
+        self,
+        priors: list[Prior],
+        noise: float,
+        validation: Coded | None,
+        random: np.random.Generator,
+        advance: Callable[[], None],
     ) -> None:
         users, items = (prior.side for prior in priors)
         burn_in = int(self.sweeps * _BURN_IN_SHARE)
@@ -171,6 +185,7 @@ class ProbabilisticMF(Recommender):
 
 def _sweep(priors: list[Prior], noise: float, *, sample: bool) -> float:
     """Update the users and then the items; returns the sum of squared errors."""
+    deviation = noise**0.5 if sample else 0.0
     for prior, other in (priors, priors[::-1]):
-        squares = prior.side.update(other.side, prior.centres, noise / prior.variances, noise**0.5 * sample)
+        squares = prior.side.update(other.side, prior.centres, noise / prior.variances, deviation)
     return squares

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from thetakit.core.progress import progress
 from thetakit.core.threads import parallel_map
 
 MAX_RANK, MAX_EPOCHS = 1024, 100_000
-_FEWEST_TO_HOLD_OUT = 200
-_MOST_HELD_OUT = 50_000
 _TOLERANCE = 2e-4
 _FAR_BEHIND = 1.03
 _BACK_OFF, _ATTEMPTS = 4, 12
@@ -25,7 +22,7 @@ Descent = Callable[[float], Iterator[tuple[float, float | None, list[np.ndarray]
 class Outcome:
     rate: float
     train: list[float] = field(default_factory=list)
-    validation: list[Any] = field(default_factory=list)
+    validation: list[float] = field(default_factory=list)
     best_epoch: int = 0
     parameters: list[np.ndarray] = field(default_factory=list)
 
@@ -45,12 +42,6 @@ class Outcome:
         recent = self.validation[-4:]
         if self.best_epoch == most_epochs and len(recent) == 4 and recent[-1] < 0.99 * recent[0]:
             warn("not-converged", f"Validation error was still falling after {most_epochs} epochs. Raise epochs.")
-
-
-def rows_to_hold_out(count: int, random: np.random.Generator) -> np.ndarray:
-    """A tenth of the rows in order, or none where so few would tell nothing."""
-    size = min(count // 10, _MOST_HELD_OUT) if count >= _FEWEST_TO_HOLD_OUT else 0
-    return np.sort(random.choice(count, size, replace=False))
 
 
 def patience_for(work: int) -> int:
@@ -78,7 +69,7 @@ class _Attempt:
     def advance(self) -> None:
         with np.errstate(all="ignore"):
             train, validation, parameters = next(self._epochs)
-            sound = train <= self._highest_loss and np.isfinite(validation or 0)
+            sound = train <= self._highest_loss and (validation is None or np.isfinite(validation))
             if sound:
                 self._record(train, validation, parameters)
             if sound and self.done:
@@ -117,5 +108,6 @@ def run_descents(
             parallel_map(_Attempt.advance, running)
             advance()
             last, lowest = attempts[-1], min(attempt.lowest for attempt in attempts)
-            last.done |= last.outcome.best_epoch > 2 and last.lowest > _FAR_BEHIND * lowest
+            if last.outcome.best_epoch > 2 and last.lowest > _FAR_BEHIND * lowest:
+                last.done = True
     return [attempt.outcome for attempt in attempts]

@@ -4,7 +4,7 @@ import numpy as np
 
 from thetakit.core.jit import kernel
 from thetakit.core.threads import parallel_map, serial_blas
-from thetakit.factor._lanes import LANES, any_above, load, padded, splat
+from thetakit.factor._simd import LANES, any_above, load, padded, splat
 
 # Scores held at a time by one thread.
 _BLOCK_SCORES = 1 << 21

@@ -8,9 +8,9 @@ import pandas as pd
 from thetakit.core.errors import warn
 from thetakit.core.seeds import generator
 from thetakit.data.dataset import Dataset
+from thetakit.data.id_codes import encode, positions
 from thetakit.evaluation.comparison import paired_test
 from thetakit.evaluation.scoring import Predictions, _with_interval, point_score, score
-from thetakit.factor._ids import encode, positions
 from thetakit.metrics._statistic import Sampling
 from thetakit.metrics._top_n import list_statistics
 from thetakit.runs.folder import SavedRun

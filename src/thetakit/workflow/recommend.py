@@ -12,8 +12,8 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing, warn, warnings_to
 from thetakit.data.columns import fold
 from thetakit.data.dataset import Dataset
-from thetakit.factor._ids import encode, encode_asked, look_up, take
-from thetakit.factor._recommender import CAUTION
+from thetakit.data.id_codes import encode, encode_asked, look_up, take
+from thetakit.factor.recommender import CAUTION
 from thetakit.io.tabular.ratings import Columns, find_columns, open_table, read_ratings, usual_columns
 from thetakit.io.tabular.ratings_details import by_id, read_titles
 from thetakit.runs.folder import SavedRun

@@ -14,7 +14,7 @@ from pandas.api.types import is_integer_dtype
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.data.columns import cell_error, fold, label_text, parse_numbers, to_dates, to_numbers
 from thetakit.data.dataset import Dataset
-from thetakit.factor._ids import encode
+from thetakit.data.id_codes import encode
 from thetakit.io.tabular.cells import find_column, read_cells
 
 ROLES = ("user", "item", "rating")

@@ -8,8 +8,8 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
 from thetakit.data.columns import cell_error, fold, label_text, parse_numbers, to_labels, to_numbers
-from thetakit.factor._fm_recommender import has_tags
-from thetakit.factor._ids import positions
+from thetakit.data.id_codes import positions
+from thetakit.data.tags import has_tags
 from thetakit.io.tabular.ratings import read_ids, usual_columns
 
 # Whole numbers with so few values are usually codes, such as an occupation or an age band.

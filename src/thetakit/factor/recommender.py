@@ -1,18 +1,32 @@
 """What every ratings model does once it has the form mean + user bias + item bias + p·q."""
 
 import copy
-from typing import Any, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, listing, warn
-from thetakit.core.state import Stateful
+from thetakit.core.state import FitSummary, Stateful
 from thetakit.core.threads import parallel_map
-from thetakit.factor._ids import encode, encode_asked, extended, id_columns, look_up, positions, take
+from thetakit.data.id_codes import (
+    Column,
+    Ids,
+    Pairs,
+    encode,
+    encode_asked,
+    extended,
+    id_columns,
+    look_up,
+    positions,
+    take,
+    take_rows,
+)
+from thetakit.factor._hold_out import Folds, HoldOut, last_fold
 from thetakit.factor._pairs import Coded, Vectors, as_ratings, least_rated, pair_scores, summary
 from thetakit.factor._rows import Rows, count_codes
 from thetakit.factor._top import top_items
@@ -26,6 +40,12 @@ _SIMILARITY_EVIDENCE = 10
 class Recommender(Stateful, RegressorMixin, BaseEstimator):
     """A subclass learns the biases, the factors, `noise_variance_` and `history_` in `_learn`."""
 
+    saved_attributes: ClassVar[tuple[str, ...]] = (
+        *("columns_", "users_", "items_", "mean_", "spread_", "scale_", "rating_range_", "noise_variance_"),
+        *("seen_starts_", "seen_items_", "item_counts_", "stand_in_users_", "stand_in_items_"),
+        *("user_factors_", "item_factors_", "user_biases_", "item_biases_", "history_"),
+    )
+
     biases = True
     user_factors_: np.ndarray
     item_factors_: np.ndarray
@@ -34,7 +54,15 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
     noise_variance_: float
     history_: dict[str, list[float]]
 
-    def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:
+    def fit(
+        self,
+        X: Pairs,
+        y: ArrayLike,
+        X_val: Pairs | None = None,
+        y_val: ArrayLike | None = None,
+        *,
+        folds: Folds | None = None,
+    ) -> Self:
         """Learn from X, (n, 2) user and item ids, and the ratings y. A repeated pair counts each time."""
         self._check_settings()
         columns = id_columns(X)
@@ -49,22 +77,31 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         self.mean_ = mean if self.biases else 0.0
         self.scale_ = float(np.hypot(self.spread_, mean - self.mean_)) or 1.0
         by_user = Rows.group(users, items, self._standardised(ratings), len(self.users_))
+        hold_out = last_fold(folds, len(users))
+        if hold_out is not None:
+            # The masks follow the ratings into their order by user.
+            hold_out = HoldOut(*Rows.group(users, *hold_out, len(self.users_))[1:])
         del users, items
         self.seen_starts_, self.seen_items_ = by_user.starts, by_user.columns
         self.item_counts_ = count_codes(by_user.columns, len(self.items_))
         self.stand_in_users_, self.stand_in_items_ = least_rated(by_user.counts), least_rated(self.item_counts_)
         validation = None
         if X_val is not None:
+            if y_val is None:
+                raise InputError("X_val needs its ratings. Give them as y_val.")
             codes = self._codes(X_val)
             validation = Coded(*codes, self._standardised(as_ratings(y_val, len(codes[0]))))
-        self._learn(by_user, validation)
+        self._learn(by_user, validation, hold_out)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def fit_summary(self) -> FitSummary:
+        return FitSummary(self.history_)
+
+    def predict(self, X: Pairs) -> np.ndarray:
         """Ratings within the range seen in training. An unknown user or item counts as a rarely rated one."""
         return self._clipped(self._scores(*self._codes(X, loud=True)))
 
-    def recommend(self, users: Any = None, n: int = 10, *, caution: float = CAUTION) -> pd.DataFrame:
+    def recommend(self, users: Ids | None = None, n: int = 10, *, caution: float = CAUTION) -> pd.DataFrame:
         """The `n` best unseen items for one user, several, or by default all.
 
         Items are ranked by `score`: the unclipped prediction less caution × σ / √(1 + the item's ratings), with σ the
@@ -82,7 +119,7 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         if not known.all():
             found[~known] = np.argsort(-self.item_counts_, kind="stable")[:n]
             new = ids[np.unique(asked[~known])]
-            message = f"No ratings are known for the user{'s' * (len(new) > 1)} {listing(new, 4)}"
+            message = f"No ratings are known for {listing(new, 4)}"
             warn("unknown-user", f"{message}, so they get the most rated items, not a personal list.", count=len(new))
         row, place = np.nonzero(found >= 0)
         items, scores = found[row, place], values[row, place]
@@ -92,7 +129,7 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         numbers = {"prediction": self._clipped(predictions), "score": scores}
         return pd.DataFrame({**lists, **numbers, "personal": known[row]}, copy=False)
 
-    def similar_items(self, items: Any, n: int = 10) -> pd.DataFrame:
+    def similar_items(self, items: Ids, n: int = 10) -> pd.DataFrame:
         """The `n` nearest items to each of `items`. Columns: item, rank, neighbour, similarity.
 
         Similarity is the cosine of the centred factors, times ratings / (ratings + 10) of the neighbour.
@@ -112,7 +149,7 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         lists = {"item": take(ids, asked[row]), "rank": place + 1, "neighbour": take(self.items_, found[row, place])}
         return pd.DataFrame({**lists, "similarity": values[row, place].astype(float)})
 
-    def fold_in(self, X: Any, y: Any) -> Self:
+    def fold_in(self, X: Pairs, y: ArrayLike) -> Self:
         """A copy of the model that also knows these ratings, without retraining.
 
         Their items count as seen, and each new user gets a taste from theirs. Nothing that was learnt changes, and
@@ -125,7 +162,7 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         if not usable.all():
             lost = pd.unique(np.asarray(item_column)[~usable])
             warn("unknown-item", f"Ratings of items that the model lacks were left out: {listing(lost, 4)}.")
-        asked, ids = encode(getattr(user_column, "iloc", user_column)[usable], "user")
+        asked, ids = encode(take_rows(user_column, usable), "user")
         model = copy.copy(self)
         model.users_ = extended(self.users_, ids)
         added = Rows.group(positions(ids, model.users_)[asked], items[usable], ratings[usable], len(model.users_))
@@ -160,7 +197,7 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
     def _check_settings(self) -> None:
         raise NotImplementedError
 
-    def _learn(self, by_user: Rows, validation: Coded | None) -> None:
+    def _learn(self, by_user: Rows, validation: Coded | None, hold_out: HoldOut | None) -> None:
         raise NotImplementedError
 
     def _all_ids(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -185,13 +222,13 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         """The mean over standardised ratings, with scores clipped as `predict` clips them."""
         return float(np.mean((scores.clip(*self._standardised(np.array(self.rating_range_))) - ratings.values) ** 2))
 
-    def _columns(self, X: Any) -> tuple[Any, Any]:
+    def _columns(self, X: Pairs) -> tuple[Column, Column]:
         check_is_fitted(self)
         if isinstance(X, pd.DataFrame) and len(set(self.columns_) & set(X.columns)) == 2:
             X = X[self.columns_]
         return id_columns(X)
 
-    def _codes(self, X: Any, *, loud: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def _codes(self, X: Pairs, *, loud: bool = False) -> tuple[np.ndarray, np.ndarray]:
         found = []
         for column, known, what in zip(self._columns(X), (self.users_, self.items_), ("user", "item"), strict=True):
             found.append(look_up(column, known, what))

@@ -1,6 +1,6 @@
 """User and item ids of any type as codes. 196, 196.0 and "196" are one id; "007" and "7" are two."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,10 +8,16 @@ import pandas as pd
 from thetakit.core.errors import InputError
 from thetakit.core.jit import kernel
 
+Id = int | float | str
+Column = np.ndarray | pd.Series | pd.Index
+# Two columns: user ids, then item ids.
+Pairs = pd.DataFrame | np.ndarray | Sequence[Sequence[Id]]
+Ids = Id | Iterable[Id]
+
 _ROWS_WORTH_A_KERNEL = 500_000
 
 
-def id_columns(X: Any) -> tuple[Any, Any]:
+def id_columns(X: Pairs) -> tuple[Column, Column]:
     """The user and item columns of an (n, 2) array or frame."""
     if not isinstance(X, pd.DataFrame | np.ndarray):
         X = np.array(X, dtype=object)
@@ -20,7 +26,11 @@ def id_columns(X: Any) -> tuple[Any, Any]:
     return (X.iloc[:, 0], X.iloc[:, 1]) if isinstance(X, pd.DataFrame) else (X[:, 0], X[:, 1])
 
 
-def encode(column: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
+def take_rows(column: Column, rows: np.ndarray) -> Column:
+    return column.iloc[rows] if isinstance(column, pd.Series) else column[rows]
+
+
+def encode(column: Column, what: str) -> tuple[np.ndarray, np.ndarray]:
     """Codes by first appearance, so that renaming changes nothing, and the ids: all integers, or else all text."""
     if len(column) >= _ROWS_WORTH_A_KERNEL and column.dtype in (np.int32, np.int64):
         codes, ids = _encode_small_integers(np.asarray(column))
@@ -64,7 +74,7 @@ def positions(ids: np.ndarray, known: np.ndarray) -> np.ndarray:
     return pd.Index(known, dtype=known.dtype).get_indexer(pd.Index(ids, dtype=ids.dtype)).astype(np.int32)
 
 
-def look_up(column: Any, known: np.ndarray, what: str) -> np.ndarray:
+def look_up(column: Column, known: np.ndarray, what: str) -> np.ndarray:
     """Each row's position in `known`, or -1."""
     codes, ids = encode(column, what)
     return positions(ids, known)[codes]
@@ -80,19 +90,24 @@ def comparable(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.nd
     return (first, second) if first.dtype == second.dtype else (_as_text(first.tolist()), _as_text(second.tolist()))
 
 
-def _as_text(ids: list[Any]) -> np.ndarray:
+def _as_text(ids: list[Id]) -> np.ndarray:
     return np.array([str(one) for one in ids], dtype=object)
 
 
-def encode_asked(ids: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
+def encode_asked(ids: Ids, what: str) -> tuple[np.ndarray, np.ndarray]:
     """`encode` for one id or any sequence of them."""
-    if not isinstance(ids, np.ndarray | pd.Series | pd.Index) or np.ndim(ids) == 0:
-        ids = np.array([ids] if np.isscalar(ids) else list(ids), dtype=object)
-    if ids.ndim != 1:
+    column: Column
+    if isinstance(ids, np.ndarray | pd.Series | pd.Index):
+        column = ids
+    elif isinstance(ids, str) or not isinstance(ids, Iterable):
+        column = np.array([ids], dtype=object)
+    else:
+        column = np.array(list(ids), dtype=object)
+    if column.ndim != 1:
         raise InputError(f"Give one {what} id or a flat list of them.")
-    return encode(ids, what)
+    return encode(column, what)
 
 
-def take(ids: np.ndarray, codes: np.ndarray) -> Any:
+def take(ids: np.ndarray, codes: np.ndarray) -> pd.api.extensions.ExtensionArray:
     # Through an Index, text is converted once an id and not once a row.
     return pd.Index(ids).take(codes).array

@@ -1,4 +1,4 @@
-"""Eight float32 numbers as one value inside a kernel.
+"""SIMD operations: eight float32 lanes as one value inside a kernel.
 
 Numba vectorises a loop of unknown length behind alias checks and remainder loops, which at 8 to 64 elements cost more
 than the arithmetic. These operations are portable LLVM vector code. Nothing checks bounds: rows come from `padded`.
@@ -30,15 +30,15 @@ def padded(rows: int, columns: int) -> np.ndarray:
     return memory[start : start + rows * width].reshape(rows, width)
 
 
-class _LanesType(types.Type):
+class _SimdType(types.Type):
     pass
 
 
-_lanes = _LanesType("thetakit_lanes")
+_simd = _SimdType("thetakit_simd")
 
 
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
+@register_model(_SimdType)
+class _SimdModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _VECTOR)
 
@@ -66,7 +66,7 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=4)
 
-    return (_lanes(matrix, row, column), generate) if _is_matrix(matrix) else None
+    return (_simd(matrix, row, column), generate) if _is_matrix(matrix) else None
 
 
 @intrinsic
@@ -76,7 +76,7 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
 
-    return (types.void(matrix, row, column, _lanes), generate) if _is_matrix(matrix) else None
+    return (types.void(matrix, row, column, _simd), generate) if _is_matrix(matrix) else None
 
 
 @intrinsic
@@ -87,7 +87,7 @@ def splat(_: Any, number: Any) -> Any:
         first = builder.insert_element(ir.Constant(_VECTOR, None), arguments[0], ir.IntType(32)(0))
         return _shuffle(builder, first, [0] * LANES)
 
-    return _lanes(types.float32), generate
+    return _simd(types.float32), generate
 
 
 @intrinsic
@@ -100,7 +100,7 @@ def total(_: Any, value: Any) -> Any:
             vector = builder.fadd(vector, _shuffle(builder, vector, [lane ^ distance for lane in range(LANES)]))
         return builder.extract_element(vector, ir.IntType(32)(0))
 
-    return types.float32(_lanes), generate
+    return types.float32(_simd), generate
 
 
 @intrinsic
@@ -109,7 +109,7 @@ def sqrt(_: Any, value: Any) -> Any:
         function_type = ir.FunctionType(_VECTOR, [_VECTOR])
         return builder.call(cgutils.get_or_insert_function(builder.module, function_type, "llvm.sqrt.v8f32"), arguments)
 
-    return _lanes(_lanes), generate
+    return _simd(_simd), generate
 
 
 @intrinsic
@@ -117,7 +117,7 @@ def maximum(_: Any, left: Any, right: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
 
-    return _lanes(_lanes, _lanes), generate
+    return _simd(_simd, _simd), generate
 
 
 @intrinsic
@@ -128,12 +128,12 @@ def any_above(_: Any, left: Any, right: Any) -> Any:
         mask = builder.bitcast(builder.fcmp_ordered(">", *arguments), ir.IntType(LANES))
         return builder.icmp_unsigned("!=", mask, mask.type(0))
 
-    return types.boolean(_lanes, _lanes), generate
+    return types.boolean(_simd, _simd), generate
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:
-    type_callable(operation)(lambda context: lambda left, right: _lanes if left == right == _lanes else None)
-    lower_builtin(operation, _lanes, _lanes)(
+    type_callable(operation)(lambda context: lambda left, right: _simd if left == right == _simd else None)
+    lower_builtin(operation, _simd, _simd)(
         lambda context, builder, signature, arguments: getattr(builder, instruction)(*arguments, flags=["contract"])
     )
 
