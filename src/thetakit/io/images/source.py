@@ -15,7 +15,7 @@ from thetakit.core.progress import progress
 from thetakit.core.threads import parallel_map
 from thetakit.data.dataset import TEST, TRAIN, VALIDATION, Dataset
 from thetakit.io.images.cache import decoded
-from thetakit.io.images.picture import Shape, UnreadablePicture, fit_array, fit_picture, picture_size, read_picture
+from thetakit.io.images.picture import Shape, UnreadablePicture, objects, read_header, read_picture, read_pixels
 
 # Of arrays, which are read whole, and of picture files, which are decoded to disk.
 MAX_PIXEL_BYTES, MAX_DECODED_BYTES = 8 * 10**9, 10**12
@@ -55,7 +55,9 @@ class ImageSource:
         if pictures.ndim == 4:
             return Shape(*pictures.shape[1:])
         paths = pictures if parts is None or (parts == TEST).all() else pictures[parts != TEST]
-        sizes = [size for path in paths[:: len(paths) // _HEADERS_SAMPLED + 1] if (size := picture_size(path))]
+        sizes = [
+            (h.height, h.width) for path in paths[:: len(paths) // _HEADERS_SAMPLED + 1] if (h := read_header(path))
+        ]
         if not sizes:
             read_picture(paths[0])
         height, width = np.median(sizes or [(1, 1)], axis=0).astype(int).tolist()
@@ -99,12 +101,8 @@ class ImageSource:
 
         def decode(start: int) -> None:
             for row in (some := rows[start : start + _PICTURES_A_TASK]):
-                if pictures.ndim == 4:
-                    pixels[row], aspects[row] = fit_array(pictures[row], shape), pictures.shape[2] / pictures.shape[1]
-                    continue
                 try:
-                    image = read_picture(pictures[row], 2 * max(shape.height, shape.width))
-                    pixels[row], aspects[row] = fit_picture(image, shape), image.width / image.height
+                    pixels[row], aspects[row] = read_pixels(pictures[row], shape)
                 except UnreadablePicture:
                     aspects[row] = np.nan
             advance(len(some))
@@ -140,11 +138,6 @@ def from_arrays(name: object, blocks: Sequence[tuple[int, np.ndarray, np.ndarray
     targets = None if any(names is None for names in labels) else np.concatenate(labels)
     part_of_row = np.repeat(parts, [len(block) for block in images])
     return ImageSource(str(name), Dataset(np.ascontiguousarray(pixels), np.arange(len(pixels)), targets, part_of_row))
-
-
-def objects(items: Sequence[Any]) -> np.ndarray:
-    """A one-dimensional array of `items`, whatever they are."""
-    return np.fromiter(items, object, len(items))
 
 
 def check_pixel_bytes(name: object, size: int, limit: int | None = None) -> None:
