@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from thetakit.core.errors import InputError, recorded_warnings
-from thetakit.linear._encoding import Encoder
+from thetakit.linear.encoding import Encoder
 
 TRAIN = pd.DataFrame(
     {

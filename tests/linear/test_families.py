@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 from thetakit.linear import Bernoulli, Gamma, Gaussian, Poisson, Tweedie
-from thetakit.linear._families import choose_family
+from thetakit.linear.families import choose_family
 
 FAMILIES = [Gaussian(), Bernoulli(), Poisson(), Gamma(), Tweedie(1.3)]
 

@@ -60,7 +60,7 @@ def test_inference_matches_statsmodels(family, rows):
     X, y = table(family, rows)
     rng = np.random.default_rng(1)
     weights, offset = rng.integers(1, 4, rows), rng.normal(0, 0.2, rows)
-    summary = GLM(family).fit(X, y, weights, offset).summary()
+    summary = GLM(family, frequency_weights=True).fit(X, y, weights, offset).summary()
     reference = sm.GLM(y, dummies(X), REFERENCES[family], freq_weights=weights, offset=offset)
     expected = reference.fit(tol=1e-12, tol_criterion="params", use_t="t" in summary.coefficients)
     ours = summary.coefficients
@@ -93,6 +93,29 @@ def test_fractional_weights_are_precisions():
     summary, expected = GLM().fit(X, y, weights).summary(), sm.WLS(y, dummies(X), weights).fit()
     assert_allclose(summary.coefficients["std_error"], expected.bse)
     assert summary.aic == pytest.approx(expected.aic + 2)
+
+
+@pytest.mark.parametrize("family", REFERENCES)
+@pytest.mark.parametrize("nudge", [0, 0.001])
+def test_weights_divide_the_variance_whatever_their_values(family, nudge):
+    X, y = table(family, 120)
+    weights = np.random.default_rng(0).integers(1, 900, len(y)) + nudge * (np.arange(len(y)) == 0)
+    summary = GLM(family).fit(X, y, weights).summary()
+    expected = sm.GLM(y, dummies(X), REFERENCES[family], var_weights=weights).fit(tol=1e-12)
+    assert_allclose(summary.coefficients["std_error"], expected.bse, rtol=1e-4)
+    assert summary.residual_df == expected.df_resid
+
+
+def test_the_penalty_is_chosen_on_the_given_folds():
+    rng = np.random.default_rng(0)
+    group = np.repeat(np.arange(40), 5)
+    # Rows of a group are copies, and the target is noise: only shuffled folds reward learning it by heart.
+    X, y = rng.normal(size=(40, 30))[group], rng.normal(size=40)[group]
+    folds = [(np.flatnonzero(group % 5 != fold), np.flatnonzero(group % 5 == fold)) for fold in range(5)]
+    weights = 1.0 * (group != 3)
+    assert GLM(alpha="auto").fit(X, y, weights, folds=folds).alpha_ > 1 > GLM(alpha="auto").fit(X, y, weights).alpha_
+    with pytest.raises(InputError, match="row numbers"):
+        GLM(alpha="auto").fit(X[:50], y[:50], folds=folds)
 
 
 def test_shares_of_trials():
@@ -128,7 +151,7 @@ def test_weights_equal_copies(family, seed, alpha):
     X, y = table(family, 150, seed)
     weights = np.random.default_rng(seed).integers(0, 4, len(y))
     rows = np.repeat(np.arange(len(y)), weights)
-    weighted = GLM(family, alpha, scale="standard").fit(X, y, weights).summary().coefficients
+    weighted = GLM(family, alpha, scale="standard", frequency_weights=True).fit(X, y, weights).summary().coefficients
     copied = GLM(family, alpha, scale="standard").fit(X.iloc[rows], y[rows]).summary().coefficients
     assert_allclose(weighted[["estimate", "std_error"]], copied[["estimate", "std_error"]], atol=1e-6)
 
@@ -206,14 +229,16 @@ def test_firth_adds_a_half_to_each_cell_of_a_two_by_two_table():
     assert_allclose(GLM("poisson", firth=True).fit(x, 1 - y).predict([[0], [1]]), [7.5 / 10, 0.5 / 5])
 
 
-def test_overdispersion_is_named_and_quasi_errors_answer_it():
-    X, y = table("poisson")
+@pytest.mark.parametrize(("rows", "options"), [(100, {"scale": "X2"}), (1000, {"cov_type": "HC0"})])
+def test_default_errors_allow_for_overdispersion(rows, options):
+    X, y = table("poisson", rows)
     assert not warned(GLM("poisson"), X, y)
-    assert warned(GLM("poisson"), X, 5 * y)["overdispersion"]["ratio"] == pytest.approx(5, rel=0.2)
-    quasi = GLM("poisson", covariance="quasi")
-    assert not warned(quasi, X, 5 * y)
-    expected = sm.GLM(5 * y, dummies(X), REFERENCES["poisson"]).fit(scale="X2")
-    assert_allclose(quasi.summary().coefficients["std_error"], expected.bse, rtol=1e-5)
+    model = GLM("poisson")
+    assert warned(model, X, 5 * y)["overdispersion"]["ratio"] == pytest.approx(5, rel=0.3)
+    expected = sm.GLM(5 * y, dummies(X), REFERENCES["poisson"]).fit(**options)
+    assert_allclose(model.summary().coefficients["std_error"], expected.bse, rtol=1e-4)
+    assert "too small" in warned(GLM("poisson", covariance="classical"), X, 5 * y)["overdispersion"]["message"]
+    assert not warned(GLM("poisson", covariance="quasi"), X, 5 * y)
 
 
 def test_a_fit_that_did_not_converge_says_so_and_has_no_errors():

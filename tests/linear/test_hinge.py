@@ -7,8 +7,8 @@ from scipy import sparse
 from sklearn.datasets import load_breast_cancer, load_digits, make_blobs
 from sklearn.svm import LinearSVC
 
-from thetakit import InputError, ThetakitWarning
-from thetakit.linear import HingeClassifier, gradient_check, hinge_gradient, hinge_loss
+from thetakit import InputError
+from thetakit.linear import HingeClassifier, Perceptron, gradient_check, hinge_gradient, hinge_loss
 
 
 def test_check_values():
@@ -131,5 +131,14 @@ def test_a_step_far_too_large_does_not_pass_silently():
     X, y = make_blobs(300, 5, centers=3, cluster_std=8, random_state=0)
     with pytest.raises(InputError, match="diverged"):
         HingeClassifier(alpha=100, solver="gd", learning_rate=1e4).fit(X, y)
-    with pytest.warns(ThetakitWarning, match="learning_rate"):
+    with pytest.raises(InputError, match="learning_rate"):
         HingeClassifier(alpha=0, solver="gd", learning_rate=1e4).fit(X, y)
+
+
+@pytest.mark.parametrize("estimator", [HingeClassifier, Perceptron])
+def test_calibration_can_be_left_to_the_caller(estimator):
+    X, y = make_blobs(300, 5, centers=3, cluster_std=8, random_state=0)
+    model = estimator(calibrate=False).fit(X, y)
+    assert model.temperature_ == 1 != estimator().fit(X, y).temperature_
+    if estimator is HingeClassifier:
+        assert np.array_equal(model.coef_, HingeClassifier(validation_fraction=0).fit(X, y).coef_)

@@ -34,7 +34,8 @@ def assert_prints_as(value, printed):
 def test_r_glm(real_data, name, family, target, numbers, factors):
     data = pd.read_csv(real_data / f"tables/r-glm/{name}.csv")
     X = data[numbers].assign(**{column: pd.Categorical(data[column], order) for column, order in factors.items()})
-    summary = GLM(family).fit(X, data[target], offset=np.log(data["Holders"]) if "Holders" in data else None).summary()
+    model = GLM(family, covariance="classical")
+    summary = model.fit(X, data[target], offset=np.log(data["Holders"]) if "Holders" in data else None).summary()
     text = (real_data / "tables/r-glm/expected.txt").read_text().partition(f"# {name}.csv")[2].partition("\n\n")[0]
     text = text.replace("< 2e", "<2e")
     compared = summary.coefficients.iloc[1:4, :1] if name == "Insurance" else summary.coefficients.iloc[:, :4]

@@ -10,7 +10,7 @@ from pandas.api.types import is_integer_dtype, is_numeric_dtype
 from scipy import sparse
 
 from thetakit.core.state import Tree
-from thetakit.linear._encoding import Encoder, one_hot
+from thetakit.linear.encoding import Encoder, one_hot
 
 # A column with this few values gets a band for each; any other is cut at quantiles.
 _MOST_VALUES = 256

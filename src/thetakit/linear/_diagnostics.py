@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from thetakit.core.errors import listing, warn
 from thetakit.core.state import Tree
 from thetakit.linear._cholesky import Cholesky
 from thetakit.linear._design import SparseDesign
-from thetakit.linear._families import Bernoulli, Gaussian, Poisson
 from thetakit.linear._features import term_names
 from thetakit.linear._objective import Likelihood
 from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
+from thetakit.linear._softmax import Softmax
+from thetakit.linear.families import Bernoulli, Family, Gaussian, Poisson
 
 
 def look_for_separation(problem: Problem, fit: Fit) -> None:
@@ -57,10 +57,14 @@ def unbounded(problem: Problem, fit: Fit, direction: np.ndarray) -> np.ndarray:
 
 def warn_of_separation(problem: Problem, direction: np.ndarray, *, penalised: bool = False) -> None:
     terms, rows = separating_terms(problem, direction)
-    firth = " or Firth's method (firth=True)" * isinstance(problem.likelihood.loss, Bernoulli | Poisson)
-    remedy = f"They get no p-value. Use a penalty (alpha='auto'){firth}, or merge rare levels."
+    has_firth = isinstance(problem.likelihood.loss, Bernoulli | Poisson)
     if penalised:
-        remedy = "A penalty chosen by validation keeps them finite." + " For p-values, set firth=True." * bool(firth)
+        remedy = "A penalty chosen by validation keeps them finite."
+        if has_firth:
+            remedy += " For p-values, set firth=True."
+    else:
+        firth = " or Firth's method (firth=True)" if has_firth else ""
+        remedy = f"They get no p-value. Use a penalty (alpha='auto'){firth}, or merge rare levels."
     warn(
         "separation",
         f"Separation: {rows:,} of the rows are predicted perfectly by {listing(terms)}, so without a penalty some "
@@ -78,8 +82,7 @@ def warn_unless_converged(fit: Fit) -> None:
         )
 
 
-def warn_about(problem: Problem, fit: Fit, statistics: Tree, *, grouped: bool) -> None:
-    """`grouped` says that the targets are shares of trials."""
+def warn_about(problem: Problem, fit: Fit, statistics: Tree) -> None:
     aliased, design = fit.aliased, problem.likelihood.design
     if len(aliased) and isinstance(design, SparseDesign) and problem.encoder is None:
         # Unused indices are usual in a sparse matrix.
@@ -102,15 +105,22 @@ def warn_about(problem: Problem, fit: Fit, statistics: Tree, *, grouped: bool) -
             f"With over {MAX_HESSIAN:,} parameters and no penalty, the coefficients may not be identifiable, and "
             "that cannot be checked. Use a penalty (alpha='auto').",
         )
-    loss, ratio = problem.likelihood.loss, statistics["pearson_ratio"]
-    spare = statistics["observations"] - statistics["parameters"]
-    fixed_variance = (isinstance(loss, Poisson) or grouped) and statistics["covariance"] not in ("robust", "quasi")
-    if fixed_variance and ratio > 1.2 and special.chdtrc(spare, ratio * spare) < 1e-3:
-        warn(
-            "overdispersion",
-            f"Overdispersion: the counts vary {ratio:.3g} times as much as the {loss.name.title()} family allows, so "
-            f"standard errors are about {np.sqrt(ratio):.2g} times too small. Use covariance='robust' or 'quasi'.",
-            ratio=float(ratio),
-        )
-    if isinstance(loss, Gaussian) and not fit.penalty and statistics["deviance"] <= 1e-20 * statistics["null_deviance"]:
-        warn("perfect-fit", "The fit is exact up to rounding, so its standard errors and p-values mean nothing.")
+    if not fit.penalty and fits_exactly(problem.likelihood.loss, statistics):
+        warn("perfect-fit", "The fit is exact up to rounding, so it has no p-values.")
+
+
+def fits_exactly(loss: Family | Softmax, statistics: Tree) -> bool:
+    return isinstance(loss, Gaussian) and statistics["deviance"] <= 1e-20 * statistics["null_deviance"]
+
+
+def warn_of_overdispersion(problem: Problem, ratio: float, covariance: str) -> None:
+    if covariance == "classical":
+        outcome = f"The classical standard errors that you asked for are about {np.sqrt(ratio):.2g} times too small."
+    else:
+        outcome = f"The standard errors allow for that (covariance={covariance!r})."
+    warn(
+        "overdispersion",
+        f"Overdispersion: the counts vary {ratio:.3g} times as much as the {problem.likelihood.loss.name.title()} "
+        f"family allows. {outcome}",
+        ratio=ratio,
+    )

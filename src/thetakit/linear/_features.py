@@ -9,9 +9,9 @@ from scipy import sparse
 from thetakit.core.errors import InputError
 from thetakit.linear._coded_design import CodedDesign
 from thetakit.linear._design import Design, SparseDesign
-from thetakit.linear._encoding import MISSING, Encoder, one_hot
+from thetakit.linear.encoding import MISSING, Encoder, one_hot
+from thetakit.linear.summary import INTERCEPT
 
-INTERCEPT = "(Intercept)"
 _DENSE_UP_TO_CELLS = 300_000
 
 
@@ -100,7 +100,7 @@ def check_finite(design: Design) -> None:
     with np.errstate(all="ignore"):
         bad = np.flatnonzero(~np.isfinite(design.column_sums(np.ones((1, design.rows)))[0]))
     if len(bad):
-        message = f"Column {bad[0] - 1} of X contains NaN or infinity. Only a DataFrame may have gaps."
+        message = f"Column {bad[0] - 1} of X contains NaN or infinity. Only a DataFrame may have missing values."
         raise InputError(message)
 
 

@@ -3,15 +3,16 @@
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from thetakit.core.errors import InputError
 from thetakit.core.state import Tree
-from thetakit.linear._families import Family, as_family, choose_family
 from thetakit.linear._likelihood_model import LikelihoodModel
-from thetakit.linear._model import read_per_row, read_targets, read_weights
 from thetakit.linear._problem import Problem
+from thetakit.linear.families import Family, as_family, choose_family
+from thetakit.linear.inputs import Folds, read_per_row, read_targets, read_weights
 
 
 class GLM(RegressorMixin, LikelihoodModel):
@@ -24,7 +25,9 @@ class GLM(RegressorMixin, LikelihoodModel):
     scale: penalise coefficients as if numbers had "standard" or "minmax" scaling. "auto" is "standard" when alpha is
         "auto", and else None. `coef_` is always in X's own units.
     firth: use Firth's correction, which stays finite under separation.
-    covariance: "classical", "robust" (HC0), "quasi" (scaled by the Pearson dispersion), or None to skip them.
+    frequency_weights: a weight of 3 stands for three equal rows. By default it divides the variance by 3, as in R.
+    covariance: "classical", "robust" (HC0), "quasi" (scaled by the Pearson dispersion), or None to skip them. "auto" is
+        classical, unless the counts are overdispersed.
     solver: "newton", "cd" (coordinate descent), "lbfgs", or plain descent: "gd", "sgd" or "minibatch", which take
         `learning_rate` and `batch_size`.
     """
@@ -39,6 +42,7 @@ class GLM(RegressorMixin, LikelihoodModel):
         scale: str | None = "auto",
         fit_intercept: bool = True,
         firth: bool = False,
+        frequency_weights: bool = False,
         covariance: str | None = "auto",
         solver: str = "auto",
         tol: float | None = None,
@@ -54,6 +58,7 @@ class GLM(RegressorMixin, LikelihoodModel):
         self.scale = scale
         self.fit_intercept = fit_intercept
         self.firth = firth
+        self.frequency_weights = frequency_weights
         self.covariance = covariance
         self.solver = solver
         self.tol = tol
@@ -68,11 +73,19 @@ class GLM(RegressorMixin, LikelihoodModel):
         tags.target_tags.positive_only = name in ("poisson", "gamma", "tweedie")
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Whole-number weights count as copies of their rows. For an exposure, pass its logarithm as `offset`."""
-        return self._solve(self._pose(X, y, sample_weight, offset))
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        *,
+        folds: Folds | None = None,
+    ) -> Self:
+        """For an exposure, pass its logarithm as `offset`. `folds` are the rows on which alpha="auto" is chosen."""
+        return self._solve(self._pose(X, y, sample_weight, offset, folds))
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: Any, offset: ArrayLike | None = None) -> np.ndarray:
         """The expected target. No `offset` means zero: with a log link, the rate for one unit of exposure."""
         scores = self._scores(X)[0]
         if offset is not None:
@@ -80,7 +93,9 @@ class GLM(RegressorMixin, LikelihoodModel):
         with np.errstate(over="ignore"):
             return self.family_.inverse_link(scores)
 
-    def _pose(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Problem:
+    def _pose(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None, offset: ArrayLike | None, folds: Folds | None = None
+    ) -> Problem:
         y = read_targets(X, y, np.float64)
         chosen = choose_family(y)[0] if self.family == "auto" else self.family
         family = as_family(chosen, self.power)
@@ -88,7 +103,7 @@ class GLM(RegressorMixin, LikelihoodModel):
             at = possible.argmin()
             raise InputError(f"y is {y[at]:g} at position {at}, but a {family.name} target must be {family.support}.")
         weights, offset = read_weights(sample_weight, len(y)), read_per_row(offset, len(y), "offset")
-        problem = self._problem(X, family, y, weights, offset)
+        problem = self._problem(X, family, y, weights, offset, folds)
         self.family_ = family
         return problem
 
@@ -99,7 +114,8 @@ class GLM(RegressorMixin, LikelihoodModel):
         return by_output[0]
 
     def saved_state(self) -> Tree:
-        return super().saved_state() | {"family_": {"family": self.family_.name, **vars(self.family_)}}
+        return super().saved_state() | {"family_": self.family_.state()}
 
     def restore_state(self, state: Tree) -> None:
-        super().restore_state(state | {"family_": as_family(**state["family_"])})
+        super().restore_state(state)
+        self.family_ = as_family(**state["family_"])

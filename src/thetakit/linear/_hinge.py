@@ -10,17 +10,27 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from thetakit.core.checks import check_choice, check_number
-from thetakit.core.errors import InputError, warn, warnings_to
+from thetakit.core.errors import InputError, ignoring, warn
 from thetakit.core.progress import progress
 from thetakit.core.seeds import generator, resolve_seed
+from thetakit.core.state import FitSummary
 from thetakit.core.targets import is_label_matrix, read_label_matrix
 from thetakit.core.threads import serial_blas
-from thetakit.linear._encoding import one_hot
 from thetakit.linear._hinge_descent import SOLVERS, hinge_descent
 from thetakit.linear._hinge_loss import hinge_terms
 from thetakit.linear._hinge_objective import HingeObjective
 from thetakit.linear._logistic import LogisticRegression
-from thetakit.linear._model import LinearModel, read_classes, read_targets, read_weights, weigh_classes
+from thetakit.linear._model import LinearModel
+from thetakit.linear.encoding import one_hot
+from thetakit.linear.inputs import (
+    ClassWeight,
+    Folds,
+    read_classes,
+    read_folds,
+    read_targets,
+    read_weights,
+    weigh_classes,
+)
 from thetakit.metrics._temperature import fit_temperature
 
 _FEWEST_TO_HOLD_OUT, _MOST_HELD_OUT = 100, 2000
@@ -39,7 +49,13 @@ class HingeClassifier(ClassifierMixin, LinearModel):
     learning_rate: the step on centred columns of mean variance 1. By default it is set from the data, and falls.
     validation_fraction: without `X_val`, this share calibrates the confidences, then joins the last third of training.
     time_budget: seconds after which no further epoch starts.
+    calibrate: False holds nothing out and fits no temperature, for a caller that calibrates the confidences itself.
     """
+
+    saved_attributes = (
+        *LinearModel.saved_attributes,
+        *("classes_", "multilabel_", "alpha_", "temperature_", "cut_", "best_epoch_"),
+    )
 
     def __init__(
         self,
@@ -48,13 +64,14 @@ class HingeClassifier(ClassifierMixin, LinearModel):
         margin: float = 1.0,
         scale: str | None = "auto",
         per_pair: bool = False,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         solver: str = "auto",
         learning_rate: float | None = None,
         batch_size: int | None = None,
         epochs: int | None = None,
         validation_fraction: float = 0.1,
         time_budget: float | None = None,
+        calibrate: bool = True,
         random_state: Any = 0,
     ) -> None:
         self.alpha = alpha
@@ -68,6 +85,7 @@ class HingeClassifier(ClassifierMixin, LinearModel):
         self.epochs = epochs
         self.validation_fraction = validation_fraction
         self.time_budget = time_budget
+        self.calibrate = calibrate
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Tags:
@@ -83,8 +101,10 @@ class HingeClassifier(ClassifierMixin, LinearModel):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        *,
+        folds: Folds | None = None,
     ) -> Self:
-        """Validation data picks the epoch and calibrates the confidences."""
+        """Validation data picks the epoch and calibrates the confidences. Otherwise the last of `folds` does."""
         started = time.perf_counter()
         self._check_settings()
         seed, multilabel = resolve_seed(self.random_state), is_label_matrix(y)
@@ -103,9 +123,9 @@ class HingeClassifier(ClassifierMixin, LinearModel):
             rng=generator(seed, "descent"),
         )
         # Where nothing calibrates, a lead of one margin counts as log odds of 2.
-        self.temperature_, self.cut_ = self.margin / 2, 0.0
-        self.history_: dict[str, list[float]] = {"epoch": [], "train_loss": []}
-        held = self._held_out(weights, epochs, seed) if X_val is None else np.array([], int)
+        self.temperature_, self.cut_ = self.margin / 2 if self.calibrate else 1.0, 0.0
+        self.history_ = {"epoch": [], "train_loss": []}
+        held = self._held_out(weights, epochs, seed, folds) if X_val is None and self.calibrate else np.array([], int)
         if X_val is not None:
             truth = self._read_validation_targets(X_val, y_val)
             validation_weights = read_weights(sample_weight_val, len(truth))
@@ -135,7 +155,7 @@ class HingeClassifier(ClassifierMixin, LinearModel):
                     warn("time-budget", f"The time budget ended training after {epoch:,} of {epochs:,} epochs.")
                     break
         self.weights_ = best[1]
-        if X_val is not None:
+        if X_val is not None and self.calibrate:
             self._calibrate(best[2], truth, validation_weights)
         elif multilabel and not self.cut_:
             self._calibrate(self._quiet_scores(X), targets, weights)
@@ -156,6 +176,9 @@ class HingeClassifier(ClassifierMixin, LinearModel):
         scores = self._scores(X).T
         return (scores >= self.cut_).astype(int) if self.multilabel_ else self.classes_[scores.argmax(axis=1)]
 
+    def fit_summary(self) -> FitSummary:
+        return FitSummary(self.history_, self.best_epoch_)
+
     def average_of(self, folds: list[Self]) -> Self:
         model = super().average_of(folds)
         model.temperature_, model.cut_ = np.mean([(fold.temperature_, fold.cut_) for fold in folds], axis=0).tolist()
@@ -165,6 +188,7 @@ class HingeClassifier(ClassifierMixin, LinearModel):
     def _check_settings(self) -> None:
         check_number("alpha", self.alpha, at_least=0, optional=True)
         check_number("margin", self.margin, above=0)
+        check_choice("calibrate", self.calibrate, (True, False))
         check_choice("scale", self.scale, ("auto", "standard", "minmax", None))
         check_choice("per_pair", self.per_pair, (True, False))
         check_choice("solver", self.solver, SOLVERS)
@@ -207,7 +231,7 @@ class HingeClassifier(ClassifierMixin, LinearModel):
         return sparse.hstack([sparse.csr_array(numbers.T), levels], format="csr")
 
     def _units(self, objective: HingeObjective) -> np.ndarray:
-        """The size of each column by which the penalty goes. Levels and gap indicators stay 0 and 1."""
+        """The size of each column by which the penalty goes. Levels and indicators of missing values stay 0 and 1."""
         scale, units = self.scale, np.ones(objective.width)
         if scale == "auto":
             scale = "standard" if self.alpha is None and (self.encoder_ or not objective.shares_a_unit()) else None
@@ -217,15 +241,17 @@ class HingeClassifier(ClassifierMixin, LinearModel):
             units[numbers] = np.where(sizes > 0, sizes, 1)[numbers]
         return units
 
-    def _held_out(self, weights: np.ndarray, epochs: int, seed: int) -> np.ndarray:
+    def _held_out(self, weights: np.ndarray, epochs: int, seed: int, folds: Folds | None) -> np.ndarray:
         rows = np.flatnonzero(weights)
         if len(rows) < _FEWEST_TO_HOLD_OUT or epochs < 2:
             return rows[:0]
+        if (given := read_folds(folds, len(weights), weights)) is not None:
+            return rows[given[-1][1]] if given else rows[:0]
         count = min(round(self.validation_fraction * len(rows)), _MOST_HELD_OUT)
         return generator(seed, "calibration").choice(rows, count, replace=False)
 
     def _quiet_scores(self, X: Any) -> np.ndarray:
-        with warnings_to(lambda warning: None):
+        with ignoring("missing-values", "unseen-level"):
             return self._scores(X).T
 
     def _record(self, epoch: int, loss: float) -> None:
@@ -252,7 +278,7 @@ class HingeClassifier(ClassifierMixin, LinearModel):
                 self.temperature_ = fit_temperature(scores[known], truth[known], weights[known])
         elif truth.any() and not truth.all():
             # The loss only ranks a sample's labels. Platt's scaling finds the score at which one starts to apply.
-            with warnings_to(lambda warning: None):
+            with ignoring("not-converged"):
                 platt = LogisticRegression().fit(scores.reshape(-1, 1), truth.ravel(), weights.repeat(truth.shape[1]))
             slope = max(platt.coef_.item(), 1e-6)
             self.temperature_, self.cut_ = 1 / slope, -platt.intercept_.item() / slope
@@ -262,10 +288,9 @@ class HingeClassifier(ClassifierMixin, LinearModel):
         untrained = hinge_terms(np.zeros((len(truth), len(self.classes_))), truth, self.margin, self.per_pair)[0].mean()
         loss = self.history_["train_loss"][-1]
         if self.learning_rate is not None and loss > 1.5 * untrained:
-            warn(
-                "diverged",
-                f"The training loss ended at {loss:.3g}, above the {untrained:.3g} of zero weights. "
-                "Lower learning_rate, or leave it at its default.",
+            raise InputError(
+                f"Training diverged: the loss ended at {loss:.3g}, above the {untrained:.3g} of zero weights. "
+                "Lower learning_rate, or leave it at its default."
             )
 
 

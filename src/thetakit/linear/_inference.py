@@ -10,9 +10,9 @@ from thetakit.core.errors import InputError
 from thetakit.core.state import Tree
 from thetakit.linear._cholesky import Cholesky, diagonal_of, symmetric
 from thetakit.linear._design import Design
-from thetakit.linear._families import Bernoulli, Family, Gamma, Gaussian, Poisson, Tweedie
 from thetakit.linear._objective import Likelihood, Point
 from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
+from thetakit.linear.families import Bernoulli, Family, Gamma, Gaussian, Poisson, Tweedie
 
 
 def fit_statistics(problem: Problem, fit: Fit, copies: bool) -> Tree:
@@ -38,6 +38,20 @@ def fit_statistics(problem: Problem, fit: Fit, copies: bool) -> Tree:
         "log_likelihood": log_likelihood,
         "aic": 2 * (parameters + loss.has_dispersion - log_likelihood),
     }
+
+
+def overdispersion(likelihood: Likelihood, statistics: Tree) -> float | None:
+    """How many times as much the targets vary as a family of fixed variance allows, if that is beyond chance."""
+    loss, ratio = likelihood.loss, statistics["pearson_ratio"]
+    if not isinstance(loss, Bernoulli | Poisson):
+        return None
+    if not likelihood.total(lambda part: (part.y % 1).any(), "max"):
+        if isinstance(loss, Bernoulli):
+            return None
+        # The weights of rates are exposures, which set their variance. Those of whole counts say nothing of it.
+        ratio *= statistics["observations"] / likelihood.total_weight
+    spare = statistics["observations"] - statistics["parameters"]
+    return float(ratio) if ratio > 1.1 and special.chdtrc(spare, ratio * spare) < 0.01 else None
 
 
 def _effective_parameters(likelihood: Likelihood, fit: Fit, count: float) -> float:
@@ -84,7 +98,11 @@ def _log_likelihood(likelihood: Likelihood, point: Point, deviance: float, count
 
     def of_rows(part: Likelihood) -> float:
         weights = part.row_weights
-        dispersion, repeats = (deviance / count, weights) if copies else (deviance / count / weights, 1)
+        # R counts a Gamma fit's weights as copies here, though nowhere else.
+        if copies or isinstance(loss, Gamma):
+            dispersion, repeats = deviance / likelihood.total_weight, weights
+        else:
+            dispersion, repeats = deviance / count / weights, np.ones_like(weights)
         if isinstance(loss, Gaussian):
             return -np.sum(repeats * (1 + np.log(2 * np.pi * dispersion))) / 2
         losses = loss.derivatives(part.y, part.scores_at(point)[0])[0]

@@ -1,6 +1,6 @@
 """Fitting by penalised likelihood, shared by `GLM` and `LogisticRegression`."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,20 +11,23 @@ from sklearn.utils.validation import check_is_fitted
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError
 from thetakit.core.seeds import resolve_seed
+from thetakit.core.state import Tree
 from thetakit.linear import _diagnostics
 from thetakit.linear._design import PixelDesign
-from thetakit.linear._families import Bernoulli, Family, Gaussian, Poisson
 from thetakit.linear._features import build_design, check_finite, column_scales, term_names
-from thetakit.linear._inference import fit_statistics, standard_errors
+from thetakit.linear._inference import fit_statistics, overdispersion, standard_errors
 from thetakit.linear._model import LinearModel
 from thetakit.linear._objective import Likelihood, Solution
-from thetakit.linear._problem import Fit, Problem
+from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
 from thetakit.linear._softmax import Softmax
 from thetakit.linear._solvers.plain import PLAIN_SOLVERS, Descent
-from thetakit.linear._summary import Summary, coefficient_table
 from thetakit.linear._tuning import Choice, choose_alpha, penalty_grid
+from thetakit.linear.families import Bernoulli, Family, Gaussian, Poisson
+from thetakit.linear.inputs import Folds, read_folds
+from thetakit.linear.summary import Summary, coefficient_table
 
 _PIXELS_IN_FLOAT32_FROM = 2_000_000
+_ROWS_FOR_ROBUST = 30
 
 
 class Path(NamedTuple):
@@ -38,6 +41,11 @@ class Path(NamedTuple):
 class LikelihoodModel(LinearModel):
     """Minimises the weighted mean loss + alpha·(l1_ratio·‖w‖₁ + (1 − l1_ratio)·‖w‖²/2)."""
 
+    saved_attributes: ClassVar[tuple[str, ...]] = (
+        *LinearModel.saved_attributes,
+        *("alpha_", "tuning_", "solver_", "n_iter_", "converged_", "statistics_", "std_errors_", "separated_"),
+    )
+
     # Only through `fit_streamed`.
     _distributes = False
     alpha: float | str | None
@@ -45,6 +53,7 @@ class LikelihoodModel(LinearModel):
     scale: str | None
     fit_intercept: bool
     firth: bool
+    frequency_weights: bool
     covariance: str | None
     solver: str
     tol: float | None
@@ -54,7 +63,7 @@ class LikelihoodModel(LinearModel):
     random_state: Any
     statistics_: dict[str, Any]
 
-    def _pose(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Problem:
+    def _pose(self, X: Any, y: Any, sample_weight: Any, offset: Any, folds: Folds | None = None) -> Problem:
         """Check the data and learn what `predict` needs of it."""
         raise NotImplementedError
 
@@ -79,8 +88,17 @@ class LikelihoodModel(LinearModel):
             intercepts.append(model.intercept_)
         return Path(alphas, np.array(coefs), np.array(intercepts))
 
-    def _problem(self, X: Any, loss: Family | Softmax, y: np.ndarray, weights: Any, offset: Any) -> Problem:
+    def _problem(
+        self,
+        X: Any,
+        loss: Family | Softmax,
+        y: np.ndarray,
+        weights: np.ndarray | None,
+        offset: np.ndarray | None,
+        folds: Folds | None,
+    ) -> Problem:
         self._check_settings(loss)
+        folds = read_folds(folds, len(y), weights)
         if weights is not None and not weights.all():
             rows = np.flatnonzero(weights)
             X = (
@@ -118,6 +136,7 @@ class LikelihoodModel(LinearModel):
             self.tol,
             self.max_iter,
             Descent(self.learning_rate, self.batch_size, resolve_seed(self.random_state)),
+            folds,
         )
 
     def _check_settings(self, loss: Family | Softmax) -> None:
@@ -130,6 +149,7 @@ class LikelihoodModel(LinearModel):
         check_choice("covariance", self.covariance, ("auto", "classical", "robust", "quasi", None))
         check_choice("solver", self.solver, ("auto", "newton", "cd", "lbfgs", *PLAIN_SOLVERS))
         check_choice("firth", self.firth, (True, False))
+        check_choice("frequency_weights", self.frequency_weights, (True, False))
         check_choice("fit_intercept", self.fit_intercept, (True, False))
         plain, asked = self.solver in PLAIN_SOLVERS, self.covariance not in ("auto", None)
         conflicts = {
@@ -158,7 +178,7 @@ class LikelihoodModel(LinearModel):
         if self.firth:
             self.alpha_ = 0.0
         elif self.alpha == "auto" or (self.alpha is None and self.image_shape_):
-            choice = choice or choose_alpha(problem, problem.descent.seed)
+            choice = choice or choose_alpha(problem, problem.folds)
             self.alpha_, self.tuning_ = 0.0 if choice.none_will_do else choice.alpha, choice.trials
             if self.alpha_ and choice.theta is not None and problem.solver_for(self.alpha_) == "lbfgs":
                 start = Solution(choice.theta, problem.likelihood.at(choice.theta), converged=False)
@@ -177,27 +197,39 @@ class LikelihoodModel(LinearModel):
         return self
 
     def _infer(self, problem: Problem, fit: Fit, reweighted: bool) -> None:
-        likelihood, kind, runaway = problem.likelihood, self.covariance, fit.solution.runaway
-        if kind == "auto":
-            cheap = not fit.penalty or (fit.solver == "newton" and likelihood.size <= 1500)
-            kind = (
-                None
-                if self.l1_ratio or not cheap or not problem.has_hessian
-                else "robust"
-                if reweighted
-                else "classical"
-            )
-        if not fit.solution.converged:
-            kind = None
-        weighted, fractional, trials = likelihood.total(_kinds_of_weight, "max")
-        copies = not (weighted and (reweighted or trials or fractional))
+        copies = self.frequency_weights and not reweighted
         statistics = fit_statistics(problem, fit, copies)
+        excess = None if reweighted else overdispersion(problem.likelihood, statistics)
+        kind = self._covariance_kind(problem, fit, statistics, reweighted=reweighted, overdispersed=bool(excess))
         if kind == "quasi":
             statistics |= {"dispersion": statistics["pearson_ratio"], "aic": np.nan, "log_likelihood": np.nan}
         self.statistics_ = statistics | {"covariance": kind}
-        self.std_errors_ = kind and standard_errors(problem, fit, kind, statistics["dispersion"], copies)
+        self.std_errors_ = standard_errors(problem, fit, kind, statistics["dispersion"], copies) if kind else None
+        runaway = fit.solution.runaway
         self.separated_ = None if runaway is None else _diagnostics.unbounded(problem, fit, runaway)
-        _diagnostics.warn_about(problem, fit, self.statistics_, grouped=bool(trials))
+        _diagnostics.warn_about(problem, fit, self.statistics_)
+        if excess and kind and self.covariance in ("auto", "classical"):
+            _diagnostics.warn_of_overdispersion(problem, excess, kind)
+
+    def _covariance_kind(
+        self, problem: Problem, fit: Fit, statistics: Tree, *, reweighted: bool, overdispersed: bool
+    ) -> str | None:
+        """Which standard errors hold for this fit, if any."""
+        if not fit.solution.converged:
+            return None
+        if self.covariance != "auto":
+            return self.covariance
+        cheap = not fit.penalty or (fit.solver == "newton" and problem.likelihood.size <= 1500)
+        if self.l1_ratio or not cheap or not problem.has_hessian:
+            return None
+        if reweighted:
+            return "robust"
+        if not overdispersed:
+            return "classical"
+        # Robust errors hold however the variance grows with the mean, but come out too small where rows are few.
+        rarest = min((shares.min() for shares in problem.encoder.shares), default=1) if problem.encoder else 1
+        rows_each = statistics["observations"] * min(rarest, 1 / max(statistics["parameters"], 1))
+        return "robust" if rows_each >= _ROWS_FOR_ROBUST and problem.likelihood.size <= MAX_HESSIAN else "quasi"
 
     def _loss(self) -> Family | Softmax:
         raise NotImplementedError
@@ -225,7 +257,8 @@ class LikelihoodModel(LinearModel):
         )
         by_t = (loss.has_dispersion or statistics["covariance"] == "quasi") and not self.alpha_
         df = statistics["residual_df"] if by_t else None
-        table = coefficient_table(index, estimates, errors, df=df, tested=not self.alpha_, level=level)
+        tested = not (self.alpha_ or _diagnostics.fits_exactly(loss, statistics))
+        table = coefficient_table(index, estimates, errors, df=df, tested=tested, level=level)
         # With no reference class, exp(coefficient) is no ratio of odds.
         ratio = None if len(self.weights_) > 1 and self.alpha_ else loss.ratio
         if ratio:
@@ -239,9 +272,3 @@ class LikelihoodModel(LinearModel):
         # No one fit's statistics describe the mean of several.
         model.std_errors_, model.statistics_ = None, dict.fromkeys(model.statistics_, np.nan) | {"covariance": None}
         return model
-
-
-def _kinds_of_weight(part: Likelihood) -> tuple[bool, bool, bool]:
-    """Whether there are weights, whether any is a fraction, and whether they are numbers of trials."""
-    trials = isinstance(part.loss, Bernoulli) and bool(((part.y > 0) & (part.y < 1)).any())
-    return part.weights is not None, part.weights is not None and bool((part.weights % 1).any()), trials

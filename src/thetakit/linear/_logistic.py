@@ -3,15 +3,24 @@
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import ClassifierMixin
 
 from thetakit.core.errors import InputError
-from thetakit.linear._families import Bernoulli, Family
 from thetakit.linear._likelihood_model import LikelihoodModel
-from thetakit.linear._model import read_classes, read_per_row, read_targets, read_weights, weigh_classes
 from thetakit.linear._problem import Problem
 from thetakit.linear._softmax import Softmax
+from thetakit.linear.families import Bernoulli, Family
+from thetakit.linear.inputs import (
+    ClassWeight,
+    Folds,
+    read_classes,
+    read_per_row,
+    read_targets,
+    read_weights,
+    weigh_classes,
+)
 
 
 class LogisticRegression(ClassifierMixin, LikelihoodModel):
@@ -24,15 +33,18 @@ class LogisticRegression(ClassifierMixin, LikelihoodModel):
     The other settings are those of `GLM`. With two classes, `coef_` has one row, for the log odds of `classes_[1]`.
     """
 
+    saved_attributes = (*LikelihoodModel.saved_attributes, "classes_")
+
     def __init__(
         self,
         alpha: float | str | None = None,
         *,
         l1_ratio: float = 0.0,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         scale: str | None = "auto",
         fit_intercept: bool = True,
         firth: bool = False,
+        frequency_weights: bool = False,
         covariance: str | None = "auto",
         solver: str = "auto",
         tol: float | None = None,
@@ -47,6 +59,7 @@ class LogisticRegression(ClassifierMixin, LikelihoodModel):
         self.scale = scale
         self.fit_intercept = fit_intercept
         self.firth = firth
+        self.frequency_weights = frequency_weights
         self.covariance = covariance
         self.solver = solver
         self.tol = tol
@@ -55,26 +68,36 @@ class LogisticRegression(ClassifierMixin, LikelihoodModel):
         self.batch_size = batch_size
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Whole-number weights count as copies of their rows. `offset` adds to the log odds of two classes."""
-        return self._solve(self._pose(X, y, sample_weight, offset), reweighted=self.class_weight is not None)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        *,
+        folds: Folds | None = None,
+    ) -> Self:
+        """`offset` adds to the log odds of two classes. `folds` are the rows on which alpha="auto" is chosen."""
+        return self._solve(self._pose(X, y, sample_weight, offset, folds), reweighted=self.class_weight is not None)
 
-    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+    def decision_function(self, X: Any, offset: ArrayLike | None = None) -> np.ndarray:
         """The log odds of `classes_[1]`, or with more classes a score for each."""
         scores = self._scores(X)
         if offset is not None:
             scores += self._read_offset(offset, scores.shape[1], len(self.classes_))
         return scores[0] if len(scores) == 1 else scores.T
 
-    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> np.ndarray:
         scores = self.decision_function(X, offset)
         return special.expit(np.column_stack([-scores, scores])) if scores.ndim == 1 else special.softmax(scores, 1)
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: Any, offset: ArrayLike | None = None) -> np.ndarray:
         scores = self.decision_function(X, offset)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
 
-    def _pose(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Problem:
+    def _pose(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None, offset: ArrayLike | None, folds: Folds | None = None
+    ) -> Problem:
         y = read_targets(X, y, None)
         classes, codes = read_classes(y)
         weights = weigh_classes(self.class_weight, classes, codes, read_weights(sample_weight, len(y)))
@@ -82,7 +105,7 @@ class LogisticRegression(ClassifierMixin, LikelihoodModel):
             raise InputError("Only one class has any weight; a classifier needs two or more.")
         offset = self._read_offset(offset, len(y), len(classes))
         targets = codes.astype(float) if len(classes) == 2 else codes
-        problem = self._problem(X, _loss_for(len(classes)), targets, weights, offset)
+        problem = self._problem(X, _loss_for(len(classes)), targets, weights, offset, folds)
         self.classes_ = classes
         return problem
 

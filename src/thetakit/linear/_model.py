@@ -1,24 +1,34 @@
 """What every fitted linear model shares: reading X, holding its parameters, scoring and stating itself."""
 
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from thetakit.core.errors import InputError, unknown_name
+from thetakit.core.errors import InputError
 from thetakit.core.pixels import as_pixels
-from thetakit.core.state import Stateful, Tree
-from thetakit.linear._encoding import Encoder
+from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.linear._features import display_order, linear_scores, term_names
+from thetakit.linear.encoding import Encoder
+from thetakit.linear.inputs import is_images, read_classes, read_targets, read_weights, weigh_classes  # noqa: F401
 
 
 class LinearModel(Stateful, BaseEstimator):
     """X is an array, a sparse matrix, images, or a DataFrame whose text and categorical columns become levels."""
+
+    saved_attributes: ClassVar[tuple[str, ...]] = (
+        "n_features_in_",
+        "feature_names_in_",
+        "image_shape_",
+        "weights_",
+        "listed_",
+        "aliased_",
+        "history_",
+    )
 
     encoder_: Encoder | None
     # Height, width and channels, if X was images. They are flattened, and coefficients are for pixels of 0 to 255.
@@ -28,6 +38,7 @@ class LinearModel(Stateful, BaseEstimator):
     # The design columns that `coef_` lists, and those that could not be estimated.
     listed_: np.ndarray
     aliased_: np.ndarray
+    history_: dict[str, list[float]]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -51,6 +62,15 @@ class LinearModel(Stateful, BaseEstimator):
         check_is_fitted(self)
         return term_names(self.encoder_, self.listed_)
 
+    @property
+    def references_(self) -> list[str]:
+        """The levels that the others are compared with, such as "country[DE]". A penalised fit has none."""
+        check_is_fitted(self)
+        return term_names(self.encoder_, np.setdiff1d(np.arange(1, self.weights_.shape[1]), self.listed_))
+
+    def fit_summary(self) -> FitSummary:
+        return FitSummary(self.history_)
+
     def _shaped(self, by_output: np.ndarray) -> Any:
         return by_output
 
@@ -59,7 +79,7 @@ class LinearModel(Stateful, BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.image_shape_ = None
-        if _is_images(X):
+        if is_images(X):
             pixels = as_pixels(X)
             self.image_shape_, X = pixels.shape[1:], pixels.reshape(len(pixels), -1)
         if isinstance(X, pd.DataFrame):
@@ -76,7 +96,7 @@ class LinearModel(Stateful, BaseEstimator):
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        if self.image_shape_ and _is_images(X):
+        if self.image_shape_ and is_images(X):
             pixels = as_pixels(X)
             if pixels.shape[1:] != self.image_shape_:
                 raise InputError(f"The images are {pixels.shape[1:]}, but the model takes {self.image_shape_}. Resize.")
@@ -97,7 +117,7 @@ class LinearModel(Stateful, BaseEstimator):
         ]
         if any(space != spaces[0] for space in spaces):
             raise InputError(
-                "The folds differ in their levels, gaps or classes, so they share no feature space and their "
+                "The folds differ in their levels, missing values or classes, so they share no feature space and their "
                 "parameters cannot be averaged. Use --final refit."
             )
         model = deepcopy(max(folds, key=lambda fold: len(fold.listed_)))
@@ -108,73 +128,11 @@ class LinearModel(Stateful, BaseEstimator):
         return model
 
     def saved_state(self) -> Tree:
-        return super().saved_state() | {"encoder_": self.encoder_ and self.encoder_.state()}
+        return super().saved_state() | {"encoder_": self.encoder_.state() if self.encoder_ else None}
 
     def restore_state(self, state: Tree) -> None:
-        super().restore_state(state | {"encoder_": state["encoder_"] and Encoder(**state["encoder_"])})
+        super().restore_state(state)
+        self.encoder_ = Encoder.from_state(state["encoder_"]) if state["encoder_"] else None
 
 
-def _is_images(X: Any) -> bool:
-    return np.ndim(X[0]) > 1 if isinstance(X, list) and X else getattr(X, "ndim", 0) > 2
-
-
-def read_targets(X: Any, y: Any, dtype: type | None) -> np.ndarray:
-    """y as a vector of numbers, or of labels if `dtype` is None."""
-    if y is None:
-        raise InputError("fit requires y to be passed, but the target y is None.")
-    y = column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
-    if len(y) != (rows := X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))):
-        raise InputError(f"X has {rows:,} rows but y has {len(y):,}.")
-    if dtype is None:
-        # On the distinct labels, which spares a sort; twice each, or scikit-learn would suspect a regression target.
-        check_classification_targets(np.tile(pd.unique(y), 2) if y.dtype == object else y)
-    return y
-
-
-def read_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes and each row's number among them."""
-    codes, classes = pd.factorize(y, sort=True)
-    if len(classes) < 2:
-        raise InputError(f"The targets hold only one class, {str(classes[0])!r}; a classifier needs two or more.")
-    return np.asarray(classes, y.dtype), codes
-
-
-def read_per_row(values: Any, rows: int, name: str) -> np.ndarray | None:
-    """A finite number for each row, such as an offset."""
-    if values is None:
-        return None
-    values = np.full(rows, values, float) if np.isscalar(values) else np.asarray(values, float)
-    if values.shape != (rows,):
-        raise InputError(f"{name} has the shape {values.shape} but X has {rows:,} rows.")
-    if not (finite := np.isfinite(values)).all():
-        raise InputError(f"{name} is {values[finite.argmin()]} at position {finite.argmin()}; it must be finite.")
-    return values
-
-
-def read_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
-    weights = read_per_row(sample_weight, rows, "sample_weight")
-    if weights is not None and (weights.min() < 0 or not weights.any()):
-        raise InputError("A sample_weight must not be negative, and the weights must not all be zero.")
-    return weights
-
-
-def weigh_classes(class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None) -> Any:
-    """`weights` times each row's class weight: "balanced", or a dict by class."""
-    if class_weight is None:
-        return weights
-    if isinstance(class_weight, dict):
-        by_name = dict.fromkeys(map(str, classes), 1.0)
-        for label, weight in class_weight.items():
-            matches = [str(known) for known in classes if known == label or str(known) == str(label)]
-            if not matches:
-                raise unknown_name("class", label, classes)
-            by_name[matches[0]] = weight
-        factors = np.array(list(by_name.values()), float)
-        if not (np.isfinite(factors) & (factors >= 0)).all():
-            raise InputError("A class weight must be zero or more.")
-    elif class_weight == "balanced":
-        totals = np.bincount(codes, weights)
-        factors = totals.mean() / totals
-    else:
-        raise InputError(f"class_weight must be 'balanced' or a weight for each class, not {class_weight!r}.")
-    return factors[codes] * (1 if weights is None else weights)
+_is_images = is_images

@@ -13,8 +13,8 @@ import numpy as np
 
 from thetakit.linear._cholesky import symmetric
 from thetakit.linear._design import Design
-from thetakit.linear._families import Bernoulli, Family, Gaussian, Poisson
 from thetakit.linear._softmax import Softmax
+from thetakit.linear.families import Bernoulli, Family, Gaussian, Poisson
 
 
 @dataclass

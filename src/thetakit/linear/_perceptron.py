@@ -13,7 +13,8 @@ from thetakit.core.seeds import generator, resolve_seed
 from thetakit.core.threads import serial_blas
 from thetakit.linear._design import Design, SparseDesign
 from thetakit.linear._features import build_design, check_finite, column_scales
-from thetakit.linear._model import LinearModel, read_classes, read_targets, read_weights, weigh_classes
+from thetakit.linear._model import LinearModel
+from thetakit.linear.inputs import ClassWeight, read_classes, read_targets, read_weights, weigh_classes
 from thetakit.metrics._temperature import fit_temperature
 
 _BLOCK = 128
@@ -29,9 +30,12 @@ class Perceptron(ClassifierMixin, LinearModel):
     average: if mistakes remain, keep the mean of the weights over all steps, which is far steadier than the last.
     scale: learn on centred numbers with "standard" or "minmax" scaling, or with None on X as it is. "auto" is
         "standard", with one scale for all pixels or sparse columns. `coef_` is always in X's own units.
+    calibrate: False leaves `temperature_` at 1, for a caller that calibrates the confidences on held-out rows.
 
     With two classes, `coef_` has one row, for `classes_[1]`.
     """
+
+    saved_attributes = (*LinearModel.saved_attributes, "classes_", "temperature_", "n_iter_", "converged_")
 
     def __init__(
         self,
@@ -39,19 +43,22 @@ class Perceptron(ClassifierMixin, LinearModel):
         epochs: int | None = None,
         average: bool = True,
         scale: str | None = "auto",
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
+        calibrate: bool = True,
         random_state: Any = 0,
     ) -> None:
         self.epochs = epochs
         self.average = average
         self.scale = scale
         self.class_weight = class_weight
+        self.calibrate = calibrate
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A row's weight sets how often it is shown."""
         check_number("epochs", self.epochs, at_least=1, whole=True, optional=True)
         check_choice("average", self.average, (True, False))
+        check_choice("calibrate", self.calibrate, (True, False))
         check_choice("scale", self.scale, ("auto", "standard", "minmax", None))
         classes, codes = read_classes(read_targets(X, y, None))
         weights = weigh_classes(self.class_weight, classes, codes, read_weights(sample_weight, len(codes)))
@@ -67,6 +74,9 @@ class Perceptron(ClassifierMixin, LinearModel):
         theta[:, 0] -= theta @ centres
         sample = shown[:: -(-len(shown) // _MOST_CALIBRATED)]
         self.temperature_ = fit_temperature(design.take(sample).scores(theta).T, codes[sample])
+        if not self.calibrate:
+            # The rule gives its weights no natural size, so they take the one at which the scores are log odds.
+            theta, self.temperature_ = theta / self.temperature_, 1.0
         theta[:, 0] -= theta @ shifts
         self.classes_ = classes
         self._keep(theta[1:] if len(classes) == 2 else theta)

@@ -8,8 +8,6 @@ import numpy as np
 from thetakit.core.errors import InputError
 from thetakit.linear._cholesky import Cholesky
 from thetakit.linear._design import PixelDesign, SparseDesign
-from thetakit.linear._encoding import Encoder
-from thetakit.linear._families import Gaussian
 from thetakit.linear._features import check_finite, display_order, reference_levels
 from thetakit.linear._objective import Likelihood, Penalty, Solution
 from thetakit.linear._solvers.firth import firth
@@ -17,6 +15,9 @@ from thetakit.linear._solvers.lbfgs import lbfgs
 from thetakit.linear._solvers.least_squares import least_squares
 from thetakit.linear._solvers.newton import is_large, newton
 from thetakit.linear._solvers.plain import Descent, plain_descent
+from thetakit.linear.encoding import Encoder
+from thetakit.linear.families import Gaussian
+from thetakit.linear.inputs import Folds
 
 # The most parameters for which a Hessian is formed.
 MAX_HESSIAN = 4000
@@ -49,6 +50,8 @@ class Problem:
     tol: float | None
     max_iter: int | None
     descent: Descent
+    # For choosing the penalty; None if the rows may be shuffled.
+    folds: Folds | None = None
 
     @cached_property
     def references(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetakit.linear._families import Triple
+from thetakit.linear.families import Triple
 
 
 class Softmax:

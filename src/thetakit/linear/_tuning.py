@@ -8,6 +8,7 @@ import numpy as np
 from thetakit.core.progress import progress
 from thetakit.core.seeds import generator
 from thetakit.linear._problem import Problem
+from thetakit.linear.inputs import Folds
 
 _FOLDS = 5
 
@@ -37,27 +38,35 @@ def penalty_grid(problem: Problem, count: int = 20) -> np.ndarray:
     return typical * 10.0 ** np.arange(2, -np.log10(len(likelihood.y)) - 2, -0.5)
 
 
-def choose_alpha(problem: Problem, seed: int) -> Choice:
-    """By five-fold cross-validation, or on one fold where there are rows enough."""
+def shuffled_folds(rows: int, seed: int) -> Folds:
+    """Five folds for rows that are taken to be independent."""
+    fold_of = generator(seed, "penalty").permutation(rows) % _FOLDS
+    count = min(rows, _FOLDS) if rows > 1 else 0
+    return [(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in reversed(range(count))]
+
+
+def choose_alpha(problem: Problem, folds: Folds | None = None) -> Choice:
+    """By cross-validation, or on the last fold alone where there are rows enough."""
     likelihood, alphas = problem.likelihood, penalty_grid(problem, 13)
     rows = len(likelihood.y)
-    fold_of = generator(seed, "penalty").permutation(rows) % _FOLDS
-    folds = min(rows, _FOLDS) if rows <= 2000 or rows * likelihood.size <= 1e6 else 1
+    if folds is None:
+        folds = shuffled_folds(rows, problem.descent.seed)
+    if rows > 2000 and rows * likelihood.size > 1e6:
+        folds = folds[-1:]
     validators = []
     first_order = replace(problem, solver="auto").solver_for(1.0) == "lbfgs"
     first_order |= likelihood.outputs > 1 and likelihood.size > 300 and not problem.l1_ratio
     quick: dict[str, Any] = {"tol": 1e-3, "solver": "auto", "max_iter": None}
     if first_order:
         quick = {"tol": 0.01 if problem.l1_ratio else 0.05, "solver": "lbfgs", "max_iter": 200}
-    for fold in range(folds if rows > 1 else 0):
-        training = replace(problem, likelihood=likelihood.take(np.flatnonzero(fold_of != fold)), **quick)
-        validators.append((training, likelihood.take(np.flatnonzero(fold_of == fold))))
+    for train, held_rows in folds:
+        validators.append((replace(problem, likelihood=likelihood.take(train), **quick), likelihood.take(held_rows)))
     if not validators:
         return Choice(float(alphas[0]), True, {"alpha": [], "deviance": []})
     weights = np.concatenate([held.row_weights for _, held in validators])
     weights /= weights.sum()
 
-    solutions: list[Any] = [None] * folds
+    solutions: list[Any] = [None] * len(folds)
     means, best, theta = list[float](), np.zeros(0), None
     with progress("Choosing the penalty", len(alphas)) as advance, np.errstate(over="ignore", invalid="ignore"):
         for alpha in alphas:

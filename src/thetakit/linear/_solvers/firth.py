@@ -5,9 +5,9 @@ from collections import deque
 import numpy as np
 
 from thetakit.linear._cholesky import Cholesky, symmetric
-from thetakit.linear._families import Bernoulli
 from thetakit.linear._objective import Likelihood, Point, Solution
 from thetakit.linear._solvers.lbfgs import Memory, corrected
+from thetakit.linear.families import Bernoulli
 
 
 def firth(likelihood: Likelihood, free: np.ndarray, *, tol: float, max_iter: int) -> Solution:

@@ -12,10 +12,10 @@ import numpy as np
 from thetakit.linear._cholesky import Cholesky, diagonal_of
 from thetakit.linear._coded_design import CodedDesign
 from thetakit.linear._design import Design
-from thetakit.linear._families import Gaussian
 from thetakit.linear._objective import Likelihood, Penalty, Point, Solution
 from thetakit.linear._solvers.lbfgs import Memory, corrected
 from thetakit.linear._solvers.line_search import backtrack
+from thetakit.linear.families import Gaussian
 
 _SAMPLE_FROM = 20_000
 _COMPILE_FROM = 5000
