@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from thetakit.core.errors import InputError
-from thetakit.core.pixels import as_pixels
+from thetakit.core.pixels import as_batch, as_pixels, pixel_range_of
 from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.linear._features import display_order, linear_scores, term_names
 from thetakit.linear.encoding import Encoder
@@ -24,6 +24,7 @@ class LinearModel(Stateful, BaseEstimator):
         "n_features_in_",
         "feature_names_in_",
         "image_shape_",
+        "pixel_range_",
         "weights_",
         "listed_",
         "aliased_",
@@ -33,6 +34,8 @@ class LinearModel(Stateful, BaseEstimator):
     encoder_: Encoder | None
     # Height, width and channels, if X was images. They are flattened, and coefficients are for pixels of 0 to 255.
     image_shape_: tuple[int, ...] | None
+    # The values that were black and white in training images of other than 8 bits.
+    pixel_range_: list[float] | None
     # Outputs × (1 + encoded columns), in X's own units; the intercept comes first.
     weights_: np.ndarray
     # The design columns that `coef_` lists, and those that could not be estimated.
@@ -78,9 +81,12 @@ class LinearModel(Stateful, BaseEstimator):
         """Check X and learn its encoding. An array's values are left for `check_finite`."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        self.image_shape_ = None
+        self.image_shape_ = self.pixel_range_ = None
         if is_images(X):
-            pixels = as_pixels(X)
+            X = as_batch(X)
+            if found := pixel_range_of(X):
+                self.pixel_range_ = list(found)
+            pixels = as_pixels(X, self.pixel_range_)
             self.image_shape_, X = pixels.shape[1:], pixels.reshape(len(pixels), -1)
         if isinstance(X, pd.DataFrame):
             self.encoder_ = Encoder.fit(X, weights)
@@ -97,7 +103,7 @@ class LinearModel(Stateful, BaseEstimator):
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         if self.image_shape_ and is_images(X):
-            pixels = as_pixels(X)
+            pixels = as_pixels(X, self.pixel_range_)
             if pixels.shape[1:] != self.image_shape_:
                 raise InputError(f"The images are {pixels.shape[1:]}, but the model takes {self.image_shape_}. Resize.")
             X = pixels.reshape(len(pixels), -1)
@@ -131,6 +137,7 @@ class LinearModel(Stateful, BaseEstimator):
         return super().saved_state() | {"encoder_": self.encoder_.state() if self.encoder_ else None}
 
     def restore_state(self, state: Tree) -> None:
+        self.pixel_range_ = None
         super().restore_state(state)
         self.encoder_ = Encoder.from_state(state["encoder_"]) if state["encoder_"] else None
 
