@@ -8,8 +8,7 @@ from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
 from thetakit import metrics
-from thetakit.metrics._areas import area
-from thetakit.metrics._statistic import Sampling, poisson_draws
+from thetakit.metrics.statistics import Mean, Sampling, area
 
 pytestmark = pytest.mark.filterwarnings("ignore::thetakit.core.errors.ThetakitWarning")
 
@@ -129,6 +128,7 @@ def test_an_option_that_the_metric_lacks_is_refused():
         metrics.interval(metrics.f1, [0, 1], [0, 1], beta=2)
 
 
-def test_draws_are_poisson():
-    draws = poisson_draws(np.random.default_rng(0), 100, 10_000)
-    assert np.bincount(draws.ravel()) / draws.size == pytest.approx(stats.poisson.pmf(range(6), 1), abs=0.003)
+def test_replicates_of_a_mean_vary_as_much_as_means_do():
+    terms = np.random.default_rng(6).gamma(2, size=5000)
+    replicates = Mean("mean", terms, None).resampled(Sampling(replicates=2000))
+    assert replicates.std() == pytest.approx(stats.sem(terms), rel=0.06)

@@ -11,16 +11,8 @@ from thetakit.core.threads import parallel_map, spans, thread_count
 from thetakit.metrics import _checks
 from thetakit.metrics._labels import column_codes, is_positive, positive_code
 from thetakit.metrics._ranking import Ranking
-from thetakit.metrics._statistic import (
-    Sampling,
-    Statistic,
-    averaged,
-    effective_size,
-    poisson_draws,
-    ratio,
-    spread,
-    undefined_for,
-)
+from thetakit.metrics._sampling import Sampling, effective_groups, poisson_draws
+from thetakit.metrics._statistic import Statistic, averaged, effective_size, ratio, spread, undefined_for
 
 _AVERAGES = ("macro", "micro", "weighted", None)
 # Weights that the bootstrap draws at a time, to stay in cache, and in all unless told otherwise.
@@ -62,15 +54,24 @@ class Area(Statistic):
         truth, scores = (np.ascontiguousarray(array[:, column]) for array in (self.truth, self.scores))
         return Ranking.of(truth, scores, self.weights, keep_rows)
 
-    def bounds(self, sampling: Sampling) -> tuple[float, float]:
+    def _group_mass(self, sampling: Sampling) -> np.ndarray:
+        """That of the positives; for AUC, of whichever side lies in fewer groups."""
+        groups = np.repeat(sampling.units(self.rows), self.copies)
+        weights = np.ones(len(groups)) if self.weights is None else self.weights
+        positives, negatives = (np.bincount(groups, weights * mask.any(axis=1)) for mask in (self.truth, ~self.truth))
+        if self.name == "roc_auc" and effective_groups(negatives) < effective_groups(positives):
+            return negatives
+        return positives
+
+    def _bounds_of_rows(self, sampling: Sampling) -> tuple[float, float]:
         weights = np.ones(len(self.truth)) if self.weights is None else self.weights
         sizes = [effective_size(weights[mask.any(axis=1)]) for mask in (self.truth, ~self.truth)]
         self.trials = min(self.rows, *(sizes if self.name == "roc_auc" else sizes[:1]))
-        return super().bounds(sampling)
+        return super()._bounds_of_rows(sampling)
 
     def deviations(self, sampling: Sampling) -> np.ndarray:
         if self.name == "break_even_point":
-            return spread(self._bootstrap(sampling.count(_DRAWS_AFFORDED / self.truth.size), sampling.seed, True))
+            return spread(self._bootstrap(sampling.count(_DRAWS_AFFORDED / self.truth.size), sampling, by_row=True))
         shares = np.where(np.isnan(self.values), 0, self.support if self.average == "weighted" else 1)
 
         def summed(span: tuple[int, int]) -> np.ndarray:
@@ -83,27 +84,33 @@ class Area(Statistic):
         if self.average == "weighted":  # A row also moves the weight of its own classes.
             pull = self.truth @ np.nan_to_num(self.values - self.value)
             influence = influence + (pull if self.weights is None else pull * self.weights)
-        return np.reshape(influence, (self.rows, -1)).sum(axis=1) / shares.sum()
+        by_row = np.reshape(influence, (self.rows, -1)).sum(axis=1) / shares.sum()
+        if not sampling.grouped:
+            return by_row
+        return sampling.by_group(by_row, None if self.weights is None else self.weights[:: self.copies])
 
     def resampled(self, sampling: Sampling) -> np.ndarray:
-        return self._bootstrap(sampling.count(), sampling.seed, by_row=self.truth.size > self.rows)
+        return self._bootstrap(sampling.count(), sampling, by_row=sampling.grouped or self.truth.size > self.rows)
 
     def _measure(self, column: int) -> tuple[float, float]:
         ranking = self.ranking(column)
         return ranking.value(self.name), ranking.positives.total[0]
 
-    def _bootstrap(self, replicates: int, seed: int, by_row: bool) -> np.ndarray:
+    def _bootstrap(self, replicates: int, sampling: Sampling, by_row: bool) -> np.ndarray:
         """Replicates reweigh the sorted samples, so nothing is sorted again."""
         batches = spans(replicates, replicates * len(self.truth) // _DRAWS_AT_ONCE)
+        units = sampling.units(self.rows)
+        unit_count = int(units.max()) + 1
 
         def resample(column: int) -> np.ndarray:
             ranking = self.ranking(column, by_row)
             places, positives, negatives = ranking.places(), ranking.positives, ranking.negatives
+            units_by_side = [units[side.rows // self.copies] for side in (positives, negatives)] if by_row else []
 
             def batch(span: tuple[int, int]) -> np.ndarray:
-                draws = poisson_draws(generator(seed, "bootstrap", span[0]), span[1] - span[0], self.rows)
+                draws = poisson_draws(generator(sampling.seed, "bootstrap", span[0]), span[1] - span[0], unit_count)
                 if by_row:
-                    own, others = (draws.take(side.rows // self.copies, axis=1) for side in (positives, negatives))
+                    own, others = (draws.take(side, axis=1) for side in units_by_side)
                 else:  # With nothing to line up with, any draw can go to any sample.
                     own, others = draws[:, : len(positives.keys)], draws[:, self.rows - len(negatives.keys) :]
                 replica = Ranking(positives.reweighted(own), negatives.reweighted(others))

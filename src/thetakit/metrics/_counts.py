@@ -21,6 +21,8 @@ _RATIOS = {
     "recall": (0, (1, 1, 0, 0), "no sample truly is such"),
     "false_positive_rate": (2, (0, 0, 1, 1), "no sample is anything else"),
 }
+# The jackknife leaves out each group in turn, or each of this many bundles of groups.
+_MOST_LEFT_OUT = 500
 _NEVER_SEEN = "it is neither true of any sample nor predicted for one"
 
 
@@ -33,6 +35,7 @@ class Outcomes:
     predicted: np.ndarray
     weights: np.ndarray | None
     _replicates: dict[Sampling, np.ndarray] = field(default_factory=dict)
+    _by_group: dict[Sampling, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -73,6 +76,12 @@ class Outcomes:
             draws = poisson_draws(generator(sampling.seed, "bootstrap"), sampling.count(affordable), group.max() + 1)
             self._replicates[sampling] = draws.astype(np.float64) @ self._grouped(group, 1)
         return self._replicates[sampling]
+
+    def group_counts(self, sampling: Sampling) -> np.ndarray:
+        """The counts within each group, 4×G×C."""
+        if sampling not in self._by_group:
+            self._by_group[sampling] = self._grouped(sampling.bundles(len(self.truth), _MOST_LEFT_OUT), 1)
+        return self._by_group[sampling]
 
     def _grouped(self, group: np.ndarray, power: int) -> np.ndarray:
         groups, size = group.max() + 1, len(self.classes)
@@ -119,13 +128,25 @@ class CountRatio(Statistic):
     def resampled(self, sampling: Sampling) -> np.ndarray:
         return self._of(self._pooled(self.outcomes.resampled_counts(sampling)))
 
-    def bounds(self, sampling: Sampling) -> tuple[Any, Any]:
+    def deviations(self, sampling: Sampling) -> np.ndarray:
+        if not sampling.grouped:
+            return super().deviations(sampling)
+        counts = self._pooled(self.outcomes.group_counts(sampling))
+        without_each = self._of(np.maximum(counts.sum(axis=1, keepdims=True) - counts, 0))
+        groups = len(without_each)
+        return np.nan_to_num(self.value - without_each) * math.sqrt((groups - 1) / groups)
+
+    def _group_mass(self, sampling: Sampling) -> np.ndarray:
+        mass = np.tensordot(self.mix, self._pooled(self.outcomes.group_counts(sampling)), 1)
+        return mass if self.average is None else mass.sum(axis=1)
+
+    def _bounds_of_rows(self, sampling: Sampling) -> tuple[Any, Any]:
         involved = self.mix > 0
         squares = self._pooled(self.outcomes.counts(power=2))
         trials = ratio(self.counts[involved].sum(axis=0) ** 2, squares[involved].sum(axis=0))
         if self.average not in ("binary", None):
             self.trials = min(float(np.nansum(trials)), self.outcomes.accuracy().trials)
-            return super().bounds(sampling)
+            return super()._bounds_of_rows(sampling)
         # The ratio rises with the binomial share of its outcome among those involved, so Wilson's ends carry over.
         hits = self.counts[self.outcome]
         misses = self.counts[involved].sum(axis=0) - hits

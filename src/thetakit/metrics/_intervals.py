@@ -4,17 +4,19 @@ import inspect
 import math
 from collections.abc import Callable
 from functools import partial
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetakit.core.errors import InputError, unknown_name, warn, warnings_to
+from thetakit.core.errors import InputError, ignoring, unknown_name, warn
 from thetakit.core.seeds import generator, resolve_seed
 from thetakit.metrics import _checks, _classification, _curves, _probability, _regression
 from thetakit.metrics._areas import Area, area
 from thetakit.metrics._counts import count_ratio, share_right
-from thetakit.metrics._statistic import Sampling, Statistic
+from thetakit.metrics._sampling import Sampling
+from thetakit.metrics._statistic import Statistic
 
 _METHODS = ("auto", "bootstrap")
 _COUNT_RATIOS = ("precision", "recall", "false_positive_rate", "f1", "f_beta")
@@ -41,13 +43,15 @@ def interval(
     method: str = "auto",
     replicates: int | None = None,
     random_state: int | None = 0,
+    groups: ArrayLike | None = None,
     **options: Any,
 ) -> tuple[Any, Any]:
-    """(low, high): where the metric lies for the population that the samples were independently drawn from.
+    """(low, high): where the metric lies for the population that the samples were drawn from.
 
     `metric` is a function of this module, its name, or any function of (y, prediction). `options` are passed to it.
     With `method="auto"` the interval is Wilson's, DeLong's or a bootstrap, as suits the metric. With "bootstrap", and
-    for other functions, it is the percentile bootstrap.
+    for other functions, it is the percentile bootstrap. `groups` has a label for each sample, such as its patient:
+    the groups are then taken to be independent, and not the samples.
     """
     if not 0 < level < 1:
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
@@ -55,7 +59,10 @@ def interval(
         raise unknown_name("method", method, _METHODS)
     if replicates is not None and replicates < 2:
         raise InputError(f"replicates must be at least 2, not {replicates!r}.")
-    sampling = Sampling(level, replicates, resolve_seed(random_state))
+    sampling = Sampling(level, replicates, resolve_seed(random_state), groups)
+    sampling.units(len(_checks.paired(y, prediction, "prediction")[0]))  # Refuses groups of another length.
+    if not sampling.degrees_of_freedom:
+        warn("undefined-metric", "The interval is undefined because all the samples are of one group.")
     if isinstance(metric, partial) and not metric.args:
         options, metric = metric.keywords | options, metric.func
     if isinstance(metric, str):
@@ -82,10 +89,20 @@ def ends(statistic: Statistic, sampling: Sampling, method: str = "auto") -> tupl
 
 
 def _percentiles(replicates: np.ndarray, sampling: Sampling) -> tuple[Any, Any]:
+    if not sampling.degrees_of_freedom:
+        return _plain(*np.full((2, *replicates.shape[1:]), np.nan))
+    tails = _widened_tails(sampling) if sampling.grouped else sampling.tails
     defined = ~np.isnan(replicates).all(axis=0)
     if not defined.all():
         warn("undefined-metric", "The interval is undefined because the metric is undefined in every replicate.")
-    return _plain(*np.where(defined, np.nanquantile(np.where(defined, replicates, 0), sampling.tails, axis=0), np.nan))
+    return _plain(*np.where(defined, np.nanquantile(np.where(defined, replicates, 0), tails, axis=0), np.nan))
+
+
+def _widened_tails(sampling: Sampling) -> list[float]:
+    """Percentiles of a bootstrap of few groups lie too close together. These reach as far as Student's t does."""
+    freedom = sampling.degrees_of_freedom
+    tail = NormalDist().cdf(-math.sqrt(1 + 1 / freedom) * float(sampling.student(freedom)))
+    return [tail, 1 - tail]
 
 
 def _plain(low: Any, high: Any) -> tuple[Any, Any]:
@@ -103,6 +120,15 @@ def _resample_rows(
         weighted = {} if weights is None else {"sample_weight": weights[rows]}
         return metric(truth[rows], predicted[rows], **options | weighted)
 
+    units = sampling.units(len(truth))
+    count = int(units.max()) + 1
+
+    def draw() -> np.ndarray:
+        drawn = rng.integers(count, size=count)
+        if not sampling.grouped:
+            return drawn
+        return np.repeat(np.arange(len(units)), np.bincount(drawn, minlength=count)[units])
+
     replicate(np.arange(len(truth)))  # Errors and warnings should speak of the caller's rows.
-    with warnings_to(lambda warning: None):
-        return np.array([replicate(rng.integers(len(truth), size=len(truth))) for _ in range(sampling.count())], float)
+    with ignoring("undefined-metric"):
+        return np.array([replicate(draw()) for _ in range(sampling.count())], float)

@@ -43,29 +43,52 @@ class Sampling:
 
     @cached_property
     def group_codes(self) -> np.ndarray | None:
-        """Each sample's group, counted from 0 with none left out."""
+        """Each sample's group, counted from 0. None where no two samples share a group."""
         if self.groups is None:
             return None
-        groups = np.asarray(self.groups)
-        if groups.dtype.kind in "iumM" and groups.ndim == 1:
-            return np.unique(groups, return_inverse=True)[1]
-        return encode(groups=groups)[1][0]
+        labels = np.asarray(self.groups)
+        if labels.dtype.kind in "iumM" and labels.ndim == 1:
+            codes = np.unique(labels, return_inverse=True)[1]
+        else:
+            codes = encode(groups=labels)[1][0]
+        return codes if codes.max(initial=-1) + 1 < len(codes) else None
+
+    @property
+    def grouped(self) -> bool:
+        return self.group_codes is not None
 
     @property
     def degrees_of_freedom(self) -> float:
-        """For Student's t: one less than the number of groups, and infinite without groups."""
-        return math.inf if self.group_codes is None else float(self.group_codes.max())
+        """For Student's t: infinite without groups, and 0 with a single group, which allows no test."""
+        if self.group_codes is None:
+            return math.inf
+        return float(freedom_of(np.bincount(self.group_codes)))
+
+    def student(self, freedom: ArrayLike) -> np.ndarray:
+        """The quantile of Student's t that takes the place of `z`. NaN for no degrees of freedom."""
+        from scipy import special  # Slow to import, and only groups need it.
+
+        return special.stdtrit(freedom, self.tails[1])
 
     def count(self, affordable: float = REPLICATES) -> int:
         return self.replicates or int(min(REPLICATES, max(100, affordable)))
 
     def units(self, rows: int) -> np.ndarray:
         """The independent unit that each row belongs to: its group, or itself."""
-        if self.group_codes is None:
-            return np.arange(rows)
-        if len(self.group_codes) != rows:
-            raise InputError(f"There are {len(self.group_codes):,} groups' labels for {rows:,} samples. Give one each.")
-        return self.group_codes
+        if self.groups is not None and np.size(self.groups) != rows:
+            raise InputError(f"groups has {np.size(self.groups):,} labels for {rows:,} samples. Give one a sample.")
+        return np.arange(rows) if self.group_codes is None else self.group_codes
+
+    def by_group(self, deviations: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """The rows' deviations summed over each group, as the jackknife would have them.
+
+        A group pulls the estimate towards itself by its share of the weight, and so hides that much of its deviation.
+        """
+        groups = self.units(len(deviations))
+        mass = np.bincount(groups, weights)
+        others = 1 - mass / mass.sum()
+        count = np.count_nonzero(mass)
+        return np.bincount(groups, deviations) / np.where(others > 0, others, np.nan) * math.sqrt((count - 1) / count)
 
     def bundles(self, rows: int, most: int = MOST_BUNDLES) -> np.ndarray:
         """The bundle that each row is resampled with: whole units, in at most `most` bundles."""
@@ -74,6 +97,17 @@ class Sampling:
         if count <= most:
             return units
         return (generator(self.seed, "groups").permutation(count) % most)[units]
+
+
+def effective_groups(mass: np.ndarray) -> np.ndarray:
+    """Kish's number of equal groups that would be as informative as groups of this `mass`, on the first axis."""
+    squares = np.square(mass, dtype=np.float64).sum(axis=0)
+    return mass.sum(axis=0, dtype=np.float64) ** 2 / np.where(squares > 0, squares, np.nan)
+
+
+def freedom_of(mass: np.ndarray) -> np.ndarray:
+    """The degrees of freedom of a variance between groups of this `mass`: fewer where a few groups hold most."""
+    return np.where(np.count_nonzero(mass, axis=0) > 1, np.maximum(effective_groups(mass) - 1, 1), 0)
 
 
 def time_blocks(times: ArrayLike) -> np.ndarray:
