@@ -91,7 +91,7 @@ def test_unnamed_index_and_single_column(read):
         ("", "is empty"),
         ("a,b\n", "no rows"),
         ("a,a\n1,2\n", "more than one column"),
-        ("国家,b\n中国,2\n".encode("gbk"), "--encoding"),
+        ("国家,b\n中国,2\n".encode("gbk"), "`encoding`"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         (b"PK\x03\x04 nothing", "workbook"),
         (b"PAR1 nothing", "Parquet"),

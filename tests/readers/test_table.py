@@ -24,7 +24,7 @@ def cells(*texts):
         (["Yes", "no", "n/a"], "boolean", [1, 0, np.nan]),
         (["13/01/1970", "02/01/1970"], "date", [12, 1]),
         (["007", "7"], "category", ["007", "7"]),
-        (["NA", "DE", "de", "DE"], "category", ["NA", "DE", "DE", "DE"]),
+        (["NA", "Peru", "peru", "Peru"], "category", ["NA", "Peru", "Peru", "Peru"]),
         (
             ["10000000000000000001", "10000000000000000002"],
             "category",

@@ -21,6 +21,7 @@ import pyarrow.compute as pc
 from thetakit.core.errors import InputError, listing, unknown_name
 from thetakit.core.progress import say
 from thetakit.data.columns import NOT_A_VALUE, decimal_mark, fold
+from thetakit.io.options import ReadOptions
 
 _HEAD_ROWS = 60
 _BLANKS = " \t\n\r\x00\u00a0\u200b\u202f\u3000\ufeff"
@@ -29,15 +30,21 @@ WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_cells(
-    source: str | PathLike[str], *, encoding: str | None = None, sheet: str | None = None, header: bool | None = None
+    source: str | PathLike[str],
+    options: ReadOptions | None = None,
+    *,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
 ) -> pd.DataFrame:
     """Read delimited text (gzipped too), a workbook or Parquet; "-" is standard input.
 
     Text is stripped and an empty cell is missing; Parquet keeps its types. Without a header the columns are named
     column0, column1 and so on. `attrs` holds "source" for messages, "header" and the file's "decimal" mark, if known.
     """
+    options = options or ReadOptions(encoding, sheet, header)
     with open_bytes(source) as stream:
-        return cells_of(stream, source_name(source), encoding, sheet, header)
+        return cells_of(stream, source_name(source), options.encoding, options.sheet, options.header)
 
 
 def source_name(source: str | PathLike[str]) -> str:
@@ -62,7 +69,12 @@ def cells_of(stream: Any, name: str, encoding: str | None, sheet: str | None, he
         frame = _find_table(read_delimited(stream, name, encoding), name, header)
     if frame.empty:
         raise InputError(f"{name} has no rows of data. Check that it was saved in full.")
-    frame.attrs = {"header": True, **frame.attrs, "source": name, "decimal": decimal_mark(frame.head(1000))}
+    frame.attrs = {
+        "header": True,
+        **frame.attrs,
+        "source": name,
+        "decimal": decimal_mark(pa.array(c) for _, c in frame.head(1000).items() if c.dtype == "str"),
+    }
     return frame
 
 

@@ -1,0 +1,30 @@
+"""What all the parsers share."""
+
+import unicodedata
+
+import pandas as pd
+
+from thetakit.core.errors import InputError
+
+# What stands for a missing number or date. Among labels these are ordinary text: NA is Namibia.
+NOT_A_VALUE = frozenset(
+    {"", "?", ".", "-", "--", "–", "—", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "missing", "\\n", "<na>"}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+)
+# Stands for a workbook's formula without a saved result. It is refused only if its column is used.
+UNCALCULATED = "#UNCALCULATED!"
+
+
+def fold(text: object) -> str:
+    """The form under which names that differ only in case, spacing or Unicode composition are equal."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+
+
+def cell_error(column: pd.Series, position: int, problem: str) -> InputError:
+    """The error for the cell at `position`; `problem` continues the sentence and gives the fix."""
+    source, cell = column.attrs.get("source", "The table"), column.iloc[position]
+    place = f"{source}, row {column.index[position]}, column {column.name!r}"
+    if isinstance(cell, str) and cell == UNCALCULATED:
+        return InputError(f"{place} holds a formula without a saved result. Open the workbook, and save it again.")
+    content = "an empty cell" if pd.isna(cell) is True else repr(str(cell)[:60])
+    return InputError(f"{place}: {content} {problem}")
