@@ -1,0 +1,1 @@
+"""Looking at pictures and their labels: wrong labels, unfamiliar pictures, explanations and what to label next."""

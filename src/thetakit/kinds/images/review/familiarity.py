@@ -1,0 +1,117 @@
+"""Pictures that are unlike the training pictures, on which a model's confidence means nothing."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetakit.core.errors import warn
+from thetakit.kinds.images.review.kernel import chunks, unit_rows
+
+# The share of pictures from the training pictures' own source that is flagged.
+USUAL_SHARE = 0.02
+# More than one, so that a stray file among the training pictures does not make its like familiar.
+_NEIGHBOURS = 3
+_MOST_ROWS_CALIBRATED = 2000
+# Tukey's fences, in interquartile ranges of the logarithm of the distance.
+_OUTLYING, _FAR_OUT = 1.5, 3.0
+# Differences below this are the rounding of half precision.
+_SMALLEST_DISTANCE = 1e-4
+# Pictures of a new day or camera differ a little; a warning needs several times the usual share.
+_WARNING_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """`vectors` are the training pictures'. A picture farther from them than `threshold` is unfamiliar."""
+
+    vectors: np.ndarray
+    threshold: float
+
+    @classmethod
+    def fit(cls, vectors: np.ndarray, groups: np.ndarray | None = None) -> "Familiarity":
+        """Each training picture stands in for a new one, by its distance from the pictures outside its group."""
+        rows = np.unique(np.linspace(0, len(vectors) - 1, _MOST_ROWS_CALIBRATED).astype(int))
+        distances = distances_within(vectors, groups, rows)
+        distances = distances[np.isfinite(distances)]
+        if not len(distances):
+            # The largest cosine distance that there is: with one group, nothing tells how pictures vary.
+            return cls(vectors, 2.0)
+        # Stray files among the training pictures would push the threshold out to where they lie.
+        distances = np.sort(distances[distances <= _fence(distances, _FAR_OUT)])
+        rank = min(math.ceil((len(distances) + 1) * (1 - USUAL_SHARE)), len(distances))
+        return cls(vectors, float(distances[rank - 1]))
+
+    def unfamiliar(self, vectors: np.ndarray) -> np.ndarray:
+        return _mean_distances(nearest(vectors, self.vectors, _NEIGHBOURS)[1]) > self.threshold
+
+
+def nearest(
+    vectors: np.ndarray,
+    references: np.ndarray,
+    count: int,
+    groups: tuple[np.ndarray, np.ndarray] | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each vector, the rows of the `count` nearest references and their cosines, nearest first.
+
+    `groups` holds those of the vectors and of the references. A reference of the vector's own group has the cosine -∞.
+    """
+    count = min(count, len(references))
+    found, cosines = np.zeros((len(vectors), count), int), np.full((len(vectors), count), -np.inf, np.float32)
+    for columns in chunks(np.arange(len(references))):
+        points = unit_rows(references[columns])
+        for rows in chunks(np.arange(len(vectors))):
+            block = unit_rows(vectors[rows]) @ points.T
+            if groups is not None:
+                block[groups[0][rows, None] == groups[1][columns]] = -np.inf
+            block = np.hstack([cosines[rows], block])
+            best = np.argpartition(block, -count, axis=1)[:, -count:]
+            earlier = np.take_along_axis(found[rows], np.minimum(best, count - 1), axis=1)
+            found[rows] = np.where(best < count, earlier, columns[0] + best - count)
+            cosines[rows] = np.take_along_axis(block, best, axis=1)
+    order = np.argsort(-cosines, axis=1, kind="stable")
+    return np.take_along_axis(found, order, axis=1), np.take_along_axis(cosines, order, axis=1)
+
+
+def distances_within(
+    vectors: np.ndarray, groups: np.ndarray | None, rows: np.ndarray, neighbours: int = _NEIGHBOURS
+) -> np.ndarray:
+    """The distance of each of `rows` from the pictures outside its group; NaN if there are none."""
+    groups = np.arange(len(vectors)) if groups is None else groups
+    return _mean_distances(nearest(vectors[rows], vectors, neighbours, (groups[rows], groups))[1])
+
+
+def outliers(distances: np.ndarray) -> np.ndarray:
+    """The rows that lie much farther from the rest than is usual in their set, the farthest first."""
+    known = np.isfinite(distances)
+    if not known.any():
+        return np.empty(0, int)
+    low, high, rare = np.quantile(distances[known], [0.25, 0.75, 1 - USUAL_SHARE])
+    # In a varied set the logarithm's fence is out of reach, so the rarest pictures need pass only the plain one.
+    fence = min(_fence(distances[known], _OUTLYING), max(high + _OUTLYING * (high - low), rare))
+    rows = np.flatnonzero(distances > fence)
+    return rows[np.argsort(-distances[rows], kind="stable")]
+
+
+def warn_if_many(count: int, total: int) -> None:
+    """`count` of `total` pictures were unfamiliar."""
+    if count and count >= _WARNING_SHARE * total:
+        warn(
+            "unfamiliar",
+            f"{count:,} of {total:,} pictures are unlike the training pictures, where about {USUAL_SHARE:.0%} is "
+            "usual. Do not trust their predictions, however confident. If such pictures will come again, label some "
+            "and train with them.",
+            count=count,
+            total=total,
+        )
+
+
+def _mean_distances(cosines: np.ndarray) -> np.ndarray:
+    known = np.isfinite(cosines)
+    with np.errstate(invalid="ignore"):
+        return np.maximum(np.where(known, 1 - cosines, 0).sum(axis=1) / known.sum(axis=1), _SMALLEST_DISTANCE)
+
+
+def _fence(distances: np.ndarray, reach: float) -> float:
+    low, high = np.quantile(distances, [0.25, 0.75])
+    return float(high * (high / low) ** reach)

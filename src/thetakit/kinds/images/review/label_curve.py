@@ -1,0 +1,84 @@
+"""The error against the number of labels, which says whether labelling more pictures would help."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetakit.core.seeds import generator
+
+_HALVINGS = 4
+_FEWEST_LABELS = 8
+# One-sided, at 95%.
+_STANDARD_ERRORS = 1.645
+
+
+@dataclass(frozen=True)
+class LabelCurve:
+    """From the fewest labels to the most. Each point has twice the labels of the one before."""
+
+    labels: Sequence[int]
+    errors: Sequence[float]
+    standard_errors: Sequence[float]
+    # Of the fall in the error for each doubling, over the last two. Every point is scored on the same pictures, so
+    # this is far smaller than the points' own standard errors suggest.
+    fall_standard_error: float
+
+    @property
+    def fall(self) -> float:
+        """What each of the last two doublings of the labels took off the error."""
+        return (self.errors[-3] - self.errors[-1]) / 2
+
+    @property
+    def still_falling(self) -> bool:
+        return self.fall > _STANDARD_ERRORS * self.fall_standard_error
+
+    @property
+    def largest_likely_fall(self) -> float:
+        return self.fall + _STANDARD_ERRORS * self.fall_standard_error
+
+
+def label_curve(
+    losses: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    strata: np.ndarray,
+    folds: Sequence[tuple[np.ndarray, np.ndarray]],
+    groups: np.ndarray,
+    seed: int = 0,
+) -> LabelCurve | None:
+    """None where the labels are too few for three points.
+
+    `losses(train, held)` fits on the first rows and gives the loss of each of the second. `strata` and `groups` are
+    codes for every row. Each subset keeps the proportions of the strata, and has one of each at least.
+    """
+    fewest = max(_FEWEST_LABELS, len(np.unique(strata)))
+    smallest_fold = min(len(train) for train, _ in folds)
+    shares = [0.5**halvings for halvings in range(_HALVINGS, -1, -1) if smallest_fold * 0.5**halvings >= fewest]
+    if len(shares) < 3:
+        return None
+    counts, found = [], []
+    for number, (train, held) in enumerate(folds):
+        ordered = train[_stratified_order(strata[train], generator(seed, "label curve", number))]
+        counts.append([round(share * len(train)) for share in shares])
+        found.append(np.column_stack([losses(np.sort(ordered[:count]), held) for count in counts[-1]]))
+    table, held_groups = np.concatenate(found), np.concatenate([groups[held] for _, held in folds])
+    return LabelCurve(
+        np.mean(counts, axis=0).round().astype(int).tolist(),
+        table.mean(axis=0).tolist(),
+        [_standard_error(column, held_groups) for column in table.T],
+        _standard_error((table[:, -3] - table[:, -1]) / 2, held_groups),
+    )
+
+
+def _stratified_order(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An order that starts with one row of each stratum, and keeps their proportions from there on."""
+    shuffled = rng.permutation(len(strata))
+    by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    _, starts, sizes = np.unique(strata[by_stratum], return_index=True, return_counts=True)
+    progress = (np.arange(len(strata)) - np.repeat(starts, sizes)) / np.repeat(sizes, sizes)
+    return by_stratum[np.argsort(progress, kind="stable")]
+
+
+def _standard_error(values: np.ndarray, groups: np.ndarray) -> float:
+    """Of the mean, where the values of one group may move together."""
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], values - values.mean())
+    return float(np.sqrt(np.square(sums).sum() * len(sums) / max(len(sums) - 1, 1)) / len(values))

@@ -1,0 +1,161 @@
+"""Labels that the other pictures contradict.
+
+Each picture is judged by a fit that saw neither it nor its group. The fit is then repeated with less weight on the
+labels that it doubted, so that one wrong label does not vouch for its neighbour.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from thetakit.core.seeds import generator
+from thetakit.kinds.images.review.kernel import Directions, chunks, fit_ridge, regions, similarity
+
+_FIRST_PENALTY, _LATER_PENALTY = 0.3, 0.1
+_REFITS = 2
+_SHARED_BY_REGIONS = 500
+# A label keeps half its weight where a rival class leads it by this much, on a scale where a sure class has 1.
+_HALF_WEIGHT_LEAD, _STEEPNESS, _LEAST_WEIGHT = 0.25, 8.0, 0.02
+# Classes beyond the strongest few have no share worth keeping.
+_RIVALS_KEPT = 10
+# The share of wrong labels is estimated within these bounds. Few real sets are cleaner than the first.
+_WRONG_SHARES = (0.01, 0.4)
+_SHARPNESSES = (1.0, 30.0)
+_MOST_ROWS_CALIBRATED = 20_000
+# A number is doubted as much as it is trusted at this many standard deviations from its estimate.
+_DOUBTFUL_DEVIATIONS = 3.0
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """One entry a picture."""
+
+    # The likeliest label other than its own: a class's code, a row of a label matrix, or a number.
+    suggested: np.ndarray
+    # From 0 to 1: an estimate of the chance that its label is wrong.
+    score: np.ndarray
+
+
+def judge_classes(
+    vectors: np.ndarray, codes: np.ndarray, teachers: np.ndarray | None = None, groups: np.ndarray | None = None
+) -> Verdicts:
+    """`codes` number the classes from 0. Only the rows `teachers`, by default all, are learnt from."""
+    classes = int(codes.max()) + 1
+    if classes == 1:
+        return Verdicts(codes, np.zeros(len(codes)))
+    kept = min(_RIVALS_KEPT, classes - 1)
+    # Each row holds the estimate for the picture's own class, and then its rivals' from the strongest down.
+    ranked, suggested = np.empty((len(codes), 1 + kept)), np.empty_like(codes)
+
+    def one_hot(rows: np.ndarray) -> np.ndarray:
+        return (codes[rows, None] == np.arange(classes)).astype(np.float32)
+
+    def lead_of_rival(targets: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+        return np.where(targets > 0, -np.inf, estimates).max(axis=1) - (estimates * targets).sum(axis=1)
+
+    for rows, estimates in _held_out_estimates(vectors, one_hot, lead_of_rival, teachers, groups):
+        own = np.arange(len(rows)), codes[rows]
+        ranked[rows, 0] = estimates[own]
+        estimates[own] = -np.inf
+        suggested[rows] = estimates.argmax(axis=1)
+        ranked[rows, 1:] = -np.sort(-estimates, axis=1)[:, :kept]
+    return Verdicts(
+        suggested, _chance_of_wrong_label(ranked, classes, ranked if teachers is None else ranked[teachers])
+    )
+
+
+def judge_label_sets(
+    vectors: np.ndarray, marks: np.ndarray, teachers: np.ndarray | None = None, groups: np.ndarray | None = None
+) -> Verdicts:
+    """For an N×C boolean matrix of several labels a picture. A picture's score is that of its most doubtful mark."""
+
+    def as_numbers(rows: np.ndarray) -> np.ndarray:
+        return marks[rows].astype(np.float32)
+
+    def lead_of_opposite(targets: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+        return 2 * np.abs(targets - estimates).max(axis=1) - 1
+
+    support = np.empty(marks.shape, np.float32)
+    for rows, estimates in _held_out_estimates(vectors, as_numbers, lead_of_opposite, teachers, groups):
+        support[rows] = np.where(marks[rows], estimates, 1 - estimates)
+    taught = support if teachers is None else support[teachers]
+    ranked, known = (np.column_stack([part.ravel(), 1 - part.ravel()]) for part in (support, taught))
+    chances = _chance_of_wrong_label(ranked, 2, known).reshape(marks.shape)
+    changed = chances > 0.5
+    changed[np.arange(len(marks)), chances.argmax(axis=1)] = True
+    return Verdicts(marks ^ changed, chances.max(axis=1))
+
+
+def judge_numbers(
+    vectors: np.ndarray, numbers: np.ndarray, teachers: np.ndarray | None = None, groups: np.ndarray | None = None
+) -> Verdicts:
+    """For a number a picture. The score passes a half at three standard deviations from the estimate."""
+    centre, spread = numbers.mean(), numbers.std() or 1.0
+
+    def standardised(rows: np.ndarray) -> np.ndarray:
+        return ((numbers[rows, None] - centre) / spread).astype(np.float32)
+
+    def excess(targets: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+        return _HALF_WEIGHT_LEAD * _relative_misses(targets[:, 0] - estimates[:, 0]) ** 2
+
+    suggested = np.empty(len(numbers))
+    for rows, estimates in _held_out_estimates(vectors, standardised, excess, teachers, groups):
+        suggested[rows] = centre + spread * estimates[:, 0].astype(float)
+    suggested = suggested.clip(numbers.min(), numbers.max())
+    misses = _relative_misses(numbers - suggested) ** 4
+    return Verdicts(suggested, misses / (1 + misses))
+
+
+def _held_out_estimates(
+    vectors: np.ndarray,
+    targets_of: Callable[[np.ndarray], np.ndarray],
+    doubt: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    teachers: np.ndarray | None,
+    groups: np.ndarray | None,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows with the estimates of their targets, until every row has been given."""
+    everyone = np.arange(len(vectors))
+    teachers = everyone if teachers is None else teachers
+    groups = everyone if groups is None else groups
+    directions = Directions.of(vectors, teachers)
+    # A region's border may cut a few pictures off from their like, so each region also learns from a sample of all.
+    shared = generator(0, "suspects").permutation(teachers)[:_SHARED_BY_REGIONS]
+    for own, unseen in regions(vectors, directions, teachers, np.setdiff1d(everyone, teachers)):
+        known = np.concatenate([own, np.setdiff1d(shared, own)])
+        points, targets = directions(vectors[known]), targets_of(known)
+        kernel = similarity(points, points)
+        fit = fit_ridge(kernel, targets, np.full(len(known), _FIRST_PENALTY), groups[known])
+        for _ in range(_REFITS):
+            weights = special.expit(_STEEPNESS * (_HALF_WEIGHT_LEAD - doubt(targets, fit.left_out)))
+            fit = fit_ridge(kernel, targets, _LATER_PENALTY / np.maximum(weights, _LEAST_WEIGHT), groups[known])
+        yield own, fit.left_out[: len(own)]
+        for rows in chunks(unseen):
+            yield rows, fit.estimates(similarity(directions(vectors[rows]), points))
+
+
+def _chance_of_wrong_label(ranked: np.ndarray, classes: int, known: np.ndarray) -> np.ndarray:
+    """Bayes' rule, where the true class follows a softmax of the estimates and a share of labels is drawn by lot.
+
+    The softmax's sharpness and that share are fitted to `known`, by maximum likelihood. Column 0 is the label's class.
+    """
+
+    def right_and_wrong(rows: np.ndarray, sharpness: float, share: float) -> tuple[np.ndarray, np.ndarray]:
+        own = special.softmax(sharpness * rows, axis=1)[:, 0]
+        return (1 - share) * own, share * (1 - own) / (classes - 1)
+
+    sample = known[:: len(known) // _MOST_ROWS_CALIBRATED + 1]
+
+    def loss(logarithms: np.ndarray) -> float:
+        return -np.log(np.add(*right_and_wrong(sample, *np.exp(logarithms)))).mean()
+
+    best = optimize.minimize(loss, np.log([8, 0.05]), method="L-BFGS-B", bounds=np.log([_SHARPNESSES, _WRONG_SHARES]))
+    right, wrong = right_and_wrong(ranked.astype(float), *np.exp(best.x))
+    return wrong / (right + wrong)
+
+
+def _relative_misses(residuals: np.ndarray) -> np.ndarray:
+    """1 at the doubtful distance. The standard deviation comes from the mean miss, which wrong numbers move less."""
+    deviation = np.sqrt(np.pi / 2) * np.abs(residuals).mean()
+    return np.abs(residuals) / (_DOUBTFUL_DEVIATIONS * deviation or 1.0)
