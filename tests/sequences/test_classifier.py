@@ -6,10 +6,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from thetakit import InputError, ThetakitWarning
+from thetakit.data.sequences import as_sequences
 from thetakit.neural import SequenceClassifier
 from thetakit.neural._recurrent import classifier
 from thetakit.neural._recurrent.networks import gradient_by_lag
-from thetakit.neural._recurrent.sequence_inputs import Channels, as_sequences, tokenise
+from thetakit.neural.preprocessing import Channels, tokenise
 
 SMALL = {"hidden_size": 8, "epochs": 3}
 
@@ -110,7 +111,7 @@ def test_it_works_in_scikit_learn_on_a_plain_matrix():
         SequenceClassifier().predict(X)
 
 
-def test_gaps_are_bridged_with_a_warning():
+def test_missing_values_are_interpolated_with_a_warning():
     with pytest.warns(ThetakitWarning, match="1 sequence"):
         (filled,) = Channels(np.zeros(2), np.ones(2)).encode(as_sequences([[[1, None], [None, None], [3, None]]]))
     assert filled.tolist() == [[1, 0], [2, 0], [3, 0]]
@@ -127,6 +128,19 @@ def test_texts_that_differ_only_in_order(tokens):
     assert fitted.predict(["今天人咬狗", "Dog  bites MAN"]).tolist() == ["news", "usual"]
     with pytest.warns(ThetakitWarning, match="can only guess"):
         fitted.predict(["☃"])
+
+
+@pytest.mark.parametrize("texts", [["bb", "Bb", "BB"], ["Cc1ccccc1O", "CC1CCCCC1O", "CCl"]])
+def test_letter_case_is_kept_where_it_carries_meaning(texts):
+    fitted = SequenceClassifier(hidden_size=8, epochs=40).fit(texts * 6, [0, 1, 2] * 6)
+    restored = clone(fitted)
+    restored.restore_state(fitted.saved_state())
+    assert restored.predict(texts).tolist() == [0, 1, 2]
+
+
+def test_capitals_of_ordinary_names_are_ignored():
+    fitted = SequenceClassifier(**SMALL).fit(["Anna", "OTTO", "emma", "Jean-Luc"], [0, 1, 0, 1])
+    np.testing.assert_allclose(*fitted.predict_proba(["Anna", "aNNA"]), atol=1e-6)
 
 
 def test_single_words_are_read_by_character():

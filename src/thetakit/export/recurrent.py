@@ -7,8 +7,8 @@ import pandas as pd
 
 from thetakit.data.series import Grid, series_of_tree
 from thetakit.export.graph import DOUBLE, FLOAT, INT32, Exported, Graph
-from thetakit.neural._recurrent.sequence_inputs import MOST_DEVIATIONS, UNKNOWN_TOKEN, Vocabulary, tokenise
 from thetakit.neural._recurrent.windows import USUAL_SHARE
+from thetakit.neural.preprocessing import MOST_DEVIATIONS, UNKNOWN_TOKEN, Vocabulary, tokenise
 from thetakit.runs.folder import SavedRun
 
 # Where torch keeps each of ONNX's gates.

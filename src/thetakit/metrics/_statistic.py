@@ -109,7 +109,7 @@ class Mean(Statistic):
 
     def _bounds_of_groups(self, sampling: Sampling) -> tuple[float, float]:
         """The studentised bootstrap of groups, widened to the jackknife's t interval, which holds up with few."""
-        # The variance of a group's sum grows with its size to a power between 1 and 2, and skewed terms need the margin.
+        # Satterthwaite's degrees of freedom: a group's variance grows with its size to a power between 1 and 2.
         freedom = freedom_of(self._group_mass(sampling) ** 1.5)
         if not freedom:
             return math.nan, math.nan

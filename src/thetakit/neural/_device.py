@@ -1,5 +1,7 @@
 """Where torch computes."""
 
+import re
+
 import torch
 
 from thetakit.core import ranks
@@ -15,12 +17,27 @@ def pick_device(name: str = "auto") -> torch.device:
     check_choice("device", name, ["auto", "cpu", "cuda", "mps"])
     if name == "cpu":
         return CPU
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    present = {"cuda": _cuda_can_compute(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
         return torch.device(next(kind for kind, is_present in present.items() if is_present))
+    if name == "cuda" and torch.cuda.is_available() and not present[name]:
+        raise InputError(
+            "This build of PyTorch has no kernels for so old a GPU. Install one that has, or use --device cpu."
+        )
     if not present[name]:
         raise InputError(f"PyTorch finds no {name} device on this machine. Use --device cpu or --device auto.")
     return torch.device(name)
+
+
+def _cuda_can_compute() -> bool:
+    """A card that is older than every architecture that torch was built for counts as available, and then fails."""
+    if not torch.cuda.is_available():
+        return False
+    built_for = [int(number) for name in torch.cuda.get_arch_list() for number in re.findall(r"^sm_(\d+)", name)]
+    if not built_for:  # As with ROCm.
+        return True
+    major, minor = torch.cuda.get_device_capability()
+    return 10 * major + minor >= min(built_for)
 
 
 def training_device(name: str) -> torch.device:

@@ -44,7 +44,7 @@ def _settings(model: catalog.Model) -> list[str]:
 
 
 def _layers(name: str, shape: list[int], classes: int, described: bool) -> dict[str, Any]:
-    from thetakit.neural._recipes.outline import outline
+    from thetakit.neural.outline import outline
 
     settings = catalog.build("images", name, "classification").get_params()
     published = name in _PUBLISHED and not described

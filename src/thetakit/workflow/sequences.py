@@ -13,9 +13,9 @@ from thetakit.core.progress import say
 from thetakit.data.dataset import TEST, TRAIN, Dataset, with_test_set
 from thetakit.data.fingerprint import sample_digests
 from thetakit.data.labels import known_class, names_in, respelt
+from thetakit.data.sequences import is_text
 from thetakit.io.sequences.layouts import read_sequences
 from thetakit.io.sequences.table import Roles
-from thetakit.neural._recurrent.sequence_inputs import is_text
 from thetakit.runs.folder import SavedRun
 from thetakit.workflow.held_out import confidence, held_out_predictions, prediction_table
 from thetakit.workflow.options import TrainOptions

@@ -11,12 +11,12 @@ import pandas as pd
 from thetakit.core.errors import InputError
 from thetakit.data.columns import to_labels
 from thetakit.data.dataset import Dataset
+from thetakit.data.sequences import as_sequences
 from thetakit.io.sequences.arrays import read_npz
 from thetakit.io.sequences.table import Roles, find_roles, table_sequences
 from thetakit.io.sequences.ts import read_ts
 from thetakit.io.tabular.cells import open_bytes
 from thetakit.io.tabular.timed_columns import table_of
-from thetakit.neural._recurrent.sequence_inputs import as_sequences
 
 
 def read_sequences(

@@ -10,6 +10,7 @@ from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
 from thetakit.data.columns import cell_error, fold, label_text, to_labels, to_numbers
 from thetakit.data.dataset import Dataset
+from thetakit.data.sequences import as_sequences
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.timed_columns import (
     TIME_NAMES,
@@ -20,7 +21,6 @@ from thetakit.io.tabular.timed_columns import (
     source_of,
     to_times,
 )
-from thetakit.neural._recurrent.sequence_inputs import as_sequences
 
 _UNITS = ("sequence", "seq", "series", "recording", "case", "instance", "sample", "trial")
 _ID_NAMES = (*(f"{unit}id" for unit in _UNITS), "id", *_UNITS)

@@ -1,29 +1,32 @@
 """What MLPClassifier and MLPRegressor share: reading X, the call to the training loop, and the saved state."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from types import MappingProxyType
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
+from thetakit.core.checkpoints import Checkpoints
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError
-from thetakit.core.pixels import as_pixels
+from thetakit.core.pixels import as_batch, as_pixels, pixel_range_of
 from thetakit.core.seeds import resolve_seed
-from thetakit.core.state import Stateful, Tree
-from thetakit.linear._model import _is_images
+from thetakit.core.state import FitSummary, Stateful, Tree
+from thetakit.linear.inputs import is_images
 from thetakit.neural._device import training_device
 from thetakit.neural._mlp.defaults import PATIENCE, adamw_decay, adamw_rate, mlp_arguments
-from thetakit.neural._mlp.features import Features, Matrix, as_tensor
+from thetakit.neural._mlp.features import Features, Inputs, Matrix, as_tensor
 from thetakit.neural._nets.mlp import MLP
 from thetakit.neural._training.diagnostics import check_memory
 from thetakit.neural._training.loop import Training, train
@@ -39,7 +42,7 @@ _ROWS_A_PREDICTION = 1024
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    X: Any
+    X: Inputs
     targets: np.ndarray
     weights: np.ndarray | None
 
@@ -48,20 +51,34 @@ class Rows:
             return self
         return Rows(self.X[chosen], self.targets[chosen], None if self.weights is None else self.weights[chosen])
 
-    def weighed(self) -> "Rows":
+    def normalised(self) -> "Rows":
         """Without rows of weight zero, and with a mean weight of 1."""
         if self.weights is None:
             return self
         return Rows(self.X, self.targets, self.weights / self.weights[self.weights > 0].mean()).where(self.weights > 0)
 
-    def tensors(self, rows: Any = slice(None)) -> tuple[Tensor, Tensor | None]:
+    def tensors(self, rows: np.ndarray | slice = slice(None)) -> tuple[Tensor, Tensor | None]:
         weights = None if self.weights is None else torch.tensor(self.weights[rows], dtype=torch.float32)
         return torch.tensor(self.targets[rows]), weights
 
 
 class BaseMLP(Stateful, BaseEstimator):
     _distributes = True
-    hidden: Any
+    saved_attributes: ClassVar[tuple[str, ...]] = (
+        "n_features_in_",
+        "feature_names_in_",
+        "from_frame_",
+        "image_shape_",
+        "pixel_range_",
+        "layout_",
+        "history_",
+        "best_epoch_",
+        "gradients_",
+        "steps_",
+        "repeat_",
+        "refit_settings_",
+    )
+    hidden: int | Sequence[int] | None
     optimiser: str
     learning_rate: float | None
     weight_decay: float | None
@@ -72,8 +89,11 @@ class BaseMLP(Stateful, BaseEstimator):
     validation_fraction: float
     time_budget: float | None
     device: str
-    random_state: Any
-    network_: Any
+    random_state: int | None
+    network_: MLP
+    image_shape_: list[int] | None
+    pixel_range_: Sequence[float] | None = None
+    refit_settings_: Mapping[str, Any] = MappingProxyType({})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -81,7 +101,7 @@ class BaseMLP(Stateful, BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "history_")
+        return "history_" in vars(self)
 
     def _begin(self) -> tuple[int, float | None]:
         """Check the settings and forget the last fit. Returns the seed and the deadline."""
@@ -98,11 +118,13 @@ class BaseMLP(Stateful, BaseEstimator):
             delattr(self, name)
         return resolve_seed(self.random_state), self.time_budget and time.perf_counter() + self.time_budget
 
-    def _read(self, X: Any, *, first: bool = False) -> Any:
+    def _read(self, X: Inputs | ArrayLike, *, first: bool = False) -> Inputs:
         if first:
             self.image_shape_, self.from_frame_ = None, isinstance(X, pd.DataFrame)
-        if _is_images(X):
-            pixels = as_pixels(X)
+        if is_images(X):
+            if first:
+                self.pixel_range_ = pixel_range_of(as_batch(X))
+            pixels = as_pixels(X, self.pixel_range_)
             if first:
                 self.image_shape_ = list(pixels.shape[1:])
             elif list(pixels.shape[1:]) != self.image_shape_:
@@ -117,7 +139,7 @@ class BaseMLP(Stateful, BaseEstimator):
 
     def _parts(self, given: Rows, validation: Rows | None, seed: int, classes: bool) -> tuple[Rows, Rows | None]:
         """The training and validation rows, as the network takes them. Only the first decide the scaling."""
-        given = given.weighed()
+        given = given.normalised()
         if validation is None:
             codes = given.targets if classes else None
             held = held_out(len(given.targets), self.validation_fraction, _MOST_HELD_OUT, seed, codes)
@@ -129,7 +151,7 @@ class BaseMLP(Stateful, BaseEstimator):
         def encoded(rows: Rows) -> Rows:
             return Rows(self.features_.matrix(rows.X, quiet=True), rows.targets, rows.weights)
 
-        return encoded(given), validation and encoded(validation.weighed())
+        return encoded(given), validation and encoded(validation.normalised())
 
     def _train(
         self,
@@ -143,6 +165,7 @@ class BaseMLP(Stateful, BaseEstimator):
         picks_by_accuracy: bool,
         seed: int,
         deadline: float | None,
+        checkpoints: Checkpoints,
     ) -> float:
         """Returns the first loss."""
         count, inputs = rows.X.shape
@@ -182,6 +205,7 @@ class BaseMLP(Stateful, BaseEstimator):
                 patience=patience,
                 untrained_loss=untrained_loss,
                 device=training_device(self.device),
+                checkpoints=checkpoints,
             )
             usual_steps = int(np.clip(_USUAL_EPOCHS * steps_an_epoch, *_USUAL_STEPS))
             outcome = train(training, StepBudget(steps or usual_steps, deadline))
@@ -190,9 +214,15 @@ class BaseMLP(Stateful, BaseEstimator):
         self.history_, self.best_epoch_, self.gradients_ = outcome.history, outcome.best_epoch, outcome.gradients
         self.steps_ = outcome.steps
         self.repeat_ = {"steps": outcome.steps, "epochs": None, "patience": patience}
+        self.refit_settings_ = {"validation_fraction": 0, "patience": None}
+        if validation is not None:
+            self.refit_settings_ |= outcome.refit_length(in_steps=self.steps is not None)
         return outcome.first_loss
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def fit_summary(self) -> FitSummary:
+        return FitSummary(self.history_, self.best_epoch_, self.steps_, self.repeat_, self.refit_settings_)
+
+    def _scores(self, X: Inputs | ArrayLike) -> np.ndarray:
         """In float64, where a row's result does not hang on the rows that it is computed with."""
         check_is_fitted(self)
         with torch_session():
@@ -203,8 +233,9 @@ class BaseMLP(Stateful, BaseEstimator):
 
     def restore_state(self, state: Tree) -> None:
         with torch_session(seed=0):
-            network = with_weights(MLP(**state["layout_"]), state["network_"])
-        super().restore_state(state | {"network_": network, "features_": Features.restore(state["features_"])})
+            self.network_ = with_weights(MLP(**state["layout_"]), state["network_"])
+        self.features_ = Features.restore(state["features_"])
+        super().restore_state(state)
 
 
 @torch.no_grad()

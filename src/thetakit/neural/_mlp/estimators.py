@@ -1,27 +1,32 @@
 """The perceptron for classes and for numbers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import ClassifierMixin, RegressorMixin
 from torch import Tensor
 
+from thetakit.core.checkpoints import NO_CHECKPOINTS, Checkpoints
 from thetakit.core.checks import check_choice
 from thetakit.core.errors import InputError
-from thetakit.linear._model import read_classes, read_targets, read_weights, weigh_classes
-from thetakit.metrics._temperature import fit_temperature
+from thetakit.linear.inputs import ClassWeight, read_classes, read_targets, read_weights, weigh_classes
+from thetakit.metrics.statistics import fit_temperature
+from thetakit.neural._layers import Choice
 from thetakit.neural._mlp.base import BaseMLP, Rows, network_outputs
+from thetakit.neural._mlp.features import Inputs
 from thetakit.neural._training.diagnostics import check_first_loss
 from thetakit.neural._training.losses import LOSSES, ClassLoss
-from thetakit.neural._training.placement import beside
+from thetakit.neural._training.placement import to_device_of
 
 
 class MLPClassifier(ClassifierMixin, BaseMLP):
-    """A multi-layer perceptron on an array, a sparse matrix, images, or a DataFrame with text and gaps.
+    """A multi-layer perceptron on an array, a sparse matrix, images, or a DataFrame with text and missing values.
 
     It scales its own inputs, and keeps the weights of its best epoch: by validation loss for two classes, and by
     accuracy for more. A setting left at None goes by the data.
@@ -33,18 +38,21 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     epochs, steps: the length of training; about 30 epochs.
     patience: stop after this many validations without a better one; 10, unless the length is given.
     validation_fraction: without `X_val`, this share of 100 rows or more picks the epoch and calibrates confidences.
+        With 0, nothing is held out, and the confidences are left for the caller to calibrate.
     time_budget: the most seconds for `fit`. `repeat_` holds the settings that give the same weights without a clock.
     device: where to train: "cpu", "cuda", "mps", or "auto" for CUDA if there is any. Prediction is on the CPU.
     """
 
+    saved_attributes = (*BaseMLP.saved_attributes, "classes_", "first_loss_", "temperature_")
+
     def __init__(
         self,
-        hidden: Any = None,
+        hidden: int | Sequence[int] | None = None,
         *,
-        activation: Any = "relu",
+        activation: Choice = "relu",
         dropout: float | None = None,
         loss: str = "cross_entropy",
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         optimiser: str = "adamw",
         learning_rate: float | None = None,
         weight_decay: float | None = None,
@@ -55,7 +63,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         validation_fraction: float = 0.1,
         time_budget: float | None = None,
         device: str = "auto",
-        random_state: Any = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.hidden = hidden
         self.activation = activation
@@ -76,12 +84,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
+        X: Inputs | ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        X_val: Inputs | ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+        *,
+        checkpoints: Checkpoints = NO_CHECKPOINTS,
     ) -> Self:
         seed, deadline = self._begin()
         check_choice("loss", self.loss, LOSSES)
@@ -89,12 +99,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self.classes_, codes = read_classes(read_targets(X, y, None))
         weights = read_weights(sample_weight, len(codes))
         # Training numbers the classes as it meets them, so that their names change nothing.
-        as_met = pd.unique(codes)
-        place = np.argsort(as_met)
+        class_order = pd.unique(codes)
+        place = np.argsort(class_order)
         given = Rows(X, place[codes], weigh_classes(self.class_weight, self.classes_, codes, weights))
         validation = None
         if X_val is not None:
-            validation = self._validation(self._read(X_val), y_val, sample_weight_val, given, weights, as_met)
+            validation = self._validation(self._read(X_val), y_val, sample_weight_val, given, weights, class_order)
         rows, validation = self._parts(given, validation, seed, classes=True)
         loss, count = ClassLoss(self.loss), len(self.classes_)
         first_loss = self._train(
@@ -107,35 +117,42 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             picks_by_accuracy=count > 2,
             seed=seed,
             deadline=deadline,
+            checkpoints=checkpoints,
         )
         # Weights differ from batch to batch, and so does the loss of equal scores.
         if rows.weights is None:
             self.first_loss_ = check_first_loss(first_loss, loss.untrained(count))
         self.temperature_ = 1.0
-        if validation is not None:
+        if validation is not None and self.validation_fraction:
             scores = network_outputs(self.network_, validation.X).numpy()
             self.temperature_ = fit_temperature(scores, validation.targets, validation.weights)
         last = self.network_[-1]
         last.load_state_dict({name: tensor[place] for name, tensor in last.state_dict().items()})
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Inputs | ArrayLike) -> np.ndarray:
         """A score for each class; with two classes, the lead of `classes_[1]`."""
         scores = self._scores(X)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Inputs | ArrayLike) -> np.ndarray:
         return special.softmax(self._scores(X) / self.temperature_, axis=1)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Inputs | ArrayLike) -> np.ndarray:
         best = self._scores(X).argmax(axis=1)
         return self.classes_[best]
 
     def _validation(
-        self, X: Any, y: Any, sample_weight: Any, given: Rows, given_weights: np.ndarray | None, as_met: np.ndarray
+        self,
+        X: Inputs,
+        y: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+        given: Rows,
+        given_weights: np.ndarray | None,
+        class_order: np.ndarray,
     ) -> Rows:
         """The rows of known classes, each class weighed as it is in training."""
-        targets = pd.Index(self.classes_[as_met]).get_indexer(read_targets(X, y, None))
+        targets = pd.Index(self.classes_[class_order]).get_indexer(read_targets(X, y, None))
         weights = read_weights(sample_weight, len(targets))
         if self.class_weight is not None:
             plain = np.bincount(given.targets, given_weights)
@@ -152,11 +169,13 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     The settings are those of `MLPClassifier`, except that there is no dropout unless it is asked for.
     """
 
+    saved_attributes = (*BaseMLP.saved_attributes, "target_mean_", "target_scale_")
+
     def __init__(
         self,
-        hidden: Any = None,
+        hidden: int | Sequence[int] | None = None,
         *,
-        activation: Any = "relu",
+        activation: Choice = "relu",
         dropout: float | None = None,
         optimiser: str = "adamw",
         learning_rate: float | None = None,
@@ -168,7 +187,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         validation_fraction: float = 0.1,
         time_budget: float | None = None,
         device: str = "auto",
-        random_state: Any = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.hidden = hidden
         self.activation = activation
@@ -187,12 +206,14 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
+        X: Inputs | ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        X_val: Inputs | ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+        *,
+        checkpoints: Checkpoints = NO_CHECKPOINTS,
     ) -> Self:
         seed, deadline = self._begin()
         given = _numbers(self._read(X, first=True), y, sample_weight)
@@ -216,20 +237,21 @@ class MLPRegressor(RegressorMixin, BaseMLP):
             picks_by_accuracy=False,
             seed=seed,
             deadline=deadline,
+            checkpoints=checkpoints,
         )
         for name in self.history_.keys() - {"epoch"}:
             self.history_[name] = [loss * self.target_scale_**2 for loss in self.history_[name]]
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Inputs | ArrayLike) -> np.ndarray:
         return self._scores(X)[:, 0] * self.target_scale_ + self.target_mean_
 
 
-def _numbers(X: Any, y: Any, sample_weight: Any) -> Rows:
+def _numbers(X: Inputs, y: ArrayLike | None, sample_weight: ArrayLike | None) -> Rows:
     targets = read_targets(X, y, float)
     return Rows(X, targets, read_weights(sample_weight, len(targets)))
 
 
 def _squared_error(outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
-    errors = torch.square(outputs[:, 0] - beside(outputs, targets))
-    return (errors if weights is None else errors * beside(errors, weights)).mean()
+    errors = torch.square(outputs[:, 0] - to_device_of(outputs, targets))
+    return (errors if weights is None else errors * to_device_of(errors, weights)).mean()

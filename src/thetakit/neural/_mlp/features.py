@@ -1,23 +1,23 @@
 """From X to the network's inputs, by rules learnt from the training rows."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
-from torch import Tensor
+from torch import Tensor, nn
 
 from thetakit.core.state import Tree
-from thetakit.linear._encoding import Encoder
+from thetakit.linear.encoding import Encoder
+from thetakit.neural.preprocessing import LINEAR_REACH
 
-# Beyond this many standard deviations a value grows only as its logarithm, so that no cell swamps the others.
-LINEAR_REACH = 5
 _SPARSE_BELOW_DENSITY = 0.02
 _VALUES_A_CHUNK = 100_000
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
+Inputs: TypeAlias = Matrix | pd.DataFrame
 
 
 @dataclass
@@ -25,13 +25,13 @@ class Features:
     """A DataFrame has an `encoder`; an array or sparse matrix has `centres` and `scales`."""
 
     encoder: Encoder | None = None
-    centres: Any = None
-    scales: Any = None
+    centres: np.ndarray | None = None
+    scales: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, X: Any, weights: np.ndarray | None) -> "Features":
+    def fit(cls, X: Inputs, weights: np.ndarray | None) -> "Features":
         if isinstance(X, pd.DataFrame):
-            return cls(_levels_as_met(Encoder.fit(X, weights), X))
+            return cls(_levels_in_row_order(Encoder.fit(X, weights), X))
         if sparse.issparse(X):
             largest = abs(X).max(axis=0).toarray().ravel().astype(float)
             return cls(None, np.zeros(X.shape[1]), np.where(largest > 0, largest, np.inf))
@@ -47,30 +47,27 @@ class Features:
 
     @classmethod
     def restore(cls, state: Tree) -> "Features":
-        return cls(state["encoder"] and Encoder(**state["encoder"]), state["centres"], state["scales"])
+        return cls(state["encoder"] and Encoder.from_state(state["encoder"]), state["centres"], state["scales"])
 
     def state(self) -> Tree:
-        return vars(self) | {"encoder": self.encoder and self.encoder.state()}
+        return {"encoder": self.encoder and self.encoder.state(), "centres": self.centres, "scales": self.scales}
 
-    def matrix(self, X: Any, *, quiet: bool = False) -> Matrix:
+    def matrix(self, X: Inputs, *, quiet: bool = False) -> Matrix:
         """float32, and sparse only where that saves much."""
         if self.encoder is not None:
             matrix = self.encoder.matrix(X, quiet=quiet)
-            matrix.data = _tamed(matrix.data)
-        elif sparse.issparse(X) and not self.centres.any():
+        else:
+            assert self.centres is not None and self.scales is not None
+            if not sparse.issparse(X) or self.centres.any():
+                return _standardised(X, self.centres, self.scales)
             matrix = sparse.csr_array(X, copy=True)
             matrix.sum_duplicates()
-            matrix.data = _tamed(matrix.data / self.scales[matrix.indices])
-        else:
-            matrix, factors = np.empty(X.shape, np.float32), 1 / self.scales
-            for rows in _chunks(X):
-                centred = (X[rows].toarray() if sparse.issparse(X) else X[rows]) - self.centres
-                matrix[rows] = _tamed(np.multiply(centred, factors, out=centred))
-            return matrix
+            matrix.data = matrix.data / self.scales[matrix.indices]
+        matrix.data = _compressed_tails(matrix.data)
         return matrix if matrix.nnz < _SPARSE_BELOW_DENSITY * matrix.shape[0] * matrix.shape[1] else matrix.toarray()
 
     @torch.no_grad()
-    def centre_levels(self, first: Any) -> None:
+    def centre_levels(self, first: nn.Linear) -> None:
         """Move each column's average level into the bias: known levels score as before, a new one as the average."""
         if self.encoder is None:
             return
@@ -90,19 +87,27 @@ def as_tensor(matrix: Matrix) -> Tensor:
     )
 
 
-def _chunks(X: Any) -> list[slice]:
+def _standardised(X: Inputs, centres: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    matrix, factors = np.empty(X.shape, np.float32), 1 / scales
+    for rows in _chunks(X):
+        centred = (sparse.csr_array(X[rows]).toarray() if sparse.issparse(X) else X[rows]) - centres
+        matrix[rows] = _compressed_tails(np.multiply(centred, factors, out=centred))
+    return matrix
+
+
+def _chunks(X: Inputs) -> list[slice]:
     rows = max(1, _VALUES_A_CHUNK // X.shape[1])
     return [slice(start, start + rows) for start in range(0, X.shape[0], rows)]
 
 
-def _tamed(values: np.ndarray) -> np.ndarray:
+def _compressed_tails(values: np.ndarray) -> np.ndarray:
     far = np.abs(values) > LINEAR_REACH
     tails = values[far]
     values[far] = np.copysign(LINEAR_REACH + np.log1p(np.abs(tails) - LINEAR_REACH), tails)
     return values.astype(np.float32, copy=False)
 
 
-def _levels_as_met(encoder: Encoder, frame: pd.DataFrame) -> Encoder:
+def _levels_in_row_order(encoder: Encoder, frame: pd.DataFrame) -> Encoder:
     """Levels in the order of their first rows, so that their names do not decide their initial weights."""
     for at, codes in enumerate(encoder.encode(frame, quiet=True)[1]):
         order = pd.unique(codes)

@@ -18,7 +18,7 @@ from thetakit.neural._training.diagnostics import check_first_loss, check_memory
 from thetakit.neural._training.loop import Training, train
 from thetakit.neural._training.losses import ClassLoss
 from thetakit.neural._training.optimisers import Optimiser
-from thetakit.neural._training.placement import beside
+from thetakit.neural._training.placement import to_device_of
 from thetakit.neural._training.schedule import StepBudget, batches_an_epoch, shuffled_batches
 
 # The settings that `train_on_pixels` honours.
@@ -26,8 +26,10 @@ TRAINING_SETTINGS = ("steps", "epochs", "batch_size", "learning_rate", "loss", "
 # A time budget is a limit: small sets are not trained on for longer than this.
 _MOST_EPOCHS, _STEPS_ALWAYS_ALLOWED = 100, 500
 
+# A tensor where the images stay on a GPU.
+Pixels = np.ndarray | Tensor
 # (pixels, targets, sample numbers, epoch) -> the batch to train on.
-Augmenter = Callable[[np.ndarray, np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
+Augmenter = Callable[[Pixels, np.ndarray, np.ndarray, int], tuple[Pixels, np.ndarray]]
 
 
 def class_loss(inputs: FitInputs, smoothing: float = 0.0) -> ClassLoss:
@@ -63,7 +65,7 @@ def train_on_pixels(
     first: dict[str, Any] = {}
 
     def batch_loss(rows: np.ndarray, epoch: int) -> Tensor:
-        images: Any = pixels[rows] if resident is None else resident[beside(resident, torch.from_numpy(rows))]
+        images = pixels[rows] if resident is None else resident[to_device_of(resident, torch.from_numpy(rows))]
         batch, labels = augment(images, targets[rows], rows, epoch)
         scores = network(torch.as_tensor(batch))
         if from_scratch and not first:
@@ -92,7 +94,11 @@ def train_on_pixels(
         mixed_precision=True,
     )
     outcome = train(training, _length(inputs, batches_an_epoch(len(pixels), batch_size), usual_steps))
+    refit_settings: dict[str, int | None] = {"validation_fraction": 0, "patience": None}
+    if validation is not None:
+        refit_settings |= outcome.refit_length(in_steps=inputs.settings["steps"] is not None)
     return {
+        "refit_settings_": refit_settings,
         "steps_": outcome.steps,
         "history_": outcome.history,
         "best_epoch_": outcome.best_epoch,
@@ -159,7 +165,7 @@ def augmenter(inputs: FitInputs, usual_shift: int) -> tuple[Augmenter, str]:
 
     compose = Compose(inputs.settings["augment"], inputs.seed)
 
-    def augment(pixels: np.ndarray, targets: np.ndarray, rows: np.ndarray, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+    def augment(pixels: Pixels, targets: np.ndarray, rows: np.ndarray, epoch: int) -> tuple[Pixels, np.ndarray]:
         batch, labels = compose(pixels, targets, epoch=epoch, indices=rows, num_classes=inputs.classes)
         if batch.dtype != np.uint8:
             raise InputError("The network normalises its own input. Leave normalisation out of the augmentation.")
@@ -174,8 +180,8 @@ def augmenter(inputs: FitInputs, usual_shift: int) -> tuple[Augmenter, str]:
 
 
 def _shifted(
-    reach: int, seed: int, pixels: Any, targets: np.ndarray, rows: np.ndarray, epoch: int
-) -> tuple[Any, np.ndarray]:
+    reach: int, seed: int, pixels: Pixels, targets: np.ndarray, rows: np.ndarray, epoch: int
+) -> tuple[Pixels, np.ndarray]:
     """One shift for the whole batch: as good as one an image, and with no kernel to compile out of a short budget."""
     # In the first epoch every image is new, and a shift would only make it harder.
     if not reach or not epoch:
@@ -184,7 +190,7 @@ def _shifted(
     if isinstance(pixels, Tensor):
         for axis, start in ((1, top), (2, left)):
             sources = np.pad(np.arange(pixels.shape[axis]), reach, "reflect")[start : start + pixels.shape[axis]]
-            pixels = pixels.index_select(axis, beside(pixels, torch.from_numpy(sources)))
+            pixels = pixels.index_select(axis, to_device_of(pixels, torch.from_numpy(sources)))
         return pixels, targets
     padded = np.pad(pixels, ((0, 0), (reach, reach), (reach, reach), (0, 0)), "reflect")
     return padded[:, top : top + pixels.shape[1], left : left + pixels.shape[2]], targets

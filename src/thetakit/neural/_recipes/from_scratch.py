@@ -37,7 +37,7 @@ _MOST_WEIGHTS_FOR_MUON = 2_000_000
 
 
 @dataclass(frozen=True)
-class _Habits:
+class _TrainingDefaults:
     """How a network is trained where the settings say nothing."""
 
     optimiser: str
@@ -55,7 +55,7 @@ class FromScratch(Recipe):
     def layout(self, settings: Mapping[str, Any], shape: list[int], classes: int) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _prepared(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _Habits]:
+    def _initial(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _TrainingDefaults]:
         """The network at the start of training."""
 
     def working_side(self, settings: Mapping[str, Any]) -> int:
@@ -64,21 +64,21 @@ class FromScratch(Recipe):
     def fit(self, inputs: FitInputs) -> Fitted:
         count, *shape = inputs.train.pixels.shape
         layout = self.layout(inputs.settings, shape, inputs.classes)
-        network, habits = self._prepared(layout)
+        network, defaults = self._initial(layout)
         network.standardise_like(inputs.train.pixels)
-        usual_batch = max(8, min(habits.batch_size, max(16, count // 8), _PIXELS_A_BATCH // (shape[0] * shape[1])))
+        usual_batch = max(8, min(defaults.batch_size, max(16, count // 8), _PIXELS_A_BATCH // (shape[0] * shape[1])))
         batch_size = inputs.setting("batch_size", usual_batch)
         optimisers, clip = chosen_optimisers(
-            network, inputs.settings, habits.optimiser, habits.adamw_rate, WEIGHT_DECAY
+            network, inputs.settings, defaults.optimiser, defaults.adamw_rate, WEIGHT_DECAY
         )
         attributes = train_on_pixels(
             self.name,
             network,
             optimisers,
             inputs,
-            loss=class_loss(inputs, habits.smoothing),
+            loss=class_loss(inputs, defaults.smoothing),
             batch_size=batch_size,
-            usual_steps=max(habits.epochs * batches_an_epoch(count, batch_size), _FEWEST_STEPS),
+            usual_steps=max(defaults.epochs * batches_an_epoch(count, batch_size), _FEWEST_STEPS),
             usual_shift=0 if shape[2] == 1 and count > _MOST_GREY_TO_SHIFT else min(shape[:2]) // 16,
             warmup=_WARMUP,
             clip=clip,
@@ -95,8 +95,8 @@ class MLPRecipe(FromScratch):
     def build(self, layout: Mapping[str, Any]) -> PixelNet:
         return PixelNet(MLP(**layout["arguments"]), layout["shape"][2])
 
-    def _prepared(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _Habits]:
-        return _impartial(self.build(layout)), _Habits("adamw", adamw_rate(layout["arguments"]), 256, 20)
+    def _initial(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _TrainingDefaults]:
+        return _with_zero_head(self.build(layout)), _TrainingDefaults("adamw", adamw_rate(layout["arguments"]), 256, 20)
 
 
 class ClassicRecipe(FromScratch):
@@ -125,14 +125,15 @@ class ClassicRecipe(FromScratch):
         height, width, channels = layout["shape"]
         return PixelNet(self.network(layout["classes"], channels, (height, width), **layout["arguments"]), channels)
 
-    def _prepared(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _Habits]:
-        network = _impartial(self.build(layout))
+    def _initial(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _TrainingDefaults]:
+        network = _with_zero_head(self.build(layout))
         sizes = [parameter.numel() for parameter in network.parameters()]
         small = self.network is not LeNet5 and min(layout["shape"][:2]) <= SMALL_SIDE
-        say(f"{self.name}{', in its small-image form,' * small} has {sum(sizes):,} parameters.")
+        name = f"{self.name}, in its small-image form," if small else self.name
+        say(f"{name} has {sum(sizes):,} parameters.")
         if max(sizes) > _MOST_WEIGHTS_FOR_MUON:
-            return network, _Habits("adamw", 2e-4, 128, self.epochs)
-        return network, _Habits("muon", 2e-3, 128, self.epochs)
+            return network, _TrainingDefaults("adamw", 2e-4, 128, self.epochs)
+        return network, _TrainingDefaults("muon", 2e-3, 128, self.epochs)
 
 
 class OwnRecipe(FromScratch):
@@ -164,11 +165,11 @@ class OwnRecipe(FromScratch):
             raise InputError(f"{self.name} gives probabilities, and the loss needs scores. Remove its final softmax.")
         return network
 
-    def _prepared(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _Habits]:
+    def _initial(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _TrainingDefaults]:
         network = self.build(layout)
         if not any(parameter.requires_grad for parameter in network.parameters()):
             raise InputError(f"{self.name} has no parameter that requires a gradient, so there is nothing to train.")
-        return network, _Habits("adamw", 2e-3, 128, 10, smoothing=0)
+        return network, _TrainingDefaults("adamw", 2e-3, 128, 10, smoothing=0)
 
 
 class _PlainPixelNet(PixelNet):
@@ -182,7 +183,7 @@ class _PlainPixelNet(PixelNet):
         return self.body(self.standardised(pixels).clone(memory_format=torch.contiguous_format))
 
 
-def _impartial(network: PixelNet) -> PixelNet:
+def _with_zero_head(network: PixelNet) -> PixelNet:
     """With a last layer of zeros, the order of the classes, and so their names, decide nothing."""
     nn.init.zeros_([layer for layer in network.modules() if isinstance(layer, nn.Linear)][-1].weight)
     return network

@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 from thetakit.neural._recurrent.reset_before import ResetBeforeScan
 
 CELLS = ("rnn", "gru", "lstm")
+_MOST_CUDNN_STEPS = 65_535
 
 
 class GRU(nn.GRU):
@@ -93,6 +94,9 @@ def _scan(cell: nn.RNNBase, weights: list[Tensor], inputs: Tensor, start: Tensor
     if isinstance(cell, GRU) and not cell.reset_after:
         bias = weights[2] + weights[3] if cell.bias else inputs.new_zeros(3 * cell.hidden_size)
         return ResetBeforeScan.apply(inputs, start, weights[0], weights[1], bias)
+    if inputs.is_cuda and len(inputs) > _MOST_CUDNN_STEPS and torch.backends.cudnn.enabled:
+        with torch.backends.cudnn.flags(enabled=False):
+            return _scan(cell, weights, inputs, start)
     one_layer = (weights, cell.bias, 1, 0.0, cell.training, False, False)
     if isinstance(cell, nn.LSTM):
         return torch.lstm(inputs, (start[None], torch.zeros_like(start)[None]), *one_layer)[0]
@@ -102,7 +106,8 @@ def _scan(cell: nn.RNNBase, weights: list[Tensor], inputs: Tensor, start: Tensor
 def make_cell(
     name: str, features: int, hidden: int, layers: int, bidirectional: bool, dropout: float, reset_after: bool
 ) -> nn.RNNBase:
-    shape: dict[str, Any] = {"num_layers": layers, "bidirectional": bidirectional, "dropout": dropout * (layers > 1)}
+    dropout = dropout if layers > 1 else 0.0  # It acts between layers.
+    shape: dict[str, Any] = {"num_layers": layers, "bidirectional": bidirectional, "dropout": dropout}
     if name == "gru":
         return GRU(features, hidden, reset_after=reset_after, **shape)
     return (nn.LSTM if name == "lstm" else nn.RNN)(features, hidden, **shape)

@@ -1,29 +1,35 @@
 """Classifying whole sequences of numbers, or short texts."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
+from thetakit.core.checkpoints import NO_CHECKPOINTS, Checkpoints
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError, listing
 from thetakit.core.seeds import generator, resolve_seed
 from thetakit.core.state import Tree
+from thetakit.data.sequences import as_sequences, is_text
 from thetakit.neural._recurrent.estimator import RecurrentEstimator
 from thetakit.neural._recurrent.networks import POOLINGS, SequenceNetwork, gradient_by_lag
-from thetakit.neural._recurrent.sequence_inputs import Channels, Vocabulary, as_sequences, is_text
-from thetakit.neural._training.placement import beside
+from thetakit.neural._training.placement import to_device_of
 from thetakit.neural._training.schedule import batches_an_epoch
 from thetakit.neural._training.session import torch_session
+from thetakit.neural.preprocessing import Channels, Vocabulary, encoder_from_state
+
+Sequences: TypeAlias = Iterable[ArrayLike] | pd.DataFrame
 
 _USUAL_EPOCHS, _MOST_EPOCHS = 30, 200
 _FEWEST_STEPS, _MOST_STEPS = 400, 20_000
@@ -45,6 +51,7 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
     pooling: what the output layer reads: the "last" state, the states' "mean" or "max", or "all" three.
     noise: added to the standardised channels in training; by default 0.4. Not for texts.
     tokens: "character", "word" or "auto". Only for texts.
+    letter_case: "keep", "ignore", or "auto", which keeps it where the texts show that it matters. Only for texts.
     clip: the largest norm of the gradient, or None.
     epochs: by default 30; up to 200 on little data, and fewer past 20,000 steps or once validation stops improving.
     time_budget: seconds for `fit`. `repeat_` holds the `max_steps` that gives the same model without a clock.
@@ -52,6 +59,8 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
 
     After `fit`, `encoder_` turns sequences into what the torch module `network_` reads.
     """
+
+    saved_attributes = (*RecurrentEstimator.saved_attributes, "classes_", "output_of_class_", "gradients_")
 
     def __init__(
         self,
@@ -65,6 +74,7 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         dropout: float = 0.2,
         noise: float | None = None,
         tokens: str = "auto",
+        letter_case: str = "auto",
         clip: float | None = 1.0,
         learning_rate: float = 0.01,
         weight_decay: float = 0.05,
@@ -84,6 +94,7 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         self.dropout = dropout
         self.noise = noise
         self.tokens = tokens
+        self.letter_case = letter_case
         self.clip = clip
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
@@ -94,7 +105,15 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         self.device = device
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:
+    def fit(
+        self,
+        X: Sequences,
+        y: ArrayLike,
+        X_val: Sequences | None = None,
+        y_val: ArrayLike | None = None,
+        *,
+        checkpoints: Checkpoints = NO_CHECKPOINTS,
+    ) -> Self:
         """With validation data, the weights of the best epoch are kept."""
         deadline, seed, sequences = self._deadline(), resolve_seed(self.random_state), as_sequences(X)
         self._check_settings()
@@ -106,7 +125,9 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         # Numbered by first appearance, so that the fit does not depend on what the classes are called.
         codes, met = pd.factorize(labels)
         self.output_of_class_ = pd.Index(met).get_indexer(self.classes_)
-        self.encoder_ = Vocabulary.fit(sequences, self.tokens) if text else Channels.fit(sequences)
+        self.encoder_ = (
+            Vocabulary.fit(sequences, codes, self.tokens, self.letter_case) if text else Channels.fit(sequences)
+        )
         inputs, targets = self._encode(sequences), torch.from_numpy(codes)
         held = None if X_val is None else self._validation_set(X_val, y_val, met)
         lengths = np.array([len(sequence) for sequence in inputs])
@@ -122,7 +143,7 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         def loss(rows: np.ndarray, epoch: int) -> Tensor:
             batch, steps = _padded([inputs[row] for row in rows])
             scores = self.network_(batch + noise * torch.randn_like(batch) if noise else batch, steps)
-            return cross_entropy(scores, beside(scores, targets[rows]), label_smoothing=_SMOOTHING)
+            return cross_entropy(scores, to_device_of(scores, targets[rows]), label_smoothing=_SMOOTHING)
 
         def validate() -> dict[str, float]:
             assert held is not None
@@ -143,17 +164,18 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
                 usual_steps=_usual_steps(len(cuts) + 1),
                 patience=10 if held and len(held[0]) >= _FEWEST_FOR_ACCURACY else None,
                 deadline=deadline,
+                checkpoints=checkpoints,
             )
             self.gradients_ = {"before": before, "after": self._gradient_by_lag(inputs)}
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Sequences) -> np.ndarray:
         check_is_fitted(self)
         inputs = self._encode(as_sequences(X))
         with torch_session(), torch.no_grad():
             return softmax(self._scores(inputs).double().numpy()[:, self.output_of_class_], axis=1)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Sequences) -> np.ndarray:
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
@@ -163,10 +185,12 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         check_number("noise", self.noise, at_least=0, optional=True)
         if text and self.noise:
             raise InputError("noise applies to sequences of numbers, and these are texts. Leave it out.")
-        if not text and self.tokens != "auto":
-            raise InputError("tokens applies to texts, and these sequences are numbers. Leave it out.")
+        check_choice("letter_case", self.letter_case, ("auto", "keep", "ignore"))
+        for name, value in (("tokens", self.tokens), ("letter_case", self.letter_case)):
+            if not text and value != "auto":
+                raise InputError(f"{name} applies to texts, and these sequences are numbers. Leave it out.")
 
-    def _validation_set(self, X: Any, y: Any, met: np.ndarray) -> tuple[list[Tensor], Tensor] | None:
+    def _validation_set(self, X: Sequences, y: ArrayLike | None, met: np.ndarray) -> tuple[list[Tensor], Tensor] | None:
         sequences = as_sequences(X, "Validation sequence {}".format)
         codes = pd.Index(met).get_indexer(_labels(y, len(sequences)))
         known = codes >= 0
@@ -195,19 +219,19 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         return SequenceNetwork(self._cell(features), len(self.classes_), self.pooling, self.dropout, tokens)
 
     def saved_state(self) -> Tree:
-        return super().saved_state() | {"encoder_": vars(self.encoder_)}
+        return super().saved_state() | {"encoder_": self.encoder_.state()}
 
     def restore_state(self, state: Tree) -> None:
-        saved = state["encoder_"]
-        super().restore_state(state | {"encoder_": (Vocabulary if "tokens" in saved else Channels)(**saved)})
+        self.encoder_ = encoder_from_state(state["encoder_"])
+        super().restore_state(state)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
 
-def _labels(y: Any, count: int) -> np.ndarray:
+def _labels(y: ArrayLike | None, count: int) -> np.ndarray:
     labels = column_or_1d(y, warn=True)
     if len(labels) != count:
         raise InputError(f"There are {count:,} sequences and {len(labels):,} labels. Give one label a sequence.")

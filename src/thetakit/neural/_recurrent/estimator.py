@@ -1,16 +1,18 @@
 """What the two recurrent estimators share: their settings, their cell, and the call to the training loop."""
 
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
+from thetakit.core.checkpoints import NO_CHECKPOINTS, Checkpoints
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError
-from thetakit.core.state import Stateful, Tree
+from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.neural._device import training_device
 from thetakit.neural._recurrent.cells import CELLS, make_cell, spread_memory
 from thetakit.neural._training.loop import Training, train
@@ -39,6 +41,9 @@ class RecurrentEstimator(Stateful, BaseEstimator):
     time_budget: float | None
     device: str
     network_: Any
+    saved_attributes: ClassVar[tuple[str, ...]] = ("history_", "best_epoch_", "steps_", "repeat_", "refit_settings_")
+    # Empty where no validation data chose anything.
+    refit_settings_: Mapping[str, Any] = MappingProxyType({})
 
     def _build_network(self) -> nn.Module:
         """An untrained network for the fitted preprocessing."""
@@ -86,6 +91,7 @@ class RecurrentEstimator(Stateful, BaseEstimator):
         usual_steps: int,
         patience: int | None,
         deadline: float | None,
+        checkpoints: Checkpoints = NO_CHECKPOINTS,
     ) -> None:
         """`usual_steps` and `patience` apply unless `epochs` is set."""
         steps = usual_steps if self.epochs is None else self.epochs * len(batches(0))
@@ -101,13 +107,18 @@ class RecurrentEstimator(Stateful, BaseEstimator):
             clip=self.clip,
             patience=patience if self.epochs is None else None,
             device=training_device(self.device),
+            checkpoints=checkpoints,
         )
         outcome = train(training, StepBudget(min(steps, self.max_steps or steps), deadline))
         self.history_, self.best_epoch_ = outcome.history, outcome.best_epoch
         self.steps_, self.repeat_ = outcome.steps, {"max_steps": outcome.steps}
+        self.refit_settings_ = {} if validate is None else {"epochs": outcome.refit_epochs}
+
+    def fit_summary(self) -> FitSummary:
+        return FitSummary(self.history_, self.best_epoch_, self.steps_, self.repeat_, self.refit_settings_)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "history_")
+        return "history_" in vars(self)
 
     def saved_state(self) -> Tree:
         return super().saved_state() | {"network_": weights_of(self.network_)}

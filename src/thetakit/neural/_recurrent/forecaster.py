@@ -19,7 +19,7 @@ from thetakit.neural._recurrent.baselines import Autoregression, find_season, fi
 from thetakit.neural._recurrent.estimator import RecurrentEstimator
 from thetakit.neural._recurrent.networks import CorrectionNetwork, gradient_by_lag
 from thetakit.neural._recurrent.windows import Windows
-from thetakit.neural._training.placement import beside
+from thetakit.neural._training.placement import to_device_of
 from thetakit.neural._training.schedule import batches_an_epoch, shuffled_batches
 from thetakit.neural._training.session import torch_session
 
@@ -49,6 +49,8 @@ class Forecaster(RecurrentEstimator):
     After `fit`, a forecast is `linear_.predict(past) + error_scale_ × size × network_(window)`, where `windows_`
     gives each window and its size. `best_epoch_` is 0 if the network gave no steady gain on validation data and is off.
     """
+
+    saved_attributes = ()
 
     def __init__(
         self,
@@ -203,7 +205,7 @@ class Forecaster(RecurrentEstimator):
         def loss(rows: np.ndarray, epoch: int) -> Tensor:
             windows, sizes = self.windows_.at(table, origins[rows])
             outputs = self.network_(windows)
-            sizes, wanted, counted = (beside(outputs, tensor) for tensor in (sizes, targets[rows], known[rows]))
+            sizes, wanted, counted = (to_device_of(outputs, tensor) for tensor in (sizes, targets[rows], known[rows]))
             return ((outputs * sizes - wanted).abs() * counted).sum() / counted.sum()
 
         def held_losses() -> np.ndarray:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from thetakit.data.calendar import phases
 from thetakit.data.series import Grid
-from thetakit.neural._recurrent.sequence_inputs import mean_and_scale
+from thetakit.neural.preprocessing import mean_and_scale
 
 # The share of a window's variance that is taken from the usual one, so that a flat window has a size too.
 USUAL_SHARE = 0.25

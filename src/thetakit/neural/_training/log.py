@@ -11,6 +11,7 @@ from thetakit.core import ranks
 from thetakit.core.errors import InputError
 from thetakit.core.state import Tree
 from thetakit.neural._training.diagnostics import GradientSizes
+from thetakit.neural._training.schedule import equivalent_steps
 
 _POINTS = 60
 # Reading a loss waits for the device, so they are read in bunches.
@@ -27,6 +28,13 @@ class Outcome:
     first_loss: float
     # See GradientSizes.summary.
     gradients: Tree
+    # How long a fit without validation data should be, to get as far as the best epoch did.
+    refit_steps: int
+    refit_epochs: int
+
+    def refit_length(self, in_steps: bool) -> dict[str, int | None]:
+        """The settings `steps` and `epochs` for that fit. Epochs grow with the data, so they are the usual choice."""
+        return {"steps": self.refit_steps, "epochs": None} if in_steps else {"steps": None, "epochs": self.refit_epochs}
 
 
 class Log:
@@ -59,15 +67,24 @@ class Log:
         accuracy = scores.get("accuracy")
         self.note = f"validation loss {scores['loss']:.4g}" if accuracy is None else f"validation {accuracy:.1%}"
 
-    def finish(self, steps: int) -> Outcome:
+    def finish(self, steps: int, warmup: int) -> Outcome:
         """Restore the best weights."""
         self._read()
         if self._best_weights is not None:
             self.network.load_state_dict(self._best_weights)
         if not all(parameter.isfinite().all() for parameter in self.network.parameters()):
             raise _diverged(len(self.losses))
-        best_epoch = self._epoch(self.best_step or len(self.losses))
-        return Outcome(steps, self._history(), best_epoch, self.losses[0], self._gradients.summary())
+        best_step = self.best_step or len(self.losses)
+        refit_steps = equivalent_steps(best_step, steps, warmup)
+        return Outcome(
+            steps,
+            self._history(),
+            self._epoch(best_step),
+            self.losses[0],
+            self._gradients.summary(),
+            refit_steps,
+            math.ceil(refit_steps / self.steps_an_epoch),
+        )
 
     def state(self) -> Tree:
         self._read()

@@ -21,7 +21,8 @@ from thetakit.neural._training.placement import align_buffers, on_device, shared
 from thetakit.neural._training.saving import Checkpointer
 from thetakit.neural._training.schedule import StepBudget, rate
 
-_STEPS_A_QUESTION = 16
+# Under torchrun without a deadline, the ranks agree on whether to save only this often.
+_STEPS_BETWEEN_SYNCS = 16
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def train(training: Training, length: StepBudget) -> Outcome:
         align_buffers(network)
         network.zero_grad()
         network.eval()
-        outcome = log.finish(length.steps)
+        outcome = log.finish(length.steps, training.warmup)
     if training.untrained_loss is not None:
         check_progress(log.losses, training.untrained_loss)
     return outcome
@@ -79,7 +80,7 @@ def _take_steps(training: Training, length: StepBudget, log: Log) -> None:
     loss_of, first = shared_among_ranks(network, training.loss), 0
     if checkpoints.found():
         # A model may take note of its very first loss.
-        _seed_step(seed, 0)
+        _seed_step(seed, 0, training.device)
         with torch.no_grad():
             loss_of(training.batches(0)[0], 0)
         first = checkpoints.load()
@@ -88,7 +89,7 @@ def _take_steps(training: Training, length: StepBudget, log: Log) -> None:
         for step, (epoch, rows) in enumerate(_batches(training, *divmod(first, log.steps_an_epoch)), first):
             for group, full_rate in groups:
                 group["lr"] = full_rate * rate(step, length.steps, training.warmup)
-            _seed_step(seed, step)
+            _seed_step(seed, step, training.device)
             loss = loss_of(rows, epoch)
             network.zero_grad()
             loss.backward()
@@ -121,15 +122,20 @@ def _take_steps(training: Training, length: StepBudget, log: Log) -> None:
 
 def _read_clock(length: StepBudget, checkpoints: Checkpointer, taken: int) -> tuple[bool, bool]:
     """Whether time has run out, and whether to save. Rank 0 decides, and is asked as seldom as will do."""
-    if ranks.size() > 1 and length.deadline is None and taken % _STEPS_A_QUESTION:
+    if ranks.size() > 1 and length.deadline is None and taken % _STEPS_BETWEEN_SYNCS:
         return False, False
     length.steps, late, saving = ranks.first_numbers(length.steps, length.overrun(), checkpoints.due())
     return bool(late), bool(saving)
 
 
-def _seed_step(seed: int, step: int) -> None:
+def _seed_step(seed: int, step: int, device: torch.device) -> None:
     """Dropout and noise then depend on the step and the rank, not on where the job was started."""
-    torch.default_generator.manual_seed((seed * 1_000_003 + step * ranks.size() + ranks.rank()) % 2**32)
+    step_seed = (seed * 1_000_003 + step * ranks.size() + ranks.rank()) % 2**32
+    torch.default_generator.manual_seed(step_seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(step_seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(step_seed)
 
 
 def _batches(training: Training, first_epoch: int, skipped: int) -> Iterator[tuple[int, np.ndarray]]:

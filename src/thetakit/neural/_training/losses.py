@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from thetakit.neural._training.placement import beside
+from thetakit.neural._training.placement import to_device_of
 
 LOSSES = ("cross_entropy", "hinge")
 
@@ -20,8 +20,8 @@ class ClassLoss:
 
     def __call__(self, scores: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         """The mean over samples. `targets` are class numbers, or N×C shares; `weights` average 1 over the data."""
-        losses = self._each(scores.float(), beside(scores, targets))
-        return losses.mean() if weights is None else (losses * beside(losses, weights)).mean()
+        losses = self._each(scores.float(), to_device_of(scores, targets))
+        return losses.mean() if weights is None else (losses * to_device_of(losses, weights)).mean()
 
     def untrained(self, classes: int) -> float:
         """The loss of equal scores."""
@@ -39,7 +39,9 @@ class ClassLoss:
 
 def _hinge(scores: Tensor, targets: Tensor) -> Tensor:
     if targets.ndim == 1:
-        return functional.multi_margin_loss(scores, targets, reduction="none") * scores.shape[1]
+        # Written out, since torch's multi_margin_loss has no kernel for MPS.
+        margins = (1 + scores - scores.gather(1, targets[:, None])).relu()
+        return margins.scatter(1, targets[:, None], 0).sum(dim=1)
     # Mixup and CutMix give two classes a share, and the loss mixes as the labels do.
     shares, classes = targets.topk(2)
     return shares[:, 0] * _hinge(scores, classes[:, 0]) + shares[:, 1] * _hinge(scores, classes[:, 1])
@@ -51,7 +53,6 @@ def _multilabel_hinge(scores: Tensor, targets: Tensor) -> Tensor:
     The pairs only rank a sample's labels; the second part teaches where to cut.
     """
     pairs = targets[:, :, None] * (1 - targets[:, None, :])
-    ranking = (pairs * (scores[:, None, :] - scores[:, :, None] + 1).relu()).sum((1, 2)) / pairs.sum((1, 2)).clamp(
-        min=1
-    )
+    margins = (scores[:, None, :] - scores[:, :, None] + 1).relu()
+    ranking = (pairs * margins).sum((1, 2)) / pairs.sum((1, 2)).clamp(min=1)
     return ranking + torch.lerp((1 + scores).relu(), (1 - scores).relu(), targets).mean(dim=1)

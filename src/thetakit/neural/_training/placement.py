@@ -1,8 +1,7 @@
 """Where a training's steps run: on which device, and shared among which ranks."""
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ Loss = Callable[[np.ndarray, int], Tensor]
 
 # BatchNorm needs two samples.
 _SMALLEST_SHARE = 2
+_BUFFER_SYNC = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
 
 
 @contextmanager
@@ -28,31 +28,38 @@ def on_device(
         yield
         return
     halved = mixed_precision and device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    plain = network.forward
+    precision = ExitStack()
 
-    def forward(*inputs: Tensor) -> Tensor:
-        inputs = tuple(tensor.to(device, non_blocking=True) for tensor in inputs)
+    def before(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         if halved:
-            with torch.autocast("cuda", torch.bfloat16):
-                outputs = plain(*inputs).float()
-        else:
-            outputs = plain(*inputs)
+            precision.enter_context(torch.autocast("cuda", torch.bfloat16))
+        return tuple(_moved(tensor, device) for tensor in inputs)
+
+    def after(module: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
+        precision.close()
+        outputs = outputs.float() if halved else outputs
         return outputs if torch.is_grad_enabled() else outputs.cpu()
 
     network.to(device)
-    for tensors in (tensors for optimiser in optimisers for tensors in optimiser.state_dict().values()):
-        tensors[:] = [tensor.to(device) for tensor in tensors]
-    vars(network)["forward"] = forward
+    for optimiser in optimisers:
+        for tensors in optimiser.state_dict().values():
+            tensors[:] = [tensor.to(device) for tensor in tensors]
+    # The loop seeds the GPU at every step, so the caller's random state there is put back afterwards.
+    random_state = torch.random.fork_rng([device], device_type=device.type)
     try:
-        yield
+        with random_state, precision, network.register_forward_pre_hook(before), network.register_forward_hook(after):
+            yield
     finally:
-        del vars(network)["forward"]
         network.to("cpu")
 
 
-def beside(scores: Tensor, tensor: Tensor) -> Tensor:
-    """`tensor` on the device of `scores`, without waiting for that device."""
-    return tensor.to(scores.device, non_blocking=True)
+def to_device_of(reference: Tensor, tensor: Tensor) -> Tensor:
+    return _moved(tensor, reference.device)
+
+
+def _moved(tensor: Tensor, device: torch.device) -> Tensor:
+    # Only CUDA keeps the source alive during a copy that is not waited for. MPS may read it after it was freed.
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def shared_among_ranks(network: nn.Module, loss: Loss) -> Loss:
@@ -60,8 +67,7 @@ def shared_among_ranks(network: nn.Module, loss: Loss) -> Loss:
     if ranks.size() == 1:
         return loss
     # Buffers are aligned before they are used to predict, which spares an exchange a step.
-    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
-    unsynced: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+    unsynced: dict[str, Any] = {_BUFFER_SYNC: False}
     parallel = DistributedDataParallel(_Objective(network, loss), gradient_as_bucket_view=True, **unsynced)
 
     def share_of_loss(rows: np.ndarray, epoch: int) -> Tensor:
@@ -83,5 +89,5 @@ class _Objective(nn.Module):
         super().__init__()
         self.network, self.loss = network, loss
 
-    def forward(self, rows: Any, epoch: int) -> Tensor:
+    def forward(self, rows: np.ndarray, epoch: int) -> Tensor:
         return self.loss(rows, epoch)

@@ -19,6 +19,15 @@ def rate(step: int, steps: int, warmup: int) -> float:
     return min((step + 1) / (warmup + 1), (1 - step / steps) / (1 - _HOLD), 1.0)
 
 
+def equivalent_steps(taken: int, steps: int, warmup: int) -> int:
+    """The length of a whole schedule whose rates add up to those of the first `taken` of a schedule of `steps`.
+
+    A refit to the best epoch would otherwise learn less than the fit that found it, whose rate was still high.
+    """
+    rates = [rate(step, steps, warmup) for step in range(steps)]
+    return max(1, round(steps * (sum(rates[:taken]) / sum(rates))))
+
+
 def shuffled_batches(samples: int, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
     """Every sample once, in batches of nearly equal size, so that none is left alone in the last."""
     order = generator(seed, "shuffle", epoch).permutation(samples)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch import nn
 from thetakit.core.errors import InputError
 from thetakit.core.memory import reuse_freed_blocks
 from thetakit.core.threads import serial_blas, thread_count
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 @contextmanager
@@ -21,7 +24,8 @@ def torch_session(seed: int | None = None) -> Iterator[None]:
         torch.set_num_threads(min(threads, thread_count()))
         try:
             if seed is not None:
-                torch.manual_seed(seed)
+                # Unlike torch.manual_seed, this leaves the GPUs alone. The training loop seeds the one that it uses.
+                torch.default_generator.manual_seed(seed)
             yield
         finally:
             torch.set_num_threads(threads)
@@ -31,7 +35,7 @@ def weights_of(network: nn.Module) -> dict[str, np.ndarray]:
     return {name: tensor.detach().cpu().numpy() for name, tensor in network.state_dict().items()}
 
 
-def with_weights(network: nn.Module, weights: dict[str, np.ndarray]) -> nn.Module:
+def with_weights(network: Network, weights: dict[str, np.ndarray]) -> Network:
     """`network`, filled and ready to predict."""
     try:
         network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
