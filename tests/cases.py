@@ -7,7 +7,7 @@ import pandas as pd
 
 import thetakit
 from tests.samples import coloured_images, write_tiny_dinov2
-from thetakit.catalog import MODELS
+from thetakit.kinds import KINDS, kind_named
 
 _RECURRENT = {"epochs": 2, "hidden_size": 4}
 _SETTINGS = {
@@ -88,12 +88,18 @@ def _forecast(rng, seed, task):
 
 _SAMPLES = {"images": _images, "table": _table, "ratings": _ratings, "sequences": _sequences, "forecast": _forecast}
 
-CASES = [
-    Case(kind, model.name, task)
-    for model in MODELS
-    for kind in model.kinds
-    for task in model.estimators
-    # Only images come with several labels, and their networks share that code.
-    if task != "multilabel" or (kind == "images" and model.name in ("hinge", "fastnet", "pretrained"))
-    if (kind, task) not in (("sequences", "regression"), ("forecast", "classification"))
-]
+
+def _cases():
+    for kind in KINDS:
+        try:
+            models = kind_named(kind).models.values()
+        except ImportError:
+            continue
+        for spec in models:
+            for task in spec.constructors:
+                # The image networks share the code for several labels and for numbers.
+                if kind != "images" or task == "classification" or spec.name in ("hinge", "fastnet", "pretrained"):
+                    yield Case(kind, spec.name, task)
+
+
+CASES = list(_cases())

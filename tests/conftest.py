@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,20 @@ def real_data():
     if not folder:
         pytest.skip("THETAKIT_DATA is not set")
     return Path(folder)
+
+
+@contextmanager
+def reports_skipped():
+    """Reports have tests of their own, and take longer to draw than tiny models take to train."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("thetakit.pipeline.saving.write_report", lambda kind, run, path: path.touch())
+        yield
+
+
+@pytest.fixture
+def no_reports():
+    with reports_skipped():
+        yield
 
 
 @dataclass

@@ -5,10 +5,10 @@ from importlib import import_module
 from pathlib import Path
 
 import typer
-
 from thetakit.catalog import MODELS
-from thetakit.cli import app
 from thetakit.workflow.options import TrainOptions
+
+from thetakit.cli import app
 
 PROMISED = Path(__file__).parent / "public_surface.txt"
 DOCS = Path(__file__).parents[1] / "docs"

@@ -8,8 +8,8 @@ import pytest
 
 import thetakit
 from tests.cases import CASES
-from thetakit import InputError, catalog
-from thetakit.workflow import saving
+from thetakit import InputError
+from thetakit.kinds import kind_named
 
 
 @pytest.fixture(scope="module", params=CASES, ids=str)
@@ -28,8 +28,8 @@ def run(case, data):
 
 
 @pytest.fixture(autouse=True)
-def without_further_reports(run, monkeypatch):
-    monkeypatch.setattr(saving, "write_report", lambda run, path: None)
+def without_further_reports(run, no_reports):
+    pass
 
 
 def numbers(predictions):
@@ -116,7 +116,7 @@ def test_divergence_never_looks_ordinary(case, run, data, tmp_path):
 
 def test_no_setting_is_accepted_and_ignored(case, run, data, tmp_path):
     accepted = []
-    for name in run.estimator.get_params(deep=False).keys() - catalog.find(case.kind, case.model).fixed.keys():
+    for name in run.estimator.get_params(deep=False).keys() - kind_named(case.kind).model(case.model).fixed.keys():
         try:
             case.train(data, tmp_path / name, {name: "no/such/value"})
         except InputError:

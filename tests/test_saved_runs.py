@@ -8,7 +8,9 @@ import pytest
 import thetakit
 from tests.cases import CASES
 from tests.make_saved_runs import SAVED_RUNS
-from thetakit.report.page import write_report
+from thetakit.api.run import contents
+from thetakit.kinds import kind_named
+from thetakit.pipeline.saving import write_report
 from thetakit.runs.folder import FORMAT_VERSION
 
 
@@ -18,7 +20,7 @@ def test_a_saved_run_opens_whole(folder, tmp_path):
     predicted = pd.read_csv(io.StringIO(run.predict(data).to_csv(index=False)))
     expected = pd.read_csv(folder / "expected.csv")
     pd.testing.assert_frame_equal(predicted[expected.columns], expected, rtol=1e-3, atol=1e-4)
-    write_report(run._saved, tmp_path / "report.html")
+    write_report(kind_named(run.kind), contents(run), tmp_path / "report.html")
     assert "Verdict" in (tmp_path / "report.html").read_text()
 
 

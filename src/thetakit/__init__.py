@@ -10,21 +10,21 @@ from thetakit._version import __version__
 from thetakit.core.errors import InputError, ThetakitWarning
 
 if TYPE_CHECKING:
-    from thetakit.workflow.augment import contact_sheet
-    from thetakit.workflow.compare import compare
-    from thetakit.workflow.demo import demo
-    from thetakit.workflow.forecast import train_forecast
-    from thetakit.workflow.images import train_images
-    from thetakit.workflow.models import describe_model
-    from thetakit.workflow.ratings import train_ratings
-    from thetakit.workflow.run import Run, load
-    from thetakit.workflow.score import score
-    from thetakit.workflow.sequences import train_sequences
-    from thetakit.workflow.stylize import stylize
-    from thetakit.workflow.table import train_table
+    from thetakit.api.augment import contact_sheet
+    from thetakit.api.compare import compare
+    from thetakit.api.demo import demo
+    from thetakit.api.models import describe_model
+    from thetakit.api.run import Run, load
+    from thetakit.api.score import score
+    from thetakit.api.stylize import stylize
+    from thetakit.api.train_forecast import train_forecast
+    from thetakit.api.train_images import train_images
+    from thetakit.api.train_ratings import train_ratings
+    from thetakit.api.train_sequences import train_sequences
+    from thetakit.api.train_table import train_table
 
 # Imported on first use, so that the command line starts at once.
-_WORKFLOW_MODULES = {
+_API_MODULES = {
     "Run": "run",
     "compare": "compare",
     "contact_sheet": "augment",
@@ -33,11 +33,11 @@ _WORKFLOW_MODULES = {
     "load": "run",
     "score": "score",
     "stylize": "stylize",
-    "train_forecast": "forecast",
-    "train_images": "images",
-    "train_ratings": "ratings",
-    "train_sequences": "sequences",
-    "train_table": "table",
+    "train_forecast": "train_forecast",
+    "train_images": "train_images",
+    "train_ratings": "train_ratings",
+    "train_sequences": "train_sequences",
+    "train_table": "train_table",
 }
 
 __all__ = [
@@ -61,9 +61,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _WORKFLOW_MODULES:
+    if name not in _API_MODULES:
         raise AttributeError(f"module 'thetakit' has no attribute {name!r}")
-    return getattr(import_module(f"thetakit.workflow.{_WORKFLOW_MODULES[name]}"), name)
+    return getattr(import_module(f"thetakit.api.{_API_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

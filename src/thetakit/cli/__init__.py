@@ -1,12 +1,16 @@
 """Internal: the command line. Arguments, printing and exit codes; commands import their work when they run."""
 
+import io
 import os
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import typer
 
 from thetakit.cli import augment, evaluation, forecast, images, models, ratings, runs, sequences, stylize, table
 from thetakit.cli.output import print_warning
+from thetakit.cli.reading import ALL_FLAGS, PICTURE_FLAGS, SERIES_FLAGS, TABLE_FLAGS, GroupedHelp, with_reading_flags
 from thetakit.cli.training import training_command
 from thetakit.core.errors import InputError, warnings_to
 from thetakit.core.launch import launched, memory_limits
@@ -18,21 +22,32 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **_PLAIN
 train = typer.Typer(help="Train a model, score it on held-out data and write a report.", **_PLAIN)  # type: ignore[arg-type]
 
 app.add_typer(train, name="train")
-train.command("images")(training_command(images.train_images))
-train.command("table")(training_command(table.train_table, table.print_coefficients))
-train.command("ratings")(training_command(ratings.train_ratings))
-train.command("sequences")(training_command(sequences.train_sequences))
-train.command("forecast")(training_command(forecast.train_forecast))
-app.command()(images.demo)
-app.command()(runs.predict)
-app.command()(runs.evaluate)
-app.command()(evaluation.compare)
-app.command()(evaluation.score)
-app.command()(ratings.recommend)
-app.command()(runs.export)
-app.command()(augment.augment)
-app.command()(stylize.stylize)
-app.command()(models.models)
+for _name, _command, _reading_flags in (
+    ("images", training_command(images.train_images), TABLE_FLAGS | PICTURE_FLAGS),
+    ("table", training_command(table.train_table, table.print_coefficients), TABLE_FLAGS),
+    ("ratings", training_command(ratings.train_ratings), TABLE_FLAGS),
+    ("sequences", training_command(sequences.train_sequences), TABLE_FLAGS),
+    ("forecast", training_command(forecast.train_forecast), TABLE_FLAGS | SERIES_FLAGS),
+):
+    train.command(_name, cls=GroupedHelp)(with_reading_flags(_command, _reading_flags))
+
+# Each command, with the reading flags that it takes.
+_COMMANDS: list[tuple[Callable[..., None], dict[str, Any]]] = [
+    (images.demo, {}),
+    (runs.predict, ALL_FLAGS),
+    (runs.evaluate, ALL_FLAGS),
+    (runs.explain, TABLE_FLAGS | PICTURE_FLAGS),
+    (runs.suggest, TABLE_FLAGS | PICTURE_FLAGS),
+    (evaluation.compare, ALL_FLAGS),
+    (evaluation.score, TABLE_FLAGS),
+    (ratings.recommend, {}),
+    (runs.export, {}),
+    (augment.augment, {}),
+    (stylize.stylize, {}),
+    (models.models, {}),
+]
+for _command, _reading_flags in _COMMANDS:
+    app.command(cls=GroupedHelp)(with_reading_flags(_command, _reading_flags))
 
 
 def _print_version(asked: bool) -> None:
@@ -63,17 +78,22 @@ def main(arguments: list[str] | None = None) -> None:
     if memory_limits():
         # Arrow's own allocator reserves a gigabyte that it does not use, and such limits count that.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A file or a pipe gets UTF-8. A terminal keeps its own encoding, and what that lacks is spelt out.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
         app(arguments, prog_name="thetakit")
     except InputError as error:
-        _fail(error.message)
+        _fail(error.message, error)
     except OSError as error:
-        _fail(f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error))
-    except MemoryError:
-        _fail("This job does not fit in memory. Use fewer or smaller samples, or a smaller model.")
+        _fail(f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error), error)
+    except MemoryError as error:
+        _fail("This job does not fit in memory. Use fewer or smaller samples, or a smaller model.", error)
 
 
-def _fail(message: str) -> None:
+def _fail(message: str, error: Exception) -> None:
     rank, ranks = launched()
-    print(f"Error{f' on rank {rank}' * (ranks > 1)}: {printable(message)}", file=sys.stderr)
+    where = f" on rank {rank}" if ranks > 1 else ""
+    print(printable(" ".join([f"Error{where}: {message}", *getattr(error, "__notes__", ())])), file=sys.stderr)
     sys.exit(2)

@@ -29,7 +29,7 @@ def augment(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Draw a labelled sheet of what augmentation does to a picture; by default, of every operation."""
-    from thetakit.workflow.augment import contact_sheet
+    from thetakit.api.augment import contact_sheet
 
     contact_sheet(image, out, augment=augment, samples=samples, image_size=image_size, seed=seed, overwrite=overwrite)
     print(printable(f"Sheet: {out}"))

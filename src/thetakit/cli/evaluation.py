@@ -6,9 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from thetakit.cli.output import JsonOption, OverwriteOption, print_json, print_scores, print_table
-from thetakit.cli.runs import EncodingOption, SheetOption
 from thetakit.core.progress import printable
-from thetakit.core.wording import metric_interval, metric_title, metric_value
+from thetakit.core.wording import metric_title, metric_value
 
 
 def score(
@@ -21,21 +20,23 @@ def score(
     ] = None,
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class to detect.")] = None,
     weight: Annotated[str | None, typer.Option(metavar="COL", help="How much each row counts.")] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COL", help="Intervals treat its groups, and not the rows, as independent.")
+    ] = None,
     task: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="classification, multilabel or regression. Default: guessed."),
     ] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a report.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Seed of the bootstrap.")] = 0,
-    encoding: EncodingOption = None,
-    sheet: SheetOption = None,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
+    **reading: Any,
 ) -> None:
     """Score a file of predictions from any tool."""
-    from thetakit.workflow.score import score as score_file
+    from thetakit.api.score import scored_file
 
-    result = score_file(
+    scored = scored_file(
         file,
         truth=truth,
         prediction=prediction,
@@ -46,33 +47,36 @@ def score(
         report=report,
         overwrite=overwrite,
         seed=seed,
-        encoding=encoding,
-        sheet=sheet,
+        group=group,
+        **reading,
     )
     if as_json:
-        print_json(result)
+        print_json(scored.summary())
         return
-    print_scores(result)
+    print_scores(scored.scores, len(scored.held))
     if report is not None:
         print(printable(f"Report: {report}"))
 
 
 def compare(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN RUN...", help="Runs with the same test set.")],
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN RUN...", help="Runs on the same kind of data.")],
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the one that heads the reports.")] = None,
+    on: Annotated[
+        str | None, typer.Option(metavar="DATA", help="Score them on this. Default: the samples that all held out.")
+    ] = None,
     as_json: JsonOption = False,
+    **reading: Any,
 ) -> None:
-    """Test whether runs on the same test data really differ."""
-    from thetakit.workflow.compare import compare as compare_runs
+    """Test whether runs really differ."""
+    from thetakit.api.compare import compare as compare_runs
 
-    result = compare_runs(*runs, metric=metric)
+    result = compare_runs(*runs, metric=metric, on=on, **reading)
     if as_json:
         print_json(result)
         return
     name = result["metric"]
     rows = [
-        [run["run"], run["model"], metric_value(name, run["value"]), metric_interval(name, run)]
-        for run in result["runs"]
+        [run["run"], run["model"], metric_value(name, run["value"]), _interval(name, run)] for run in result["runs"]
     ]
     print_table(["Run", "Model", metric_title(name), "95% interval"], rows, left=2)
     print()
@@ -81,7 +85,7 @@ def compare(
             pair["first"],
             pair["second"],
             metric_value(name, pair["difference"]),
-            metric_interval(name, pair),
+            _interval(name, pair),
             "<0.001" if pair["p_value"] < 0.001 else f"{pair['p_value']:.3f}",
             "yes" if pair["differ"] else "not shown",
         ]
@@ -97,5 +101,14 @@ def _conclusion(result: dict[str, Any]) -> str:
     verdict = f"{best} is really better than {'the others' if len(pairs) > 1 else pairs[0]['second']}."
     if level:
         verdict = f"No real difference is shown between {best} and {' or '.join(level)}: the gap could be chance."
-    corrected = ", with Holm's correction of p" * (len(pairs) > 1)
-    return f"{verdict}\nBy the {pairs[0]['test']} test on the same {result['rows']:,} samples{corrected}."
+    samples = f"the same {result['rows']:,} samples"
+    if any(run["rows"] > result["rows"] for run in result["runs"]):
+        samples = f"the {result['rows']:,} samples that every run held out"
+    corrected = ", with Holm's correction of p" if len(pairs) > 1 else ""
+    return f"{verdict}\nBy the {pairs[0]['test']} test on {samples}{corrected}."
+
+
+def _interval(metric: str, entry: dict[str, Any]) -> str:
+    from thetakit.evaluation.scores import Estimate
+
+    return Estimate(None, entry["low"], entry["high"], entry.get("reason")).interval_text(metric)

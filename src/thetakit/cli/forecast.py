@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit.cli.runs import EncodingOption, SheetOption
-from thetakit.cli.table import column_option
+from thetakit.cli.output import column_option
 
 if TYPE_CHECKING:
-    from thetakit.workflow.run import Run
+    from thetakit.api.run import Run
 
 
 def train_forecast(
@@ -20,12 +19,10 @@ def train_forecast(
         list[str] | None, column_option("A column whose past may help. Repeatable. Default: all other numbers.")
     ] = None,
     drop: Annotated[list[str] | None, column_option("Leave a column out. Repeatable.")] = None,
-    encoding: EncodingOption = None,
-    sheet: SheetOption = None,
     **options: Any,
 ) -> "Run":
     """Forecast a dated series, and compare with the simple answers."""
-    from thetakit.workflow import forecast
+    from thetakit.api import train_forecast as forecast
 
     columns: dict[str, Any] = {"time": time, "covariate": covariate or (), "drop": drop or ()}
-    return forecast.train_forecast(data, target, horizon=horizon, **columns, encoding=encoding, sheet=sheet, **options)
+    return forecast.train_forecast(data, target, horizon=horizon, **columns, **options)

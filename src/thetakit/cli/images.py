@@ -7,10 +7,9 @@ import typer
 
 from thetakit.cli.augment import AugmentOption
 from thetakit.cli.output import JsonOption, OverwriteOption, print_run
-from thetakit.cli.runs import EncodingOption, SheetOption
 
 if TYPE_CHECKING:
-    from thetakit.workflow.run import Run
+    from thetakit.api.run import Run
 
 _DATA_HELP = "Class folders, a table of paths and labels, CIFAR or IDX files, an .npz, cifar10 or fashion-mnist."
 
@@ -32,12 +31,10 @@ def train_images(
     time: Annotated[
         str | None, typer.Option(metavar="COL", help="Column of the table; the latest pictures are held out.")
     ] = None,
-    encoding: EncodingOption = None,
-    sheet: SheetOption = None,
     **options: Any,
 ) -> "Run":
     """Train an image classifier."""
-    from thetakit.workflow import images
+    from thetakit.api import train_images as images
 
     return images.train_images(
         data,
@@ -48,8 +45,6 @@ def train_images(
         target=target,
         group=group,
         time=time,
-        encoding=encoding,
-        sheet=sheet,
         **options,
     )
 
@@ -60,6 +55,6 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Train on scikit-learn's handwritten digits, offline, in seconds."""
-    from thetakit.workflow import demo
+    from thetakit.api import demo
 
     print_run(demo.demo(out, overwrite=overwrite), as_json)

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from thetakit.catalog import MODELS
 from thetakit.cli.output import JsonOption, print_json, print_table
 from thetakit.core.errors import InputError
 
@@ -20,15 +19,15 @@ def models(
     as_json: JsonOption = False,
 ) -> None:
     """List the models and the data that each takes, or describe one."""
-    if name not in (None, "auto"):
-        from thetakit.workflow.models import describe_model
+    from thetakit.api.models import catalogue, describe_model
 
+    if name not in (None, "auto"):
         described = describe_model(str(name), image_size=image_size, channels=channels, classes=classes)
         (print_json if as_json else _print_model)(described)
         return
     if (image_size, channels, classes) != (None, None, None):
         raise InputError("--image-size, --channels and --classes need a network, as in `thetakit models vgg16`.")
-    rows = [("auto", ["all"], _AUTO), *((model.name, list(model.kinds), model.summary) for model in MODELS)]
+    rows = [("auto", ["all"], _AUTO), *((spec.name, kinds, spec.summary) for spec, kinds in catalogue())]
     if as_json:
         print_json({"models": [dict(zip(("model", "data", "summary"), row, strict=True)) for row in rows]})
     else:

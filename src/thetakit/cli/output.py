@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,15 +10,28 @@ import typer
 
 from thetakit.core.errors import ThetakitWarning
 from thetakit.core.progress import printable, say
-from thetakit.core.wording import forecast_table, metric_title, metric_value, score_table, settings_text
+from thetakit.core.wording import metric_title, metric_value, settings_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from thetakit.workflow.run import Run
+    from thetakit.api.run import Run
+    from thetakit.evaluation.scores import Scores
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+ThreadsOption = Annotated[int | None, typer.Option(metavar="N", help="Default: every core.")]
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `thetakit train` wrote.")]
+THRESHOLD_HELP = "For a class to detect: f1, f2, f0.5, precision=0.95, recall=0.95, or a number."
+
+
+def column_option(help: str) -> Any:
+    return typer.Option(metavar="COL", help=help)
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that were really given, so that a run can refuse those that do not apply to it."""
+    return {name: value for name, value in options.items() if value is not None and value is not False}
 
 
 def print_warning(warning: ThetakitWarning) -> None:
@@ -41,36 +54,46 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], left:
         print("  ".join(cells).rstrip())
 
 
-def print_scores(record: Mapping[str, Any]) -> None:
-    if not record["metrics"]:
+def print_scores(scores: "Scores | None", samples: int) -> None:
+    if scores is None:
         print("No test samples were set aside, so there is no score.")
         return
-    print_table(*(forecast_table if "baseline_metrics" in record else score_table)(record))
-    print(printable(f"Scored on {record['rows']['test']:,} samples. Baseline: {record['baseline_name']}."))
+    print_table(*scores.table())
+    groups = "" if scores.groups is None else f", with intervals from {scores.groups:,} groups"
+    print(printable(f"Scored on {samples:,} samples{groups}. Baseline: {scores.baseline_name}."))
+    if scores.bands is not None:
+        held = metric_value("coverage", scores.bands.held.value)
+        print(f"The {scores.bands.coverage:.0%} bands held {held} of the test values.")
 
 
 def print_run(run: "Run", as_json: bool) -> None:
     """The closing summary of a training."""
+    from thetakit.api.run import contents
+
     if as_json:
         print_json({**run.summary(), "run": str(run.path), "report": str(run.report_path)})
         return
-    record = run._saved.record
-    print(f"\n{run.model} trained in {record['fit_seconds']:.1f} s.")
-    if selection := record.get("selection"):
-        metric, best = selection["metric"], settings_text(selection["best"])
-        where = "Cross-validated" if record["options"]["cv"] else "Validation"
-        score = f"{where} {metric_title(metric)}: {metric_value(metric, selection['score'])}"
-        print(printable(f"{score}, best with {best}." if best else f"{score}."))
-    print_scores(record)
+    record = contents(run).record
+    print(f"\n{run.model} trained in {record.fit_seconds:.1f} s.")
+    if selection := record.selection:
+        metric, best = selection.metric, settings_text(selection.trials[selection.best].settings)
+        where = "Cross-validated" if selection.cross_validated else "Validation"
+        line = f"{where} {metric_title(metric)}: {metric_value(metric, selection.score.value)}"
+        if selection.score.low is not None:
+            line += f" ({selection.score.interval_text(metric)})"
+        print(printable(f"{line}, best with {best}." if best else f"{line}."))
+    print_scores(record.scores, record.rows.test)
+    if record.refitted_on_all:
+        print("The saved model was then fitted again on all the data.")
     print(printable(f"\nRun:    {run.path}\nReport: {run.report_path}"))
 
 
 def write_frames(frames: Iterable["pd.DataFrame"], out: Path | None) -> int:
-    """One CSV table to the file `out`, or to stdout. Returns the number of rows."""
-    from thetakit.runs.output import write_csv
+    """One table to the file `out`, or as CSV to stdout. Returns the number of rows."""
+    from thetakit.runs.tables import write_table
 
     if out is not None or not sys.stdout.isatty():
-        rows = write_csv(frames, out or sys.stdout)
+        rows = write_table(frames, out or sys.stdout)
         if out is not None:
             say(f"Wrote {rows:,} rows to {out}.")
         return rows

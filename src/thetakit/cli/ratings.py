@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit.cli.output import OverwriteOption, write_frames
-from thetakit.cli.runs import EncodingOption, RunArgument, SheetOption, ThreadsOption, given
+from thetakit.cli.output import OverwriteOption, RunArgument, ThreadsOption, given, write_frames
 from thetakit.core.errors import InputError
 
 if TYPE_CHECKING:
-    from thetakit.workflow.run import Run
+    from thetakit.api.run import Run
 
 _ItemsOption = Annotated[str | None, typer.Option(metavar="FILE", help="A table of item ids and their titles.")]
 
@@ -35,16 +34,14 @@ def train_ratings(
     items: _ItemsOption = None,
     user_features: Annotated[str | None, _features("user")] = None,
     item_features: Annotated[str | None, _features("item")] = None,
-    encoding: EncodingOption = None,
-    sheet: SheetOption = None,
     **options: Any,
 ) -> "Run":
     """Train a recommender."""
-    from thetakit.workflow import ratings
+    from thetakit.api import train_ratings as ratings
 
     columns = {"user": user, "item": item, "rating": rating, "time": time}
     tables = {"items": items, "user_features": user_features, "item_features": item_features}
-    return ratings.train_ratings(data, **columns, **tables, encoding=encoding, sheet=sheet, **options)
+    return ratings.train_ratings(data, **columns, **tables, **options)
 
 
 def recommend(
@@ -65,16 +62,16 @@ def recommend(
         float | None, typer.Option(metavar="C", help="How far to distrust items with few ratings. Default: 5.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Default: print the rows.")] = None,
-    encoding: EncodingOption = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of a text table, if not UTF-8.")] = None,
     threads: ThreadsOption = None,
     overwrite: OverwriteOption = False,
 ) -> None:
     """List the best unseen items for users, or similar items."""
-    from thetakit.runs.output import check_output_file
-    from thetakit.workflow.run import load
+    from thetakit.api.run import load
+    from thetakit.runs.tables import check_table_file
 
     if out is not None:
-        check_output_file(out, overwrite)
+        check_table_file(out, overwrite)
     if rated and ratings is not None:
         raise InputError("--rated and --ratings both give a new user's ratings. Give only one.")
     options = given(

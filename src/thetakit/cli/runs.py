@@ -1,51 +1,62 @@
 """Commands that use a saved run."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit.cli.output import JsonOption, OverwriteOption, print_json, print_scores, print_table, write_frames
+from thetakit.cli.output import (
+    THRESHOLD_HELP,
+    JsonOption,
+    OverwriteOption,
+    RunArgument,
+    ThreadsOption,
+    given,
+    print_json,
+    print_scores,
+    print_table,
+    write_frames,
+)
 from thetakit.core.progress import printable, say
-from thetakit.core.wording import robustness_table
 
-RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `thetakit train` wrote.")]
-EncodingOption = Annotated[str | None, typer.Option(metavar="NAME", help="Of a text table, if not UTF-8.")]
-SheetOption = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
-ThreadsOption = Annotated[int | None, typer.Option(metavar="N", help="Default: every core.")]
+if TYPE_CHECKING:
+    import pandas as pd
 
-
-def given(**options: Any) -> dict[str, Any]:
-    """The options that were really given, so that a run can refuse those that do not apply to it."""
-    return {name: value for name, value in options.items() if value is not None and value is not False}
+TableOutOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A name ending in .csv, .tsv, .csv.gz or .parquet. Default: print.")
+]
+ThresholdOption = Annotated[str | None, typer.Option(metavar="RULE", help=f"{THRESHOLD_HELP} Default: the run's.")]
 
 
 def predict(
     run: RunArgument,
     data: Annotated[str, typer.Argument(metavar="DATA", help="A picture, a folder of them, or a table.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Default: print the rows.")] = None,
+    out: TableOutOption = None,
     min_confidence: Annotated[
         float | None, typer.Option(metavar="P", help="Leave the prediction empty below this confidence.")
     ] = None,
-    encoding: EncodingOption = None,
-    sheet: SheetOption = None,
+    threshold: ThresholdOption = None,
+    sort_into: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="For pictures: copy each into a folder for its class.")
+    ] = None,
     threads: ThreadsOption = None,
     overwrite: OverwriteOption = False,
+    **reading: Any,
 ) -> None:
     """Predict for new data with a saved run."""
-    from thetakit.runs.output import check_output_file
-    from thetakit.workflow.run import load
+    from thetakit.api.run import load
+    from thetakit.runs.tables import check_table_file
 
     if out is not None:
-        check_output_file(out, overwrite)
-    options = given(min_confidence=min_confidence, encoding=encoding, sheet=sheet, threads=threads)
+        check_table_file(out, overwrite, inputs=[data])
+    options = given(min_confidence=min_confidence, threshold=threshold, sort_into=sort_into, threads=threads)
     empty: list[int] = []
 
-    def counted(batch: Any) -> Any:
+    def counted(batch: "pd.DataFrame") -> "pd.DataFrame":
         empty.append(batch["prediction"].isna().sum())
         return batch
 
-    rows = write_frames(map(counted, load(run).predict_batches(data, **options)), out)
+    rows = write_frames(map(counted, load(run).predict_batches(data, **options, **reading)), out)
     if min_confidence is not None:
         say(f"Abstained on {sum(empty):,} of {rows:,}.")
 
@@ -54,30 +65,75 @@ def evaluate(
     run: RunArgument,
     data: Annotated[str, typer.Argument(metavar="DATA", help="Labelled data, in any form that training takes.")],
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a report.")] = None,
+    threshold: ThresholdOption = None,
     robustness: Annotated[
         bool, typer.Option("--robustness", help="For images: also score turned, darkened and blurred copies.")
     ] = False,
-    encoding: EncodingOption = None,
-    sheet: SheetOption = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COL", help="For images: also score by this column of the label table.")
+    ] = None,
     threads: ThreadsOption = None,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
+    **reading: Any,
 ) -> None:
     """Score a saved run on labelled data."""
-    from thetakit.workflow.run import load, summarise
+    from thetakit.api.run import evaluated, load
+    from thetakit.api.summary import summarise
+    from thetakit.kinds import kind_named
 
-    options = given(robustness=robustness, encoding=encoding, sheet=sheet, threads=threads)
-    record = load(run)._evaluate(data, report, overwrite, options).record
+    options = given(threshold=threshold, robustness=robustness, by=by, threads=threads)
+    scored = evaluated(load(run), data, report, overwrite, options | reading)
+    kind = kind_named(scored.record.kind)
     if as_json:
-        print_json(summarise(record))
+        print_json(summarise(kind, scored))
         return
-    print_scores(record)
-    if robustness:
+    print_scores(scored.record.scores, scored.record.rows.test)
+    for table in kind.printed_tables(scored, options):
         print()
-        print_table(*robustness_table(record["robustness"]), left=2)
-        print("", *record["robustness"]["advice"], sep="\n")
+        print_table(table.headings, table.rows, left=table.left)
+        if table.caption:
+            print(printable(f"\n{table.caption}"))
     if report is not None:
         print(printable(f"Report: {report}"))
+
+
+def explain(
+    run: RunArgument,
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Pictures or a table, as for predict.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="For a table, a file; for pictures, a folder.")
+    ] = None,
+    threads: ThreadsOption = None,
+    overwrite: OverwriteOption = False,
+    **reading: Any,
+) -> None:
+    """Show why each sample gets its prediction."""
+    from thetakit.api.run import load
+
+    explained = load(run).explain(data, out, overwrite=overwrite, **given(threads=threads), **reading)
+    if out is None:
+        write_frames([explained], None)
+    else:
+        say(f"Wrote the explanations of {len(explained):,} samples to {out}.")
+
+
+def suggest(
+    run: RunArgument,
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Pictures without labels.")],
+    n: Annotated[int, typer.Option("-n", metavar="N", help="How many to suggest.")] = 20,
+    out: TableOutOption = None,
+    threads: ThreadsOption = None,
+    overwrite: OverwriteOption = False,
+    **reading: Any,
+) -> None:
+    """Choose the pictures whose labels would teach a run most."""
+    from thetakit.api.run import load
+    from thetakit.runs.tables import check_table_file
+
+    if out is not None:
+        check_table_file(out, overwrite, inputs=[data])
+    write_frames([load(run).suggest(data, n, **given(threads=threads), **reading)], out)
 
 
 def export(
@@ -87,7 +143,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a run's model as ONNX, or a recommender's vectors as Parquet."""
-    from thetakit.workflow.run import load
+    from thetakit.api.run import load
 
     facts = load(run).export(out, overwrite=overwrite)
     if as_json:

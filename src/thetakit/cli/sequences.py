@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit.cli.runs import EncodingOption, SheetOption
-from thetakit.cli.table import column_option
+from thetakit.cli.output import column_option
 
 if TYPE_CHECKING:
-    from thetakit.workflow.run import Run
+    from thetakit.api.run import Run
 
 
 def train_sequences(
@@ -20,12 +19,10 @@ def train_sequences(
     drop: Annotated[list[str] | None, column_option("Leave a column out. Repeatable.")] = None,
     group: Annotated[str | None, column_option("Sequences of one group, such as a person, are never split.")] = None,
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class to detect.")] = None,
-    encoding: EncodingOption = None,
-    sheet: SheetOption = None,
     **options: Any,
 ) -> "Run":
     """Classify recordings or short texts with a recurrent network."""
-    from thetakit.workflow import sequences
+    from thetakit.api import train_sequences as sequences
 
     columns: dict[str, Any] = {
         "target": target,
@@ -35,4 +32,4 @@ def train_sequences(
         "drop": drop or (),
         "group": group,
     }
-    return sequences.train_sequences(data, **columns, positive=positive, encoding=encoding, sheet=sheet, **options)
+    return sequences.train_sequences(data, **columns, positive=positive, **options)

@@ -41,7 +41,7 @@ def stylize(
     as_json: JsonOption = False,
 ) -> None:
     """Repaint a photo in the style of a painting. Ctrl-C saves the best picture so far."""
-    from thetakit.workflow.stylize import stylize as stylize_files
+    from thetakit.api.stylize import stylize as stylize_files
 
     with recorded_warnings() as warnings:
         result = stylize_files(

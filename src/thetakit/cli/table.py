@@ -4,19 +4,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit.cli.output import print_table
-from thetakit.cli.runs import EncodingOption, SheetOption
+from thetakit.cli.output import column_option, print_table
 from thetakit.core.errors import InputError
 from thetakit.core.progress import printable
 
 if TYPE_CHECKING:
-    from thetakit.workflow.run import Run
+    from thetakit.api.run import Run
 
 _MOST_PRINTED, _EXCERPT = 120, 25
-
-
-def column_option(help: str) -> Any:
-    return typer.Option(metavar="COL", help=help)
 
 
 def train_table(
@@ -38,15 +33,10 @@ def train_table(
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class to detect.")] = None,
     group: Annotated[str | None, column_option("Rows of one group are never split.")] = None,
     time: Annotated[str | None, column_option("The latest rows are held out.")] = None,
-    encoding: EncodingOption = None,
-    sheet: SheetOption = None,
-    header: Annotated[
-        bool | None, typer.Option("--header/--no-header", help="Whether the first row holds names. Default: inferred.")
-    ] = None,
     **options: Any,
 ) -> "Run":
     """Fit a model to a table."""
-    from thetakit.workflow import table
+    from thetakit.api import train_table as table
 
     return table.train_table(
         data,
@@ -61,9 +51,6 @@ def train_table(
         positive=positive,
         group=group,
         time=time,
-        encoding=encoding,
-        sheet=sheet,
-        header=header,
         **options,
     )
 

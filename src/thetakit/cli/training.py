@@ -1,6 +1,5 @@
 """The flags that every `train` command takes, written once."""
 
-import inspect
 import json
 import re
 from collections.abc import Callable
@@ -10,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thetakit.cli.output import JsonOption, OverwriteOption, print_run
+from thetakit.cli.output import THRESHOLD_HELP, JsonOption, OverwriteOption, print_run
+from thetakit.cli.reading import own_parameters, with_parameters
 from thetakit.core.errors import InputError
 from thetakit.core.launch import launched
 
 if TYPE_CHECKING:
-    from thetakit.workflow.run import Run
+    from thetakit.api.run import Run
 
 
 def _flag(*names: str, metavar: str, help: str) -> Any:
@@ -41,9 +41,7 @@ def _shared_flags(
     final: Annotated[
         str | None, _flag(metavar="refit|average", help="Refit on all but the test data, or average the folds.")
     ] = None,
-    threshold: Annotated[
-        str | None, _flag(metavar="RULE", help="For two classes: f1, f2, f0.5, precision=0.95, or a number.")
-    ] = None,
+    threshold: Annotated[str | None, _flag(metavar="RULE", help=THRESHOLD_HELP)] = None,
     time_budget: Annotated[float | None, _flag(metavar="SECONDS", help="Time for all fitting together.")] = None,
     seed: Annotated[int, _flag(metavar="N", help="Seed of the split and the model. Default: 0.")] = 0,
     threads: Annotated[int | None, _flag(metavar="N", help="Default: every core.")] = None,
@@ -78,11 +76,7 @@ def training_command(
             describe(run)
         print_run(run, as_json)
 
-    own = [flag for flag in inspect.signature(train).parameters.values() if flag.kind != flag.VAR_KEYWORD]
-    flags = [*own, *inspect.signature(_shared_flags).parameters.values()]
-    vars(command)["__signature__"] = inspect.Signature([flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags])
-    command.__annotations__ = {flag.name: flag.annotation for flag in flags}
-    return command
+    return with_parameters(command, [*own_parameters(train), *own_parameters(_shared_flags)])
 
 
 def _assignments(flag: str, texts: list[str] | None) -> dict[str, str]:

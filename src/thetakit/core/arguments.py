@@ -15,6 +15,9 @@ _CHOICES = {
     "encoding": r"cp\d+|gbk|utf-\d+",
     "gaps": "zero|repeat",
     "pages": "first|channels",
+    "subfolders": "groups|classes|ignore",
+    "letter_case": "keep|ignore",
+    "decimal": "point|comma",
 }
 _NUMBER = r"-?\d+(?:\.\d+)?(?![\w=])"
 # Quoted text is the user's own, and a command stays a command.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, Self
 
 # Dicts with text keys, lists, JSON scalars and NumPy arrays (of numbers or of text), nested in any way.
 Tree = dict[str, Any]
@@ -40,3 +40,21 @@ class Stateful:
 
     def fit_summary(self) -> FitSummary:
         return FitSummary()
+
+
+class Estimator(Protocol):
+    """What the pipeline asks of a model: scikit-learn's contract, and a state that can be saved."""
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]: ...
+
+    def set_params(self, **settings: Any) -> Self: ...
+
+    def fit(self, *arguments: Any, **keywords: Any) -> Self: ...
+
+    def predict(self, *arguments: Any, **keywords: Any) -> Any: ...
+
+    def saved_state(self) -> Tree: ...
+
+    def restore_state(self, state: Tree) -> None: ...
+
+    def fit_summary(self) -> FitSummary: ...

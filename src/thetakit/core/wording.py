@@ -1,10 +1,11 @@
 """How scores are written, the same in the terminal and in the report."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 _TITLES = {
-    "f1": "F1",
+    "mase": "MASE",
     "roc_auc": "ROC AUC",
     "rmse": "RMSE",
     "mae": "MAE",
@@ -12,10 +13,17 @@ _TITLES = {
     "top_k_accuracy": "Top-5 accuracy",
     "break_even_point": "Break-even point",
 }
-_SHARES = ("accuracy", "precision", "recall", "f1", "top_", "false_positive_rate")
+_SHARES = ("accuracy", "precision", "recall", "top_", "false_positive_rate", "coverage")
+
+
+def is_f_score(name: str) -> bool:
+    """Whether the metric is f1, f2, f0.5 or the like."""
+    return re.fullmatch(r"f\d+(\.\d+)?", name) is not None
 
 
 def metric_title(name: str) -> str:
+    if is_f_score(name):
+        return name.upper()
     return _TITLES.get(name, name.replace("_", " ").capitalize().replace("Ndcg", "NDCG"))
 
 
@@ -23,40 +31,9 @@ def metric_value(name: str, value: float | None) -> str:
     """Shares as percentages, anything else to four digits."""
     if value is None:
         return "undefined"
-    if name.startswith(_SHARES) or name.endswith("accuracy"):
+    if name.startswith(_SHARES) or name.endswith("accuracy") or is_f_score(name):
         return f"{value:.1%}"
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:#.4g}".rstrip(".")
-
-
-def metric_interval(name: str, estimate: Mapping[str, Any]) -> str:
-    if estimate.get("low") is None or estimate.get("high") is None:
-        return estimate.get("reason") or ""
-    return f"{metric_value(name, estimate['low'])} to {metric_value(name, estimate['high'])}"
-
-
-def score_table(record: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
-    """Headings and rows: each metric with its interval, its baseline, and its value without leaked samples."""
-    baselines, clean = record.get("baselines") or {"baseline": record["baseline"]}, record.get("metrics_without_leaks")
-    headings = ["Metric", "Test score", "95% interval", *map(str.capitalize, baselines)]
-    headings += ["Without copies"] * bool(clean)
-    rows = []
-    for name, estimate in record["metrics"].items():
-        row = [metric_title(name), metric_value(name, estimate["value"]), metric_interval(name, estimate)]
-        row += [metric_value(name, baseline[name]) if name in baseline else "" for baseline in baselines.values()]
-        if clean:
-            row.append(metric_value(name, clean[name]["value"]) if name in clean else "")
-        rows.append(row)
-    return headings, rows
-
-
-def forecast_table(record: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
-    """Headings and rows: a forecaster's errors above those of every baseline."""
-    rows = [
-        [forecast.replace("_", " ")]
-        + [text for name, it in errors.items() for text in (metric_value(name, it["value"]), metric_interval(name, it))]
-        for forecast, errors in {record["model"]: record["metrics"], **record["baseline_metrics"]}.items()
-    ]
-    return ["Forecast", *(text for name in record["metrics"] for text in (metric_title(name), "95% interval"))], rows
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:

@@ -51,6 +51,10 @@ class Dataset:
         assert self.targets is not None
         return self.targets
 
+    def without_inputs(self) -> "Dataset":
+        """For taking many samples' ids and targets without copying their pixels."""
+        return replace(self, inputs=None)
+
     def take(self, rows: np.ndarray) -> "Dataset":
         """The samples at the positions `rows`."""
 

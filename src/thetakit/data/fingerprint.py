@@ -23,11 +23,13 @@ def sample_digests(inputs: Any) -> np.ndarray:
     return np.frombuffer(b"".join(digest_bytes), np.uint64)
 
 
-def layout(inputs: Any) -> str:
-    """What must be the same in two sets of inputs for their digests to be comparable."""
-    if isinstance(inputs, pd.DataFrame):
-        return str([(name, dtype.name) for name, dtype in inputs.dtypes.items()])
-    return str(inputs.shape[1:])
+def numbered(keys: np.ndarray) -> np.ndarray:
+    """The uint64 `keys` made distinct: the second of two equal keys gets another, and so on."""
+    series = pd.Series(keys)
+    if series.is_unique:
+        return keys
+    occurrence = series.groupby(keys).cumcount().to_numpy(np.uint64)
+    return np.where(occurrence > 0, pd.util.hash_array(keys ^ pd.util.hash_array(occurrence)), keys)
 
 
 def digest_of(columns: Any) -> str:

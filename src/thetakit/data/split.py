@@ -1,106 +1,218 @@
-"""Seeded splits, as index arrays."""
+"""Which samples train, validate and test.
 
+A sample's side follows from the seed and its own identity: each gets a place in a lottery, and the first places of each
+class are held out. More samples or corrected labels therefore move few of the others.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import overload
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from thetakit.core.errors import InputError
 from thetakit.core.seeds import generator
-from thetakit.data.dataset import TEST, TRAIN, VALIDATION, Dataset
+from thetakit.data.fingerprint import numbered
 
 DEFAULT_TEST_FRACTION = 0.2
+# Rows to train on, and rows to score.
+Fold = tuple[np.ndarray, np.ndarray]
 
 
-@dataclass(frozen=True, eq=False)
-class Split:
-    train: np.ndarray
-    validation: np.ndarray
-    test: np.ndarray
-
-    @property
-    def development(self) -> np.ndarray:
-        """Every row that may influence the model."""
-        return np.sort(np.concatenate([self.train, self.validation]))
-
-    def counts(self) -> dict[str, int]:
-        return {name: len(rows) for name, rows in vars(self).items()}
-
-
-def inseparable(length: int, *groupings: np.ndarray | None) -> np.ndarray:
+def split_groups(length: int, *groupings: np.ndarray | None) -> np.ndarray:
     """One number a sample, shared by the samples that any of the groupings ties together."""
     codes = [pd.factorize(grouping, use_na_sentinel=False)[0] for grouping in groupings if grouping is not None]
     if len(codes) < 2:
         return codes[0] if codes else np.arange(length)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     rows = np.tile(np.arange(length), len(codes))
     leaders = np.concatenate([np.unique(code, return_index=True)[1][code] for code in codes])
     links = coo_array((np.ones(len(rows), bool), (rows, leaders)), shape=(length, length))
     return connected_components(links, directed=False)[1]
 
 
-def split_dataset(
-    dataset: Dataset,
-    units: np.ndarray,
-    *,
-    stratify: bool,
-    test_fraction: float | None,
-    validation_fraction: float | None,
-    seed: int,
-) -> Split:
-    """Keep the parts that the data came with and draw the others. Samples of one unit stay together."""
-    parts = np.full(len(dataset), TRAIN) if dataset.parts is None else dataset.parts.copy()
-    for part, name, fraction in ((TEST, "test", test_fraction), (VALIDATION, "validation", validation_fraction)):
-        if (parts == part).any():
-            if fraction:
-                raise InputError(f"The data has its own {name} set, so --{name}-fraction cannot apply. Leave it out.")
-            continue
-        rows = np.flatnonzero(parts == TRAIN)
-        if fraction is None:
-            fraction = DEFAULT_TEST_FRACTION if part == TEST else _default_validation_fraction(len(rows))
-        if fraction == 0 or len(rows) == 0:
-            continue
-        if dataset.times is not None:
-            held = _latest(dataset.times[rows], fraction)
-        else:
-            strata = dataset.y[rows] if stratify else np.zeros(len(rows))
-            held = _drawn(strata, units[rows], fraction, generator(seed, "split", name))
-        if part == TEST and not held.any():
-            raise InputError(
-                f"{len(rows):,} samples are too few, or too much alike, to set any aside for testing. "
-                "Add more, give --test, or train on them all with --test-fraction 0."
-            )
-        parts[rows[held]] = part
-    if not (parts == TRAIN).any():
-        raise InputError("There is nothing to train on: every sample belongs to the test or validation set.")
-    return Split(*(np.flatnonzero(parts == part) for part in (TRAIN, VALIDATION, TEST)))
+def lottery(keys: np.ndarray, seed: int, *stream: str | int) -> np.ndarray:
+    """A uint64 for each key, as if drawn at random, which depends on nothing but the key, the seed and the stream."""
+    salt = generator(seed, "split", *stream).integers(2**63, dtype=np.uint64)
+    return pd.util.hash_array(keys.astype(np.uint64) + salt)
 
 
-def _default_validation_fraction(samples: int) -> float:
+def default_validation_fraction(samples: int) -> float:
     """15% of a small set, 5% of a large one, and 2,000 samples in between."""
     return float(np.clip(2000 / max(samples, 1), 0.05, 0.15))
 
 
-def _latest(times: np.ndarray, fraction: float) -> np.ndarray:
-    last_kept = max(round(len(times) * (1 - fraction)) - 1, 0)
-    return times > np.partition(times, last_kept)[last_kept]
+@dataclass(frozen=True, eq=False)
+class Splitter:
+    """What every hold-out and every fold of one data set must respect. Each array has one entry a sample."""
+
+    # uint64 identities.
+    keys: np.ndarray
+    seed: int
+    # Each class is held out in the same proportion.
+    strata: np.ndarray | None = None
+    # The samples of one group stay on one side.
+    groups: np.ndarray | None = None
+    # Equal for copies of one another. Copies stay on one side, or else those in training are left out.
+    copies: np.ndarray | None = None
+    # Where given, the latest samples are held out.
+    times: np.ndarray | None = None
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """A number shared by the samples that cannot be parted."""
+        return split_groups(len(self.keys), self.groups, self.copies)
+
+    def hold_out(self, rows: np.ndarray, fraction: float, name: str) -> Fold:
+        """About `fraction` of `rows`, but never a class's last unit. Another `name` gives an independent draw."""
+        if fraction == 0 or not len(rows):
+            return rows, rows[:0]
+        if self.times is not None:
+            times = self.times[rows]
+            last_kept = max(round(len(times) * (1 - fraction)) - 1, 0)
+            held = times > np.partition(times, last_kept)[last_kept]
+            return self.without_copies_of(rows[~held], rows[held]), rows[held]
+        draw = self._draw(rows, name)
+        held = np.zeros(len(draw.sizes), bool)
+        for members in draw.strata:
+            quota = fraction * draw.sizes[members].sum()
+            # A unit much larger than the quota would swamp the held-out set, so those come last.
+            members = members[np.argsort(draw.sizes[members] > max(2 * quota, 1), kind="stable")]
+            sizes = draw.sizes[members]
+            count = int((np.cumsum(sizes) - sizes / 2 <= quota).sum())
+            least = 1 if len(members) >= 3 else 0
+            held[members[: min(max(count, least), len(members) - 1)]] = True
+        return rows[~held[draw.unit_of_row]], rows[held[draw.unit_of_row]]
+
+    def without_copies_of(self, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
+        return rows if self.copies is None else rows[~np.isin(self.copies[rows], self.copies[held])]
+
+    def cross_validation(self, rows: np.ndarray, k: int, repeats: int) -> list[Fold]:
+        """`repeats` reshuffled rounds of exactly `k` folds of `rows`, each with every class."""
+        self._check_folds(rows, k, repeats)
+        rounds = (self._folds(rows, k, "folds", repeat) for repeat in range(repeats))
+        return [(rows[train], rows[held]) for folds in rounds for train, held in folds]
+
+    def tuning_folds(self, rows: np.ndarray, most: int) -> Sequence[Fold] | None:
+        """Up to `most` folds for an estimator's own choices, as positions in `rows`. None if they cannot be parted."""
+        distinct = len(pd.unique((self.units if self.times is None else self.times)[rows]))
+        if distinct < 2:
+            return None
+        return self._folds(rows, min(most, distinct if self.times is None else distinct - 1), "tuning") or None
+
+    def _folds(self, rows: np.ndarray, k: int, *stream: str | int) -> Sequence[Fold]:
+        if self.times is not None:
+            return self._forward_folds(rows, self.times[rows], k)
+        draw = self._draw(rows, *stream)
+        fold_of_unit = np.empty(len(draw.sizes), np.int16)
+        # Dealt out like cards, one class after another, so that each fold gets its share of each.
+        fold_of_unit[np.concatenate(draw.strata)] = np.arange(len(draw.sizes)) % k
+        return _DealtFolds(fold_of_unit[draw.unit_of_row], k)
+
+    def _forward_folds(self, rows: np.ndarray, times: np.ndarray, k: int) -> list[Fold]:
+        from sklearn.model_selection import TimeSeriesSplit
+
+        moments, moment_of_row = np.unique(times, return_inverse=True)
+        if k == 1:
+            spans = [(len(moments) - 1, len(moments) - 1)]
+        else:
+            spans = [(held[0], held[-1]) for _, held in TimeSeriesSplit(k).split(moments)]
+        folds = []
+        for first, last in spans:
+            past, held = moment_of_row < first, (moment_of_row >= first) & (moment_of_row <= last)
+            if self.copies is not None:
+                past &= ~np.isin(self.copies[rows], self.copies[rows[held]])
+            if past.any():
+                folds.append((np.flatnonzero(past), np.flatnonzero(held)))
+        return folds
+
+    def _check_folds(self, rows: np.ndarray, k: int, repeats: int) -> None:
+        if self.times is not None:
+            if repeats > 1:
+                raise InputError("Folds that follow time cannot be reshuffled. Leave out --repeats.")
+            if (count := len(pd.unique(self.times[rows]))) <= k:
+                raise InputError(f"{k} folds by time need {k + 1} different times; there are {count}. Lower --cv.")
+            return
+        if (count := len(pd.unique(self.units[rows]))) < k:
+            raise InputError(f"{k} folds need {k} separate samples or groups; there are {count}. Lower --cv.")
+        if self.strata is not None:
+            members = pd.Series(self.units[rows]).groupby(self.strata[rows]).nunique()
+            if members.min() < k:
+                raise InputError(
+                    f"The class {str(members.idxmin())!r} has {members.min()} separate training samples or "
+                    f"groups, fewer than the {k} folds. Lower --cv, or add samples of it."
+                )
+
+    def _draw(self, rows: np.ndarray, *stream: str | int) -> "_Draw":
+        tied = self.groups is not None or self.copies is not None
+        unit_of_row = pd.factorize(self.units[rows])[0] if tied else np.arange(len(rows))
+        sizes = np.bincount(unit_of_row)
+        # A group is known by its name, so that it stays where it is when it gains samples.
+        names = self.keys[rows] if self.groups is None else _keys_of_groups(self.groups[rows])
+        places = lottery(numbered(_least_of_each(names, unit_of_row)), self.seed, *stream)
+        order = np.argsort(places)
+        if self.strata is None:
+            return _Draw(unit_of_row, sizes, [order])
+        # A unit of several classes counts for the rarest, which has most to lose. Names play no part in that order.
+        codes = pd.factorize(self.strata[rows])[0]
+        by_rarity = np.lexsort((_least_of_each(self.keys[rows], codes), np.bincount(codes)))
+        stratum = _least_of_each(np.argsort(by_rarity)[codes], unit_of_row)
+        order = order[np.argsort(stratum[order], kind="stable")]
+        return _Draw(unit_of_row, sizes, np.split(order, np.flatnonzero(np.diff(stratum[order])) + 1))
 
 
-def _drawn(strata: np.ndarray, units: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
-    """Hold out `fraction` of each stratum in whole units, but never its last unit."""
-    # Numbering by first appearance makes the draw independent of what things are called.
-    unit_of_row = pd.factorize(units)[0]
-    sizes = np.bincount(unit_of_row)
-    stratum = np.empty(len(sizes), np.intp)
-    stratum[unit_of_row[::-1]] = pd.factorize(strata)[0][::-1]
-    order = rng.permutation(len(sizes))
-    order = order[np.argsort(stratum[order], kind="stable")]
-    held = np.zeros(len(sizes), bool)
-    for members in np.split(order, np.flatnonzero(np.diff(stratum[order])) + 1):
-        quota = fraction * sizes[members].sum()
-        # A unit much larger than the quota would swamp the held-out set, so those come last.
-        members = members[np.argsort(sizes[members] > max(2 * quota, 1), kind="stable")]
-        count = int((np.cumsum(sizes[members]) - sizes[members] / 2 <= quota).sum())
-        held[members[: min(max(count, len(members) >= 3), len(members) - 1)]] = True
-    return held[unit_of_row]
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The rows of each side. Any other row was left out, because it would have leaked into a held-out side."""
+
+    splitter: Splitter
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+    # Every row that may influence the model, which is what a refit trains on.
+    development: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class _Draw:
+    unit_of_row: np.ndarray
+    sizes: np.ndarray
+    # The units of each class, in the order of the lottery.
+    strata: list[np.ndarray]
+
+
+class _DealtFolds(Sequence[Fold]):
+    """Made when asked for: an estimator may want only one fold of millions of rows."""
+
+    def __init__(self, fold_of_row: np.ndarray, count: int) -> None:
+        self._fold_of_row, self._count = fold_of_row, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    @overload
+    def __getitem__(self, index: int) -> Fold: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Fold]: ...
+
+    def __getitem__(self, index: int | slice) -> Fold | list[Fold]:
+        if isinstance(index, slice):
+            return [self[number] for number in range(self._count)[index]]
+        held = self._fold_of_row == range(self._count)[index]
+        return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def _keys_of_groups(groups: np.ndarray) -> np.ndarray:
+    codes, names = pd.factorize(groups, use_na_sentinel=False)
+    return pd.util.hash_array(np.array([str(name).casefold() for name in names], object))[codes]
+
+
+def _least_of_each(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    least = np.full(codes.max() + 1, values.max())
+    np.minimum.at(least, codes, values)
+    return least

@@ -28,11 +28,16 @@ class PairedTest:
 def paired_test(first: Statistic, second: Statistic, sampling: Sampling) -> PairedTest:
     """`first` and `second` are one metric, measured for two models on the same samples in the same order."""
     difference = first.value - second.value
-    if isinstance(first, Share) and isinstance(second, Share) and np.ptp(first.bottom) == 0:
+    grouped = sampling.grouped
+    if isinstance(first, Share) and isinstance(second, Share) and np.ptp(first.bottom) == 0 and not grouped:
         return _mcnemar(first.terms, second.terms, sampling.z)
     error = float(np.linalg.norm(first.deviations(sampling) - second.deviations(sampling)))
     freedom = math.inf
-    if isinstance(first, Mean):
+    if grouped:
+        test, freedom = "grouped t", sampling.degrees_of_freedom
+        if not freedom:
+            return PairedTest(difference, math.nan, math.nan, 1.0, test)
+    elif isinstance(first, Mean):
         test, freedom = "paired t", max(first.trials - 1, 1e-3)
         error *= math.sqrt(first.trials / freedom)
     else:

@@ -82,5 +82,15 @@ class Exported:
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
+def sigmoid(graph: Graph, scores: str) -> str:
+    # ONNX Runtime's own Sigmoid is an approximation, which loses small probabilities.
+    return graph("Reciprocal", graph("Add", graph("Exp", graph("Neg", scores)), 1.0))
+
+
+def log_sigmoid(graph: Graph, scores: str) -> str:
+    softened = graph("Log", graph("Add", graph("Exp", graph("Neg", graph("Abs", scores))), 1.0))
+    return graph("Sub", graph("Min", scores, 0.0), softened)
+
+
 def _element(dtype: Any) -> int:
     return TensorProto.STRING if dtype is str else helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from thetakit.export.graph import Graph
+from thetakit.export.graph import Graph, sigmoid
 from thetakit.linear import LogisticRegression, Perceptron
 
 
@@ -21,13 +21,3 @@ def mean_of_family(graph: Graph, scores: str, family: str) -> str:
     if family == "bernoulli":
         return sigmoid(graph, scores)
     return scores if family == "gaussian" else graph("Exp", scores)
-
-
-def sigmoid(graph: Graph, scores: str) -> str:
-    # ONNX Runtime's own Sigmoid is an approximation, which loses small probabilities.
-    return graph("Reciprocal", graph("Add", graph("Exp", graph("Neg", scores)), 1.0))
-
-
-def log_sigmoid(graph: Graph, scores: str) -> str:
-    softened = graph("Log", graph("Add", graph("Exp", graph("Neg", graph("Abs", scores))), 1.0))
-    return graph("Sub", graph("Min", scores, 0.0), softened)

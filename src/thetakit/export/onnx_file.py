@@ -8,27 +8,51 @@ import onnx
 import onnxruntime
 
 from thetakit._version import __version__
-from thetakit.core.errors import InputError, warnings_to
+from thetakit.core.errors import InputError, ignoring
 from thetakit.data.dataset import Dataset
-from thetakit.evaluation.calibration import Decision
-from thetakit.evaluation.fitting import predict
-from thetakit.export import images, table
-from thetakit.export.graph import FLOAT, Exported, Graph
-from thetakit.export.linear import sigmoid
-from thetakit.metrics._labels import positive_code
-from thetakit.runs.folder import SavedRun
+from thetakit.evaluation.decision import Decision
+from thetakit.evaluation.models import Model
+from thetakit.export.graph import FLOAT, Exported, Graph, sigmoid
+from thetakit.runs.record import RunRecord
 
 TOLERANCE = 1e-4
 # Protobuf's limit.
 MAX_BYTES = 2**31 - 2**20
 
 
-def to_onnx(run: SavedRun, estimator: Any) -> tuple[bytes, dict[str, Any]]:
-    """The file, and what the check found."""
-    graph, record = Graph(), run.record
-    with warnings_to(lambda warning: None):
-        exported, expected = (_forecasts if record["kind"] == "forecast" else _predictions)(graph, run, estimator)
-    metadata = {"thetakit": __version__, "kind": record["kind"], "model": record["model"], **exported.metadata}
+def predictor_file(
+    graph: Graph, exported: Exported, record: RunRecord[Any], model: Model, label_names: np.ndarray | None = None
+) -> tuple[bytes, dict[str, Any]]:
+    """`checked_file` for a model of numbers or classes, once the run's temperature and threshold are added."""
+    count = len(next(iter(exported.feed.values())))
+    samples = Dataset(exported.inputs, np.arange(count), extras=exported.extras, label_names=label_names)
+    # The samples hold missing values and new levels on purpose.
+    with ignoring("missing-values", "unseen-level", "out-of-range"):
+        expected = model.predict(samples)
+    if not model.classifies:
+        graph.output("prediction", graph("Squeeze", exported.values, [1]), float)
+        return checked_file(graph, exported, record, {"prediction": expected.predicted})
+    exported.metadata["classes"] = classes = [str(name) for name in np.asarray(expected.classes)]
+    decision = model.decision
+    logits = graph("Div", exported.values, float(decision.temperature))
+    if model.task == "multilabel":
+        probabilities = sigmoid(graph, logits)
+        present = graph("GreaterOrEqual", probabilities, float(decision.threshold or 0.5))
+        graph.output("labels", present, bool, len(classes))
+    else:
+        probabilities = graph("Softmax", logits, axis=1)
+        choice = _choice(graph, probabilities, classes, decision)
+        graph.output("label", graph("Gather", np.array(classes, object), choice), str)
+    graph.output("probabilities", graph("Cast", probabilities, to=FLOAT), np.float32, len(classes))
+    outputs = {"label": expected.predicted, "probabilities": np.asarray(expected.probabilities)}
+    return checked_file(graph, exported, record, outputs)
+
+
+def checked_file(
+    graph: Graph, exported: Exported, record: RunRecord[Any], expected: dict[str, np.ndarray]
+) -> tuple[bytes, dict[str, Any]]:
+    """The file, and what the check found. `expected` has the graph's outputs for the feed, in their order."""
+    metadata = {"thetakit": __version__, "kind": record.kind, "model": record.model, **exported.metadata}
     model = graph.model({name: json.dumps(value, ensure_ascii=False) for name, value in metadata.items()})
     if sum(len(constant.raw_data) for constant in model.graph.initializer) > MAX_BYTES:
         raise InputError("The model is larger than the 2 GB that one ONNX file can hold. Train a smaller one.")
@@ -41,55 +65,14 @@ def to_onnx(run: SavedRun, estimator: Any) -> tuple[bytes, dict[str, Any]]:
         "inputs": [given.name for given in session.get_inputs()],
         "outputs": [result.name for result in session.get_outputs()],
         "checked_samples": len(next(iter(found.values()))),
-        "largest_difference": _checked_difference(found, expected, record["decision"]["threshold"]),
+        "largest_difference": _checked_difference(found, expected, record.decision.threshold),
     }
-
-
-def _forecasts(graph: Graph, run: SavedRun, estimator: Any) -> tuple[Exported, dict[str, np.ndarray]]:
-    from thetakit.export.recurrent import forecaster
-
-    exported, band, forecast = forecaster(graph, run, estimator)
-    ends = {"low": graph("Sub", exported.values, band), "high": graph("Add", exported.values, band)}
-    for name, values in {"prediction": exported.values, **ends}.items():
-        graph.output(name, values, float, estimator.horizon)
-    return exported, {name: forecast[name].to_numpy()[None] for name in ("prediction", "low", "high")}
-
-
-def _predictions(graph: Graph, run: SavedRun, estimator: Any) -> tuple[Exported, dict[str, np.ndarray]]:
-    record, decision = run.record, Decision(**run.record["decision"])
-    if record["kind"] == "sequences":
-        from thetakit.export.recurrent import classifier as build
-    else:
-        build = images.build if record["kind"] == "images" else table.build
-    exported, labels = build(graph, run, estimator), record["preprocessing"].get("labels")
-    count = len(next(iter(exported.feed.values())))
-    samples = Dataset(
-        exported.inputs, np.arange(count), extras=exported.extras, label_names=labels and np.array(labels)
-    )
-    expected = predict(estimator, samples, record["task"], decision)
-    if record["task"] == "regression":
-        graph.output("prediction", graph("Squeeze", exported.values, [1]), float)
-        return exported, {"prediction": expected.predicted}
-    exported.metadata["classes"] = classes = [str(name) for name in np.asarray(expected.classes)]
-    logits = graph("Div", exported.values, float(decision.temperature))
-    if record["task"] == "multilabel":
-        probabilities = sigmoid(graph, logits)
-        graph.output(
-            "labels", graph("GreaterOrEqual", probabilities, float(decision.threshold or 0.5)), bool, len(classes)
-        )
-    else:
-        probabilities = graph("Softmax", logits, axis=1)
-        graph.output(
-            "label", graph("Gather", np.array(classes, object), _choice(graph, probabilities, classes, decision)), str
-        )
-    graph.output("probabilities", graph("Cast", probabilities, to=FLOAT), np.float32, len(classes))
-    return exported, {"label": expected.predicted, "probabilities": np.asarray(expected.probabilities)}
 
 
 def _choice(graph: Graph, probabilities: str, classes: list[str], decision: Decision) -> str:
     if decision.threshold is None:
         return graph("ArgMax", probabilities, axis=1, keepdims=0)
-    code = positive_code(classes, decision.positive)
+    code = decision.positive_column(np.array(classes))
     others = graph("ArgMax", graph("Sub", probabilities, 2.0 * (np.arange(len(classes)) == code)), axis=1, keepdims=0)
     reached = graph("GreaterOrEqual", graph("Gather", probabilities, code, axis=1), float(decision.threshold))
     return graph("Where", reached, code, others)
@@ -99,10 +82,10 @@ def _checked_difference(
     found: dict[str, np.ndarray], expected: dict[str, np.ndarray], threshold: float | None
 ) -> float:
     """Of probabilities; or of numbers, as a share of their size."""
-    gaps, changed = [], 0
+    differences, changed = [], 0
     for name in expected.keys() - {"label"}:
         size = 1 if name == "probabilities" else np.abs(expected[name]) + np.median(np.abs(expected[name])) + 1e-300
-        gaps.append(np.max(np.abs(found[name] - expected[name]) / size))
+        differences.append(np.max(np.abs(found[name] - expected[name]) / size))
     if "label" in expected:
         chances, labels = expected["probabilities"], expected["label"]
         differs = found["label"] != (labels.astype(str) if labels.ndim == 1 else labels)
@@ -110,9 +93,9 @@ def _checked_difference(
         edge = np.abs(chances - (threshold or 0.5)).min(axis=1) <= TOLERANCE
         edge |= (np.ptp(np.sort(chances)[:, -2:], axis=1) <= 2 * TOLERANCE) & (labels.ndim == 1)
         changed = int((differs.reshape(len(edge), -1).any(axis=1) & ~edge).sum())
-    if changed or not np.max(gaps) <= TOLERANCE:
+    if changed or not np.max(differences) <= TOLERANCE:
         raise InputError(
             f"ONNX Runtime does not give this run's predictions: {changed:,} labels differ, and numbers by up to "
-            f"{np.max(gaps):.2g}. Nothing was written. Predict with thetakit, or export another model."
+            f"{np.max(differences):.2g}. Nothing was written. Predict with thetakit, or export another model."
         )
-    return float(np.max(gaps))
+    return float(np.max(differences))

@@ -4,9 +4,9 @@ import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -50,7 +50,7 @@ class Picture:
     def uri(self) -> str:
         pixels = self.pixels[..., :3] if self.pixels.shape[2] >= 3 else self.pixels[..., 0]
         image = Image.fromarray(np.ascontiguousarray(pixels))
-        image.thumbnail((256, 256))
+        image.thumbnail((640, 640))
         kind = "png" if self.small else "jpeg"
         image.save(buffer := io.BytesIO(), kind, quality=88)
         return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
@@ -62,6 +62,8 @@ class Gallery:
     heading: str = ""
     # Small tiles, for pictures without captions.
     compact: bool = False
+    # Large tiles, for pictures whose detail is to be judged.
+    large: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,13 +87,19 @@ class Section:
     blocks: Sequence[Block]
 
 
-def new_axes(xlabel: str = "", ylabel: str = "", size: tuple[float, float] = (4.8, 3.2)) -> Any:
+def shortened(text: object, length: int = 32) -> str:
+    return str(text) if len(str(text)) <= length else str(text)[: length - 1] + "…"
+
+
+def new_axes(xlabel: str = "", ylabel: str = "", size: tuple[float, float] = (4.8, 3.2)) -> Axes:
     """Axes on a figure of their own; pass them to `chart` when drawn."""
     return Figure(figsize=size, layout="constrained").add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 
-def chart(axes: Any, caption: str = "") -> Chart:
-    axes.figure.savefig(buffer := io.StringIO(), format="svg", metadata=dict.fromkeys(_SVG_METADATA))
+def chart(axes: Axes, caption: str = "") -> Chart:
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(buffer := io.StringIO(), format="svg", metadata=dict.fromkeys(_SVG_METADATA))
     svg = buffer.getvalue()
     return Chart(svg[svg.index("<svg") :], caption)
 

@@ -3,19 +3,18 @@
 import numpy as np
 import pandas as pd
 
-from thetakit.core.wording import metric_interval, metric_value
+from thetakit.core.wording import metric_value
+from thetakit.evaluation.predictions import HeldOut
+from thetakit.evaluation.scores import Scores
 from thetakit.report.blocks import Matrix, Section, Table, Text
-from thetakit.runs.folder import SavedRun
 
 _MOST_CLASSES_DRAWN = 120
-_PER_CLASS = ("precision", "recall", "f1")
 
 
-def confusion(run: SavedRun) -> Section:
-    test = run.evidence.get("test")
-    if test is None or test["truth"].ndim != 1:
+def confusion(test: HeldOut | None) -> Section:
+    if test is None or test.predictions.classes is None or test.truth.ndim != 1:
         return Section("Confusion matrix", [])
-    codes, labels = pd.factorize(np.concatenate([test["truth"], test["predicted"]]), sort=True)
+    codes, labels = pd.factorize(np.concatenate([test.truth, test.predictions.predicted]), sort=True)
     truth, predicted = np.split(codes, 2)
     wrong = truth != predicted
     involved = np.bincount(np.concatenate([truth[wrong], predicted[wrong]]), minlength=len(labels))
@@ -31,16 +30,14 @@ def confusion(run: SavedRun) -> Section:
     return Section("Confusion matrix", [Text(note), matrix])
 
 
-def per_class(run: SavedRun) -> Section:
-    classes = run.record.get("per_class")
-    if not classes:
+def per_class(scores: Scores | None) -> Section:
+    if scores is None or not scores.per_class:
         return Section("Each class", [])
     rows = []
-    for entry in sorted(classes, key=lambda entry: np.inf if entry["f1"]["value"] is None else entry["f1"]["value"]):
-        row = [entry["label"], f"{entry['support']:,.0f}"]
-        for name in _PER_CLASS:
-            interval = "" if entry[name]["value"] is None else metric_interval(name, entry[name])
-            row += [metric_value(name, entry[name]["value"]), interval]
+    for entry in sorted(scores.per_class, key=lambda entry: np.inf if entry.f1.value is None else entry.f1.value):
+        row = [entry.label, f"{entry.support:,.0f}"]
+        for name, estimate in (("precision", entry.precision), ("recall", entry.recall), ("f1", entry.f1)):
+            row += [metric_value(name, estimate.value), "" if estimate.value is None else estimate.interval_text(name)]
         rows.append(row)
     headings = ["Class", "Samples", "Precision", "95% interval", "Recall", "95% interval", "F1", "95% interval"]
     caption = (

@@ -5,19 +5,23 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from thetakit.evaluation import calibration
-from thetakit.evaluation.scoring_statistics import Predictions, Scorer, are_probabilities
-from thetakit.metrics._labels import positive_code
-from thetakit.metrics._ranking import Ranking
-from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes
-from thetakit.runs.folder import SavedRun
+from thetakit.evaluation.class_statistics import ClassStatistics, are_probabilities
+from thetakit.evaluation.decision import ThresholdRule
+from thetakit.evaluation.predictions import HeldOut
+from thetakit.evaluation.scores import Scores
+from thetakit.metrics.statistics import Ranking, positive_code
+from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes, shortened
+from thetakit.runs.record import SavedRun
 
 _MOST_CLASSES = 10
 _MOST_POINTS = 400
 _LONGEST_NAME = 18
 _COVERAGES = (1, 0.9, 0.75, 0.5)
+_RECALLS = (0.5, 0.8, 0.9, 0.95, 0.99)
 _LIMITS = (-0.02, 1.02)
 
 
@@ -33,42 +37,45 @@ class _Curve:
     areas: dict[str, float]
 
 
-def ranking(run: SavedRun) -> Section:
+def ranking(scores: Scores | None, test: HeldOut | None) -> Section:
     """ROC and precision-recall curves of the positive class, or of each class against the rest."""
-    title, scorer = "ROC and precision-recall", _scorer(run)
-    if scorer is None:
+    title, statistics = "ROC and precision-recall", _statistics(scores, test)
+    if statistics is None or scores is None:
         return Section(title, [])
-    classes = scorer.outcomes.classes
-    if scorer.positive is not None:
-        codes = [code for code in [positive_code(classes, scorer.positive)] if code >= 0]
+    classes = statistics.outcomes.classes
+    if statistics.positive is not None:
+        codes = [code for code in [positive_code(classes, statistics.positive)] if code >= 0]
     else:
-        f1 = [row["f1"]["value"] if row["support"] else np.inf for row in run.record["per_class"]]
+        f1 = [row.f1.value if row.support else np.inf for row in scores.per_class]
         codes = sorted(np.argsort(np.array(f1, float), kind="stable")[:_MOST_CLASSES])
-    curves = [curve for code in codes if (curve := _curve(scorer, code))]
+    curves = [curve for code in codes if (curve := _curve(statistics, code))]
     if not curves:
         return Section(title, [Text("The curves are undefined: they need samples inside a class and outside it.")])
     note = f"The class {curves[0].name} against the rest." if len(curves) == 1 else "Each class against the rest."
-    if scorer.positive is None and len(classes) > _MOST_CLASSES:
+    if statistics.positive is None and len(classes) > _MOST_CLASSES:
         note += f" Shown: the {len(curves)} weakest of {len(classes):,}."
-    in_use = None if scorer.positive is None else {name: one["value"] for name, one in run.record["metrics"].items()}
+    in_use = None if statistics.positive is None else {name: one.value for name, one in scores.metrics.items()}
     note += " Lowering the threshold finds more positives, and lets in more false ones."
     return Section(title, [Text(note), _roc(curves, in_use), _precision_recall(curves, in_use)])
 
 
-def confidence(run: SavedRun) -> Section:
+def confidence(scores: Scores | None, test: HeldOut | None) -> Section:
     """The reliability chart, and accuracy against coverage for abstaining."""
-    title, scorer = "Confidence", _scorer(run)
-    if scorer is None or not are_probabilities(scorer.scores, scorer.truth.ndim == 2):
+    title, statistics = "Confidence", _statistics(scores, test)
+    if statistics is None or not are_probabilities(statistics.scores, statistics.held.truth.ndim == 2):
         return Section(title, [])
-    weights, right = scorer.outcomes.weights, scorer.outcomes.accuracy().terms
-    sureness = calibration.confidence(scorer.predictions)
-    if scorer.truth.ndim == 2:
-        each = None if weights is None else np.repeat(weights, scorer.truth.shape[1])
-        bins = calibration.reliability(scorer.scores.ravel(), scorer.is_true.ravel(), each)
+    weights, right = statistics.outcomes.weights, statistics.outcomes.accuracy().terms
+    sureness = statistics.held.predictions.confidence()
+    if statistics.held.truth.ndim == 2:
+        each = None if weights is None else np.repeat(weights, statistics.held.truth.shape[1])
+        bins = calibration.reliability(statistics.scores.ravel(), statistics.is_true.ravel(), each)
         titles = ("Stated probability of a label", "Share that have it")
-    elif scorer.positive is not None and (code := positive_code(scorer.outcomes.classes, scorer.positive)) >= 0:
-        bins = calibration.reliability(scorer.scores[:, code], scorer.is_true[:, code], weights)
-        titles = (f"Stated probability of {_short(scorer.positive)}", "Share that are")
+    elif (
+        statistics.positive is not None
+        and (code := positive_code(statistics.outcomes.classes, statistics.positive)) >= 0
+    ):
+        bins = calibration.reliability(statistics.scores[:, code], statistics.is_true[:, code], weights)
+        titles = (f"Stated probability of {shortened(statistics.positive, _LONGEST_NAME)}", "Share that are")
     else:
         bins, titles = calibration.reliability(sureness, right, weights), ("Stated confidence", "Share right")
     kept = calibration.coverage(sureness, right, weights)
@@ -76,16 +83,43 @@ def confidence(run: SavedRun) -> Section:
     return Section(title, blocks)
 
 
-def _scorer(run: SavedRun) -> Scorer | None:
-    test = run.evidence.get("test")
-    if test is None or test["probabilities"] is None or test["classes"] is None:
+def false_alarms(run: SavedRun[Any, Any]) -> Section:
+    """For a class to detect: what each recall costs. The thresholds come from validation data where there is any."""
+    title, scores, validation = "Recall against false alarms", run.record.scores, run.samples.out_of_fold
+    test = _statistics(scores, run.samples.test)
+    if test is None or test.positive is None or test.held.truth.ndim == 2:
+        return Section(title, [])
+    code = positive_code(test.outcomes.classes, test.positive)
+    weights = np.ones(len(test.held)) if test.held.weights is None else test.held.weights
+    wanted = test.is_true[:, code]
+    if code < 0 or not weights[wanted].any() or not weights[~wanted].any():
+        return Section(title, [])
+    from_validation = validation is not None and (validation.truth == test.positive).any()
+    rows = []
+    for recall in _RECALLS:
+        rule = ThresholdRule("recall", recall)
+        threshold = calibration.best_threshold(rule, validation if from_validation else test.held, test.positive)
+        flagged = test.scores[:, code] >= threshold
+        shares = [np.average(flagged[side], weights=weights[side]) for side in (wanted, ~wanted)]
+        found, alarms = (f"{(flagged & side).sum():,} of {side.sum():,}" for side in (wanted, ~wanted))
+        rows.append([f"{recall:.0%}", f"{threshold:.3g}", f"{shares[0]:.1%}", found, f"{shares[1]:.1%}", alarms])
+    source = "on validation data" if from_validation else "on the test set itself, which flatters them,"
+    caption = (
+        f"Each threshold was chosen {source} to find that share of {test.positive!r}. The other columns are what it "
+        "does on the test set. To use one, give --threshold to predict or evaluate; there is no need to train again."
+    )
+    headings = ["Wanted recall", "Threshold", "Recall", "Found", "False positive rate", "False alarms"]
+    return Section(title, [Table(headings, rows, caption)])
+
+
+def _statistics(scores: Scores | None, test: HeldOut | None) -> ClassStatistics | None:
+    if scores is None or test is None or test.predictions.probabilities is None or test.predictions.classes is None:
         return None
-    predictions = Predictions(test["predicted"], test["probabilities"], test["classes"])
-    return Scorer(test["truth"], predictions, run.record.get("positive"), test.get("sample_weight"))
+    return ClassStatistics(test, scores.positive)
 
 
-def _curve(scorer: Scorer, code: int) -> _Curve | None:
-    ranked = Ranking.of(scorer.is_true[:, code], scorer.scores[:, code], scorer.outcomes.weights, False)
+def _curve(statistics: ClassStatistics, code: int) -> _Curve | None:
+    ranked = Ranking.of(statistics.is_true[:, code], statistics.scores[:, code], statistics.outcomes.weights, False)
     _, true, false = ranked.sweep()
     if not (true[-1] and false[-1]):
         return None
@@ -93,7 +127,7 @@ def _curve(scorer: Scorer, code: int) -> _Curve | None:
     # Points evenly spaced along the ROC curve.
     kept = np.unique((recall + rate).searchsorted(np.linspace(0, 2, _MOST_POINTS)))
     return _Curve(
-        _short(scorer.outcomes.classes[code]),
+        shortened(statistics.outcomes.classes[code], _LONGEST_NAME),
         np.r_[0, recall[kept]],
         (true / (true + false))[np.r_[0, kept]],
         np.r_[0, rate[kept]],
@@ -102,12 +136,7 @@ def _curve(scorer: Scorer, code: int) -> _Curve | None:
     )
 
 
-def _short(label: object) -> str:
-    text = str(label)
-    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
-
-
-def _unit_axes(xlabel: str, ylabel: str) -> Any:
+def _unit_axes(xlabel: str, ylabel: str) -> Axes:
     axes = new_axes(xlabel, ylabel, (4.8, 3.6))
     axes.set(xlim=_LIMITS, ylim=_LIMITS)
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
@@ -119,7 +148,7 @@ def _colours(count: int) -> list[Any]:
     return [BLUE] if count == 1 else [colormaps["tab10"](number) for number in range(count)]
 
 
-def _finish(axes: Any, title: str, in_use: dict[str, Any] | None, x: str, y: str) -> None:
+def _finish(axes: Axes, title: str, in_use: dict[str, Any] | None, x: str, y: str) -> None:
     if in_use and None not in (point := (in_use.get(x), in_use.get(y))):
         axes.plot(*point, "D", color=ORANGE, markersize=5, label="as predicted")
     axes.figure.legend(title=title, loc="outside right upper", fontsize=8, handlelength=1, alignment="left")

@@ -1,17 +1,18 @@
 """How far back in time a recurrent model's gradient reaches."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from thetakit.report.blocks import BLUE, GREY, Section, Text, chart, new_axes
-from thetakit.runs.folder import SavedRun
 
 _TITLE = "Gradient back in time"
 _VANISHED, _EXPLODED = 1e-3, 1e2
 
 
-def through_time(run: SavedRun) -> Section:
-    gradients = run.state["gradients_"]
+def through_time(gradients: Mapping[str, np.ndarray], model: str, pooling: str = "last") -> Section:
+    """`gradients` has the size at each step back, "before" and "after" training."""
     if len(gradients["after"]) < 2 or not gradients["after"][0]:
         return Section(_TITLE, [])
     axes = new_axes("Steps back from the end", "Size of the gradient", (7.5, 3.2))
@@ -29,10 +30,12 @@ def through_time(run: SavedRun) -> Section:
         "The gradient that the last state sends to the input of each earlier step: the median over a sample of the "
         "training data. It is multiplied by one factor a step, so a steady factor is a straight line here."
     )
-    return Section(_TITLE, [Text(_reading(gradients["after"] / gradients["after"][0], run)), chart(axes, caption)])
+    return Section(
+        _TITLE, [Text(_reading(gradients["after"] / gradients["after"][0], model, pooling)), chart(axes, caption)]
+    )
 
 
-def _reading(relative: np.ndarray, run: SavedRun) -> str:
+def _reading(relative: np.ndarray, model: str, pooling: str) -> str:
     if (exploded := relative > _EXPLODED).any():
         return (
             f"The gradient explodes: {exploded.argmax():,} steps back it is over {_EXPLODED:g} times its size at the "
@@ -42,7 +45,7 @@ def _reading(relative: np.ndarray, run: SavedRun) -> str:
     if reach == len(relative) - 1:
         return f"The gradient neither vanishes nor explodes: it reaches all {len(relative):,} steps shown."
     text = f"The gradient vanishes: beyond {reach:,} steps back it is under a thousandth of its size at the last step."
-    if run.record["settings"].get("pooling", "last") != "last":
+    if pooling != "last":
         return f"{text} Pooling still shows the output every step, but the model cannot relate steps further apart."
-    advice = ", try --model gru" if run.record["model"] == "rnn" else ", train for more epochs"
+    advice = ", try --model gru" if model == "rnn" else ", train for more epochs"
     return f"{text} That is harmless if older steps do not matter; if they do{advice}."

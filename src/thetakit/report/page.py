@@ -1,8 +1,8 @@
-"""One self-contained HTML page: the verdict, then the sections of the run's data kind."""
+"""One self-contained HTML page: a verdict, and then sections."""
 
 import warnings
-from collections.abc import Callable
-from importlib import import_module
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,8 @@ import matplotlib
 from cycler import cycler
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from thetakit.core.wording import metric_interval, metric_title, metric_value, score_table
 from thetakit.report.blocks import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Block, Section, Table
-from thetakit.runs.folder import SavedRun, as_json
+from thetakit.runs.record import RecordedWarning
 
 _CHART_STYLE: Any = {
     # The browser draws the text, with its own fonts for any script; `$` in a label is not mathematics.
@@ -32,35 +31,40 @@ _CHART_STYLE: Any = {
 }
 
 
-def write_report(run: SavedRun, path: Path, sections: Callable[[SavedRun], list[Section]] | None = None) -> None:
-    """Draw `sections`, by default those of the module named after the run's data kind."""
-    run = SavedRun(as_json(run.record), run.state, run.evidence)
-    draw = sections or import_module(f"thetakit.report.{run.record['kind']}").sections
+@dataclass(frozen=True)
+class Verdict:
+    """One large number, with what it is and what stands beside it."""
+
+    label: str
+    value: str
+    lines: Sequence[str]
+    table: Table
+
+
+@dataclass(frozen=True)
+class Page:
+    """The top of a page. Every string is plain text."""
+
+    title: str
+    facts: Sequence[str]
+    # Plain sentences: how good it is, and what to do next.
+    opening: Sequence[str]
+    verdict: Verdict | None = None
+    warnings: Sequence[RecordedWarning] = ()
+    remarks: Sequence[str] = ()
+
+
+def write_page(page: Page, draw_sections: Callable[[], Sequence[Section]], path: Path) -> None:
+    """`draw_sections` is called with the charts' style in force."""
     with matplotlib.rc_context(_CHART_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        drawn = [section for section in draw(run) if section.blocks]
+        sections = [section for section in draw_sections() if section.blocks]
     environment = Environment(
         loader=PackageLoader("thetakit.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    page = environment.get_template("report.html").render(
-        record=run.record, verdict=_verdict(run.record), sections=drawn, runs_of_a_kind=_runs_of_a_kind
-    )
-    path.write_text(page, encoding="utf-8", errors="backslashreplace")
+    html = environment.get_template("report.html").render(page=page, sections=sections, runs_of_a_kind=_runs_of_a_kind)
+    path.write_text(html, encoding="utf-8", errors="backslashreplace")
 
 
 def _runs_of_a_kind(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
     return [(kind, list(run)) for kind, run in groupby(blocks, lambda block: type(block).__name__)]
-
-
-def _verdict(record: dict[str, Any]) -> dict[str, Any] | None:
-    if not record["metrics"]:
-        return None
-    name = record["headline"]
-    estimate, baseline = record["metrics"][name], record["baseline"].get(name)
-    return {
-        "title": metric_title(name),
-        "value": metric_value(name, estimate["value"]),
-        "interval": metric_interval(name, estimate),
-        "baseline": None if baseline is None else metric_value(name, baseline),
-        "table": Table(*score_table(record)),
-    }

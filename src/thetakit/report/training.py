@@ -1,24 +1,26 @@
 """Sections on how a model was trained, for any data kind."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from thetakit.core.wording import metric_title, metric_value, settings_text
-from thetakit.report.blocks import GREY, Block, Section, Table, Text, chart, new_axes
-from thetakit.runs.folder import SavedRun
+from thetakit.report.blocks import GREY, Section, Table, Text, chart, new_axes
+from thetakit.runs.record import RunRecord
 
 _MOST_FOLDS_LISTED = 10
 
 
-def learning_curves(run: SavedRun) -> Section:
+def learning_curves(record: RunRecord[Any]) -> Section:
     """One chart a quantity in the history, whose train_ and validation_ forms share it."""
-    history = run.record.get("history") or {}
+    history = record.fit.history
     if not history:
         return Section("Learning curves", [])
     (x_name, x), *series = ((name, np.array(values, float)) for name, values in history.items())
-    axes_of: dict[str, Any] = {}
+    axes_of: dict[str, Axes] = {}
     for name, values in series:
         known = np.isfinite(values)
         part, _, quantity = name.partition("_") if name.startswith(("train_", "validation_")) else ("", "", name)
@@ -29,11 +31,10 @@ def learning_curves(run: SavedRun) -> Section:
         marker = "o" if known.sum() <= 30 else None
         colour = "C1" if part == "validation" else "C0"
         axes_of[quantity].plot(x[known], values[known], colour, marker=marker, markersize=4, label=part or quantity)
-    kept = run.state.get("best_epoch_") if x_name == "epoch" else None
+    kept = record.fit.best_epoch if x_name == "epoch" else None
     for quantity, axes in axes_of.items():
         if kept is not None:
-            # A model with a machine for each class shows the first.
-            axes.axvline(np.ravel(kept)[0], color=GREY, linestyle=":", label="kept")
+            axes.axvline(kept, color=GREY, linestyle=":", label="kept")
         if quantity == "accuracy":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         if x_name == "alpha":
@@ -46,48 +47,55 @@ def learning_curves(run: SavedRun) -> Section:
     return Section("Learning curves", [chart(axes) for axes in axes_of.values()])
 
 
-def model_choice(run: SavedRun) -> Section:
+def model_choice(record: RunRecord[Any]) -> Section:
     """Fold scores and the search table."""
-    selection = run.record.get("selection")
-    if not selection:
+    selection = record.selection
+    if selection is None:
         return Section("Choosing the model", [])
-    metric, options = selection["metric"], run.record["options"]
-    folds = len(selection["candidates"][0]["scores"]) if options["cv"] else 0
+    metric, trials = selection.metric, selection.trials
+    folds = len(trials[0].scores) if selection.cross_validated else 0
     listed = folds if folds <= _MOST_FOLDS_LISTED else 0
+    several_models = len({trial.model for trial in trials}) > 1
     rows = []
-    for candidate in selection["candidates"]:
-        scores = candidate["scores"]
-        chosen = " (chosen)" if candidate["settings"] and candidate["settings"] == selection["best"] else ""
-        row = [(settings_text(candidate["settings"]) or "as given") + chosen, metric_value(metric, candidate["mean"])]
+    for position, trial in enumerate(trials):
+        name = settings_text(trial.settings)
+        name = f"{trial.model} {name}".strip() if several_models else name or "as given"
+        if position == selection.best and len(trials) > 1:
+            name += " (chosen)"
+        row = [name, _value(metric, trial.mean)]
         if folds:
-            row.append("" if None in scores else metric_value(metric, float(np.std(scores, ddof=1))))
-        rows.append(row + [metric_value(metric, score) for score in scores[:listed]])
-    headings = ["Settings", metric_title(metric), *["Spread (s.d.)"] * bool(folds)]
-    headings += [f"Fold {number + 1}" for number in range(listed)]
+            row.append(_value(metric, float(np.std(trial.scores, ddof=1))))
+        rows.append(row + [_value(metric, score) for score in trial.scores[:listed]])
+    headings = ["Model" if several_models else "Settings", metric_title(metric)]
+    if folds:
+        headings += ["Spread (s.d.)", *(f"Fold {number + 1}" for number in range(listed))]
     method = f"the mean of {folds} cross-validation folds" if folds else "on the validation set"
-    final = {
-        "refit": "The final model was then refitted on everything but the test set.",
-        "average": "The final model is the mean of the folds' parameters.",
-    }.get(options["final"] or ("refit" if folds else ""), "")
-    note = Text(f"Scores are {method}; the test set chose nothing. {final}")
-    return Section("Choosing the model", [note, Table(headings, rows)])
+    sentences = [f"Scores are {method}; the test set chose nothing."]
+    if selection.score.low is not None:
+        sentences.append(f"The 95% interval of the chosen one is {selection.score.interval_text(metric)}.")
+    if selection.final == "refit":
+        sentences.append("The final model was then refitted on everything but the test set.")
+    elif selection.final == "average":
+        sentences.append("The final model is the mean of the folds' parameters.")
+    return Section("Choosing the model", [Text(" ".join(sentences)), Table(headings, rows)])
 
 
-def details(run: SavedRun) -> Section:
-    """What is needed to repeat the run."""
-    record = run.record
-    decision = record["decision"]
-    repeat = (record["options"]["time_budget"] and record.get("repeat")) or {}
+def details(record: RunRecord[Any], own_facts: Mapping[str, object] | None = None) -> Section:
+    """What is needed to repeat the run, with the kind's `own_facts`. A fact that is None is left out."""
+    decision, repeat = record.decision, record.fit.repeat if record.options.time_budget else {}
     facts = {
-        "Model": record["model"],
-        "Settings": settings_text({name: value for name, value in record["settings"].items() if value is not None}),
-        "Augmentation": record.get("augmentation"),
-        "Steps": record.get("steps"),
+        "Model": record.model,
+        **(own_facts or {}),
+        "Settings": settings_text({name: value for name, value in record.settings.items() if value is not None}),
+        "Steps": record.fit.steps,
         "To repeat without a clock": " ".join(f"--set {name}={value}" for name, value in repeat.items()) or None,
-        "Temperature": None if decision["temperature"] == 1 else f"{decision['temperature']:.3g}",
-        "Threshold": None if decision["threshold"] is None else f"{decision['threshold']:.4g}",
-        "Seed": record["options"]["seed"],
-        "Versions": ", ".join(f"{name} {number}" for name, number in record["versions"].items()),
+        "Temperature": None if decision.temperature == 1 else f"{decision.temperature:.3g}",
+        "Threshold": None if decision.threshold is None else f"{decision.threshold:.4g}",
+        "Seed": record.options.seed,
+        "Versions": ", ".join(f"{name} {number}" for name, number in record.provenance.versions.items()),
     }
-    blocks: list[Block] = [Table([], [item for item in facts.items() if item[1] is not None], left=2)]
-    return Section("Details", blocks)
+    return Section("Details", [Table([], [item for item in facts.items() if item[1] is not None], left=2)])
+
+
+def _value(metric: str, score: float) -> str:
+    return metric_value(metric, None if np.isnan(score) else score)

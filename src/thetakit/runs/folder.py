@@ -2,62 +2,79 @@
 
 import hashlib
 import json
-import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from safetensors import SafetensorError
 
 from thetakit.core.errors import InputError
 from thetakit.core.state import Tree
+from thetakit.runs.codec import as_json, from_tree, to_tree
+from thetakit.runs.record import Artefacts, Details, RunRecord, Samples, SavedRun
 from thetakit.runs.trees import read_tree, write_tree
 
-FORMAT_VERSION = 1
-RECORD, MODEL, EVIDENCE = "run.json", "model.safetensors", "evidence.safetensors"
+FORMAT_VERSION = 2
+RECORD, MODEL, ARTEFACTS = "run.json", "model.safetensors", "artefacts.safetensors"
 PREDICTIONS, REPORT = "predictions.csv", "report.html"
-_OWN_FILES = {RECORD, MODEL, EVIDENCE, PREDICTIONS, REPORT}
+# What a file manager leaves behind in any folder that it shows.
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
-@dataclass
-class SavedRun:
-    """What a run folder holds."""
+@dataclass(frozen=True, eq=False)
+class StoredRun:
+    """A run in the current format, before its kind has given its parts their types."""
 
-    # run.json: settings, scores, history and warnings.
-    record: dict[str, Any]
-    # The estimator's state.
-    state: Tree = field(default_factory=dict)
-    # Held-out predictions under "test", and whatever else the report shows.
-    evidence: Tree = field(default_factory=dict)
+    folder: Path
+    record: Tree
+    state: Tree
+    samples: Tree
+    artefacts: Tree
 
+    @property
+    def kind(self) -> str:
+        return self.record["kind"]
 
-def as_json(value: Any) -> Any:
-    """Strict JSON values: NumPy types unwrapped, and NaN or infinity as null."""
-    if isinstance(value, np.ndarray | np.generic):
-        return as_json(value.tolist())
-    if isinstance(value, dict):
-        return {str(key): as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_json(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    def typed(self, details: type[Details], artefacts: type[Artefacts]) -> SavedRun[Details, Artefacts]:
+        with _damage_named(self.folder):
+            record = from_tree(RunRecord, self.record)
+            record = replace(record, details=from_tree(details, record.details))
+            return SavedRun(record, self.state, from_tree(Samples, self.samples), from_tree(artefacts, self.artefacts))
 
 
-def check_destination(folder: Path, overwrite: bool) -> None:
+def files_of_run(folder: Path) -> set[str] | None:
+    """The names that thetakit wrote into `folder`. None unless its run.json carries thetakit's own mark."""
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        if record["format_version"] == 1:
+            from thetakit.runs import format1
+
+            return format1.files_of_run(record)
+        return {RECORD, *record["files"]} if record["written_by"] == "thetakit" else None
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def check_destination(folder: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
     """Refuse, before any work is done, a folder that cannot be written or whose contents would be lost."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --out a folder that does not exist yet.")
-    names = {entry.name for entry in folder.iterdir()} if folder.exists() else set()
-    if names and RECORD not in names:
-        raise InputError(f"{folder} holds files and is not a run. Give --out a new or empty folder.")
-    if names and not overwrite:
-        raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite to replace it.")
-    if others := sorted(name for name in names - _OWN_FILES if name != ".DS_Store"):
-        raise InputError(f"Replacing {folder} would lose {others[0]}. Move it out, or choose another --out.")
+    for path in (Path(given) for given in inputs if isinstance(given, str | os.PathLike)):
+        if os.path.exists(path) and path.resolve().is_relative_to(folder.resolve()):  # noqa: PTH110
+            raise InputError(f"The run would replace {path}, which it reads. Choose another --out.")
+    if names := ({entry.name for entry in folder.iterdir()} - _LITTER if folder.exists() else set()):
+        own = files_of_run(folder)
+        if own is None:
+            raise InputError(f"{folder} holds files and is not a run of thetakit. Give --out a new or empty folder.")
+        if not overwrite:
+            raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite to replace it.")
+        if others := sorted(name for name in names if name not in own or (folder / name).is_dir()):
+            raise InputError(f"Replacing {folder} would lose {others[0]}. Move it out, or choose another --out.")
     if folder.resolve() == Path.cwd():
         raise InputError("A run cannot replace the current folder. Give --out a folder inside it.")
     parent = next(parent for parent in folder.resolve().parents if parent.exists())
@@ -67,7 +84,7 @@ def check_destination(folder: Path, overwrite: bool) -> None:
         raise InputError(f"Cannot write under {parent}: {error.strerror}. Choose another --out.") from None
 
 
-def write_run(run: SavedRun, folder: Path, overwrite: bool, add_files: Callable[[Path], None]) -> None:
+def write_run(run: SavedRun[Any, Any], folder: Path, overwrite: bool, add_files: Callable[[Path], None]) -> None:
     """Build the folder under a hidden name, then rename it, so that it is whole or absent."""
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -75,8 +92,9 @@ def write_run(run: SavedRun, folder: Path, overwrite: bool, add_files: Callable[
     draft, replaced = scratch / "new", scratch / "old"
     try:
         draft.mkdir()
-        _write_files(run, draft)
+        _write_arrays(run, draft)
         add_files(draft)
+        _write_record(run, draft)
         for path in draft.iterdir():
             # safetensors makes its files private to their owner.
             shutil.copymode(draft / RECORD, path)
@@ -93,46 +111,74 @@ def write_run(run: SavedRun, folder: Path, overwrite: bool, add_files: Callable[
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def read_run(folder: Path) -> SavedRun:
+def read_run(folder: Path) -> StoredRun:
     if not (folder / RECORD).is_file():
         raise InputError(f"{folder} is not a run: it has no {RECORD}. Give the folder that `thetakit train` wrote.")
-    for name in (RECORD, MODEL, EVIDENCE):
-        if (folder / name).is_symlink() or not (folder / name).is_file():
-            state = "is a link, which a run never follows" if (folder / name).is_symlink() else "is missing"
-            raise InputError(f"The run in {folder} is damaged or edited: {name} {state}. Copy the file itself there.")
-    try:
-        record = json.loads((folder / RECORD).read_bytes())
-        if record["format_version"] > FORMAT_VERSION:
+    with _damage_named(folder):
+        record = json.loads(_own_file(folder, RECORD).read_bytes())
+        version = record["format_version"]
+        if version > FORMAT_VERSION:
             raise InputError(
-                f"{folder} has run format {record['format_version']}, and this thetakit reads up to "
-                f"{FORMAT_VERSION}. Upgrade thetakit."
+                f"{folder} has run format {version}, and this thetakit reads up to {FORMAT_VERSION}. Upgrade thetakit."
             )
         checksums = record.pop("checksums")
-        for name, checksum in _checksums(record, folder).items():
-            if checksums[name] != checksum:
-                raise ValueError(f"{name} is not as it was saved")
-        return SavedRun(record, read_tree(folder / MODEL), read_tree(folder / EVIDENCE))
+        if version == 1:
+            from thetakit.runs import format1
+
+            _verify(checksums, record, folder, format1.ARRAY_FILES)
+            return StoredRun(folder, *format1.upgraded(record, folder))
+        _verify(checksums, record, folder, (MODEL, ARTEFACTS))
+        arrays = read_tree(folder / ARTEFACTS)
+        record = {
+            name: value for name, value in record.items() if name not in ("format_version", "written_by", "files")
+        }
+        return StoredRun(folder, record, read_tree(folder / MODEL), arrays["samples"], arrays["artefacts"])
+
+
+@contextmanager
+def _damage_named(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RecursionError, SafetensorError) as error:
-        raise InputError(f"The run in {folder} is damaged or edited ({error}). Restore it or train again.") from None
+        raise InputError(f"The run in {folder} is damaged or edited ({error}). Restore it or train again.") from error
 
 
-def _write_files(run: SavedRun, folder: Path) -> None:
+def _own_file(folder: Path, name: str) -> Path:
+    path = folder / name
+    if path.is_symlink() or not path.is_file():
+        state = "is a link, which a run never follows" if path.is_symlink() else "is missing"
+        raise InputError(f"The run in {folder} is damaged or edited: {name} {state}. Copy the file itself there.")
+    return path
+
+
+def _write_arrays(run: SavedRun[Any, Any], folder: Path) -> None:
     try:
         write_tree(run.state, folder / MODEL)
-        write_tree(run.evidence, folder / EVIDENCE)
+        write_tree({"samples": to_tree(run.samples), "artefacts": to_tree(run.artefacts)}, folder / ARTEFACTS)
     except SafetensorError as error:
         raise OSError(f"Cannot save the run: {error}") from None
-    record = {"format_version": FORMAT_VERSION, **as_json(run.record)}
-    text = json.dumps({**record, "checksums": _checksums(record, folder)}, indent=1, ensure_ascii=False)
+
+
+def _write_record(run: SavedRun[Any, Any], folder: Path) -> None:
+    files = sorted(path.name for path in folder.iterdir())
+    record = {"written_by": "thetakit", "format_version": FORMAT_VERSION, **as_json(run.record), "files": files}
+    checksums = _checksums(record, folder, (MODEL, ARTEFACTS))
+    text = json.dumps({**record, "checksums": checksums}, indent=1, ensure_ascii=False)
     (folder / RECORD).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
-def _checksums(record: dict[str, Any], folder: Path) -> dict[str, str]:
+def _verify(checksums: dict[str, str], record: Tree, folder: Path, names: Iterable[str]) -> None:
+    for name, checksum in _checksums(record, folder, names).items():
+        if checksums[name] != checksum:
+            raise ValueError(f"{name} is not as it was saved")
+
+
+def _checksums(record: Tree, folder: Path, names: Iterable[str]) -> dict[str, str]:
     # The record is hashed by value, so other line endings or indentation do no harm.
     checksums = {RECORD: hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()}
-    for name in (MODEL, EVIDENCE):
-        with (folder / name).open("rb") as file:
+    for name in names:
+        with _own_file(folder, name).open("rb") as file:
             checksums[name] = hashlib.file_digest(file, "sha256").hexdigest()
     return checksums

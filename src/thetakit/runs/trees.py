@@ -10,9 +10,11 @@ from safetensors.numpy import save_file
 
 from thetakit.core.state import Tree
 
+_LAYOUT = "tree"
+
 
 def write_tree(tree: Tree, path: Path) -> None:
-    """Arrays become tensors named by their place; the nesting is JSON under the metadata key "tree"."""
+    """Arrays become tensors named by their place; the nesting is JSON in the tensor "tree"."""
     tensors: dict[str, np.ndarray] = {}
 
     def store(array: np.ndarray, place: str) -> str:
@@ -36,11 +38,13 @@ def write_tree(tree: Tree, path: Path) -> None:
             return {"text": store(np.frombuffer(text, np.uint8), place), "object": value.dtype.kind == "O"}
         return {"array": store(value, place)}
 
-    layout = json.dumps(pack(tree, ""))
-    save_file(tensors, path, metadata={"tree": layout})
+    # Not in the metadata, which may hold only 100 MB: a million levels are more than that.
+    layout = json.dumps(pack(tree, "")).encode()
+    save_file(tensors | {_LAYOUT: np.frombuffer(layout, np.uint8)}, path)
 
 
-def read_tree(path: Path) -> Tree:
+def read_tree(path: Path, layout: str | None = None) -> Tree:
+    """`layout` is the nesting, for a file that does not hold it as a tensor."""
     with safe_open(path, framework="numpy") as file:
 
         def unpack(value: Any) -> Any:
@@ -59,7 +63,7 @@ def read_tree(path: Path) -> Tree:
                     return file.get_tensor(name)
             return value
 
-        return unpack(json.loads(file.metadata()["tree"]))
+        return unpack(json.loads(layout or file.get_tensor(_LAYOUT).tobytes()))
 
 
 def _plain(value: Any) -> Any:

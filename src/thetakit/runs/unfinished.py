@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,11 +13,13 @@ from safetensors import SafetensorError
 from thetakit.core.errors import InputError, warn
 from thetakit.core.progress import say
 from thetakit.core.state import Tree
-from thetakit.runs.folder import as_json
+from thetakit.runs.codec import as_json
 from thetakit.runs.output import replacing
 from thetakit.runs.trees import read_tree, write_tree
 
 _JOB, _LOCK, _SUFFIX = "job.json", "lock", ".checkpoint"
+# Written first. Nothing is deleted from a folder that lacks it.
+_MARK = "made-by-thetakit"
 
 
 def unfinished_folder(run: Path) -> Path:
@@ -90,10 +91,11 @@ class Unfinished:
 def reserved(run: Path, *, resume: bool, overwrite: bool) -> Iterator[Unfinished]:
     """Hold `run` for this job. The folder stays only if it holds progress that the job could go on from."""
     folder = unfinished_folder(run)
-    if folder.exists() and (folder.is_file() or (any(folder.iterdir()) and not _was_made_here(folder))):
+    if folder.exists() and (folder.is_file() or (any(folder.iterdir()) and not (folder / _MARK).is_file())):
         raise InputError(f"Checkpoints would go to {folder}, which holds something else. Choose another --out.")
     made = [parent for parent in folder.parents if not parent.exists()]
     folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARK).touch()
     try:
         lock = FileLock(folder / _LOCK).acquire(timeout=0)
     except Timeout:
@@ -113,13 +115,17 @@ def reserved(run: Path, *, resume: bool, overwrite: bool) -> Iterator[Unfinished
         raise
     finally:
         if spent or not store.holds_progress():
-            shutil.rmtree(folder, ignore_errors=True)
             with suppress(OSError):
+                _remove(folder)
                 for parent in made:
                     parent.rmdir()
         elif store.is_ours:
             say(f"The progress so far is in {folder}. To go on, repeat the command with --resume.")
 
 
-def _was_made_here(folder: Path) -> bool:
-    return all(path.name.startswith((".", _LOCK, _JOB)) or path.suffix == _SUFFIX for path in folder.iterdir())
+def _remove(folder: Path) -> None:
+    """Delete what a job writes, drafts included. Anything else stays, and so then does the folder."""
+    for pattern in (f"*{_SUFFIX}", _JOB, f".*-{_JOB}", _LOCK, _MARK):
+        for path in folder.glob(pattern):
+            path.unlink()
+    folder.rmdir()

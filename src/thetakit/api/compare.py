@@ -1,0 +1,151 @@
+"""Whether runs really differ, judged on the samples that none of them learnt from."""
+
+import os
+from dataclasses import asdict, replace
+from functools import reduce
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thetakit.api.run import Run, contents, evaluated, load
+from thetakit.core.errors import InputError, ignoring, recorded_warnings, warn
+from thetakit.data.fingerprint import numbered
+from thetakit.evaluation.comparison import holm, paired_test
+from thetakit.evaluation.evaluator import estimate, sampling_of
+from thetakit.evaluation.predictions import HeldOut, label_text
+from thetakit.evaluation.scores import Scores, higher_is_better
+from thetakit.kinds import kind_named
+from thetakit.runs.codec import as_json
+from thetakit.runs.record import SavedRun
+
+MAX_RUNS = 50
+_OTHER_DATA = "To score them all on the same new data, add --on DATA."
+# Labels get corrected between runs. If many more differ, the runs predict different things.
+_MOST_CHANGED = 0.25
+_USUAL_METRIC = {"classification": "accuracy", "multilabel": "f1", "regression": "rmse"}
+
+
+def compare(
+    *runs: Run | str | os.PathLike[str], metric: str | None = None, on: Any = None, **options: Any
+) -> dict[str, Any]:
+    """Test each pair of runs, sample by sample, for a real difference: what `thetakit compare --json` prints.
+
+    `metric` is one that every run reports; by default the one that heads their reports. The samples are those that
+    every run held out, or else the labelled data `on`, to which reading options such as `encoding` apply.
+    """
+    if not 2 <= len(runs) <= MAX_RUNS:
+        raise InputError(f"compare takes from 2 to {MAX_RUNS} runs, not {len(runs)}.")
+    if on is None and options:
+        raise InputError(f"--{next(iter(options)).replace('_', '-')} applies only with --on. Leave it out.")
+    opened = [run if isinstance(run, Run) else load(run) for run in runs]
+    _check_alike(opened)
+    with recorded_warnings() as warnings:
+        with ignoring("no-better-than-baseline", "failing-class", "small-test-set", "undefined-metric"):
+            scored = [contents(run) if on is None else evaluated(run, on, None, False, options) for run in opened]
+        tests = [_test_set(*pair) for pair in zip(opened, scored, strict=True)]
+        metric = _metric(opened, [scores for scores, _ in tests], metric)
+        shared = _shared(opened, [held for _, held in tests])
+        sampling = sampling_of(shared[0])
+        kind = kind_named(opened[0].kind)
+        statistics = [
+            kind.evaluator(run.record).statistic(metric, held) for run, held in zip(scored, shared, strict=True)
+        ]
+        entries = [
+            {"run": str(run.path), "model": run.model, **estimate(statistic, sampling).as_json()}
+            for run, statistic in zip(opened, statistics, strict=True)
+        ]
+    sign = -1 if higher_is_better(metric) else 1
+    order = sorted(range(len(opened)), key=lambda at: sign * statistics[at].value)
+    pairs = list(combinations(order, 2))
+    results = [paired_test(statistics[first], statistics[second], sampling) for first, second in pairs]
+    differences = [
+        {"first": entries[first]["run"], "second": entries[second]["run"], **asdict(test)}
+        | {"p_value": p_value, "differ": p_value < 1 - sampling.level}
+        for (first, second), test, p_value in zip(pairs, results, holm([test.p_value for test in results]), strict=True)
+    ]
+    ranked = [entries[at] | {"rows": len(tests[at][1])} for at in order]
+    return as_json(
+        {"metric": metric, "rows": len(shared[0]), "runs": ranked, "pairs": differences, "warnings": warnings}
+    )
+
+
+def _check_alike(runs: list[Run]) -> None:
+    seen: set[Path] = set()
+    for run in runs:
+        if run.path.resolve() in seen:
+            raise InputError(f"{run.path} is given twice. Give different runs.")
+        seen.add(run.path.resolve())
+        first, other = (f"{contents(one).record.task} on {one.kind}" for one in (runs[0], run))
+        if first != other:
+            raise InputError(f"{runs[0].path} does {first} and {run.path} does {other}, so they cannot be compared.")
+
+
+def _test_set(run: Run, scored: SavedRun[Any, Any]) -> tuple[Scores, HeldOut]:
+    if scored.record.scores is None or scored.samples.test is None:
+        raise InputError(f"{run.path} has no test samples that it did not learn from. {_OTHER_DATA}")
+    return scored.record.scores, scored.samples.test
+
+
+def _metric(runs: list[Run], scores: list[Scores], metric: str | None) -> str:
+    headlines = {own.headline for own in scores}
+    if metric is None:
+        usual = _USUAL_METRIC.get(contents(runs[0]).record.task, scores[0].headline)
+        metric = headlines.pop() if len(headlines) == 1 else usual
+    for run, own in zip(runs, scores, strict=True):
+        if metric not in own.metrics or own.metrics[metric].value is None:
+            raise InputError(f"{run.path} has no value of {metric}. Choose a --metric that every run reports.")
+        if own.positive != scores[0].positive and metric not in ("accuracy", "log_loss"):
+            raise InputError(
+                f"{runs[0].path} and {run.path} differ in --positive, so {metric} is not one thing in both."
+            )
+    return metric
+
+
+def _shared(runs: list[Run], tests: list[HeldOut]) -> list[HeldOut]:
+    """The samples that every test set holds with the same truth, in one order."""
+    by_name = any(held.keys is None for held in tests)
+    identities = [_names(held) if by_name or held.keys is None else held.keys for held in tests]
+    common = reduce(np.intersect1d, identities)
+    if not len(common):
+        raise _different(runs, "they have no test sample in common")
+    aligned = [held.take(pd.Index(own).get_indexer(common)) for held, own in zip(tests, identities, strict=True)]
+    for held in aligned:
+        if held.truth.ndim == 2 and not np.array_equal(held.predictions.classes, aligned[0].predictions.classes):
+            raise _different(runs, "they know different labels")
+        if not np.array_equal(*(np.ones(len(held)) if it.weights is None else it.weights for it in (held, aligned[0]))):
+            raise _different(runs, "their samples have different weights")
+    changed = np.any([_truth(held) != _truth(aligned[0]) for held in aligned], axis=0)
+    # A name, unlike a key, says nothing of what a sample holds, so then only the very same test set will do.
+    if by_name and (changed.any() or any(len(held) > len(common) for held in tests)):
+        raise _different(runs, f"{(~changed).sum():,} test samples agree in name and true value")
+    if changed.mean() > _MOST_CHANGED:
+        raise _different(runs, f"{changed.sum():,} of their {len(common):,} common test samples have other true values")
+    if changed.any():
+        message = f"{changed.sum():,} common test sample(s) are labelled differently in these runs, and were left out."
+        warn("changed-labels", message, ids=aligned[0].ids[changed].tolist())
+    # Samples that depend on one another do so for every run, whichever of them was told.
+    groups = next((held.groups for held in aligned if held.groups is not None), None)
+    return [replace(held, groups=groups).take(np.flatnonzero(~changed)) for held in aligned]
+
+
+def _names(held: HeldOut) -> np.ndarray:
+    return numbered(pd.util.hash_array(held.ids.astype(str).astype(object)))
+
+
+def _truth(held: HeldOut) -> np.ndarray:
+    """One value a sample that is equal where the truth is."""
+    if held.truth.dtype.kind == "f":
+        return pd.util.hash_pandas_object(pd.DataFrame(held.truth.reshape(len(held), -1)), index=False).to_numpy()
+    if held.truth.ndim == 2 and held.predictions.classes is None:
+        return pd.util.hash_pandas_object(pd.DataFrame(held.truth), index=False).to_numpy()
+    return label_text(held.truth, held.predictions.classes).astype(str)
+
+
+def _different(runs: list[Run], how: str) -> InputError:
+    names = " and ".join(str(run.path) for run in runs)
+    return InputError(
+        f"{names} were tested on different data ({how}), so their scores cannot be compared. {_OTHER_DATA}"
+    )

@@ -1,0 +1,210 @@
+"""A saved run, as Python sees it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from thetakit.api.summary import summarise
+from thetakit.core.errors import InputError, Repeats, recorded_warnings
+from thetakit.core.severity import grouped_warnings
+from thetakit.core.state import Estimator
+from thetakit.core.threads import thread_budget
+from thetakit.evaluation.decision import ThresholdRule
+from thetakit.evaluation.models import Model
+from thetakit.io.options import ReadOptions
+from thetakit.kinds import kind_named
+from thetakit.pipeline.kind import Kind, OpenRun
+from thetakit.runs.folder import REPORT, read_run
+from thetakit.runs.output import check_output_file, replacing
+from thetakit.runs.record import SavedRun
+
+PathLike = str | os.PathLike[str]
+
+
+def load(folder: PathLike) -> "Run":
+    """Open the run in `folder`. Nothing in it is executed."""
+    return Run(folder)
+
+
+class Run:
+    """A trained model with its scores. Get one from `thetakit.load` or a `train_` function."""
+
+    def __init__(self, folder: PathLike, _saved: SavedRun[Any, Any] | None = None) -> None:
+        self.path = Path(folder)
+        if _saved is None:
+            stored = read_run(self.path)
+            kind = kind_named(stored.kind)
+            _saved = stored.typed(kind.details_type, kind.artefacts_type)
+        self._saved = _saved
+        self._kind: Kind[Any, Any, Any] = kind_named(_saved.record.kind)
+        self.kind: str = _saved.record.kind
+        self.model: str = _saved.record.model
+
+    def __repr__(self) -> str:
+        return f"<Run {self.model} on {self.kind} at {str(self.path)!r}>"
+
+    def _repr_html_(self) -> str:
+        record, table = self._saved.record, ""
+        title = f"<b>{escape(self.model)}</b> on {self.kind}: {record.rows}. Report: {escape(str(self.report_path))}"
+        if record.scores is not None:
+            headings, rows = record.scores.table()
+            table = pd.DataFrame(rows, columns=headings).to_html(index=False)
+        doubts = "".join(f"<li>{escape(warning.message)}</li>" for warning in record.warnings)
+        return f"<p>{title}</p>{table}<ul>{doubts}</ul>"
+
+    @property
+    def report_path(self) -> Path:
+        return self.path / REPORT
+
+    @property
+    def metrics(self) -> dict[str, dict[str, Any]]:
+        """Test scores by name, each with "value", "low" and "high"; None where undefined."""
+        return self.summary()["metrics"]
+
+    def summary(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        return summarise(self._kind, self._saved)
+
+    @property
+    def estimator(self) -> Any:
+        """The fitted scikit-learn estimator, without the run's file reading, temperature and threshold."""
+        return self._kind.public_estimator(self._model)
+
+    def predict(self, data: Any, **options: Any) -> pd.DataFrame:
+        """One row a sample of `data` (paths, an array or a DataFrame), as `thetakit predict` writes them.
+
+        With `min_confidence`, a less confident prediction is left empty. `threshold` replaces the run's own.
+        """
+        return pd.concat(self.predict_batches(data, **options), ignore_index=not isinstance(data, pd.DataFrame))
+
+    def predict_batches(self, data: Any, **options: Any) -> Iterator[pd.DataFrame]:
+        """`predict`, a part at a time. Picture files and table files are read as needed, in constant memory."""
+        threads, said = options.get("threads"), Repeats()
+        with said.held_back(), self._command("predict", options) as (run, reading, own):
+            batches = iter(self._kind.predict(run, data, reading, **own))
+        while True:
+            with thread_budget(threads), grouped_warnings(), said.held_back():
+                batch = next(batches, None)
+            if batch is None:
+                break
+            yield batch
+        said.sum_up()
+
+    def evaluate(
+        self, data: Any, *, report: PathLike | None = None, overwrite: bool = False, **options: Any
+    ) -> dict[str, Any]:
+        """Score labelled `data`, in the shape of `summary`. The run is not changed; `report` names an HTML file."""
+        return summarise(self._kind, evaluated(self, data, report, overwrite, options))
+
+    def explain(
+        self, data: Any, out: PathLike | None = None, *, overwrite: bool = False, **options: Any
+    ) -> pd.DataFrame:
+        """Why each sample gets its prediction: a table's contributions, or where in a picture the evidence lies."""
+        own = {"out": None if out is None else Path(out), "overwrite": overwrite}
+        with self._command("explain", options) as (run, reading, given):
+            return self._kind.explain(run, data, reading, **own, **given)
+
+    def suggest(self, data: Any, n: int = 20, **options: Any) -> pd.DataFrame:
+        """For a run on photos: the `n` unlabelled pictures of `data` whose labels would teach it most."""
+        with self._command("suggest", options) as (run, reading, own):
+            return self._kind.suggest(run, data, reading, n=n, **own)
+
+    def recommend(self, users: Any = None, n: int = 10, **options: Any) -> pd.DataFrame:
+        """For a run on ratings: the best unseen items for `users`, or for everyone."""
+        with self._command("recommend", options) as (run, reading, own):
+            return self._kind.recommend(run, users, reading, n=n, **own)
+
+    def export(self, out: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
+        """Write the model as ONNX, checked against ONNX Runtime; or a recommender's ids and vectors as Parquet."""
+        path, suffix = Path(out), self._kind.export_suffix
+        if path.suffix.lower() != suffix:
+            form = "ONNX" if suffix == ".onnx" else suffix[1:].capitalize()
+            raise InputError(f"A run on {self.kind} is exported as {form}. End the name {path.name} in {suffix}.")
+        check_output_file(path, overwrite)
+        content, facts = self._kind.export(OpenRun(self.path, self._saved, self._model))
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+        return {"file": str(path), "bytes": len(content), **facts}
+
+    @cached_property
+    def _model(self) -> Model:
+        record = self._saved.record
+        if not record.holds_model:
+            raise InputError(
+                f"{self.path} holds the scores and predictions of your own {record.model}, but not the estimator, "
+                "which only a pickle could save. It cannot predict once reloaded; `compare` can still use it."
+            )
+        spec = self._kind.model(record.model, record.task)
+        estimator: Estimator = spec.constructors[record.task](**spec.fixed).set_params(**record.settings)
+        estimator.restore_state(self._saved.state)
+        return Model(spec, record.task, estimator, record.decision)
+
+    @contextmanager
+    def _command(
+        self, name: str, options: dict[str, Any]
+    ) -> Iterator[tuple[OpenRun[Any, Any], ReadOptions, dict[str, Any]]]:
+        """The run, the reading options and the kind's own options, after refusing any that do not apply."""
+        if name not in self._kind.commands:
+            raise self._kind.refusal(name)
+        reading, own = ReadOptions.split_from(options)
+        reading.refuse_all_but(self._kind.reading_options, f"a run on {self.kind}")
+        threads, run = own.pop("threads", None), OpenRun(self.path, self._saved, self._model)
+        if name in ("predict", "evaluate") and (threshold := own.pop("threshold", None)) is not None:
+            run = _with_threshold(run, threshold)
+        for option in sorted(own.keys() - set(self._kind.commands[name])):
+            raise InputError(f"--{option.replace('_', '-')} does not apply to a run on {self.kind}. Leave it out.")
+        # The budget can limit only the libraries that are loaded, so it comes after the model.
+        with thread_budget(threads), grouped_warnings():
+            yield run, reading, own
+
+
+def trained_run(folder: Path, saved: SavedRun[Any, Any], unsaved_model: Model | None) -> Run:
+    run = Run(folder, saved)
+    if unsaved_model is not None:
+        run._model = unsaved_model
+    return run
+
+
+def contents(run: Run) -> SavedRun[Any, Any]:
+    """What the run holds, for thetakit's own commands."""
+    return run._saved
+
+
+def evaluated(
+    run: Run, data: Any, report: PathLike | None, overwrite: bool, options: dict[str, Any]
+) -> SavedRun[Any, Any]:
+    """The run with `data` as its test set."""
+    from thetakit.pipeline import saving
+
+    if report is not None:
+        check_output_file(Path(report), overwrite, inputs=[data])
+    with recorded_warnings() as warnings, run._command("evaluate", options) as (opened, reading, own):
+        scored = run._kind.evaluate(opened, data, reading, report=report is not None, **own)
+    record = replace(scored.record, provenance=replace(scored.record.provenance, data_name=saving.data_name(data)))
+    scored = saving.with_warnings(replace(scored, record=record), warnings)
+    if report is not None:
+        with replacing(Path(report)) as draft:
+            saving.write_report(run._kind, scored, draft)
+    return scored
+
+
+def _with_threshold(run: OpenRun[Any, Any], threshold: str | float) -> OpenRun[Any, Any]:
+    """The run with another threshold, chosen on the out-of-fold predictions that it keeps."""
+    from thetakit.evaluation.calibration import best_threshold
+
+    record, rule = run.record, ThresholdRule.parse(threshold)
+    if not run.model.classifies:
+        raise InputError("--threshold needs a classifier's confidences, and this run has none. Leave it out.")
+    if record.task == "classification" and record.decision.positive is None:
+        raise InputError("--threshold decides for one class, and this run has several. Train it with --positive.")
+    chosen = best_threshold(rule, run.saved.samples.out_of_fold, record.decision.positive)
+    decision = replace(record.decision, threshold=chosen)
+    record = replace(record, decision=decision, options=replace(record.options, threshold=threshold))
+    return OpenRun(run.path, replace(run.saved, record=record), replace(run.model, decision=decision))

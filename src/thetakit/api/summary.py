@@ -1,0 +1,74 @@
+"""What `--json` prints. Its keys are promised to programs, whatever the run format does."""
+
+from dataclasses import asdict
+from typing import Any
+
+from thetakit.evaluation.scores import Scores
+from thetakit.pipeline.kind import Kind
+from thetakit.runs.codec import as_json
+from thetakit.runs.record import SavedRun, Selection
+
+
+def summarise(kind: Kind[Any, Any, Any], run: SavedRun[Any, Any]) -> dict[str, Any]:
+    record = run.record
+    optional = {
+        "selection": record.selection and _selection(record.selection),
+        "steps": record.fit.steps,
+        "repeat": record.fit.repeat or None,
+        "threshold": record.decision.threshold,
+    }
+    return as_json(
+        {
+            "model": record.model,
+            "fit_seconds": record.fit_seconds,
+            "rows": record.rows.named(),
+            **scores_as_json(record.scores),
+            "warnings": [warning.as_json() for warning in record.warnings],
+            **{key: value for key, value in (optional | kind.summary(run)).items() if value is not None},
+        }
+    )
+
+
+def scores_as_json(scores: Scores | None) -> dict[str, Any]:
+    if scores is None:
+        return {"metrics": {}, "baseline": {}}
+    summary: dict[str, Any] = {
+        "metrics": {name: estimate.as_json() for name, estimate in scores.metrics.items()},
+        "headline": scores.headline,
+        "baseline": scores.baseline,
+        "baseline_name": scores.baseline_name,
+    }
+    if scores.baselines:
+        rules = scores.baselines.items()
+        summary["baselines"] = {rule: {name: it.value for name, it in own.items()} for rule, own in rules}
+        summary["baseline_metrics"] = {rule: {name: it.as_json() for name, it in own.items()} for rule, own in rules}
+    if scores.per_class:
+        summary["positive"] = scores.positive
+        summary["per_class"] = [
+            {
+                "label": row.label,
+                "support": row.support,
+                "precision": row.precision.as_json(),
+                "recall": row.recall.as_json(),
+                "f1": row.f1.as_json(),
+            }
+            for row in scores.per_class
+        ]
+    if scores.bands is not None:
+        summary["bands"] = {"coverage": scores.bands.coverage, "held": scores.bands.held.as_json()}
+    if scores.groups is not None:
+        summary["groups"] = scores.groups
+    if scores.with_leaks:
+        summary["metrics_with_leaks"] = {name: estimate.as_json() for name, estimate in scores.with_leaks.items()}
+    return summary
+
+
+def _selection(selection: Selection) -> dict[str, Any]:
+    return {
+        "metric": selection.metric,
+        "candidates": [asdict(trial) for trial in selection.trials],
+        "best": selection.trials[selection.best].settings,
+        "score": selection.score.value,
+        "low": selection.score.low,
+        "high": selection.score.high,
+    }

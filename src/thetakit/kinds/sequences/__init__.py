@@ -1,0 +1,1 @@
+"""Recordings and short texts, each with one class."""

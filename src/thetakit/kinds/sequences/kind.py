@@ -1,0 +1,81 @@
+"""Sequences as a kind of data."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from thetakit.evaluation.models import Abilities, ModelSpec, lazily
+from thetakit.evaluation.predictions import prediction_table
+from thetakit.io.options import TABLE_OPTIONS, ReadOptions
+from thetakit.io.sequences.layouts import read_sequences
+from thetakit.kinds.sequences.record import (
+    OpenSequenceRun,
+    SavedSequenceRun,
+    SequenceArtefacts,
+    SequenceDetails,
+    SequenceRequest,
+)
+from thetakit.pipeline.kind import Kind
+from thetakit.runs.record import RunRecord
+
+if TYPE_CHECKING:
+    from thetakit.evaluation.evaluator import Evaluator
+    from thetakit.kinds.sequences.training import SequenceJob
+    from thetakit.pipeline.options import TrainOptions
+    from thetakit.report.blocks import Section
+
+
+def _recurrent(name: str, summary: str) -> ModelSpec:
+    abilities = Abilities(validation=True, budget=True, device=True, ranks="shared", checkpoints=True)
+    constructor = lazily("thetakit.neural:SequenceClassifier")
+    return ModelSpec(name, summary, {"classification": constructor}, abilities, {"model": name})
+
+
+MODELS = {
+    "gru": _recurrent("gru", "Gated recurrent network, the default for sequences."),
+    "lstm": _recurrent("lstm", "Long short-term memory network."),
+    "rnn": _recurrent("rnn", "The plain recurrent network. It forgets quickly."),
+}
+
+
+class SequenceKind(Kind[SequenceRequest, SequenceDetails, SequenceArtefacts]):
+    name = "sequences"
+    models = MODELS
+    details_type = SequenceDetails
+    artefacts_type = SequenceArtefacts
+    reading_options = TABLE_OPTIONS
+    commands = {"predict": ("min_confidence",), "evaluate": ()}  # noqa: RUF012
+
+    def read(self, data: Any, request: SequenceRequest, options: "TrainOptions") -> "SequenceJob":
+        from thetakit.kinds.sequences.training import read_job
+
+        return read_job(data, request, options, self.model("gru" if options.model == "auto" else options.model))
+
+    def evaluator(self, record: RunRecord[SequenceDetails]) -> "Evaluator":
+        from thetakit.pipeline.scoring import class_evaluator
+
+        return class_evaluator(record)
+
+    def predict(self, run: OpenSequenceRun, data: Any, reading: ReadOptions, **options: Any) -> Iterable[pd.DataFrame]:
+        dataset, _ = read_sequences(
+            data, run.details.roles, trained=True, labelled=False, encoding=reading.encoding, sheet=reading.sheet
+        )
+        return [prediction_table(dataset.ids, run.model.predict(dataset), run.record.label_type, **options)]
+
+    def evaluate(
+        self, run: OpenSequenceRun, data: Any, reading: ReadOptions, *, report: bool, **options: Any
+    ) -> SavedSequenceRun:
+        from thetakit.kinds.sequences.training import evaluate
+
+        return evaluate(run, data, reading)
+
+    def sections(self, run: SavedSequenceRun) -> list["Section"]:
+        from thetakit.kinds.sequences.report import sections
+
+        return sections(run)
+
+    def export(self, run: OpenSequenceRun) -> tuple[bytes, dict[str, Any]]:
+        from thetakit.kinds.sequences.export import to_onnx
+
+        return to_onnx(run)

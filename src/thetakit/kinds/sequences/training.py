@@ -1,0 +1,120 @@
+"""Labelled sequences: training on them, and scoring a run on more of them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thetakit.core.errors import InputError
+from thetakit.core.progress import say
+from thetakit.data.dataset import TEST, TRAIN, Dataset, with_test_set
+from thetakit.data.fingerprint import sample_digests
+from thetakit.data.labels import known_class, names_in, respelt
+from thetakit.data.sequences import is_text
+from thetakit.data.split import Split
+from thetakit.evaluation.classes import ClassEvaluator
+from thetakit.evaluation.decision import ThresholdRule
+from thetakit.evaluation.models import ModelSpec
+from thetakit.evaluation.predictions import HeldOut
+from thetakit.io.options import ReadOptions
+from thetakit.io.sequences.layouts import read_sequences
+from thetakit.io.sequences.table import Roles
+from thetakit.kinds.sequences.record import (
+    Mistake,
+    OpenSequenceRun,
+    SavedSequenceRun,
+    SequenceArtefacts,
+    SequenceDetails,
+    SequenceRequest,
+)
+from thetakit.pipeline.job import Candidate, Job, Plan, Trained
+from thetakit.pipeline.options import TrainOptions
+from thetakit.pipeline.scoring import class_evaluator, rescore, seen_in_training
+
+_MOST_MISTAKES, _MOST_CHARACTERS = 15, 200
+
+
+@dataclass(eq=False, kw_only=True)
+class SequenceJob(Job[SequenceDetails, SequenceArtefacts]):
+    candidate: Candidate
+    roles: Roles
+    positive: str | None
+    rule: ThresholdRule | None
+
+    def plan(self, split: Split) -> Plan[SequenceDetails, SequenceArtefacts]:
+        evaluator = ClassEvaluator.for_training(self.dataset.y[split.development], self.positive, self.rule)
+        return Plan([self.candidate], evaluator, SequenceDetails(self.roles), SequenceArtefacts())
+
+    def finish(self, trained: Trained[SequenceDetails, SequenceArtefacts]) -> tuple[SequenceDetails, SequenceArtefacts]:
+        mistakes = _mistakes(trained.run.samples.test, trained.dataset.inputs[trained.split.test])
+        return trained.run.record.details, SequenceArtefacts(mistakes)
+
+
+def read_job(data: Any, request: SequenceRequest, options: TrainOptions, spec: ModelSpec) -> SequenceJob:
+    candidate, reading = Candidate(spec, spec.build("classification", options.settings)), options.reading
+    dataset, roles = read_sequences(data, request.roles, encoding=reading.encoding, sheet=reading.sheet)
+    names = names_in(dataset.y if dataset.parts is None else dataset.y[dataset.parts == TRAIN])
+    say(f"Read {_description(dataset)} in {len(names):,} classes.")
+    if options.test is not None:
+        test = _held_out(options.test, roles, names, reading)
+        _check_alike(dataset, test, options.test)
+        if dataset.groups is not None and test.groups is None:
+            raise InputError("With --group, --test must be a table that has the same column. Give one.")
+        dataset = with_test_set(dataset, test)
+    return SequenceJob(
+        task="classification",
+        dataset=dataset,
+        copies=pd.factorize(sample_digests(dataset.inputs))[0],
+        candidate=candidate,
+        roles=roles,
+        positive=None if request.positive is None else known_class(str(request.positive), names),
+        rule=options.threshold_rule,
+    )
+
+
+def evaluate(run: OpenSequenceRun, data: Any, reading: ReadOptions) -> SavedSequenceRun:
+    """Score the test part of `data` if it has one, else all of it."""
+    dataset = _held_out(data, replace(run.details.roles, group=None), run.model.classes, reading)
+    leaked = seen_in_training(run, sample_digests(dataset.inputs))
+    scored = rescore(run, class_evaluator(run.record), dataset, leaked)
+    return replace(scored, artefacts=SequenceArtefacts(_mistakes(scored.samples.test, dataset.inputs[~leaked])))
+
+
+def _held_out(data: Any, roles: Roles, names: list[str], reading: ReadOptions) -> Dataset:
+    dataset, _ = read_sequences(data, roles, trained=True, encoding=reading.encoding, sheet=reading.sheet)
+    if dataset.parts is not None and (dataset.parts == TEST).any():
+        dataset = dataset.take(np.flatnonzero(dataset.parts == TEST))
+    return replace(dataset, targets=respelt(dataset.y, names))
+
+
+def _check_alike(dataset: Dataset, test: Dataset, source: object) -> None:
+    if _content(dataset) != _content(test):
+        raise InputError(
+            f"{source if isinstance(source, str) else 'The test data'} has {_content(test)} where the training data "
+            f"has {_content(dataset)}. Give both the same channels."
+        )
+
+
+def _content(dataset: Dataset) -> str:
+    return "text" if is_text(dataset.inputs) else f"{dataset.inputs[0].shape[1]:,} channel(s)"
+
+
+def _description(dataset: Dataset) -> str:
+    lengths = [len(sequence) for sequence in dataset.inputs]
+    span = f"{min(lengths):,} to {max(lengths):,}" if max(lengths) > min(lengths) else f"{max(lengths):,}"
+    if is_text(dataset.inputs):
+        return f"{len(dataset):,} texts of {span} characters"
+    return f"{len(dataset):,} sequences of {span} steps and {_content(dataset)}"
+
+
+def _mistakes(test: HeldOut | None, sequences: np.ndarray) -> list[Mistake]:
+    if test is None:
+        return []
+    predicted, confidence = test.predictions.predicted, test.predictions.confidence()
+    wrong = np.flatnonzero(predicted != test.truth)
+    mistakes = []
+    for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:_MOST_MISTAKES]]:
+        content = sequences[row][:_MOST_CHARACTERS] if is_text(sequences) else f"{len(sequences[row]):,} steps"
+        mistakes.append(Mistake(str(test.ids[row]), content, test.truth[row], predicted[row], float(confidence[row])))
+    return mistakes

@@ -1,0 +1,102 @@
+"""What a kind of data hands to the shared steps, and what it gets back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol
+
+import numpy as np
+
+from thetakit.core.state import Estimator
+from thetakit.data.dataset import Dataset
+from thetakit.data.split import Split
+from thetakit.evaluation.evaluator import Evaluator
+from thetakit.evaluation.models import Model, ModelSpec, Task
+from thetakit.runs.record import Artefacts, Details, SavedRun
+
+
+class Stream(Protocol):
+    """Training rows that do not fit in memory."""
+
+    rows: int
+
+    def fit(self, estimator: Estimator) -> Estimator: ...
+
+
+@dataclass(frozen=True)
+class Candidate:
+    spec: ModelSpec
+    # Unfitted, with the person's settings and the kind's own. The pipeline adds the seed, the device and the budget.
+    estimator: Estimator
+    # Why `auto` would take it.
+    reason: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan(Generic[Details, Artefacts]):
+    """How to train, as decided without a look at the test set."""
+
+    # Of several, the simplest comes first. A later one is taken only if validation shows a gain.
+    candidates: Sequence[Candidate]
+    evaluator: Evaluator
+    # All that predicting needs beside the estimator: if a later step fails, the model is saved with these.
+    details: Details
+    artefacts: Artefacts
+    # The inputs of all samples as the models take them, where those of the job's dataset are not yet so.
+    inputs: Any = None
+    # Whether to fit again on training and validation data together, even without --final refit.
+    refit: bool = False
+    # Choose among the candidates on this many folds, where one validation set would be too small to tell.
+    folds: int | None = None
+    # What is left of --time-budget, where planning has used some of it.
+    time_budget: float | None = None
+    # Settings that the run records in place of the estimator's own, which are no JSON values.
+    recorded_settings: Mapping[str, Any] = field(default_factory=dict)
+    # False where the estimator is the person's own, and cannot be saved.
+    saves_model: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Trained(Generic[Details, Artefacts]):
+    """A run that has been fitted and scored."""
+
+    run: SavedRun[Details, Artefacts]
+    model: Model
+    # With the inputs of the plan.
+    dataset: Dataset
+    split: Split
+    # The rows that the scored model was fitted to.
+    learnt: np.ndarray
+    # The row that each of the run's out-of-fold predictions is for, where there is one a sample.
+    out_of_fold_rows: np.ndarray | None
+
+
+@dataclass(eq=False, kw_only=True)
+class Job(ABC, Generic[Details, Artefacts]):
+    """One training. A kind's subclass is made once its files are read, and holds whatever its later steps need."""
+
+    task: Task
+    # Every sample; those from --test are marked in `parts`.
+    dataset: Dataset
+    # One number a sample, equal for copies of one another and for pictures of one thing.
+    copies: np.ndarray | None = None
+    # The training rows, where `dataset` holds only a sample of them beside its test rows.
+    stream: Stream | None = None
+    # Whether the kind has marked the test samples itself, if there are any, by --test-fraction.
+    test_is_drawn: bool = False
+    # uint64, equal for samples that `evaluate` should take for copies. By default, digests of the plan's inputs.
+    digests: np.ndarray | None = None
+    # Whether the saved model is `refitted_on_all`, and not the one that was scored.
+    refits_on_all: bool = False
+
+    @abstractmethod
+    def plan(self, split: Split) -> Plan[Details, Artefacts]:
+        """Only the test set has been set aside so far. Look at no rows but `split.development`."""
+
+    def finish(self, trained: Trained[Details, Artefacts]) -> tuple[Details, Artefacts]:
+        """The plan's details and artefacts, with what the report shows added."""
+        return trained.run.record.details, trained.run.artefacts
+
+    def refitted_on_all(self, trained: Trained[Details, Artefacts]) -> Estimator:
+        """A new estimator like the scored one, which has learnt from the test samples too."""
+        raise NotImplementedError

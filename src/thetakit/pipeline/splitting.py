@@ -1,0 +1,117 @@
+"""Setting test and validation samples aside, and keeping out of training whatever would leak into them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from thetakit.core.errors import InputError, listing, warn
+from thetakit.data.dataset import TEST, TRAIN, VALIDATION, Dataset
+from thetakit.data.split import DEFAULT_TEST_FRACTION, Split, Splitter, default_validation_fraction
+
+MAX_CLASSES = 5000
+_NO_ROWS = np.empty(0, np.intp)
+
+
+def set_test_aside(dataset: Dataset, splitter: Splitter, fraction: float | None) -> Split:
+    """The test set that the data came with, or else a drawn one. All other samples train, for now."""
+    if dataset.groups is not None and dataset.times is not None:
+        raise InputError("--group and --time each decide how samples are split. Give only one.")
+    parts = _parts(dataset)
+    test = np.flatnonzero(parts == TEST)
+    if len(test) and fraction:
+        raise InputError("The data has its own test set, so --test-fraction cannot apply. Leave it out.")
+    if not len(test) and fraction != 0:
+        pool = np.flatnonzero(parts == TRAIN)
+        test = splitter.hold_out(pool, fraction or DEFAULT_TEST_FRACTION, "test")[1]
+        if len(pool) and not len(test):
+            raise InputError(_too_few(pool, splitter))
+    others = np.setdiff1d(np.arange(len(dataset)), test, assume_unique=True)
+    if not (parts[others] == TRAIN).any():
+        raise InputError("There is nothing to train on: every sample belongs to the test or validation set.")
+    development = _without_leaks(dataset, splitter, others, test, "test")
+    if splitter.strata is not None:
+        _check_classes(splitter.strata[development])
+    return Split(splitter, development, _NO_ROWS, test, development)
+
+
+def set_validation_aside(dataset: Dataset, split: Split, fraction: float | None, *, needed: bool) -> Split:
+    """The validation set that the data came with, or else a drawn one. One that nothing would use is trained on."""
+    rows, given = split.development, _parts(dataset)[split.development] == VALIDATION
+    if given.any() and fraction:
+        raise InputError("The data has its own validation set, so --validation-fraction cannot apply. Leave it out.")
+    if fraction == 0 or not (needed or fraction):
+        return split
+    if given.any():
+        validation = rows[given]
+    else:
+        validation = split.splitter.hold_out(rows, fraction or default_validation_fraction(len(rows)), "validation")[1]
+    others = np.setdiff1d(rows, validation, assume_unique=True)
+    train = _without_leaks(dataset, split.splitter, others, validation, "validation")
+    if (strata := split.splitter.strata) is not None:
+        _check_classes(strata[train])
+        if unseen := sorted(set(strata[validation]) - set(strata[train])):
+            message = f"Only validation samples have {listing(unseen)}, so the model cannot learn to predict that."
+            warn("unseen-class", f"{message} Check the spelling, or add examples to the training data.")
+    return replace(split, train=train, validation=validation)
+
+
+def _parts(dataset: Dataset) -> np.ndarray:
+    return np.full(len(dataset), TRAIN) if dataset.parts is None else dataset.parts
+
+
+def _without_leaks(dataset: Dataset, splitter: Splitter, rows: np.ndarray, held: np.ndarray, side: str) -> np.ndarray:
+    """`rows` without the copies of `held` samples, and without the other samples of their groups."""
+    if not len(held):
+        return rows
+    if (copies := splitter.copies) is not None and (copied := np.isin(copies[held], copies[rows])).any():
+        kept, ids = splitter.without_copies_of(rows, held), dataset.ids[held[copied]]
+        warn(
+            "leak" if side == "test" else "validation-leak",
+            f"{copied.sum():,} of {len(held):,} {side} samples are also in the training data: {listing(ids, 3)}. "
+            f"Their {len(rows) - len(kept):,} copies there were left out, so that the score does not profit from them.",
+            ids=ids.tolist(),
+            left_out=len(rows) - len(kept),
+        )
+        if not len(rows := kept):
+            raise InputError(
+                f"Every training sample is a copy of a {side} sample, so nothing is left to train on. "
+                f"Give {side} data that the training data does not hold."
+            )
+    if (groups := splitter.groups) is not None and (shared := pd.Index(groups[held]).isin(groups[rows])).any():
+        kept = rows[~pd.Index(groups[rows]).isin(groups[held])]
+        warn(
+            "group-leak",
+            f"{shared.sum():,} {side} samples share a group with training samples, such as "
+            f"{listing(groups[held[shared][:1]])}. The {len(rows) - len(kept):,} training samples of those groups "
+            "were left out, so that the score holds for new groups.",
+            ids=dataset.ids[held[shared]].tolist(),
+            left_out=len(rows) - len(kept),
+        )
+        if not len(rows := kept):
+            raise InputError(
+                f"Every group of the training data is in the {side} data too, so nothing is left to train on. "
+                "Test on other groups, or leave out --group if the model is meant for these same groups."
+            )
+    return rows
+
+
+def _too_few(rows: np.ndarray, splitter: Splitter) -> str:
+    cause = f"{len(rows):,} samples are too few, or too much alike,"
+    if splitter.times is not None:
+        cause = "The samples have too few different times"
+    elif splitter.strata is not None:
+        largest = pd.Series(splitter.units[rows]).groupby(splitter.strata[rows]).nunique().max()
+        cause = f"With at most {largest} separate sample(s) or group(s) a class, there are too few"
+    return f"{cause} to set any aside for testing. Add more, give --test, or train on them all with --test-fraction 0."
+
+
+def _check_classes(targets: np.ndarray) -> None:
+    classes = pd.unique(targets)
+    if len(classes) < 2:
+        raise InputError(
+            f"The training data has only one class, {listing(classes)}, so there is nothing to tell apart. "
+            "Add samples of another class."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{len(classes):,} classes are past the limit of {MAX_CLASSES:,}. Are the labels ids?")

@@ -1,0 +1,235 @@
+"""The one way through: read, split, select and fit, calibrate, score once, save."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Generic
+
+import numpy as np
+
+from thetakit.core import ranks
+from thetakit.core.checkpoints import Checkpoints
+from thetakit.core.errors import InputError, recorded_warnings, warn
+from thetakit.core.launch import on_this_host
+from thetakit.core.progress import say
+from thetakit.core.severity import grouped_warnings
+from thetakit.core.threads import thread_budget, thread_count
+from thetakit.data.dataset import Dataset
+from thetakit.data.fingerprint import fingerprint, numbered, sample_digests
+from thetakit.data.split import Split, Splitter
+from thetakit.evaluation.calibration import decided
+from thetakit.evaluation.models import Model
+from thetakit.pipeline import saving
+from thetakit.pipeline.fitting import check_abilities, configure
+from thetakit.pipeline.job import Job, Plan, Trained
+from thetakit.pipeline.kind import Kind, Request
+from thetakit.pipeline.options import MAX_FITS, TrainOptions, without_folders
+from thetakit.pipeline.resuming import begin_fitting
+from thetakit.pipeline.scoring import with_resampling_groups, with_scores
+from thetakit.pipeline.selection import Search, Selected, select
+from thetakit.pipeline.splitting import set_test_aside, set_validation_aside
+from thetakit.runs.folder import check_destination
+from thetakit.runs.record import SIDE_NAMES, Artefacts, Details, Provenance, RowCounts, RunRecord, Samples, SavedRun
+from thetakit.runs.unfinished import Unfinished, reserved
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome(Generic[Details, Artefacts]):
+    folder: Path
+    run: SavedRun[Details, Artefacts]
+    model: Model
+
+
+def train(
+    kind: Kind[Request, Details, Artefacts], data: Any, request: Request, options: TrainOptions
+) -> Outcome[Details, Artefacts]:
+    """Under torchrun every rank takes these steps, and rank 0 writes the run."""
+    options.reading.refuse_all_but(kind.reading_options, kind.name)
+    with ranks.joined(), ExitStack() as stack:
+        folder, store = ranks.broadcast(options.destination(data)), None
+        with ranks.failing_together():
+            if ranks.rank() == 0:
+                check_destination(folder, options.overwrite, inputs=[data, options.test])
+                store = stack.enter_context(reserved(folder, resume=options.resume, overwrite=options.overwrite))
+        share_of_cores = max(1, thread_count() // on_this_host()[1]) if ranks.size() > 1 else None
+        threads = options.threads or share_of_cores
+        with thread_budget(threads), recorded_warnings() as warnings:
+            with grouped_warnings():
+                job = kind.read(data, request, options)
+            trained, plan = _fit(kind.name, job, options, threads, store, saving.provenance(data))
+            if store:
+                store.trained = True
+            trained, failure = _score_and_finish(job, plan, trained)
+        run = saving.with_warnings(trained.run, warnings)
+        with ranks.failing_together():
+            if store:
+                failure = saving.save(kind, run, folder, options.overwrite, failure)
+    if failure is not None:
+        raise saving.kept_despite(failure, folder)
+    return Outcome(folder, run, trained.model)
+
+
+def _fit(
+    kind: str,
+    job: Job[Details, Artefacts],
+    options: TrainOptions,
+    threads: int | None,
+    store: Unfinished | None,
+    provenance: Provenance,
+) -> tuple[Trained[Details, Artefacts], Plan[Details, Artefacts]]:
+    """Everything up to a fitted model. Whatever can be refused is refused before the first fit."""
+    dataset = job.dataset
+    keys = sample_digests(dataset.inputs) if dataset.keys is None else dataset.keys
+    strata = dataset.y if job.task == "classification" else None
+    splitter = Splitter(keys, options.seed, strata, dataset.groups, job.copies, dataset.times)
+    with grouped_warnings():
+        split = set_test_aside(dataset, splitter, 0 if job.test_is_drawn else options.test_fraction)
+        plan = job.plan(split)
+        dataset = with_resampling_groups(replace(dataset, keys=numbered(keys)), splitter.units)
+        if plan.inputs is not None:
+            dataset = replace(dataset, inputs=plan.inputs)
+        search = _search(job, plan, dataset, split, options)
+        _configure(job, plan, search, options)
+    split, digests = search.split, sample_digests(dataset.inputs) if job.digests is None else job.digests
+    rows = _counts(job, split)
+    say(f"Samples: {rows}.")
+    provenance = replace(provenance, fingerprint=fingerprint(dataset.y, digests))
+    begin_fitting(job.dataset, search, options, str(provenance.fingerprint), store)
+
+    started = time.perf_counter()
+    # A budget of its own, because building the estimator may have loaded torch.
+    with thread_budget(threads), grouped_warnings():
+        selected = _select(job, search, dataset, Checkpoints(store))
+    spec, estimator = selected.candidate.spec, selected.estimator
+    if len(plan.candidates) > 1:
+        say(f"Model: {spec.name}, because {selected.candidate.reason}")
+    decision = plan.evaluator.fit_decision(selected.out_of_fold, calibrate=not spec.abilities.calibrated)
+    record = RunRecord(
+        kind=kind,
+        task=job.task,
+        model=spec.name,
+        reason=selected.candidate.reason,
+        settings=without_folders({**estimator.get_params(deep=False), **plan.recorded_settings}),
+        options=options.recorded(),
+        rows=rows,
+        fit_seconds=time.perf_counter() - started,
+        fit=selected.fit,
+        decision=decision,
+        details=plan.details,
+        provenance=provenance,
+        label_type=dataset.label_type,
+        selection=selected.table,
+        holds_model=plan.saves_model,
+    )
+    samples = Samples(
+        out_of_fold=selected.out_of_fold and decided(selected.out_of_fold, decision),
+        ids=None if job.stream else dataset.ids,
+        sides=None if job.stream else _sides(split, len(dataset)),
+        training_digests=np.unique(digests[split.development]),
+    )
+    run = SavedRun(record, estimator.saved_state(), samples, plan.artefacts)
+    model = Model(spec, job.task, estimator, decision)
+    return Trained(run, model, dataset, split, selected.rows, selected.out_of_fold_rows), plan
+
+
+def _score_and_finish(
+    job: Job[Details, Artefacts], plan: Plan[Details, Artefacts], trained: Trained[Details, Artefacts]
+) -> tuple[Trained[Details, Artefacts], BaseException | None]:
+    """The run as far as it gets, and what stopped it. A fitted model is never lost to a later step."""
+    try:
+        with grouped_warnings():
+            if len(trained.split.test):
+                test, learnt = trained.dataset.take(trained.split.test), trained.dataset.take(trained.learnt)
+                held = plan.evaluator.hold_out(trained.model, test, learnt)
+                trained = replace(trained, run=with_scores(trained.run, plan.evaluator, held, learnt))
+            details, artefacts = job.finish(trained)
+            record = replace(trained.run.record, details=details)
+            trained = replace(trained, run=replace(trained.run, record=record, artefacts=artefacts))
+            if job.refits_on_all:
+                estimator = job.refitted_on_all(trained)
+                run = replace(trained.run, record=replace(record, refitted_on_all=True), state=estimator.saved_state())
+                trained = replace(trained, run=run, model=replace(trained.model, estimator=estimator))
+    except (Exception, KeyboardInterrupt) as failure:
+        warn(
+            "unfinished", "The job stopped after its model was fitted, so the run lacks scores or parts of its report."
+        )
+        return trained, failure
+    return trained, None
+
+
+def _search(job: Job[Any, Any], plan: Plan[Any, Any], dataset: Dataset, split: Split, options: TrainOptions) -> Search:
+    """Which rows validate, and how the final model is made."""
+    rule, several = options.threshold_rule, len(plan.candidates) > 1
+    k = options.cv
+    if k is None and several and options.validation_fraction is None and _has_room_for(plan.folds, split):
+        k = plan.folds
+    if k:
+        folds = split.splitter.cross_validation(split.development, k, options.repeats)
+    else:
+        needed = several or bool(options.search) or any(_needs_validation(job, plan, options))
+        split = set_validation_aside(job.dataset, split, options.validation_fraction, needed=needed)
+        folds = [(split.train, split.validation)]
+    if options.search and not len(folds[0][1]):
+        raise InputError("--search needs validation data, and there is none. Add --cv 5 or --validation-fraction.")
+    candidates = plan.candidates if len(folds[0][1]) else plan.candidates[:1]
+    if rule is not None:
+        own_folds = all(candidate.spec.abilities.out_of_fold for candidate in candidates)
+        held = split.development if k or own_folds else split.validation
+        plan.evaluator.check_threshold(rule, dataset.y[split.train], dataset.y[held])
+    final = options.final or ("refit" if k or several or plan.refit else None)
+    if not k and not len(split.validation):
+        # The one fit has seen everything already.
+        final = None
+    return Search(job.task, candidates, options.search, plan.evaluator, split, folds, bool(k), final)
+
+
+def _has_room_for(k: int | None, split: Split) -> bool:
+    try:
+        return k is not None and bool(split.splitter.cross_validation(split.development, k, 1))
+    except InputError:
+        return False
+
+
+def _needs_validation(job: Job[Any, Any], plan: Plan[Any, Any], options: TrainOptions) -> list[bool]:
+    """For each candidate, whether it needs validation data to pick its epoch, its temperature or its threshold."""
+    classifies = job.task in ("classification", "multilabel")
+    chooses_threshold = options.threshold_rule is not None and options.threshold_rule.goal != "fixed"
+    return [
+        abilities.validation
+        or (classifies and not abilities.out_of_fold and (chooses_threshold or not abilities.calibrated))
+        for abilities in (candidate.spec.abilities for candidate in plan.candidates)
+    ]
+
+
+def _configure(job: Job[Any, Any], plan: Plan[Any, Any], search: Search, options: TrainOptions) -> None:
+    if search.fits > MAX_FITS:
+        raise InputError(f"That is {search.fits:,} fits, past the limit of {MAX_FITS:,}. Search fewer values or folds.")
+    fits, budget = search.fits + job.refits_on_all, plan.time_budget or options.time_budget
+    for candidate in search.candidates:
+        candidate.spec.check_settings(job.task, options.search)
+        check_abilities(candidate.spec, options, job.dataset, streamed=job.stream is not None)
+        configure(candidate.spec, candidate.estimator, options, budget and budget / fits)
+    if budget and fits > 1:
+        say(f"The time budget is shared among {fits} fits: {budget / fits:.3g} s each.")
+
+
+def _select(job: Job[Any, Any], search: Search, dataset: Dataset, checkpoints: Checkpoints) -> Selected:
+    if job.stream is None:
+        return select(search, dataset, checkpoints)
+    candidate = search.candidates[0]
+    estimator = job.stream.fit(candidate.estimator)
+    return Selected(candidate, estimator, estimator.fit_summary(), search.split.train)
+
+
+def _counts(job: Job[Any, Any], split: Split) -> RowCounts:
+    train, validation, test = len(split.train), len(split.validation), len(split.test)
+    left_out = len(job.dataset) - train - validation - test
+    return RowCounts(job.stream.rows if job.stream else train, validation, test, left_out)
+
+
+def _sides(split: Split, length: int) -> np.ndarray:
+    sides = np.full(length, SIDE_NAMES.index("left out"), np.uint8)
+    for name, rows in (("train", split.train), ("validation", split.validation), ("test", split.test)):
+        sides[rows] = SIDE_NAMES.index(name)
+    return sides

@@ -1,0 +1,83 @@
+"""The top of a report: how good the model is, and what to do next."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from thetakit.core.wording import is_f_score, metric_title, metric_value
+from thetakit.evaluation.scores import Scores
+from thetakit.report.blocks import Table
+from thetakit.report.page import Page, Verdict
+from thetakit.runs.record import RecordedWarning, RunRecord
+
+# What to do about each warning that calls the model itself into doubt, the most pressing first.
+_ADVICE = {
+    "unfinished": "The job did not finish, so train it again.",
+    "target-leak": "A column seems to give the answer away, so check that first: see the warning below.",
+    "no-better-than-baseline": "Do not rely on it yet: it needs more samples, or inputs that tell more.",
+    "failing-class": "Before you use it, look at the classes that it misses, and add or correct samples of them.",
+    "unseen-class": "Add training samples of the classes that it has never seen.",
+    "small-test-set": "Test it on more samples before you rely on that figure.",
+}
+
+
+def run_page(record: RunRecord[Any], own_advice: str | None) -> Page:
+    facts = [f"{count:,} {side.replace('_', ' ')}" for side, count in record.rows.named().items() if count]
+    facts = [f"{', '.join(facts)} samples", f"trained in {record.fit_seconds:.1f} s"]
+    if record.provenance.created:
+        facts.append(record.provenance.created[:10])
+    remarks = [f"Why {record.model}: {record.reason}"] if record.reason else []
+    if record.refitted_on_all:
+        remarks.append(
+            "After it was scored, the model was fitted again on all the data. That is the one that is saved."
+        )
+    usual = "Use it on new data with thetakit predict." if record.holds_model else "Set it beside others with compare."
+    return Page(
+        title=f"{record.model} on {record.provenance.data_name}" if record.provenance.data_name else record.model,
+        facts=facts,
+        opening=[how_good(record.scores, record.rows.test), _advice(record.warnings) or own_advice or usual],
+        verdict=record.scores and verdict(record.scores, record.rows.test),
+        warnings=record.warnings,
+        remarks=remarks,
+    )
+
+
+def how_good(scores: Scores | None, samples: int, samples_are: str = "samples that it did not learn from") -> str:
+    if scores is None:
+        return "No samples were held out, so nothing is known of how good this model is."
+    name, estimate = scores.headline, scores.metrics[scores.headline]
+    if estimate.value is None:
+        return f"The model's {metric_title(name)} is undefined: {estimate.reason}."
+    value, baseline = metric_value(name, estimate.value), scores.baseline.get(name)
+    if name == "accuracy":
+        sentence = f"The model is right on {value} of {samples:,} {samples_are}"
+    elif name in ("precision", "recall") or (is_f_score(name) and scores.positive is not None):
+        recall, precision = (metric_value(other, scores.metrics[other].value) for other in ("recall", "precision"))
+        sought = "the labels" if scores.positive is None else repr(scores.positive)
+        return (
+            f"Among {samples:,} {samples_are}, the model finds {recall} of {sought}, "
+            f"and {precision} of what it flags is right."
+        )
+    else:
+        sentence = f"On {samples:,} {samples_are}, the model's {metric_title(name)} is {value}"
+    if baseline is None:
+        return f"{sentence}."
+    return f"{sentence}, against {metric_value(name, baseline)} for a simple rule ({scores.baseline_name})."
+
+
+def verdict(scores: Scores, samples: int) -> Verdict:
+    name, estimate = scores.headline, scores.metrics[scores.headline]
+    lines = []
+    if estimate.low is not None:
+        over = "" if scores.groups is None else f", from {scores.groups:,} groups"
+        lines.append(f"95% interval: {estimate.interval_text(name)}{over}")
+    elif estimate.reason:
+        lines.append(estimate.reason)
+    if (baseline := scores.baseline.get(name)) is not None:
+        lines.append(f"Baseline ({scores.baseline_name}): {metric_value(name, baseline)}")
+    label = f"{metric_title(name)} on {samples:,} held-out samples"
+    return Verdict(label, metric_value(name, estimate.value), lines, Table(*scores.table()))
+
+
+def _advice(warnings: Sequence[RecordedWarning]) -> str | None:
+    codes = {warning.code for warning in warnings}
+    return next((advice for code, advice in _ADVICE.items() if code in codes), None)

@@ -1,0 +1,7 @@
+"""Format-1 runs on images."""
+
+from thetakit.runs.format1.parts import KindParts, OldRun
+
+
+def upgrade(old: OldRun) -> KindParts:
+    raise NotImplementedError
