@@ -10,6 +10,7 @@ from PIL import Image
 from thetakit import InputError, ThetakitWarning
 from thetakit.io.images.layouts import open_images
 from thetakit.io.images.picture import RESIZE_RULES, Shape, fit_picture
+from thetakit.io.images.request import Request
 
 TURNS = Image.Transpose
 STORED_AS = dict(
@@ -24,7 +25,7 @@ STORED_AS = dict(
 
 
 def loaded(path, shape):
-    return open_images(path, labelled=False).load(shape)
+    return open_images(path, Request(labelled=False)).load(shape)
 
 
 def test_every_way_of_saving_a_picture_loads_alike(tmp_path):

@@ -12,13 +12,11 @@ from thetakit.core import memory
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError
 from thetakit.core.progress import say
-from thetakit.data.dataset import TEST, TRAIN, Dataset, with_test_set
+from thetakit.data.dataset import TRAIN, Dataset
 from thetakit.data.duplicates import image_copies, sketched_before
-from thetakit.data.labels import is_multilabel, known_class, names_in, respelt, with_label_matrix
-from thetakit.io.images.layouts import open_images
 from thetakit.io.images.picture import RESIZE_RULES, Shape
-from thetakit.io.images.source import ImageSource
-from thetakit.io.images.table import TableOptions
+from thetakit.io.options import ReadOptions
+from thetakit.kinds.images.reading import Reading, TrainingPictures, read_held_out, read_training, read_unlabelled
 from thetakit.runs.folder import SavedRun
 from thetakit.workflow.held_out import prediction_table
 from thetakit.workflow.image_choice import choose_model, working_shape
@@ -58,7 +56,6 @@ def train_images(
     check_choice("--resize rule", resize, RESIZE_RULES)
     if chosen.model != "auto":
         catalog.find("images", chosen.model)
-    table = TableOptions(target, group, time, encoding, sheet)
     if augment is not None:
         from thetakit.augment import Compose
 
@@ -67,7 +64,10 @@ def train_images(
         augment = Compose(augment)
 
     def train() -> SavedRun:
-        job = _job(data, table, chosen, image_size, resize, positive, augment)
+        flags = ReadOptions(encoding=encoding, sheet=sheet)
+        columns = {"target": target, "group": group, "time": time}
+        read = read_training(data, flags, test=chosen.test, regression=False, positive=positive, **columns)
+        job = _job(read, chosen, image_size, resize, augment)
         trained = fit_and_score(job, chosen)
         if augment is not None:
             trained.run.record["settings"]["augment"] = str(augment)
@@ -87,11 +87,9 @@ def predict(
     run: Run, data: Any, *, min_confidence: float | None = None, encoding: str | None = None, sheet: str | None = None
 ) -> Iterator[pd.DataFrame]:
     shape, names = _shape_and_classes(run)
-    if isinstance(data, np.ndarray) and _is_one_image(data, shape):
-        data = data[None]
-    source = open_images(data, labelled=False, table=TableOptions(encoding=encoding, sheet=sheet))
-    for dataset in source.batches(shape):
-        dataset = replace(dataset, label_names=np.array(names, object))
+    source = read_unlabelled(data, ReadOptions(encoding=encoding, sheet=sheet), Reading(), shape)
+    for batch in source.batches(shape):
+        dataset = replace(batch.load(shape), label_names=np.array(names, object))
         yield prediction_table(dataset.ids, predictions_of(run, dataset), min_confidence)
 
 
@@ -102,12 +100,8 @@ def evaluate(
     check_choice("value of robustness called", robustness, (False, True, "sample"))
     shape, names = _shape_and_classes(run)
     record = run._saved.record
-    multilabel = record["task"] == "multilabel"
-    table = TableOptions(encoding=encoding, sheet=sheet, multilabel=multilabel)
-    dataset = _held_out(data, table, record["preprocessing"]["target"]).load(shape)
-    dataset = replace(dataset, targets=respelt(dataset.y, names))
-    if multilabel:
-        dataset = with_label_matrix(dataset, names)
+    flags, reading = ReadOptions(encoding=encoding, sheet=sheet), Reading(target=record["preprocessing"]["target"])
+    dataset = read_held_out(data, flags, reading, record["task"], names, shape).load(shape)
     scored = score_dataset(run, dataset, near_copies=sketched_before(dataset.inputs, run._saved.evidence["sketches"]))
     add_mistakes(scored, dataset)
     if robustness:
@@ -116,26 +110,9 @@ def evaluate(
     return scored
 
 
-def _job(
-    data: Any,
-    table: TableOptions,
-    options: TrainOptions,
-    image_size: int | None,
-    resize: str,
-    positive: str | None,
-    augment: Any,
-) -> Job:
-    source = open_images(data, table=table)
-    found = source.found
-    training = found.y if found.parts is None else found.y[found.parts == TRAIN]
-    names = names_in(training)
-    _check_classes(source.name, names)
-    task = "multilabel" if is_multilabel(found.y) else "classification"
-    positive = None if positive is None else known_class(str(positive), names)
-    test = None
-    if options.test is not None:
-        test = _held_out(options.test, replace(table, target=None, multilabel=task == "multilabel"), table.target)
-
+def _job(read: TrainingPictures, options: TrainOptions, image_size: int | None, resize: str, augment: Any) -> Job:
+    source, task, names, positive = read.source, read.task, read.classes, read.positive
+    training = source.only(TRAIN)
     natural = source.natural_shape()
     model, reason = options.model, None
     if model == "auto":
@@ -153,48 +130,18 @@ def _job(
     dataset = source.load(shape, cache=True)
     if shape.channels == 3 and _is_grey(dataset):
         shape, dataset = replace(shape, channels=1), replace(dataset, inputs=memory.joined([dataset.inputs[..., :1]]))
-    if test is not None:
-        dataset = with_test_set(dataset, test.load(shape, cache=True))
-    dataset = _with_matching_classes(dataset, names)
-    if task == "multilabel":
-        dataset = with_label_matrix(dataset, names)
     say(f"Read {len(dataset):,} images of {len(names):,} classes at {shape.width}×{shape.height} pixels.")
-    preprocessing = {"shape": asdict(shape), "labels": names if task == "multilabel" else None, "target": table.target}
+    preprocessing = {
+        "shape": asdict(shape),
+        "labels": names if task == "multilabel" else None,
+        "target": read.reading.target,
+    }
     return Job("images", task, model, estimator, dataset, preprocessing, reason, image_copies(dataset.inputs), positive)
-
-
-def _check_classes(source: str, names: list[str]) -> None:
-    if not names:
-        raise InputError(f"{source} holds only held-out images. Give data with a training part.")
-    if len(names) == 1:
-        raise InputError(
-            f"{source} has only one class, {names[0]!r}, so there is nothing to tell apart. "
-            "Add a folder of another class, or give the folder that holds the class folders."
-        )
-
-
-def _held_out(data: Any, table: TableOptions, target: str | None) -> ImageSource:
-    source = open_images(data, table=table, usual_target=target).only(TEST)
-    if not table.multilabel and is_multilabel(source.found.y):
-        raise InputError(f"{source.name} has several labels a picture, and the training data has one. Give one each.")
-    return source
-
-
-def _with_matching_classes(dataset: Dataset, names: list[str]) -> Dataset:
-    if dataset.parts is None:
-        return dataset
-    targets, held = dataset.y.copy(), dataset.parts != TRAIN
-    targets[held] = respelt(targets[held], names)
-    return replace(dataset, targets=targets)
 
 
 def _is_grey(dataset: Dataset) -> bool:
     """Whether no image has colour; the first one usually settles it."""
     return all((image == image[..., :1]).all() for image in dataset.inputs)
-
-
-def _is_one_image(array: np.ndarray, shape: Shape) -> bool:
-    return array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4 and array.shape[2] != shape.width)
 
 
 def _shape_and_classes(run: Run) -> tuple[Shape, list[str]]:

@@ -1,11 +1,10 @@
-"""CIFAR-10's binary and Python batches, loose or in their archive."""
+"""CIFAR-10's binary and Python batches."""
 
 import io
 import pickle
 import re
-import tarfile
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ _IMAGE_BYTES = 3 * 32 * 32
 
 
 def read_cifar(path: Path) -> ImageSource:
-    """`path` is a folder of batches, one batch, or a tar archive."""
+    """`path` is a folder of batches, or one batch."""
     classes, batches = np.array(_CLASSES, object), {}
     for name, content in _files(path):
         try:
@@ -32,8 +31,6 @@ def read_cifar(path: Path) -> ImageSource:
         # A damaged pickle can raise nearly any error.
         except Exception as error:
             raise InputError(f"{name} in {path} is not a CIFAR-10 file: {error}. Download it again.") from None
-    if not batches:
-        raise InputError(f"{path} holds no CIFAR-10 batches. If it is an archive of pictures, unpack it first.")
     blocks = []
     for name, (planes, codes) in sorted(batches.items()):
         if not len(codes) or codes.min() < 0 or codes.max() >= len(classes):
@@ -45,21 +42,10 @@ def read_cifar(path: Path) -> ImageSource:
 
 def _files(path: Path) -> Iterator[tuple[str, bytes]]:
     """The name and content of each batch and of the list of classes."""
-    if path.is_dir() or BATCH_NAME.fullmatch(path.name):
-        candidates = path.iterdir() if path.is_dir() else [path, *(path.with_name(name) for name in _META_NAMES)]
-        files = [file for file in candidates if _wanted(file.name) and file.is_file()]
-        check_pixel_bytes(path, sum(file.stat().st_size for file in files))
-        yield from ((file.name, file.read_bytes()) for file in files)
-        return
-    try:
-        with tarfile.open(path, "r|*") as archive:
-            for member in archive:
-                check_pixel_bytes(path, member.offset_data + member.size)
-                name = PurePosixPath(member.name).name
-                if member.isfile() and _wanted(name) and (file := archive.extractfile(member)):
-                    yield name, file.read()
-    except (tarfile.TarError, EOFError) as error:
-        raise InputError(f"{path} is not a whole tar archive: {error}. Download it again.") from None
+    candidates = path.iterdir() if path.is_dir() else [path, *(path.with_name(name) for name in _META_NAMES)]
+    files = [file for file in candidates if _wanted(file.name) and file.is_file()]
+    check_pixel_bytes(path, sum(file.stat().st_size for file in files))
+    yield from ((file.name, file.read_bytes()) for file in files)
 
 
 def _wanted(name: str) -> bool:

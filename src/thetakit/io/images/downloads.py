@@ -1,9 +1,8 @@
 """Public data sets by name: downloaded once to a cache, and checked against their published checksums."""
 
-import hashlib
-import http.client
+import logging
 import os
-import urllib.request
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from thetakit.core.memory import cache_folder
 from thetakit.core.progress import progress, say
 
 _TIMEOUT_SECONDS = 15
-_MAX_FILE_BYTES = 500 * 10**6
+_MAX_FILE_BYTES, _CHUNK_BYTES = 500 * 10**6, 2**20
 
 
 @dataclass(frozen=True)
@@ -45,29 +44,59 @@ def download(name: str) -> Path:
     for file, md5 in PUBLIC_SETS[name].md5_of_file.items():
         if (folder / file).exists():
             continue
-        url, partial = f"{base.rstrip('/')}/{file}", folder / f".{os.getpid()}-{file}"
-        folder.mkdir(parents=True, exist_ok=True)
-        say(f"Downloading {url}")
-        try:
-            if _fetch(url, partial) != md5:
-                raise InputError(f"{url} arrived with the wrong checksum and was discarded. Try again.")
-            partial.replace(folder / file)
-        except (OSError, http.client.HTTPException) as error:
+        if not base.startswith(("http://", "https://")):
             raise InputError(
-                f"Cannot download {url}: {getattr(error, 'reason', error)}. Get the files another way and give their "
-                "folder as the data, or set THETAKIT_MIRROR to an address that has them."
-            ) from None
-        finally:
-            partial.unlink(missing_ok=True)
+                f"THETAKIT_MIRROR is {base!r}, and must start with https:// or http://. "
+                "If the files are in a folder, give that folder as the data."
+            )
+        _fetch(f"{base.rstrip('/')}/{file}", md5, folder / file)
     return folder
 
 
-def _fetch(url: str, path: Path) -> str:
-    digest = hashlib.md5(usedforsecurity=False)
-    with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response, path.open("wb") as file:
-        with progress("Downloading", getattr(response, "length", None) or _MAX_FILE_BYTES) as advance:
-            while file.tell() <= _MAX_FILE_BYTES and (block := response.read(1 << 20)):
-                file.write(block)
-                digest.update(block)
-                advance(len(block))
-        return digest.hexdigest()
+def _fetch(url: str, md5: str, path: Path) -> None:
+    import pooch
+
+    say(f"Downloading {url}")
+    logger = pooch.get_logger()
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        with progress("Downloading", 1) as advance:
+            downloader = pooch.HTTPDownloader(_Bar(url, advance), _CHUNK_BYTES, timeout=_TIMEOUT_SECONDS)
+            pooch.retrieve(url, f"md5:{md5}", path.name, path.parent, downloader=downloader)
+    except InputError:
+        raise
+    # Every error of requests is an OSError, and some are ValueErrors too.
+    except OSError as error:
+        raise InputError(
+            f"Cannot download {url}: {error}. Get the files another way and give their folder as the data, "
+            "or set THETAKIT_MIRROR to an address that has them."
+        ) from None
+    except ValueError:
+        raise InputError(f"{url} arrived with the wrong checksum and was discarded. Try again.") from None
+    finally:
+        logger.setLevel(level)
+
+
+@dataclass
+class _Bar:
+    """What pooch asks of a progress bar. It also ends a download that goes on past the limit."""
+
+    url: str
+    advance: Callable[..., None]
+    total: int = 0
+    done: int = 0
+
+    def update(self, amount: int) -> None:
+        self.done += amount
+        if self.done > _MAX_FILE_BYTES:
+            raise InputError(
+                f"{self.url} is larger than the limit of {_MAX_FILE_BYTES / 1e6:g} MB. Check THETAKIT_MIRROR."
+            )
+        self.advance(amount / (self.total or _MAX_FILE_BYTES))
+
+    def reset(self) -> None:
+        self.done = 0
+
+    def close(self) -> None:
+        pass

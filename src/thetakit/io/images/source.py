@@ -1,30 +1,36 @@
-"""Images that have been found but not yet brought to one size."""
+"""Pictures that have been found but not yet decoded."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from thetakit.core import memory
 from thetakit.core.errors import InputError, warn
 from thetakit.core.progress import progress
 from thetakit.core.threads import parallel_map
-from thetakit.data.dataset import TEST, TRAIN, VALIDATION, Dataset
+from thetakit.data.dataset import TEST, Dataset, LabelType
 from thetakit.io.images.cache import decoded
-from thetakit.io.images.picture import Shape, UnreadablePicture, objects, read_header, read_picture, read_pixels
+from thetakit.io.images.picture import (
+    DEFAULT_DECODING,
+    Decoding,
+    Picture,
+    Shape,
+    UnreadablePicture,
+    content_keys,
+    objects,
+    read_header,
+    read_pixels,
+    sample_of,
+)
 
 # Of arrays, which are read whole, and of picture files, which are decoded to disk.
 MAX_PIXEL_BYTES, MAX_DECODED_BYTES = 8 * 10**9, 10**12
-PART_OF_NAME = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
-    **dict.fromkeys(("test", "testing", "t10k"), TEST),
-}
-_HEADERS_SAMPLED = 200
 _PICTURES_A_TASK = 16
 _BYTES_A_BATCH, _MOST_A_BATCH = 2**25, 4096
 _MOST_FILES_NAMED = 20
@@ -34,67 +40,106 @@ _LEAST_KEPT_BY_CROP = 0.55
 
 @dataclass(frozen=True)
 class ImageSource:
-    """`found.inputs` holds paths, or uint8 N×H×W×C pixels. A target is a class name, or a tuple of them."""
+    """`found.inputs` is what `as_pictures` gives. A target is a class name, a tuple of them, or a float."""
 
     name: str
     found: Dataset
+    decoding: Decoding = DEFAULT_DECODING
+    # A label table's other columns, with a row a picture.
+    columns: pd.DataFrame | None = None
+    # Phrases for what lay in the data and was not read, such as "2 files that are no pictures ('README.md', ...)".
+    unused: tuple[str, ...] = ()
+    # The flags that had a meaning for this data, by their names in Python.
+    honoured: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.found)
+
+    def take(self, rows: np.ndarray) -> "ImageSource":
+        columns = None if self.columns is None else self.columns.iloc[rows].reset_index(drop=True)
+        return replace(self, found=self.found.take(rows), columns=columns)
+
+    def with_fields(self, **fields: np.ndarray | None) -> "ImageSource":
+        """With these fields of `found` replaced."""
+        return replace(self, found=replace(self.found, **fields))  # type: ignore[arg-type]
 
     def only(self, part: int) -> "ImageSource":
         """That part of the data if it has one, else all of it."""
         parts = self.found.parts
         if parts is None or not (parts == part).any():
             return self
-        return replace(self, found=self.found.take(np.flatnonzero(parts == part)))
+        return self.take(np.flatnonzero(parts == part))
+
+    def with_keys(self) -> "ImageSource":
+        """With the first 8 bytes of each picture's `content_key` as `found.keys`."""
+        keys = np.frombuffer(b"".join(key[:8] for key in content_keys(self.found.inputs)), "<u8")
+        return self.with_fields(keys=keys)
+
+    def outside_test(self) -> np.ndarray:
+        """The pictures that choices may be based on."""
+        pictures, parts = self.found.inputs, self.found.parts
+        if parts is None or (parts == TEST).all() or not (parts == TEST).any():
+            return pictures
+        rows = np.flatnonzero(parts != TEST)
+        return pictures[: len(rows)] if rows[-1] == len(rows) - 1 else pictures[rows]
 
     def natural_shape(self) -> Shape:
-        """The median size of the images outside the test set."""
-        pictures, parts = self.found.inputs, self.found.parts
+        """The median size of the pictures outside the test set."""
+        pictures = self.outside_test()
         if pictures.ndim == 4:
             return Shape(*pictures.shape[1:])
-        paths = pictures if parts is None or (parts == TEST).all() else pictures[parts != TEST]
-        sizes = [
-            (h.height, h.width) for path in paths[:: len(paths) // _HEADERS_SAMPLED + 1] if (h := read_header(path))
-        ]
-        if not sizes:
-            read_picture(paths[0])
-        height, width = np.median(sizes or [(1, 1)], axis=0).astype(int).tolist()
-        return Shape(height, width)
+        sample = sample_of(pictures)
+        headers = [header for header in map(read_header, sample) if header]
+        if not headers:
+            raise InputError(f"{self.name} holds no readable picture. {self._failure(sample[0], Shape(1, 1)).message}")
+        height, width = np.median([(header.height, header.width) for header in headers], axis=0).astype(int).tolist()
+        if all(isinstance(picture, np.ndarray) for picture in sample):
+            return Shape(height, width, max(picture.shape[2] for picture in sample))
+        pages = int(np.median([header.pages for header in headers]))
+        return Shape(height, width, pages if self.decoding.pages == "channels" and pages > 1 else 3)
 
-    def load(self, shape: Shape, *, cache: bool = False, may_be_empty: bool = False) -> Dataset:
-        """Decode on threads. Files that cannot be read are named and left out."""
+    def read(self, shape: Shape, *, cache: bool = False) -> "Decoded":
+        """Decode on threads, without a word about the pictures that cannot be read."""
         pictures = self.found.inputs
         dimensions = (shape.height, shape.width, shape.channels)
-        if pictures.shape[1:] == dimensions:
-            return self.found
-        if pictures.ndim != 4 and shape.channels not in (1, 3):
-            raise InputError(f"{self.name} holds picture files, where {shape.channels} channels are needed.")
+        if pictures.shape[1:] == dimensions and pictures.dtype == np.uint8:
+            pixels, aspects = np.ascontiguousarray(pictures), np.full(len(self), shape.width / shape.height)
+            return Decoded(self, replace(self.found, inputs=pixels), np.arange(len(self)), aspects, {})
         check_pixel_bytes(self.name, len(self) * math.prod(dimensions), MAX_DECODED_BYTES)
         decode = partial(self._decode, shape)
-        if found := cache and pictures.ndim != 4 and decoded(self.name, pictures, shape, decode):
-            pixels, aspects = found
+        cached = None
+        if cache and all(isinstance(picture, Path) for picture in pictures):
+            cached = decoded(f"{self.name} {self.decoding!r}", pictures, shape, decode)
+        if cached:
+            pixels, aspects = cached
         else:
             pixels, aspects = memory.empty((len(self), *dimensions)), np.empty(len(self))
             decode(range(len(self)), pixels, aspects)
-        if shape.resize == "crop" and (readable := ~np.isnan(aspects)).any():
-            _warn_of_cropping(aspects[readable] / (shape.width / shape.height))
-        failures = {row: _failure(pictures[row]) for row in np.flatnonzero(np.isnan(aspects)).tolist()}
-        if len(failures) == len(self) and not may_be_empty:
-            raise InputError(f"{self.name} holds no readable picture. {failures[0]}")
-        return self._without(failures, replace(self.found, inputs=pixels))
+        dataset, rows = replace(self.found, inputs=pixels), np.flatnonzero(~np.isnan(aspects))
+        if len(rows) == len(self):
+            return Decoded(self, dataset, rows, aspects, {})
+        failures = {row: self._failure(pictures[row], shape) for row in np.flatnonzero(np.isnan(aspects)).tolist()}
+        return Decoded(self.take(rows), dataset.take(rows), rows, aspects[rows], failures)
 
-    def batches(self, shape: Shape) -> Iterator[Dataset]:
-        """`load`, a bounded number of pixels at a time."""
+    def read_readable(self, shape: Shape, *, cache: bool = False) -> "Decoded":
+        """`read`, with warnings of pictures that are left out or cropped hard. It is an error if none is left."""
+        result = self.read(shape, cache=cache)
+        if not len(result.dataset):
+            raise InputError(f"{self.name} holds no readable picture. {result.failures[0].message}")
+        warn_of_unreadable({self.found.ids[row]: failure.cause for row, failure in result.failures.items()})
+        if shape.resize == "crop":
+            warn_of_cropping(result.aspects / (shape.width / shape.height))
+        return result
+
+    def load(self, shape: Shape, *, cache: bool = False) -> Dataset:
+        """The pictures of `read_readable`."""
+        return self.read_readable(shape, cache=cache).dataset
+
+    def batches(self, shape: Shape) -> Iterator["ImageSource"]:
+        """Consecutive parts, each of which `read` turns into a bounded number of pixels."""
         size = int(np.clip(_BYTES_A_BATCH // (shape.height * shape.width * shape.channels), 16, _MOST_A_BATCH))
-        any_read = False
         for start in range(0, len(self), size):
-            part = replace(self, found=self.found.take(np.arange(start, min(start + size, len(self)))))
-            dataset = part.load(shape, may_be_empty=any_read or start + size < len(self))
-            if len(dataset):
-                any_read = True
-                yield dataset
+            yield self.take(np.arange(start, min(start + size, len(self))))
 
     def _decode(self, shape: Shape, rows: Sequence[int], pixels: np.ndarray, aspects: np.ndarray) -> None:
         pictures = self.found.inputs
@@ -102,7 +147,7 @@ class ImageSource:
         def decode(start: int) -> None:
             for row in (some := rows[start : start + _PICTURES_A_TASK]):
                 try:
-                    pixels[row], aspects[row] = read_pixels(pictures[row], shape)
+                    pixels[row], aspects[row] = read_pixels(pictures[row], shape, self.decoding)
                 except UnreadablePicture:
                     aspects[row] = np.nan
             advance(len(some))
@@ -110,53 +155,43 @@ class ImageSource:
         with progress("Reading images", len(rows)) as advance:
             parallel_map(decode, range(0, len(rows), _PICTURES_A_TASK))
 
-    def _without(self, failures: dict[int, UnreadablePicture], dataset: Dataset) -> Dataset:
-        if not failures:
-            return dataset
-        rows = sorted(failures)
-        named = ", ".join(f"{dataset.ids[row]} ({failures[row].cause})" for row in rows[:_MOST_FILES_NAMED])
-        more = f" and {len(rows) - _MOST_FILES_NAMED:,} more" if len(rows) > _MOST_FILES_NAMED else ""
-        count = "1 file that is not a readable picture" if len(rows) == 1 else f"{len(rows):,} unreadable files"
-        warn("unreadable", f"Skipped {count}: {named}{more}.", ids=dataset.ids[rows].tolist())
-        return dataset.take(np.delete(np.arange(len(dataset)), rows))
+    def _failure(self, picture: Picture, shape: Shape) -> UnreadablePicture:
+        try:
+            read_pixels(picture, shape, self.decoding)
+        except UnreadablePicture as failure:
+            return failure
+        return UnreadablePicture(picture, "it could not be read at first")
 
 
-def from_files(name: object, paths: Sequence[Path], ids: Sequence[str], **columns: Any) -> ImageSource:
-    return ImageSource(str(name), Dataset(objects(paths), objects(ids), **columns))
+@dataclass(frozen=True)
+class Decoded:
+    """The pictures of a source that could be read. The first four fields have an entry for each, in one order."""
+
+    # Undecoded, to be read again at another size.
+    source: ImageSource
+    # With uint8 N×H×W×C pixels as its inputs.
+    dataset: Dataset
+    # Where they lie in the source that was read.
+    rows: np.ndarray
+    # Each picture's own width over its height.
+    aspects: np.ndarray
+    # The others, by where they lie in the source that was read.
+    failures: dict[int, UnreadablePicture]
 
 
-def from_arrays(name: object, blocks: Sequence[tuple[int, np.ndarray, np.ndarray | None]]) -> ImageSource:
-    """Join (part, pixels, class names or None) blocks; an image's id is its row in the whole."""
-    blocks = sorted(blocks, key=lambda block: block[0])
-    parts, images, labels = zip(*blocks, strict=True)
-    for pixels, names in zip(images, labels, strict=True):
-        if names is not None and len(names) != len(pixels):
-            raise InputError(f"{name} has {len(pixels):,} images beside {len(names):,} labels. They must pair up.")
-        if pixels.shape[1:] != images[0].shape[1:]:
-            raise InputError(f"{name} mixes images of {images[0].shape[1:]} and {pixels.shape[1:]}. Use one size.")
-    pixels = images[0] if len(images) == 1 else np.concatenate(images)
-    targets = None if any(names is None for names in labels) else np.concatenate(labels)
-    part_of_row = np.repeat(parts, [len(block) for block in images])
-    return ImageSource(str(name), Dataset(np.ascontiguousarray(pixels), np.arange(len(pixels)), targets, part_of_row))
+def warn_of_unreadable(causes: dict[str, str]) -> None:
+    """`causes` says for each id why its picture cannot be read."""
+    if not causes:
+        return
+    ids = [name.item() if isinstance(name, np.generic) else name for name in causes]
+    named = ", ".join(f"{name} ({causes[name]})" for name in ids[:_MOST_FILES_NAMED])
+    more = f" and {len(ids) - _MOST_FILES_NAMED:,} more" if len(ids) > _MOST_FILES_NAMED else ""
+    count = "1 file that is not a readable picture" if len(ids) == 1 else f"{len(ids):,} unreadable files"
+    warn("unreadable", f"Skipped {count}: {named}{more}.", ids=ids)
 
 
-def check_pixel_bytes(name: object, size: int, limit: int | None = None) -> None:
-    if size > (limit := limit or MAX_PIXEL_BYTES):
-        raise InputError(
-            f"{name} would take {size / 1e9:,.1f} GB as pixels, past the limit of {limit / 1e9:,g} GB. "
-            "Use fewer images or a smaller --image-size."
-        )
-
-
-def _failure(path: Path) -> UnreadablePicture:
-    try:
-        read_picture(path)
-    except UnreadablePicture as failure:
-        return failure
-    return UnreadablePicture(path, "it could not be read at first; save it again")
-
-
-def _warn_of_cropping(relative_aspects: np.ndarray) -> None:
+def warn_of_cropping(relative_aspects: np.ndarray) -> None:
+    """`relative_aspects` are the pictures' aspects over that of the shape which they are cropped to."""
     kept = np.minimum(relative_aspects, 1 / relative_aspects)
     severe = kept < _LEAST_KEPT_BY_CROP
     if severe.mean() >= 0.05:
@@ -164,4 +199,70 @@ def _warn_of_cropping(relative_aspects: np.ndarray) -> None:
             "crop",
             f"The centre crop discards about {1 - kept[severe].mean():.0%} of {severe.sum():,} of the {len(kept):,} "
             "pictures. If the subject is not central, train with --resize pad or --resize stretch.",
+        )
+
+
+def shown(name: object) -> str:
+    """A file's name as text that can be saved, with each byte that is not UTF-8 spelt out, as in `caf\\xe9`."""
+    text = str(name)
+    return text if text.isascii() else os.fsencode(text).decode(errors="backslashreplace")
+
+
+def from_files(name: object, root: Path, files: Sequence[str], **fields: np.ndarray | None) -> ImageSource:
+    """`files` count from `root`, and are the ids."""
+    paths, ids = objects([root / file for file in files]), objects([shown(file) for file in files])
+    return ImageSource(shown(name), Dataset(paths, ids)).with_fields(**fields)
+
+
+def from_arrays(
+    name: object, blocks: Sequence[tuple[int, np.ndarray, np.ndarray | None]], label_type: LabelType = "text"
+) -> ImageSource:
+    """Join (part, pictures, targets or None) blocks; a picture's id is its row in the whole."""
+    blocks = sorted(blocks, key=lambda block: block[0])
+    parts, images, labels = zip(*blocks, strict=True)
+    for pixels, names in zip(images, labels, strict=True):
+        if names is not None and len(names) != len(pixels):
+            raise InputError(f"{name} has {len(pixels):,} images beside {len(names):,} labels. They must pair up.")
+        if pixels.shape[1:] != images[0].shape[1:] or pixels.dtype != images[0].dtype:
+            forms = f"{images[0].dtype} {images[0].shape[1:]} and {pixels.dtype} {pixels.shape[1:]}"
+            raise InputError(f"{name} mixes images of {forms}. Use one size and type.")
+    pixels = images[0] if len(images) == 1 else np.concatenate(images)
+    targets = None if any(names is None for names in labels) else np.concatenate(labels)
+    part_of_row = np.repeat(parts, [len(block) for block in images])
+    return ImageSource(
+        shown(name), Dataset(pixels, np.arange(len(pixels)), targets, part_of_row, label_type=label_type)
+    )
+
+
+def joined(sources: Sequence[ImageSource]) -> ImageSource:
+    """One after the other, under the first one's name. They must all have targets, or all have none."""
+    if len(sources) == 1:
+        return sources[0]
+    found = [source.found for source in sources]
+    pictures = [dataset.inputs for dataset in found]
+    if len({(each.shape[1:], each.dtype) for each in pictures}) > 1:
+        pictures = [objects(list(each)) for each in pictures]
+
+    def field(name: str) -> np.ndarray | None:
+        columns = [getattr(dataset, name) for dataset in found]
+        return None if any(column is None for column in columns) else np.concatenate(columns)
+
+    fields = {name: field(name) for name in ("ids", "targets", "parts", "groups", "times", "keys")}
+    columns = None
+    if any(source.columns is not None for source in sources):
+        frames = [pd.DataFrame(index=range(len(each))) if each.columns is None else each.columns for each in sources]
+        columns = pd.concat(frames, ignore_index=True)
+    return replace(
+        sources[0].with_fields(inputs=np.concatenate(pictures), **fields),
+        columns=columns,
+        unused=tuple(phrase for source in sources for phrase in source.unused),
+        honoured=frozenset().union(*(source.honoured for source in sources)),
+    )
+
+
+def check_pixel_bytes(name: object, size: int, limit: int | None = None) -> None:
+    if size > (limit := limit or MAX_PIXEL_BYTES):
+        raise InputError(
+            f"{name} would take {size / 1e9:,.1f} GB as pixels, past the limit of {limit / 1e9:,g} GB. "
+            "Use fewer images or a smaller --image-size."
         )

@@ -1,155 +1,262 @@
-"""A table with one picture's path a row, and its label or labels."""
+"""A table with a row for each picture: its path or its bytes, and its label or labels."""
 
-import re
-from collections import Counter
-from dataclasses import dataclass
+import json
+import os
+import posixpath
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from thetakit.core.errors import InputError, listing, warn
-from thetakit.data.columns import cell_error, fold, label_text, to_dates, to_labels
-from thetakit.io.images.arrays import class_names
-from thetakit.io.images.picture import PICTURE_SUFFIXES
-from thetakit.io.images.source import PART_OF_NAME, ImageSource, from_files, objects
+from thetakit.core.progress import say
+from thetakit.data.columns import cell_error, label_text, to_dates, to_labels
+from thetakit.data.dataset import TRAIN, Dataset
+from thetakit.io.images.listing import counted, is_ignored, list_folder
+from thetakit.io.images.parts import part_in
+from thetakit.io.images.picture import as_picture, objects
+from thetakit.io.images.repeats import without_repeats
+from thetakit.io.images.request import TABLE_FLAGS, Request
+from thetakit.io.images.source import ImageSource, check_pixel_bytes, shown
+from thetakit.io.images.table_labels import find_labels, find_parts, named
+from thetakit.io.images.table_paths import PictureIndex, is_picture_name, shared_depth
 from thetakit.io.tabular.cells import find_column, read_cells
 
-_PATH_COLUMNS = {"path", "file", "filename", "filepath", "image", "imagepath", "img"}
-_LABEL_COLUMNS = {"label", "labels", "class", "classes", "classname", "category", "target", "tags", "y"}
-_PART_COLUMNS = {"split", "set", "subset", "part"}
-_LABEL_SEPARATORS = re.compile(r"\s*[;|,；，、]\s*")
+_PATH_COLUMNS = {"path", "file", "filename", "filepath", "fname", "image", "imagepath", "imagename", "imageid", "img"}
+
+
+class NoPictures(InputError):
+    """A table that names no pictures. Inside a folder of pictures, that is no error."""
 
 
 @dataclass(frozen=True)
-class TableOptions:
-    """Each is named after its flag; the first three name columns."""
+class Table:
+    """A table's rows, and the picture and the id of each. `frame` no longer has the column of pictures."""
 
-    target: str | None = None
-    group: str | None = None
-    time: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    # Known from the run when it is scored again; otherwise told from the cells.
-    multilabel: bool | None = None
-
-    def refuse_without_table(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, str):
-                raise InputError(f"--{name} applies only to a table of paths and labels. Leave it out.")
+    name: str
+    frame: pd.DataFrame
+    pictures: np.ndarray
+    ids: np.ndarray
+    # What paths count from.
+    folder: Path | None = None
 
 
-def read_image_table(data: Any, options: TableOptions, labelled: bool) -> ImageSource:
-    """Paths count from the table's folder. A path that is listed twice gets the labels of both rows."""
-    frame, name, folder = _read(data, options)
-    path_column = _path_column(frame, name)
-    if frame[path_column].isna().any():
-        raise cell_error(frame[path_column], int(frame[path_column].isna().argmax()), "has no path. Fill it in.")
-    rows = pd.DataFrame({"id": frame[path_column].astype(str).str.replace("\\", "/")})
-    if labelled:
-        rows = rows.assign(**_labelled_columns(frame, name, path_column, options))
-        if (missing := rows["targets"].isna()).any():
-            ids = rows["id"][missing].tolist()
-            warn("unlabelled", f"Skipped {len(ids):,} rows of {name} without a label: {listing(ids, 3)}.", ids=ids)
-        rows = _merge_repeats(rows[~missing], name)
-    if rows.empty:
-        raise InputError(f"{name} lists no {'labelled ' * labelled}pictures. Add rows of a path and a label.")
-    ids = rows.pop("id").tolist()
-    paths = [folder / path for path in ids]
-    if not any(path.exists() for path in paths):
-        raise InputError(f"None of the paths in {name} exists, such as {paths[0]}. Paths count from its folder.")
-    return from_files(name, paths, ids, **{column: rows[column].to_numpy() for column in rows})
+def read_image_table(data: Path | pd.DataFrame, request: Request) -> ImageSource:
+    table = open_table(data, request)
+    source = table_source(table, request)
+    return replace(source, unused=(*source.unused, *_unlisted(table, request)))
 
 
-def _read(data: Any, options: TableOptions) -> tuple[pd.DataFrame, str, Path]:
+def open_table(data: Path | pd.DataFrame, request: Request, index: PictureIndex | None = None) -> Table:
+    """`index` has the pictures of the table's folder, if they are listed already."""
+    options = request.options
     if isinstance(data, pd.DataFrame):
-        return data.rename(columns=str).reset_index(drop=True), "The table", Path()
-    frame = read_cells(data, encoding=options.encoding, sheet=options.sheet)
-    if any(map(_is_picture_path, frame.columns)):
-        frame = read_cells(data, encoding=options.encoding, sheet=options.sheet, header=False)
-    return frame, str(data), Path(data).parent
+        name, frame = "The table", data.rename(columns=str).reset_index(drop=True)
+        index = PictureIndex(Path(), ())
+    else:
+        name, frame = shown(data), _read_frame(data, request)
+        index = index or PictureIndex(data.parent, ignore=options.ignore)
+    if embedded := [column for column in frame if _holds_pictures(frame[column])]:
+        return _with_embedded_pictures(name, frame, (named(embedded, _PATH_COLUMNS) or embedded)[0])
+    if options.pictures is not None:
+        index = PictureIndex(_pictures_folder(options.pictures, index.folder), ignore=options.ignore)
+    column = _path_column(frame, name, index)
+    if frame[column].isna().any():
+        raise cell_error(frame[column], int(frame[column].isna().argmax()), "has no path. Fill it in.")
+    written = _names(frame[column])
+    files = index.locate(written, name)
+    kept = np.flatnonzero([not is_ignored(file, options.ignore) for file in files])
+    paths = objects([index.folder / file for file in files])[kept]
+    if not any(map(os.path.exists, paths)):
+        raise NoPictures(
+            f"None of the paths in {name} exists, such as {shown(index.folder / files[0])}. Paths count from its "
+            "folder; --pictures FOLDER names another."
+        )
+    # Predictions are matched with the table by what it says, and a training run's pictures are looked up on disk.
+    ids = objects([shown(file) for file in (files if request.labelled else written)])[kept]
+    return Table(name, frame.drop(columns=column).iloc[kept], paths, ids, index.folder)
 
 
-def _is_picture_path(text: object) -> bool:
-    return Path(str(text)).suffix.lower() in PICTURE_SUFFIXES
-
-
-def _named(columns: Any, names: set[str]) -> list[str]:
-    return [column for column in columns if re.sub(r"[\W_]", "", fold(column)) in names]
-
-
-def _path_column(frame: pd.DataFrame, name: str) -> str:
-    by_content = [column for column in frame if frame[column].head(50).map(_is_picture_path).mean() > 0.5]
-    candidates = _named(by_content, _PATH_COLUMNS) or by_content or _named(frame.columns, _PATH_COLUMNS)
-    if len(candidates) != 1:
-        raise InputError(f"{name} needs one column of picture paths among {listing(frame.columns)}. Call it 'path'.")
-    return candidates[0]
-
-
-def _labelled_columns(frame: pd.DataFrame, name: str, path_column: str, options: TableOptions) -> dict[str, Any]:
-    columns: dict[str, Any] = {}
-    used = {path_column}
-    if options.group is not None:
-        used.add(group := find_column(frame, options.group))
+def table_source(table: Table, request: Request) -> ImageSource:
+    source = ImageSource(table.name, Dataset(table.pictures, table.ids), honoured=TABLE_FLAGS | {"ignore"})
+    if not request.labelled:
+        return source
+    frame, used = table.frame, []
+    if group := _column(frame, request.group, request):
         if frame[group].isna().any():
             raise cell_error(frame[group], int(frame[group].isna().argmax()), "has no group. Fill it in.")
-        columns["groups"] = np.asarray(to_labels(frame[group]), object)
-    if options.time is not None:
-        used.add(time := find_column(frame, options.time))
-        columns["times"] = to_dates(frame[time], allow_missing=False)
-    target = None if options.target is None else find_column(frame, options.target)
-    for part in _named([column for column in frame if column != target], _PART_COLUMNS):
-        parts = frame[part].map(lambda text: PART_OF_NAME.get(fold(str(text)), -1)).to_numpy(int)
-        if (parts >= 0).any():
-            if (parts < 0).any():
-                raise cell_error(frame[part], int(parts.argmin()), "is not train, validation or test. Correct it.")
-            used.add(part)
-            columns["parts"] = parts
+        source = source.with_fields(groups=np.asarray(to_labels(frame[group]), object))
+    if time := _column(frame, request.time, request):
+        source = source.with_fields(times=to_dates(frame[time], allow_missing=False))
+    target = _column(frame, request.target, replace(request, held_out=True))
+    if split := find_parts(frame.drop(columns=[column for column in (target, group, time) if column]), table.name):
+        source = source.with_fields(parts=split[1])
+        used.append(split[0])
+    elif not group and not time:
+        source = source.with_fields(parts=_parts_of_paths(table))
+    spoken_for = [column for column in (*used, group, time) if column and column != target]
+    labels = find_labels(frame.drop(columns=spoken_for), table.name, request)
+    others = frame.drop(columns=[*used, *labels.columns]).reset_index(drop=True)
+    source = replace(
+        source,
+        found=replace(source.found, targets=labels.targets, label_type=labels.label_type),
+        columns=others if len(others.columns) else None,
+        unused=tuple(counted([column for column in others if column not in spoken_for], "of the table", "column")),
+    )
+    if (missing := pd.isna(labels.targets)).any():
+        if missing.all():
+            raise InputError(f"{table.name} lists no labelled pictures. Add rows of a path and a label.")
+        ids = table.ids[missing].tolist()
+        warn("unlabelled", f"Skipped {len(ids):,} rows of {table.name} without a label: {listing(ids, 3)}.", ids=ids)
+        source = source.take(np.flatnonzero(~missing))
+    return without_repeats(source, request)
 
-    others = [column for column in frame if column not in used]
-    candidates = [target] if target else _named(others, _LABEL_COLUMNS) or others
+
+def _read_frame(path: Path, request: Request) -> pd.DataFrame:
+    if path.suffix.casefold() == ".parquet" and (frame := _parquet_with_pictures(path)) is not None:
+        return frame
+    if path.suffix.casefold() == ".jsonl":
+        try:
+            frame = pd.read_json(path, lines=True, dtype=False, encoding=request.options.encoding or "utf-8-sig")
+        except (ValueError, TypeError, LookupError) as error:
+            raise InputError(f"{path} does not hold a JSON object on each line ({error}). Save it as CSV.") from None
+        return frame.rename(columns=str).set_axis(pd.RangeIndex(1, len(frame) + 1))
+    frame = read_cells(path, request.options)
+    if request.options.header is None and any(map(is_picture_name, frame.columns)) and str(path) != "-":
+        return read_cells(path, replace(request.options, header=False))
+    return frame
+
+
+def _parquet_with_pictures(path: Path) -> pd.DataFrame | None:
+    """A file as the Hugging Face hub serves them, with the names of the classes in its metadata."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with path.open("rb") as stream:
+            file = pq.ParquetFile(stream)
+            if not any("binary" in str(field.type) for field in file.schema_arrow):
+                return None
+            check_pixel_bytes(
+                path, sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
+            )
+            table = file.read()
+    except (pa.ArrowException, OSError):
+        return None  # The reader of plain tables says what is wrong with it.
+    frame = table.to_pandas(ignore_metadata=True).set_axis(pd.RangeIndex(1, table.num_rows + 1))
+    if not any(_holds_pictures(frame[column]) for column in frame):
+        return None
+    for column, names in _class_names((table.schema.metadata or {}).get(b"huggingface", b"{}")).items():
+        if column in frame:
+            frame[column] = [_named_codes(cell, names) for cell in frame[column]]
+    frame.attrs["source"] = shown(path)
+    return frame
+
+
+def _class_names(metadata: bytes) -> dict[str, dict[int, str]]:
+    try:
+        features = json.loads(metadata)["info"]["features"]
+        inner = {
+            column: feature.get("feature", feature) for column, feature in features.items() if isinstance(feature, dict)
+        }
+        return {column: dict(enumerate(feature["names"])) for column, feature in inner.items() if "names" in feature}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def _named_codes(cell: object, names: dict[int, str]) -> object:
+    """The code -1 stands for a label that is withheld."""
+    if isinstance(cell, np.ndarray):
+        return [names[code] for code in cell.tolist() if code in names]
+    return names.get(cell)  # type: ignore[call-overload]
+
+
+def _holds_pictures(column: pd.Series) -> bool:
+    if column.dtype != object or not column.notna().any():
+        return False
+    cell = column.iloc[int(column.notna().argmax())]
+    cell = cell.get("bytes") if isinstance(cell, dict) else cell
+    # No picture file is as short as a binary id.
+    return isinstance(cell, Image.Image) or (isinstance(cell, bytes) and len(cell) > 40) or np.ndim(cell) > 1
+
+
+def _with_embedded_pictures(name: str, frame: pd.DataFrame, column: str) -> Table:
+    cells = frame[column].tolist()
+    contents = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in cells]
+    pictures = objects([as_picture(b"" if content is None else content) for content in contents])
+    names = [cell.get("path") if isinstance(cell, dict) else None for cell in cells]
+    distinct = None not in names and len(set(names)) == len(names)
+    return Table(name, frame.drop(columns=column), pictures, objects(names if distinct else frame.index.tolist()))
+
+
+def _pictures_folder(given: str, beside: Path) -> Path:
+    for folder in (Path(given), beside / given):
+        if folder.is_dir():
+            return folder
+    raise InputError(f"--pictures names {given}, which is no folder. Give the folder that holds the pictures.")
+
+
+def _names(column: pd.Series) -> list[str]:
+    return [(label_text(cell) if isinstance(cell, float) else str(cell)).replace("\\", "/") for cell in column]
+
+
+def _path_column(frame: pd.DataFrame, name: str, index: PictureIndex) -> str:
+    if frame.empty:
+        raise NoPictures(f"{name} lists no pictures. Add rows of a path and a label.")
+    by_content = [
+        column for column in frame if np.mean([is_picture_name(cell) for cell in frame[column].head(50)]) > 0.5
+    ]
+    candidates = named(by_content, _PATH_COLUMNS) or by_content or named(frame.columns, _PATH_COLUMNS)
     if len(candidates) == 1:
-        return {**columns, "targets": _labels(frame[candidates[0]], options.multilabel)}
-    marks = frame[candidates].apply(pd.to_numeric, errors="coerce")
-    if not candidates or not marks.isin((0, 1)).all(axis=None):
-        raise InputError(f"{name}: which of {listing(frame.columns)} holds the labels? Name it with --target.")
-    return {**columns, "targets": class_names(marks.to_numpy(), np.array(candidates))}
-
-
-def _labels(column: pd.Series, multilabel: bool | None) -> np.ndarray:
-    """Class names, or tuples of them where the cells are lists."""
-    labels = to_labels(column)
-    if merged := sorted({label_text(cell) for cell in column.dropna().unique()} - {"", *labels.categories}):
-        warn(
-            "merged-labels",
-            f"The labels {listing(merged, 4)} differ from others only in letter case, and count as those. "
-            "If they are classes of their own, give them other names.",
+        return candidates[0]
+    counts = {column: index.count_named(_names(frame[column].head(200))) for column in candidates or frame}
+    best = [column for column, count in counts.items() if count == max(counts.values()) > min(len(frame), 200) / 4]
+    if len(best) != 1:
+        raise NoPictures(
+            f"{name} needs one column of picture paths among {listing(frame.columns)}. Call it 'path'. If the "
+            "pictures lie elsewhere, name their folder with --pictures FOLDER."
         )
-    lists = [[part for part in _LABEL_SEPARATORS.split(str(cell)) if part] for cell in labels.categories]
-    if multilabel is None:
-        # "tench, Tinca tinca" is one name; a list shows itself by sharing a part with another cell.
-        cells_with = Counter(part for parts in lists for part in set(map(fold, parts)))
-        multilabel = any(len(parts) > 1 and cells_with[fold(part)] > 1 for parts in lists for part in parts)
-    if not multilabel:
-        return np.asarray(labels, object)
-    spellings = pd.Series([part for parts in lists for part in parts], name=column.name)
-    canonical = dict(zip(spellings, to_labels(spellings), strict=True))
-    # An empty cell has code -1, and so picks the empty tuple at the end.
-    return objects([*(tuple(canonical[part] for part in parts) for parts in lists), ()])[labels.codes]
+    return best[0]
 
 
-def _merge_repeats(rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    keys = [column for column in ("id", "parts") if column in rows]
-    repeated = rows.duplicated(keys)
-    if not repeated.any():
-        return rows
-    message = f"{name} lists {listing(rows['id'][repeated].unique(), 3)} more than once. Each picture counts once"
-    if len(rows.drop_duplicates([*keys, "targets"])) == (~repeated).sum():
-        warn("repeated-rows", f"{message}.")
-        return rows[~repeated]
-    warn("repeated-rows", f"{message}, with the labels of all its rows, so this is a multi-label task.")
-    labels: dict[tuple[Any, ...], set[str]] = {}
-    for key, target in zip(rows[keys].itertuples(index=False, name=None), rows["targets"], strict=True):
-        labels.setdefault(key, set()).update(target if isinstance(target, tuple) else (target,))
-    return rows[~repeated].assign(targets=objects([tuple(sorted(names)) for names in labels.values()]))
+def _column(frame: pd.DataFrame, name: str | None, request: Request) -> str | None:
+    try:
+        return None if name is None else find_column(frame, name)
+    except InputError:
+        if request.held_out:
+            return None
+        raise
+
+
+def _parts_of_paths(table: Table) -> np.ndarray | None:
+    """The split that paths such as train/cat/1.jpg and test/cat/2.jpg carry."""
+    if table.folder is None:
+        return None
+    folders = [file.split("/")[:-1] for file in table.ids]
+    depth = shared_depth(table.ids)
+    tops = [names[depth] if len(names) > depth else "" for names in folders]
+    part_of = {top: part_in(top) for top in set(tops)}
+    if None in part_of.values() or TRAIN not in part_of.values() or len(set(part_of.values())) < 2:
+        return None
+    say(f"{table.name}: the folders {listing(sorted(part_of))} give the split.")
+    return np.array([part_of[top] for top in tops])
+
+
+def _unlisted(table: Table, request: Request) -> list[str]:
+    """The pictures that lie among the table's own, and that it does not name."""
+    if table.folder is None:
+        return []
+    names_in: dict[Path, set[str]] = defaultdict(set)
+    for path in table.pictures:
+        names_in[path.parent].add(path.name)
+    unlisted = [
+        posixpath.join(folder.name, name)
+        for folder, names in names_in.items()
+        if os.path.isdir(folder) and os.access(folder, os.R_OK)  # noqa: PTH112
+        for name in list_folder(folder, request.options.ignore, deepest=0)[0].pictures
+        if name not in names and is_picture_name(name)
+    ]
+    return counted(unlisted, "that the table does not name", "picture")

@@ -9,8 +9,8 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
 from thetakit.data.columns import cell_error, fold, label_text, parse_numbers, to_labels, to_numbers
+from thetakit.data.label_lists import read_labels
 from thetakit.data.labels import is_multilabel, known_class, names_in
-from thetakit.io.images.table import _labels
 from thetakit.io.tabular.cells import find_column
 from thetakit.metrics import roc_auc
 from thetakit.metrics._labels import conventional_positive, opposite
@@ -57,7 +57,7 @@ def read_predictions(cells: pd.DataFrame, columns: Columns, task: str | None, po
     given = [truth] if predicted is None else [truth, predicted]
     # Read as one column, so that a class has one spelling in both.
     together = pd.concat([column.astype(object) for column in given], ignore_index=True)
-    labels = _labels(together, None if task is None else task == "multilabel")
+    labels = read_labels(together, multilabel=None if task is None else task == "multilabel")
     multilabel = task == "multilabel" or is_multilabel(labels[:1])
     for column in () if multilabel else given:
         if (gaps := np.asarray(to_labels(column).isna())).any():

@@ -1,0 +1,120 @@
+"""Zip and tar archives, unpacked into a scratch folder that lasts as long as the process."""
+
+import atexit
+import lzma
+import os
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.memory import folder_with_room
+from thetakit.core.progress import say
+from thetakit.io.images.source import shown
+
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+MAX_MEMBERS, MAX_UNPACKED_BYTES = 1_000_000, 100 * 10**9
+# Pictures hardly shrink, so an archive that grows more than this, past the first 100 MB, holds something else.
+MAX_GROWTH, _BYTES_ALWAYS_ALLOWED = 200, 10**8
+_unpacked: dict[tuple[str, int, int, str | None], Path] = {}
+
+Member = tuple[str, int, IO[bytes] | None]
+
+
+def unpacked(archive: Path, encoding: str | None = None) -> Path:
+    """A folder with the archive's plain files. `encoding` is that of their names."""
+    status = archive.stat()
+    key = (os.path.realpath(archive), status.st_size, status.st_mtime_ns, encoding)
+    if key not in _unpacked or not _unpacked[key].is_dir():
+        folder = Path(tempfile.mkdtemp(prefix="archive-", dir=folder_with_room("scratch", status.st_size)))
+        say(f"Unpacking {shown(archive)}.")
+        try:
+            _unpack(archive, folder, encoding)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        atexit.register(_remove, folder, os.getpid())
+        _unpacked[key] = folder
+    return _unpacked[key]
+
+
+def _remove(folder: Path, owner: int) -> None:
+    # A forked child inherits this handler, while its parent still reads the files.
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unpack(archive: Path, folder: Path, encoding: str | None) -> None:
+    total, skipped = 0, []
+    with _reporting_damage(archive):
+        members = _zip_members if archive.suffix.casefold() == ".zip" else _tar_members
+        for count, (name, size, content) in enumerate(members(archive, encoding or "utf-8"), 1):
+            total += size
+            _check_limits(archive, count, total)
+            names = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+            path = folder.joinpath(*names)
+            if content is None or ".." in names or not path.is_relative_to(folder) or path.exists():
+                skipped.append(shown(name))
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with content, path.open("xb") as file:
+                shutil.copyfileobj(content, file)
+    if skipped:
+        warn(
+            "unreadable",
+            f"Skipped {len(skipped):,} entries of {shown(archive)} that are links, repeat a name or lead out of the "
+            f"archive: {listing(skipped, 3)}.",
+            ids=skipped,
+        )
+
+
+def _zip_members(path: Path, encoding: str) -> Iterator[Member]:
+    with zipfile.ZipFile(path, metadata_encoding=encoding) as archive:
+        members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
+        _check_limits(path, len(members), sum(member.file_size for member in members))
+        for member in members:
+            if member.flag_bits & 1:
+                raise InputError(f"{path} needs a password. Unpack it, and give the folder.")
+            yield member.filename, member.file_size, archive.open(member)
+
+
+def _tar_members(path: Path, encoding: str) -> Iterator[Member]:
+    with tarfile.open(path, "r|*", encoding=encoding) as archive:
+        for count, member in enumerate(archive, 1):
+            _check_limits(path, count, member.offset_data)
+            if not member.isdir():
+                yield member.name, member.size, archive.extractfile(member) if member.isfile() else None
+
+
+def _check_limits(archive: Path, count: int, size: int) -> None:
+    if count > MAX_MEMBERS:
+        raise InputError(
+            f"{archive} holds more than the limit of {MAX_MEMBERS:,} files. Unpack it, and give the folder."
+        )
+    if size > _BYTES_ALWAYS_ALLOWED and size > min(MAX_UNPACKED_BYTES, MAX_GROWTH * archive.stat().st_size):
+        raise InputError(
+            f"{archive} would unpack past the limit of {MAX_UNPACKED_BYTES / 1e9:g} GB, or of {MAX_GROWTH} times its "
+            "own size. Unpack it, and give the folder."
+        )
+
+
+@contextmanager
+def _reporting_damage(archive: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except UnicodeDecodeError:
+        raise InputError(
+            f"The names in {archive} are not UTF-8. Name their encoding, as with --encoding cp437 or --encoding gbk."
+        ) from None
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError) as error:
+        raise InputError(f"{archive} is cut short or damaged: {error}. Copy or download it again.") from None
+    except (OSError, ValueError, LookupError, NotImplementedError) as error:
+        raise InputError(f"{archive} cannot be unpacked: {error}. Unpack it yourself, and give the folder.") from None
