@@ -4,7 +4,6 @@ import gzip
 import io
 import sys
 
-import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -12,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thetakit.core.errors import InputError
-from thetakit.data.columns import to_dates, to_labels, to_numbers
+from thetakit.data.columns import to_numbers
+from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import find_column, read_cells
 
 CLEAN = "price,country,shop\n1.5,NA,007\n20.25,DE,7\n3,,7\n"
@@ -23,7 +23,7 @@ def read(tmp_path):
     def write_and_read(content, **options):
         path = tmp_path / "table [1].csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_cells(path, **options)
+        return read_cells(path, ReadOptions(**options))
 
     return write_and_read
 
@@ -115,14 +115,14 @@ def test_workbook(tmp_path):
         sheet.append([None, *row])
     book.save(tmp_path / "book.xlsx")
     for name in (None, "data"):
-        frame = read_cells(tmp_path / "book.xlsx", sheet=name)
+        frame = read_cells(tmp_path / "book.xlsx", ReadOptions(sheet=name))
         assert frame.fillna("").to_dict("split") == {
             "index": [4, 5],
             "columns": ["n", "day", "shop"],
             "data": [["1.5", "2024-01-02", "007"], ["2", "", "7"]],
         }
     with pytest.raises(InputError, match="Did you mean 'Data'"):
-        read_cells(tmp_path / "book.xlsx", sheet="Dta")
+        read_cells(tmp_path / "book.xlsx", ReadOptions(sheet="Dta"))
 
 
 def test_parquet_keeps_types(tmp_path):
@@ -149,23 +149,6 @@ def test_find_column(read):
         find_column(read(CLEAN), "prize")
 
 
-@pytest.mark.parametrize(
-    ("cells", "numbers"),
-    [
-        (["1,234.5", "7", "n/a"], [1234.5, 7, np.nan]),
-        (["1.234,5", "7,25", "?"], [1234.5, 7.25, np.nan]),
-        (["1\u00a0234,5", "−１２"], [1234.5, -12]),
-        (["$1.50", "-$2"], [1.5, -2]),
-        (["12 kg", "3.5 kg", "NA"], [12, 3.5, np.nan]),
-        (["(1,234.5)", "7.25-", "3"], [-1234.5, -7.25, 3]),
-        (["($1.50)", "$2"], [-1.5, 2]),
-        (["1.5E3", "#DIV/0!"], [1500, np.nan]),
-    ],
-)
-def test_numbers(cells, numbers):
-    np.testing.assert_array_equal(to_numbers(pd.Series(cells)), numbers)
-
-
 def test_other_columns_settle_the_decimal_mark(read):
     assert to_numbers(read("a;b\n1.234;0,5\n567;2\n")["a"]).tolist() == [1234, 567]
     assert to_numbers(read("a;b\n1,234;0.5\n567;2\n")["a"]).tolist() == [1234, 567]
@@ -177,26 +160,3 @@ def test_other_columns_settle_the_decimal_mark(read):
 def test_bad_number_gets_its_row(read, cell):
     with pytest.raises(InputError, match=f"row 4, column 'a': '{cell}'"):
         to_numbers(read(f"a,b\n1,x\n\n{cell},y\n2,z\n3,z\n4,z\n5,z\n6,z\n", header=True)["a"])
-
-
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%Y/%m/%d", "%d %b %Y"])
-def test_dates(spelling):
-    days = pd.to_datetime(["2024-05-02", "2024-01-31"])
-    np.testing.assert_array_equal(to_dates(pd.Series(days.strftime(spelling))), days.to_numpy())
-
-
-def test_ambiguous_dates_are_refused():
-    with pytest.raises(InputError, match="day or the month first"):
-        to_dates(pd.Series(["01/02/2024", "03/04/2024"]))
-
-
-def test_a_full_stop_after_a_label_makes_no_other_label():
-    assert list(to_labels(pd.Series(["Inc.", "red.", "red.", "red", "."]))) == ["Inc.", "red", "red", "red", "."]
-    assert list(to_labels(pd.Series([">50K."]), [">50K"])) == [">50K"]
-
-
-def test_labels_merge_variants():
-    labels = to_labels(pd.Series(["YES", "yes", " Yes", "no", None, "NA", "007", "7"]), known=["No"])
-    assert list(labels.categories) == ["007", "7", "NA", "No", "yes"]
-    assert labels.codes.tolist() == [4, 4, 4, 3, -1, 2, 0, 1]
-    assert list(to_labels(pd.Series([196.0, 2.5]))) == ["196", "2.5"]

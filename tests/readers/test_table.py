@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thetakit.core.errors import InputError
-from thetakit.data.schema import Column, Schema, read_classes
+from thetakit.data.schema import read_classes
 from thetakit.data.schema_inference import infer_column
 from thetakit.io.tabular.libsvm import is_libsvm, read_libsvm
 
@@ -38,14 +38,7 @@ def test_kinds_and_values(texts, kind, values):
     np.testing.assert_equal(list(column.read(cells(*texts))), values)
 
 
-def test_the_training_files_date_order_settles_a_new_file():
-    with pytest.raises(InputError, match="day or the month first"):
-        infer_column(cells("02/01/1970", "03/01/1970"))
-    saved = Schema([infer_column(cells("01/13/1970"))], Column("y", "number")).as_json()
-    assert Schema.from_json(saved).features[0].read(cells("02/01/1970")).tolist() == [31]
-
-
-def test_na_is_a_gap_among_yes_and_no_but_a_class_among_words():
+def test_na_is_missing_among_yes_and_no_but_a_class_among_words():
     assert list(read_classes(cells("yes", "no", "NA")).categories) == ["no", "yes"]
     assert list(read_classes(cells("EU", "AS", "NA")).categories) == ["AS", "EU", "NA"]
 

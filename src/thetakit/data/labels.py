@@ -1,6 +1,5 @@
-"""Class names of images, made to agree between sets."""
+"""Class names, made to agree between sets."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from thetakit.core.errors import InputError, listing, unknown_name, warn
-from thetakit.data.columns import fold
+from thetakit.data.columns import unify_labels
 from thetakit.data.dataset import Dataset
 
 
@@ -20,13 +19,10 @@ def names_in(targets: np.ndarray) -> list[str]:
     return sorted({name for target in pd.unique(targets) for name in _as_tuple(target)})
 
 
-def respelt(targets: np.ndarray, known: Iterable[str]) -> np.ndarray:
-    """Names that differ from exactly one known name by case or spacing, such as test/Cat beside train/cat, as that."""
+def respelt(targets: np.ndarray, known: Iterable[str], letter_case: str | None = None) -> np.ndarray:
+    """The names as training spelt them, so that test/Cat is the class of train/cat."""
     known = list(known)
-    matches = defaultdict(list)
-    for name in known:
-        matches[fold(name)].append(name)
-    spelling = {name: same[0] if len(same := matches[fold(name)]) == 1 else name for name in names_in(targets)}
+    spelling = unify_labels(names_in(targets), known, letter_case=letter_case)
     if spelling and not set(spelling.values()) & set(known):
         raise InputError(
             f"None of the held-out classes ({listing(spelling)}) is a training class ({listing(known)}). "
@@ -36,18 +32,33 @@ def respelt(targets: np.ndarray, known: Iterable[str]) -> np.ndarray:
     return np.fromiter(renamed, object, len(targets))
 
 
-def known_class(name: str, classes: Iterable[str]) -> str:
+def known_class(name: object, classes: Iterable[str]) -> str:
     """The class that a person means by `name`."""
-    classes = list(classes)
-    for candidate in [name] * (name in classes) + [other for other in classes if fold(other) == fold(name)]:
-        return candidate
-    raise unknown_name("class", name, classes)
+    return known_label(name, classes, "class")
 
 
-def with_label_matrix(dataset: Dataset, names: list[str]) -> Dataset:
-    """The data with one boolean column a name as its targets."""
-    if unseen := sorted(set(names_in(dataset.y)) - set(names)):
-        warn("unseen-class", f"The labels {listing(unseen)} do not occur in training, and are left out of the scores.")
+def known_label(name: object, labels: Iterable[str], what: str) -> str:
+    """The label that a person means by `name`, in whatever letter case if that leaves no doubt."""
+    labels = list(labels)
+    label = (
+        name if isinstance(name, str) and name in labels else unify_labels([name], labels, letter_case="ignore")[name]
+    )
+    if label not in labels:
+        raise unknown_name(what, name, labels)
+    return label
+
+
+def with_label_matrix(dataset: Dataset, names: list[str], *, keep_unseen: bool = False) -> Dataset:
+    """The data with one boolean column a name as its targets.
+
+    With `keep_unseen`, labels that are not among `names` get further columns, so that the scores count them as missed.
+    """
+    unseen = sorted(set(names_in(dataset.y)) - set(names))
+    if unseen:
+        fate = "count as missed" if keep_unseen else "are left out of the scores"
+        warn("unseen-class", f"The labels {listing(unseen)} do not occur in training, and {fate}.")
+    if keep_unseen:
+        names = [*names, *unseen]
     column_of = {name: column for column, name in enumerate(names)}
     matrix = np.zeros((len(dataset), len(names)), bool)
     for row, target in enumerate(dataset.y):

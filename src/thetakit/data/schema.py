@@ -1,13 +1,14 @@
 """What each column of a table is. A run saves this, so that new files are read as the training file was."""
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from thetakit.core.errors import InputError
-from thetakit.data.columns import NOT_A_VALUE, cell_error, fold, parse_dates, to_dates, to_labels, to_numbers
+from thetakit.data.columns import NOT_A_VALUE, NumberFormat, cell_error, fold, to_dates, to_labels, to_numbers
+from thetakit.data.dataset import LabelType
 
 Kind = Literal["number", "boolean", "category", "date"]
 
@@ -23,15 +24,23 @@ class Column:
     # A category's levels, the reference first.
     levels: list[str] = field(default_factory=list)
     date_format: str | None = None
+    # The last year that a two-digit year can stand for, if the person named it.
+    latest_year: int | None = None
+    number_format: NumberFormat = field(default_factory=NumberFormat)
+    # "keep" or "ignore", if the person said which. Otherwise the levels show whether letter case matters.
+    letter_case: str | None = None
+    # Of a target's classes.
+    label_type: LabelType = "text"
 
-    def read(self, cells: pd.Series) -> Any:
-        """A pandas categorical, or floats with NaN for gaps: 0 and 1 for a boolean, days since 1970 for a date."""
+    def read(self, cells: pd.Series) -> np.ndarray | pd.Categorical:
+        """A categorical, or floats with NaN for missing values: 0 and 1 for a boolean, days since 1970 for a date."""
         if self.kind == "category":
-            return self.in_order(read_levels(cells, self.levels))
+            return self.in_order(read_levels(cells, self.levels, self._letter_case(cells)))
         if self.kind == "date":
-            return (self._dates(cells) - np.datetime64(0, "D")) / np.timedelta64(1, "D")
+            dates = to_dates(cells, self.date_format, self.latest_year)
+            return (dates - np.datetime64(0, "D")) / np.timedelta64(1, "D")
         if self.kind == "number":
-            values = to_numbers(cells)
+            values = to_numbers(cells, self.number_format)
             if (huge := np.abs(values) > _LARGEST).any():
                 raise cell_error(cells, int(huge.argmax()), f"is past the limit of {_LARGEST:g}. Correct or empty it.")
             return values
@@ -41,15 +50,21 @@ class Column:
             raise cell_error(cells, int((values == -1).argmax()), "is neither yes nor no. Correct or empty the cell.")
         return values
 
-    def in_order(self, labels: Any) -> pd.Categorical:
-        """`labels` with this column's levels first, in their order."""
-        labels = pd.Categorical(labels)
-        return labels.set_categories(list(dict.fromkeys([*self.levels, *labels.categories])))
+    def read_target(self, cells: pd.Series) -> np.ndarray:
+        """Class names or numbers, with NaN where the target is missing."""
+        if self.kind == "category":
+            return np.asarray(read_classes(cells, self.levels, self._letter_case(cells)), object)
+        return np.asarray(self.read(cells))
 
-    def _dates(self, cells: pd.Series) -> np.ndarray:
-        # The training file's spelling settles 01/02/2024 in a new file that does not.
-        dates, unreadable = parse_dates(cells, self.date_format)
-        return to_dates(cells) if unreadable.any() else dates
+    def in_order(self, labels: pd.Categorical | pd.Series) -> pd.Categorical:
+        """`labels` with this column's levels first, in their order."""
+        labels = labels if isinstance(labels, pd.Categorical) else pd.Categorical(labels)
+        found = labels.categories.tolist()
+        levels = list(dict.fromkeys([*self.levels, *found]))
+        return labels if levels == found else labels.set_categories(levels)
+
+    def _letter_case(self, cells: pd.Series) -> str | None:
+        return cells.attrs.get("letter_case", self.letter_case)
 
 
 @dataclass(frozen=True)
@@ -65,14 +80,17 @@ class Schema:
     # Columns that were left out, with the reason.
     ignored: dict[str, str] = field(default_factory=dict)
     sparse_width: int | None = None
-
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Schema":
-        features = [Column(**column) for column in saved["features"]]
-        return replace(cls(**saved), features=features, target=Column(**saved["target"]))
+    # The index that the first feature has in a libsvm file.
+    first_index: int = 0
+    # How the exposure, offset and weight were written, by role.
+    role_formats: dict[str, NumberFormat] = field(default_factory=dict)
+    # The columns that number or name the rows, whether or not they are inputs. Copies of a row may differ in them.
+    id_columns: list[str] = field(default_factory=list)
+    # The one among them by which a row is known again in a later version of the file.
+    key_column: str | None = None
+    # --header and --missing, which hold for later files too.
+    header: bool | None = None
+    missing: list[str] = field(default_factory=list)
 
     def names_for(self, count: int, source: str) -> list[str]:
         """The names of `count` columns that came without any."""
@@ -86,17 +104,17 @@ class Schema:
         )
 
 
-def read_levels(cells: pd.Series, known: list[str] | None = None) -> pd.Categorical:
+def read_levels(cells: pd.Series, known: list[str] | None = None, letter_case: str | None = None) -> pd.Categorical:
     """Labels for which, beside an empty cell, only a question mark is missing."""
-    labels = to_labels(cells, known or ())
-    return labels.remove_categories(_UNKNOWN_LEVEL) if _UNKNOWN_LEVEL in labels.categories else labels
+    labels = to_labels(cells, known or (), letter_case=letter_case)
+    return labels.remove_categories(_UNKNOWN_LEVEL) if _UNKNOWN_LEVEL in labels.categories.tolist() else labels
 
 
-def read_classes(cells: pd.Series, known: list[str] | None = None) -> pd.Categorical:
-    """Class labels. NA and the like are gaps among numbers or yes and no, and classes among other words."""
-    labels = read_levels(cells, known)
-    gaps = [label for label in labels.categories if fold(label) in NOT_A_VALUE]
-    others = [fold(label) for label in (known or labels.categories) if known or label not in gaps]
-    if len(others) > 1 and all(label in TRUTH or label.lstrip("-").isdigit() for label in others):
-        labels = labels.remove_categories(gaps)
+def read_classes(cells: pd.Series, known: list[str] | None = None, letter_case: str | None = None) -> pd.Categorical:
+    """Class labels. NA and the like are missing among numbers or yes and no, and classes among other words."""
+    labels = read_levels(cells, known, letter_case)
+    missing = [label for label in labels.categories if fold(label) in NOT_A_VALUE]
+    others = [fold(label) for label in known or labels.categories if known or label not in missing]
+    if len(others) > 1 and all(label in TRUTH or label.lstrip("-+").isdigit() for label in others):
+        labels = labels.remove_categories(missing)
     return labels

@@ -1,10 +1,9 @@
-"""Columns that give the target away, and whether identical rows are more than chance."""
+"""Columns that give the target away."""
 
 import numpy as np
 import pandas as pd
 
 from thetakit.core.errors import listing, warn
-from thetakit.data.duplicates import row_copies
 
 _SAMPLE = 20_000
 _FEWEST_ROWS = 20
@@ -75,14 +74,3 @@ def _summands(numbers: pd.DataFrame, targets: np.ndarray) -> list[str]:
     goal = (targets - targets.mean()) / targets.std()
     weights = np.linalg.lstsq(scaled.T @ scaled, scaled.T @ goal)[0]
     return list(numbers.columns[np.abs(weights) > 0.005]) if np.var(goal - scaled @ weights) < 1e-5 else []
-
-
-def copies_are_telling(inputs: pd.DataFrame, rows: int) -> bool:
-    """Whether two of `rows` like these are unlikely to be identical by chance. With a few categories, most are."""
-    sample = inputs.iloc[:: -(-len(inputs) // _SAMPLE)]
-    distinct = sample.iloc[np.unique(row_copies(sample), return_index=True)[1]]
-    chance, pairs = 1.0, max(1, len(distinct) * (len(distinct) - 1))
-    for _, column in distinct.items():
-        counts = column.value_counts(dropna=False).to_numpy(float)
-        chance *= (counts @ (counts - 1) + 1) / pairs
-    return chance * rows < 0.25

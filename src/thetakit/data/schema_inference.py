@@ -1,22 +1,36 @@
-"""Deciding from its cells what kind of column each is, and which merely identify rows."""
+"""Deciding from its cells what kind of column each is."""
 
 import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_numeric_dtype
 
-from thetakit.core.errors import InputError, listing, unknown_name, warn
-from thetakit.data.columns import NOT_A_VALUE, cell_error, date_format, fold, label_text, parse_dates, parse_numbers
+from thetakit.core.errors import InputError, listing, warn
+from thetakit.data.columns import (
+    DURATION,
+    NOT_A_VALUE,
+    NumberFormat,
+    cell_error,
+    date_format,
+    fold,
+    holds_durations,
+    label_key,
+    label_text,
+    number_format,
+    parse_dates,
+    parse_numbers,
+    read_numbers,
+)
+from thetakit.data.labels import known_label
 from thetakit.data.schema import TRUTH, Column, read_levels
 
 # A leading zero, or more digits than a float holds.
-_CODE = r"0\d+|\d{17,}"
-_ID_NAME = re.compile(r"(.*[\W_])?(id|uuid|key|index|idx|rownames?|row|unnamed)([\W_].*)?|no\.?|nr\.?|#")
-# Letter case tells "orderId" from "paid", though not surely enough to leave a column out.
-_CAMEL_ID_NAME = re.compile(r"ID[a-z].*|[Ii]d[A-Z].*|.*[a-z]I[Dd]")
-_FEWEST_ROWS = 20
+_CODE = r"^(0\d+|\d{17,})$"
+_SAMPLE = 5000
 
 
 def infer_column(cells: pd.Series) -> Column:
@@ -24,90 +38,132 @@ def infer_column(cells: pd.Series) -> Column:
     name = str(cells.name)
     if is_bool_dtype(cells):
         return Column(name, "boolean")
-    if is_datetime64_any_dtype(cells):
+    if is_datetime64_any_dtype(cells) or isinstance(cells.dtype, pd.PeriodDtype):
         return Column(name, "date")
-    if is_numeric_dtype(cells):
-        return Column(name, "number")
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return as_category(cells)
+    if cells.dtype.kind == "c":
+        raise cell_error(cells, 0, "is a complex number. Give its parts as two columns.")
     if cells.dtype == object:
-        nested = cells.map(lambda cell: isinstance(cell, list | dict | np.ndarray))
-        if nested.any():
-            raise cell_error(cells, int(nested.argmax()), "is not a single value. Leave the column out with --drop.")
-    sample = cells.dropna().iloc[:: max(1, len(cells) // 5000)].drop_duplicates().astype(str)
-    sample = sample[[fold(text) not in NOT_A_VALUE for text in sample]]
-    if len(sample) and all(fold(text) in TRUTH for text in sample.head(50)):
-        levels = {fold(level) for level in read_levels(cells).categories} - NOT_A_VALUE
-        if levels <= TRUTH.keys() and len({TRUTH[level] for level in levels}) == len(levels):
-            return Column(name, "boolean")
-    if not len(sample) or parse_numbers(sample)[1].mean() <= 0.5:
-        values, unreadable = parse_numbers(cells)
-        if cells.astype(str).str.fullmatch(_CODE).any() or not _is_mostly(cells, values, unreadable, "a number"):
-            return as_category(cells)
-        return Column(name, "number")
+        _refuse_nested_values(cells)
+    if dated := _as_given_dates(cells):
+        return dated
+    if is_numeric_dtype(cells) or cells.dtype.kind == "m":
+        return Column(name, "number", number_format=number_format(cells))
+    texts = pa.array(cells.astype(str).array if cells.dtype == object else cells.array, from_pandas=True)
+    if _are_plain_numbers(texts):
+        return _as_number(cells, texts)
+    sample = pc.unique(texts.drop_null()[:: max(1, len(cells) // _SAMPLE)]).to_pylist()
+    sample = [text for text in map(str, sample) if fold(text) not in NOT_A_VALUE]
+    if not sample:
+        return _as_number(cells, texts)
+    if not any(re.search(r"\d", text) for text in sample):
+        column = as_category(cells)
+        return Column(name, "boolean") if _are_answers(column.levels) else column
+    # Either decimal mark serves to tell numbers from words.
+    trial = pd.Series(sample)
+    trial.attrs = {"decimal": "."}
+    if parse_numbers(trial)[1].mean() <= 0.5:
+        return _as_number(cells, texts)
+    if holds_durations(cells):
+        return Column(name, "number", number_format=NumberFormat(unit=DURATION))
     # The first cell may be the stray one.
     spelling = date_format(cells) or date_format(cells.iloc[1:])
-    if spelling and _is_mostly(cells, *parse_dates(cells, spelling), "a date"):
-        return Column(name, "date", date_format=spelling)
+    if spelling and _is_mostly(cells, *(parsed := parse_dates(cells, spelling)), "a date"):
+        return _as_date(cells, spelling, parsed[0])
     return as_category(cells)
+
+
+def as_category(cells: pd.Series) -> Column:
+    """Levels in a pandas categorical's own order, or else sorted: by value if they are all numbers."""
+    levels = read_levels(cells).categories.tolist()
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        given = cells.cat.categories.tolist()
+        place = {label_key(level): at for at, level in enumerate(given)}
+        place |= {label_text(level): at for at, level in enumerate(given)}
+        levels.sort(key=lambda level: place.get(level, place.get(label_key(level), len(given))))
+    elif all(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", level) for level in levels):
+        levels.sort(key=float)
+    return Column(str(cells.name), "category", levels, letter_case=cells.attrs.get("letter_case"))
+
+
+def with_reference(column: Column, level: str) -> Column:
+    if column.kind != "category":
+        raise InputError(f"--reference needs a category, and {column.name!r} is a {column.kind}. Add --categorical.")
+    reference = known_label(level, column.levels, f"level of {column.name!r} called")
+    return replace(column, levels=list(dict.fromkeys([reference, *column.levels])))
+
+
+def _refuse_nested_values(cells: pd.Series) -> None:
+    nested = [isinstance(cell, list | dict | set | np.ndarray) or _is_blob(cell) for cell in cells]
+    if any(nested):
+        raise cell_error(cells, nested.index(True), "is not a single value. Leave the column out with --drop.")
+
+
+def _is_blob(cell: object) -> bool:
+    return isinstance(cell, bytes) and len(cell) > 64
+
+
+def _are_plain_numbers(texts: pa.Array) -> bool:
+    try:
+        texts.cast(pa.float64())
+    except pa.ArrowException:
+        return False
+    return True
+
+
+def _are_answers(levels: list[str]) -> bool:
+    """Whether the levels are yes and no, or true and false, each in one wording."""
+    words = {fold(level) for level in levels} - NOT_A_VALUE
+    # T beside t, or Y beside y, may be alleles or symbols.
+    if len(words) < sum(fold(level) in words for level in levels):
+        return False
+    return words <= TRUTH.keys() and len({TRUTH[word] for word in words}) == len(words)
+
+
+def _as_number(cells: pd.Series, texts: pa.Array) -> Column:
+    if pa.types.is_null(texts.type) or not pc.any(pc.match_substring_regex(texts.cast(pa.string()), _CODE)).as_py():
+        values, unreadable, written = read_numbers(cells)
+        if _is_mostly(cells, values, unreadable, "a number"):
+            return Column(str(cells.name), "number", number_format=written)
+    return as_category(cells)
+
+
+def _as_given_dates(cells: pd.Series) -> Column | None:
+    """Dates that are known as such only from --date-format, such as 20240131 or 01/2024."""
+    spelling = cells.attrs.get("date_format")
+    if spelling is None or cells.dtype.kind == "m" or date_format(cells) != spelling:
+        return None
+    dates, unreadable = parse_dates(cells, spelling)
+    if re.fullmatch("(%[Yymd])+", spelling):
+        # Amounts may be read as such dates by chance, but then they differ in length.
+        length = len(pd.Timestamp(0).strftime(spelling))
+        lengths = {len(label_text(cell)) for cell in cells[~np.isnat(dates)].unique()}
+        if lengths != {length} or unreadable.mean() > 0.05:
+            return None
+    if unreadable.any():
+        raise cell_error(cells, int(unreadable.argmax()), "does not fit --date-format. Correct the cell or the format.")
+    return Column(str(cells.name), "date", date_format=spelling, latest_year=cells.attrs.get("latest_year"))
+
+
+def _as_date(cells: pd.Series, spelling: str, dates: np.ndarray) -> Column:
+    days = pd.DatetimeIndex(dates).dropna()
+    # Dates such as 01/01/2024 do not show the order, so a later file must show it.
+    shows_order = not spelling.startswith("%d") or spelling[2] == "." or (days.day != days.month).any()
+    latest_year = cells.attrs.get("latest_year")
+    return Column(str(cells.name), "date", date_format=spelling if shows_order else None, latest_year=latest_year)
 
 
 def _is_mostly(cells: pd.Series, values: np.ndarray, unreadable: np.ndarray, what: str) -> bool:
     if not unreadable.any():
         return True
     readable, strays = pd.Series(values).nunique(), cells[unreadable].unique()
-    if readable >= max(10, 4 * len(strays)):
-        fix = "Correct or empty the cell, or name the column in --categorical."
-        raise cell_error(cells, int(unreadable.argmax()), f"is not {what} like the rest of the column. {fix}")
+    first, row = int(unreadable.argmax()), cells.index[unreadable.argmax()]
+    # A few numbers and a word, as in 1, 2, 3, more, lose nothing as a category.
+    if readable >= max(10, 4 * len(strays)) or (readable >= 10 and unreadable.mean() < 0.05):
+        fix = "Correct or empty the cell, name its value in --missing, or name the column in --categorical."
+        raise cell_error(cells, first, f"is not {what} like the rest of the column. {fix}")
     if unreadable.mean() < 0.05:
-        row = cells.index[unreadable.argmax()]
         message = f"{cells.name!r} is read as a category because of {listing(strays, 3)} (row {row}). Is that a slip?"
         warn("mixed-column", message, column=cells.name)
-    return False
-
-
-def as_category(cells: pd.Series) -> Column:
-    """Levels in a pandas categorical's own order, or else sorted: by value if they are all numbers."""
-    levels = list(read_levels(cells).categories)
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        place = {fold(label_text(level)): at for at, level in enumerate(cells.cat.categories)}
-        levels.sort(key=lambda level: place[fold(level)])
-    elif not (values := pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce")).isna().any():
-        levels = [levels[at] for at in np.argsort(values.to_numpy(float), kind="stable")]
-    return Column(str(cells.name), "category", levels)
-
-
-def with_reference(column: Column, level: str) -> Column:
-    if column.kind != "category":
-        raise InputError(f"--reference needs a category, and {column.name!r} is a {column.kind}. Add --categorical.")
-    matches = [known for known in column.levels if fold(known) == fold(label_text(level))]
-    if not matches:
-        raise unknown_name(f"level of {column.name!r} called", level, column.levels)
-    return replace(column, levels=list(dict.fromkeys(matches + column.levels)))
-
-
-def identifies_rows(column: Column, values: pd.Series) -> bool:
-    """Whether the column is an id, and so of no use for new rows. Warns of one that only may be."""
-    name, known = fold(column.name), values.dropna()
-    named = bool(_ID_NAME.fullmatch(name))
-    if column.kind == "category":
-        return len(known) >= (5 if named else _FEWEST_ROWS) and len(column.levels) > 0.9 * len(known)
-    if column.kind != "number" or len(known) < 3 or (known % 1).any():
-        return False
-    hinted = name.startswith("id") or name.endswith("id")
-    if not (named or hinted or known.head(1000).is_unique):
-        return False
-    distinct, span = known.nunique(), float(known.max()) - float(known.min()) + 1
-    unique = distinct > 0.95 * len(known)
-    # Measurements repeat about n² / (2·span) times or more. Serial numbers do not, even shuffled or with gaps.
-    counting = span < 2 * len(known) or 4 * (len(known) - distinct) + 20 < len(known) ** 2 / (2 * span)
-    if unique and (named or (hinted and (counting or known.is_monotonic_increasing))):
-        return True
-    # pandas and R write their row numbers under an empty name.
-    if unique and counting and name == "column0" and values.attrs.get("header"):
-        return True
-    suspect = (counting and len(known) >= 50) or _CAMEL_ID_NAME.fullmatch(column.name)
-    if (unique and suspect) or (named and distinct > 2):
-        fix = "Leave it out with --drop" + ("." if unique else ", or name it in --categorical.")
-        warn("id-column", f"{column.name!r} looks like an id, but is used as a number. {fix}", column=column.name)
     return False

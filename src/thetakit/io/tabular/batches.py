@@ -3,15 +3,18 @@
 import io
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 
-from thetakit.core.errors import InputError
-from thetakit.io.tabular.cells import WORKBOOK_SIGNATURES, cells_of, open_bytes
-from thetakit.io.tabular.delimited import as_text
+from thetakit.core.errors import ignoring
+from thetakit.io.options import ReadOptions
+from thetakit.io.tabular._formats import file_format
+from thetakit.io.tabular.cells import cells_of, open_bytes, with_options
 from thetakit.io.tabular.libsvm import is_libsvm
 from thetakit.io.tabular.parquet import open_parquet
 
@@ -19,37 +22,41 @@ _CHARACTERS_A_BATCH = 2**23
 _MOST_LINES_A_CELL = 10_000
 
 
-def table_batches(
-    data: Any, encoding: str | None, sheet: str | None, header: bool | None
-) -> Iterator[pd.DataFrame] | None:
+def cell_batches(data: object, options: ReadOptions) -> Iterator[pd.DataFrame] | None:
     """Cells as `read_cells` gives them. None for a table that is small, or in a format that is read whole."""
-    if not isinstance(data, str | os.PathLike) or sheet is not None:
+    if not isinstance(data, str | os.PathLike) or options.sheet is not None:
         return None
     if parquet := open_parquet(data):
-        return (cells.set_axis(numbers) for numbers, cells in parquet.batches(parquet.pieces))
+        return (with_options(cells.set_axis(numbers), options) for numbers, cells in parquet.batches(parquet.pieces))
     if not Path(data).is_file() or Path(data).stat().st_size <= _CHARACTERS_A_BATCH:
         return None
     with open_bytes(data) as stream:
         start = stream.peek(4096)[:4096]
-    return None if start[:4] in WORKBOOK_SIGNATURES or is_libsvm(start) else _text_batches(data, encoding, header)
+    is_delimited = file_format(start[:512], str(data)) == "text" and not is_libsvm(start)
+    return _text_batches(Path(data), options) if is_delimited else None
 
 
-def _text_batches(path: Any, encoding: str | None, header: bool | None) -> Iterator[pd.DataFrame]:
-    with open_bytes(path) as stream, as_text(stream, str(path), encoding) as text:
+def _text_batches(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
+    from thetakit.io.tabular.delimited import as_text
+
+    with open_bytes(path) as stream, as_text(stream, str(path), options.encoding) as text:
         block = _whole_rows(text)
-        first = _cells(block, str(path), header)
+        first = _cells(block, str(path), options)
         columns, attrs = first.columns, dict(first.attrs)
-        names = _header_line(block, first)
+        # Each block is read below the file's own header, and the rows of units under that.
+        heading, heading_rows = _heading(block, first)
+        options = replace(options, header=attrs["header"])
         # `_cells` numbers the rows of each block from 1.
-        before = first.index[-1] + _empty_lines_at_end(block) - bool(names)
+        before = first.index[-1] + _empty_lines_at_end(block) - heading_rows
         yield first
         while block := _whole_rows(text):
             if block.strip():
-                cells = _cells(names + block, f"{path}, counting from row {before + 1}", attrs["header"])
+                with ignoring("units-row") if heading_rows > 1 else nullcontext():
+                    cells = _cells(heading + block, f"{path}, counting from row {before + 1}", options)
                 cells = cells.reindex(columns=columns) if cells.columns.isin(columns).all() else cells
                 cells.index += before
                 cells.attrs = attrs | {"decimal": attrs["decimal"] or cells.attrs["decimal"]}
-                before = cells.index[-1] - bool(names)
+                before = cells.index[-1] - heading_rows
                 yield cells
             before += _empty_lines_at_end(block)
 
@@ -64,17 +71,22 @@ def _whole_rows(text: IO[str]) -> str:
     return "".join(lines)
 
 
-def _cells(block: str, name: str, header: bool | None) -> pd.DataFrame:
-    return cells_of(io.BufferedReader(io.BytesIO(block.encode())), name, None, None, header)
+def _cells(block: str, name: str, options: ReadOptions) -> pd.DataFrame:
+    return cells_of(io.BufferedReader(io.BytesIO(block.encode())), name, replace(options, encoding=None))
 
 
-def _header_line(block: str, cells: pd.DataFrame) -> str:
-    if not cells.attrs["header"]:
-        return ""
-    above = block.split("\n", cells.index[0] - 1)[:-1]
-    if any(line.count('"') % 2 for line in above):
-        raise InputError(f"{cells.attrs['source']} is large, and has a line break inside its header. Remove that.")
-    return next(line for line in reversed(above) if line.strip(' \t,;|"')) + "\n"
+def _heading(block: str, cells: pd.DataFrame) -> tuple[str, int]:
+    """The text from the header up to the first row of data, and its number of rows."""
+    rows: list[str] = []
+    for line in io.StringIO(block):
+        if rows and rows[-1].count('"') % 2:  # A line break inside quotes.
+            rows[-1] += line
+        elif len(rows) == cells.index[0] - 1:
+            break
+        else:
+            rows.append(line)
+    heading = rows[cells.attrs["first_row"] - 1 :]
+    return "".join(heading), len(heading)
 
 
 def _empty_lines_at_end(block: str) -> int:

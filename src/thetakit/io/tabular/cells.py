@@ -1,81 +1,122 @@
 """Any usual table as a frame of uninterpreted cells, indexed by the row number that a person would look for."""
 
-import datetime
 import gzip
 import io
 import re
 import sys
-import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from thetakit.core.errors import InputError, listing, unknown_name
+from thetakit.core.checks import check_choice, check_number
+from thetakit.core.errors import InputError, listing, unknown_name, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import NOT_A_VALUE, decimal_mark, fold
+from thetakit.data.columns import blank_missing, decimal_mark, fold, parse_numbers, strftime_pattern
 from thetakit.io.options import ReadOptions
+from thetakit.io.tabular._formats import file_format
+from thetakit.io.tabular._grid import find_table
+from thetakit.io.tabular.parquet import open_parquet, read_parquet
 
-_HEAD_ROWS = 60
-_BLANKS = " \t\n\r\x00\u00a0\u200b\u202f\u3000\ufeff"
-_NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[\d.,/:\- T]*(e[-+]?\d+)?Z?", re.IGNORECASE)
-WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_MARKS = {".": ".", "point": ".", ",": ",", "comma": ","}
+_TOTAL = re.compile(r"((grand )?total(e?s|e)?|sum|summe|gesamt|итого|合计|总计|合計):?")
+_MOST_CELLS_SAMPLED = 100_000
 
 
 def read_cells(
-    source: str | PathLike[str],
+    source: str | PathLike[str] | pd.DataFrame,
     options: ReadOptions | None = None,
     *,
     encoding: str | None = None,
     sheet: str | None = None,
     header: bool | None = None,
 ) -> pd.DataFrame:
-    """Read delimited text (gzipped too), a workbook or Parquet; "-" is standard input.
+    """Read delimited text (gzipped too), a workbook, Parquet (a file or a folder) or a DataFrame; "-" is stdin.
 
-    Text is stripped and an empty cell is missing; Parquet keeps its types. Without a header the columns are named
-    column0, column1 and so on. `attrs` holds "source" for messages, "header" and the file's "decimal" mark, if known.
+    Text is stripped and an empty cell is missing; Parquet and DataFrames keep their types, and DataFrames their
+    index. Without a header the columns are named column0, column1 and so on. `attrs` tell the parsers of
+    `thetakit.data.columns` what is known of the file, and what `options` say.
     """
-    options = options or ReadOptions(encoding, sheet, header)
+    options = options or ReadOptions(encoding=encoding, sheet=sheet, header=header)
+    if isinstance(source, pd.DataFrame):
+        return with_options(_frame_cells(source, options), options)
+    if Path(source).is_dir() and (folder := open_parquet(source)):
+        refuse_text_options(folder.name, options)
+        return with_options(folder.joined(list(folder.batches(folder.pieces))), options)
     with open_bytes(source) as stream:
-        return cells_of(stream, source_name(source), options.encoding, options.sheet, options.header)
+        return cells_of(stream, source_name(source), options)
 
 
 def source_name(source: str | PathLike[str]) -> str:
     return "standard input" if str(source) == "-" else str(source)
 
 
-def cells_of(stream: Any, name: str, encoding: str | None, sheet: str | None, header: bool | None) -> pd.DataFrame:
+def cells_of(stream: io.BufferedReader, name: str, options: ReadOptions) -> pd.DataFrame:
     """`read_cells` for a stream that `open_bytes` gave."""
-    signature = stream.peek(4)[:4]
-    is_workbook = signature in WORKBOOK_SIGNATURES
-    if sheet is not None and not is_workbook:
+    kind = file_format(stream.peek(512)[:512], name)
+    if options.sheet is not None and kind != "workbook":
         raise InputError(f"{name} is not a workbook, so --sheet does not apply. Leave it out.")
-    if encoding is not None and (is_workbook or signature == b"PAR1"):
+    if options.encoding is not None and kind != "text":
         say(f"{name} states its own encoding, so --encoding does not apply to it.")
-    if signature == b"PAR1":
-        frame = _read_parquet(stream, name)
-    elif is_workbook:
-        frame = _find_table(_read_sheet(stream, name, sheet), name, header)
+    if kind == "parquet":
+        frame = read_parquet(stream, name)
+    elif kind == "workbook":
+        from thetakit.io.tabular._workbook import read_sheet
+
+        grid, mark = read_sheet(stream, name, options.sheet, _given_mark(options))
+        frame = find_table(grid, name, options.header)
+        frame.attrs |= {"decimal": mark}
     else:
         from thetakit.io.tabular.delimited import read_delimited
 
-        frame = _find_table(read_delimited(stream, name, encoding), name, header)
+        grid, separator = read_delimited(stream, name, options.encoding)
+        frame = find_table(grid, name, options.header)
+        frame.attrs |= {"separator": separator}
     if frame.empty:
         raise InputError(f"{name} has no rows of data. Check that it was saved in full.")
-    frame.attrs = {
-        "header": True,
-        **frame.attrs,
-        "source": name,
-        "decimal": decimal_mark(pa.array(c) for _, c in frame.head(1000).items() if c.dtype == "str"),
-    }
+    return _without_totals(with_options(frame, options))
+
+
+def with_options(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    """The cells without the values of --missing, and with the `attrs` by which the parsers honour `options`."""
+    attrs = dict(frame.attrs)
+    if mark := _given_mark(options):
+        attrs |= {"decimal": mark, "decimal_given": True}
+    elif attrs.get("decimal") is None:
+        sample = frame.head(max(20, min(1000, _MOST_CELLS_SAMPLED // frame.shape[1]))).select_dtypes("string")
+        attrs["decimal"] = decimal_mark(pa.array(column.array) for _, column in sample.items())
+    if options.date_format is not None:
+        attrs["date_format"] = strftime_pattern(options.date_format)
+    if options.latest_year is not None:
+        check_number("--latest-year", options.latest_year, at_least=1100, at_most=9999, whole=True)
+        attrs["latest_year"] = int(options.latest_year)
+    if options.letter_case is not None:
+        check_choice("--letter-case", options.letter_case, ("keep", "ignore"))
+        attrs["letter_case"] = options.letter_case
+    frame = without_missing(frame, options.missing)
+    frame.attrs = attrs
     return frame
+
+
+def without_missing(frame: pd.DataFrame, missing: Sequence[str]) -> pd.DataFrame:
+    if not missing:
+        return frame.copy(deep=False)
+    blanked = pd.DataFrame({name: blank_missing(cells, missing).array for name, cells in frame.items()}, frame.index)
+    blanked.attrs = frame.attrs
+    return blanked
+
+
+def refuse_text_options(name: str, options: ReadOptions) -> None:
+    if (options.encoding, options.sheet, options.header) != (None, None, None):
+        raise InputError(
+            f"{name} holds Parquet, to which --encoding, --sheet and --header do not apply. Leave them out."
+        )
 
 
 def find_column(frame: pd.DataFrame, name: str) -> str:
@@ -87,15 +128,13 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
     if not frame.attrs.get("header", True) and len(frame):
         last = f"the last, {frame.columns[-1]}, starts with {str(frame.iat[0, -1])[:40]!r}"
         unnamed = f" No header was found, so the columns are numbered: {last}."
-    raise InputError(
-        f"{frame.attrs.get('source', 'The table')}: {unknown_name('column', name, frame.columns)}{unnamed}"
-    )
+    problem = unknown_name("column", name, frame.columns).message
+    raise InputError(f"{frame.attrs.get('source', 'The table')}: {problem}{unnamed}")
 
 
 @contextmanager
-def open_bytes(source: str | PathLike[str]) -> Iterator[Any]:
+def open_bytes(source: str | PathLike[str]) -> Iterator[io.BufferedReader]:
     """The file or pipe as a stream that can `peek`, unzipped if it was gzipped."""
-    stream: Any
     try:
         piped = str(source) == "-"
         stream = io.BufferedReader(io.BytesIO(sys.stdin.buffer.read())) if piped else Path(source).open("rb")  # noqa: SIM115
@@ -103,143 +142,44 @@ def open_bytes(source: str | PathLike[str]) -> Iterator[Any]:
         raise InputError(f"{source} cannot be opened: {error.strerror}. Give the path of a table file.") from None
     with stream:
         try:
-            yield gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
+            zipped = stream.peek(2)[:2] == b"\x1f\x8b"
+            yield cast(io.BufferedReader, gzip.GzipFile(fileobj=stream) if zipped else stream)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{source} is a damaged gzip file ({error}). Copy or download it again.") from None
 
 
-def _read_parquet(stream: IO[bytes], name: str) -> pd.DataFrame:
-    import pyarrow.parquet as pq
-
-    try:
-        table = pq.ParquetFile(pa.BufferReader(stream.read())).read()
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{name} is a damaged Parquet file ({error}). Copy or export it again.") from None
-    frame = parquet_cells(table, name)
-    frame.index += 1
-    return frame
+def _given_mark(options: ReadOptions) -> str | None:
+    if options.decimal is None:
+        return None
+    check_choice("--decimal", options.decimal, _MARKS)
+    return _MARKS[options.decimal]
 
 
-def parquet_cells(table: pa.Table, name: str) -> pd.DataFrame:
-    columns = {
-        column: _stripped(cells) if cells.type in (pa.string(), pa.large_string()) else cells
-        for column, cells in zip(_column_names(table.column_names, name), table.columns, strict=True)
-        if not column.startswith("__index_level_")
-    }
-    return pa.table(columns).to_pandas()
+def _frame_cells(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    if (options.encoding, options.sheet, options.header) != (None, None, None):
+        raise InputError("--encoding, --sheet and --header apply to files only. Leave them out.")
+    if frame.empty:
+        raise InputError("The table has no rows of data.")
+    cells = frame.infer_objects().set_axis([str(name) for name in frame.columns], axis=1)
+    if cells.columns.has_duplicates:
+        repeated = cells.columns[cells.columns.duplicated()].unique()
+        raise InputError(f"The table has more than one column named {listing(repeated)}. Rename or drop one.")
+    cells.attrs = {"source": "The table", "header": True}
+    return cells
 
 
-def _read_sheet(stream: IO[bytes], name: str, sheet: str | None) -> pa.Table:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
-        by_folded = {fold(title): title for title in workbook.sheet_names}
-        if sheet is not None and fold(sheet) not in by_folded:
-            raise InputError(f"{name}: {unknown_name('sheet', sheet, workbook.sheet_names)}")
-        sheets = map(workbook.get_sheet_by_name, workbook.sheet_names if sheet is None else [by_folded[fold(sheet)]])
-        # A sheet of one column is usually notes.
-        chosen = max(sheets, key=lambda candidate: candidate.width > 1 and candidate.height > 1)
-        rows = chosen.to_python(skip_empty_area=False)
-    except CalamineError as error:
-        raise InputError(f"{name} is not a readable workbook ({error}). Unzip it, or save it as xlsx or CSV.") from None
-    if sheet is None and len(workbook.sheet_names) > 1:
-        say(f"Reading the sheet {chosen.name!r} of {listing(workbook.sheet_names)}; --sheet picks another.")
-    return pa.table({f"c{at}": list(map(_as_text, cells)) for at, cells in enumerate(zip(*rows, strict=True))})
-
-
-def _as_text(cell: object) -> str:
-    if isinstance(cell, datetime.datetime):
-        return cell.isoformat(" ")
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
-
-
-def _stripped(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    cells = pc.utf8_trim(cells, _BLANKS)
-    empty = pc.equal(cells, "")
-    return pc.if_else(empty, None, cells) if pc.any(empty).as_py() else cells
-
-
-def _find_table(grid: pa.Table, name: str, header: bool | None) -> pd.DataFrame:
-    """Drop what surrounds the table in a grid of strings: titles, empty rows and empty unnamed columns."""
-    lengths, filled = np.zeros((2, grid.num_rows), np.int32)
-    columns = [_stripped(cells) for cells in grid.columns]
-    for raw, cells in zip(grid.columns, columns, strict=True):
-        lengths += raw.is_valid().to_numpy()
-        filled += cells.is_valid().to_numpy()
-    rows = np.flatnonzero(filled)
-    if not len(rows):
-        raise InputError(f"{name} is empty. Check that it was saved in full.")
-    grid, top = pa.table(columns, names=grid.column_names), rows[:_HEAD_ROWS]
-    head = [list(row.values()) for row in grid.slice(0, top[-1] + 1).take(top).to_pylist()]
-    start, header = _locate_header(head, lengths[top], filled[top], header)
-    names = head[start] if header else [None] * grid.num_columns
-    if start:
-        say(f"{name}: the table starts at row {rows[start] + 1}; the text above it was skipped.")
-    width = lengths[rows[start]] if header else np.bincount(lengths[top]).argmax()
-    # A separator that ends the header line alone adds no column.
-    while header and names[width - 1] is None and width > np.median(lengths[top[start:]]):
-        width -= 1
-    rows = rows[start + header :]
-    ragged = lengths[rows] < width
-    for cells in columns[width:]:
-        ragged |= cells.is_valid().to_numpy()[rows]
-    if ragged.any():
-        row = rows[ragged.argmax()]
-        raise InputError(
-            f"{name}, row {row + 1} has {lengths[row]} cells where the table has {width} columns. Complete or remove "
-            "the row, and put quotes round text with a separator in it."
-        )
-    unbroken = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
-    body = grid.slice(rows[0], len(rows)) if unbroken else grid.take(rows)
-    kept = [
-        at for at in range(width) if names[at] or body[at].null_count < len(rows) or not (header or at == width - 1)
-    ]
-    frame = body.select(kept).rename_columns(_column_names([names[at] for at in kept], name)).to_pandas()
-    frame.index = pd.RangeIndex(rows[0] + 1, rows[-1] + 2) if unbroken else pd.Index(rows + 1)
-    frame.attrs["header"] = header
-    return frame
-
-
-def _locate_header(
-    head: list[list[Any]], lengths: np.ndarray, filled: np.ndarray, header: bool | None
-) -> tuple[int, bool]:
-    """The table's first row among `head`, and whether it holds names."""
-    # A title fills few of the columns; a header fills them all, but perhaps for an index.
-    usual = int(np.median(filled[len(filled) // 2 :]))
-    unnamed_index = np.array([row[0] is None and head[-1][0] is not None for row in head])
-    start = int(np.argmax((filled + unnamed_index >= usual) | (filled > max(2, 0.6 * usual))))
-    if header is None:
-        header = _looks_like_names(head[start], head[start + 1 :])
-    if not header:
-        # With no header to mark the start, a thin row may be data with gaps.
-        start = int(np.argmax((lengths >= lengths[start]) & (filled >= min(usual, 2))))
-    return start, header
-
-
-def _looks_like_names(first: list[str | None], rest: list[list[str | None]]) -> bool:
-    cells = [cell for cell in first if cell]
-    if len(cells) > 2 and cells[:-1] == [str(number) for number in range(len(cells) - 1)]:
-        return True  # What pandas writes for unnamed columns.
-    for_data = recurring = 0
-    for at, cell in enumerate(first):
-        if cell is None or fold(cell) in NOT_A_VALUE:
+def _without_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    """A last row that is labelled as a total, and that some column adds up to, is no sample."""
+    if len(frame) < 3 or not frame.attrs.get("untyped"):
+        return frame
+    if not any(_TOTAL.fullmatch(fold(cell)) for cell in frame.iloc[-1]):
+        return frame
+    for _, cells in frame.items():
+        try:
+            values = parse_numbers(cells)[0]
+        except InputError:  # It is refused later, if the column is used.
             continue
-        below = [text for row in rest if (text := row[at]) and fold(text) not in NOT_A_VALUE]
-        if _NUMBER_OR_DATE.fullmatch(cell):
-            for_data += 1
-        elif cell in below:
-            recurring += 1
-        elif sum(bool(_NUMBER_OR_DATE.fullmatch(text)) for text in below) > 0.8 * len(below):
-            return True
-    return not (for_data or recurring)
-
-
-def _column_names(names: list[Any], source: str) -> list[str]:
-    names = [
-        " ".join(unicodedata.normalize("NFC", text).split()) if text else f"column{at}" for at, text in enumerate(names)
-    ]
-    repeated = pd.Index(names)[pd.Index(names).duplicated()]
-    if len(repeated):
-        raise InputError(f"{source} has more than one column named {listing(repeated.unique())}. Rename or remove one.")
-    return names
+        if values[-1] and np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3):
+            warn("total-row", f"{frame.attrs['source']}, row {frame.index[-1]} holds totals, so it was left out.")
+            return frame.iloc[:-1]
+    return frame

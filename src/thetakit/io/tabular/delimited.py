@@ -20,9 +20,12 @@ from thetakit.core.threads import thread_count
 
 MAX_CHARACTERS = 8 * 2**30
 MAX_COLUMNS = 20_000
+MAX_ROW_CHARACTERS = 2**24
 _BLOCK = 2**22
+_USUAL_ROW_BYTES = 2_000_000
 _HEAD_LINES = 200
 _LAST_LINE = "end-of-the-table"
+_RARELY_QUOTED = ("\t", "|", "::")
 _EMPTY_LINE = re.compile(r"\n(?=\n)")
 _PADDING = re.compile(r"^[ \t]+(?=\S)|(?<=\S)[ \t]+$|(?<= ) +", re.MULTILINE)
 
@@ -33,12 +36,19 @@ class _Dialect(NamedTuple):
     escape: str
 
 
-def read_delimited(stream: IO[bytes], name: str, encoding: str | None) -> pa.Table:
-    """One row a line of the file, empty lines included. A cell past the end of its line is null."""
+class _Copy(NamedTuple):
+    path: Path
+    dialect: _Dialect
+    width: int
+    has_quotes: bool
+
+
+def read_delimited(stream: IO[bytes], name: str, encoding: str | None) -> tuple[pa.Table, str]:
+    """A grid with one row a line, empty lines included, and the separator. A cell past the end of its line is null."""
     with as_text(stream, name, encoding) as text, tempfile.TemporaryDirectory() as folder:
         # A plain UTF-8 copy gives DuckDB one kind of line end, and a path that is not a pattern or an address.
-        copy = Path(folder, "table.csv")
-        return _parse(copy, *_write_copy(text, copy, name), name)
+        copy = _write_copy(text, Path(folder, "table.csv"), name)
+        return _parse(copy, name), copy.dialect.separator
 
 
 @contextmanager
@@ -56,43 +66,85 @@ def as_text(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[IO[s
         ) from None
 
 
-def _write_copy(text: IO[str], copy: Path, name: str) -> tuple[_Dialect, int, bool]:
-    block = _whole_lines(text).removeprefix("\ufeff")
-    dialect, width = _likeliest_dialect(block.split("\n", _HEAD_LINES)[:_HEAD_LINES])
+def _write_copy(text: IO[str], copy: Path, name: str) -> _Copy:
+    block = _whole_lines(text, name).removeprefix("\ufeff")
+    dialect, usual_width, width = _likeliest_dialect(block.split("\n", _HEAD_LINES)[:_HEAD_LINES])
     if width > MAX_COLUMNS:
         raise InputError(f"{name} has {width:,} columns and the limit is {MAX_COLUMNS:,}. Use the libsvm format.")
-    quoted, size = False, 0
+    quoted, size, quote_uses = False, 0, set[str]()
     with copy.open("w", encoding="utf-8", newline="") as out:
         while block:
             size += len(block)
             if size > MAX_CHARACTERS:
                 raise InputError(f"{name} is over the limit of {MAX_CHARACTERS >> 30} GB of text. Use Parquet.")
-            quoted = quoted or dialect.quote in block
+            if dialect.quote and dialect.quote in block:
+                quoted = True
+                block = _without_padding_round_quotes(block, dialect)
+                if dialect.separator in _RARELY_QUOTED and "joins lines" not in quote_uses:
+                    quote_uses |= _quote_uses(block, dialect, usual_width)
             if dialect.separator == " ":
                 block = _PADDING.sub("", block)
             # DuckDB skips empty lines, which would shift every row number after them.
             if block.startswith("\n") or "\n\n" in block:
                 block = _EMPTY_LINE.sub("\n\u00a0", "\n" + block)[1:]
             out.write(block if block.endswith("\n") else block + "\n")
-            block = _whole_lines(text)
+            block = _whole_lines(text, name)
         # A quote that is never closed swallows this line, which is how we notice it.
         out.write(_LAST_LINE + "\n")
-    return dialect, width, quoted
+    if quote_uses == {"is text"}:
+        return _Copy(copy, _Dialect(dialect.separator, "", ""), width, False)
+    return _Copy(copy, dialect, width, quoted)
 
 
-def _whole_lines(text: IO[str]) -> str:
-    return text.read(_BLOCK) + text.readline(_BLOCK)
+def _whole_lines(text: IO[str], name: str) -> str:
+    block, rest = text.read(_BLOCK), text.readline(MAX_ROW_CHARACTERS)
+    if len(rest) == MAX_ROW_CHARACTERS:
+        raise InputError(f"{name} has a row past the limit of {MAX_ROW_CHARACTERS:,} characters. Use Parquet.")
+    return block + rest
 
 
-def _likeliest_dialect(lines: list[str]) -> tuple[_Dialect, int]:
-    """The dialect under which most lines agree on their number of cells, and the widest line under it.
+def _quoted_cell(dialect: _Dialect) -> str:
+    quote = dialect.quote
+    if dialect.escape == quote:
+        return f"{quote}(?:[^{quote}]++|{quote}{quote})*+{quote}"
+    return rf"{quote}(?:[^{quote}\\]++|\\.)*+{quote}"
+
+
+def _without_padding_round_quotes(block: str, dialect: _Dialect) -> str:
+    """DuckDB skips one space beside a quote, and a file that is aligned in columns has more."""
+    if dialect.separator == " " or not (f"  {dialect.quote}" in block or f"{dialect.quote}  " in block):
+        return block
+    separator = re.escape(dialect.separator)
+    return re.sub(rf"(?m)(?:^|(?<={separator})) *+({_quoted_cell(dialect)}) *+(?={separator}|$)", r"\1", block)
+
+
+def _quote_uses(block: str, dialect: _Dialect, width: int) -> set[str]:
+    """What the quotes in the block do. Plain TSV has no quoting, so there a cell may begin with a quote of its own."""
+    uses, quoted_cell = set(), re.compile(_quoted_cell(dialect))
+    for line in block.split("\n"):
+        if dialect.quote not in line:
+            continue
+        cells = [cell.strip(" ") for cell in line.split(dialect.separator)]
+        if len(cells) != width:
+            return {"joins lines"}
+        if any(cell.startswith(dialect.quote) and not quoted_cell.fullmatch(cell) for cell in cells):
+            uses.add("is text")
+    return uses
+
+
+def _likeliest_dialect(lines: list[str]) -> tuple[_Dialect, int, int]:
+    """The dialect under which most lines agree on their number of cells, that number, and the greatest one.
 
     DuckDB's own sniffer is misled by title lines and decimal commas.
     """
-    lines = [line for line in lines if line.strip()]
-    best, best_score, widest = _Dialect(",", '"', '"'), (len(lines) / 2, 0), 2
+    lines = [line for line in lines if line.strip() and not line.startswith("```")]
+    sample = "\n".join(lines)
+    best, best_score, best_widths = _Dialect(",", '"', '"'), (len(lines) / 2, 0), (1, 2)
     quotings = [('"', '"'), ('"', "\\"), ("'", "'"), ("", "")]
     for separator, (quote, escape) in itertools.product(("::", "\t", ";", ",", "|", " "), quotings):
+        # The first quoting stands for all that the sample cannot tell from it.
+        if separator not in sample or ((quote, escape) != quotings[0] and (escape or '"') not in sample):
+            continue
         dialect = _Dialect(separator, quote, escape)
         widths = _widths(lines, dialect)
         usual, agreeing = Counter(widths).most_common(1)[0] if widths else (0, 0)
@@ -102,8 +154,8 @@ def _likeliest_dialect(lines: list[str]) -> tuple[_Dialect, int]:
         # A line break inside quotes joins two lines into one row, which is no disagreement.
         score = (len(lines) - (len(widths) - agreeing), 1)
         if score > best_score:
-            best, best_score, widest = dialect, score, max(widths)
-    return best, widest
+            best, best_score, best_widths = dialect, score, (usual, max(widths))
+    return best, *best_widths
 
 
 def _widths(lines: list[str], dialect: _Dialect) -> list[int]:
@@ -117,30 +169,50 @@ def _widths(lines: list[str], dialect: _Dialect) -> list[int]:
         skipinitialspace=True,
         strict=True,
     )
-    widths = []
+    widths, usual_limit = [], csv.field_size_limit(2 * MAX_ROW_CHARACTERS)
     try:
         for cells in reader:
             widths.append(len(cells))
     except csv.Error:
         return widths if reader.line_num == len(lines) else []  # The sample may end inside a quoted cell.
+    finally:
+        csv.field_size_limit(usual_limit)
     return widths
 
 
-def _parse(copy: Path, dialect: _Dialect, width: int, quoted: bool, name: str) -> pa.Table:
-    query = """FROM read_csv(?, delim = ?, quote = ?, escape = ?, columns = ?, parallel = ?, nullstr = chr(30),
-        auto_detect = false, header = false, null_padding = true, new_line = '\\n', compression = 'none')"""
-    columns = {f"c{position}": "VARCHAR" for position in range(width)}
-    with duckdb.connect(config={"threads": thread_count(), "autoinstall_known_extensions": False}) as connection:
+def _parse(copy: _Copy, name: str) -> pa.Table:
+    try:
         try:
-            grid = connection.sql(query, params=[str(copy), *dialect, columns, not quoted]).to_arrow_table()
+            grid = _query(copy, _USUAL_ROW_BYTES)
         except duckdb.Error as error:
-            line = re.search(r"Line: (\d+)", str(error))
-            place = f"{name}, row {line[1]}" if line else name
-            if "Expected Number of Columns" in str(error):
-                raise InputError(f"{place} has too many cells. Put quotes round text with a separator in it.") from None
-            if "quote" in str(error).partition("Possible")[0]:
-                raise InputError(f"{place} has a quote that is not closed. Close it, or double it.") from None
-            raise InputError(f"{place} cannot be read as a table: {str(error).splitlines()[0]}") from None
+            if "line size" not in str(error):
+                raise
+            # DuckDB's buffers grow with the longest row allowed, so only a file that needs it gets the full limit.
+            grid = _query(copy, 4 * MAX_ROW_CHARACTERS)
+    except duckdb.Error as error:
+        line = re.search(r"Line: (\d+)", str(error))
+        place = f"{name}, row {line[1]}" if line else name
+        if "Expected Number of Columns" in str(error):
+            raise InputError(f"{place} has too many cells. Put quotes round text with a separator in it.") from None
+        if "line size" in str(error):
+            limit = f"the limit of {MAX_ROW_CHARACTERS:,} characters"
+            raise InputError(f"{place} is past {limit}. Check that its quotes are closed.") from None
+        if "quote" in str(error).partition("Possible")[0]:
+            raise InputError(f"{place} has a quote that is not closed. Close it, or double it.") from None
+        raise InputError(f"{place} cannot be read as a table: {str(error).splitlines()[0]}") from None
     if not grid.num_rows or grid[0][-1].as_py() != _LAST_LINE:
         raise InputError(f"{name}, row {grid.num_rows or 1} has a quote that is not closed. Close it, or double it.")
     return grid.slice(0, grid.num_rows - 1)
+
+
+def _query(copy: _Copy, row_bytes: int) -> pa.Table:
+    query = """FROM read_csv(?, delim = ?, quote = ?, escape = ?, columns = ?, parallel = ?, max_line_size = ?,
+        buffer_size = ?, nullstr = chr(30), auto_detect = false, header = false, null_padding = true,
+        new_line = '\\n', compression = 'none')"""
+    columns = {f"c{position}": "VARCHAR" for position in range(copy.width)}
+    buffer_bytes = max(16 * _USUAL_ROW_BYTES, 2 * row_bytes)
+    arguments = [str(copy.path), *copy.dialect, columns, not copy.has_quotes, row_bytes, buffer_bytes]
+    # Without large buffers, a column may hold only 2 GB of text in each million rows.
+    settings = {"threads": thread_count(), "autoinstall_known_extensions": False, "arrow_large_buffer_size": True}
+    with duckdb.connect(config=dict(settings)) as connection:
+        return connection.sql(query, params=arguments).to_arrow_table()

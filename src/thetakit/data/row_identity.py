@@ -1,0 +1,100 @@
+"""What makes a row of a table the row that it is, and which rows are copies of one another."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from thetakit.data.columns import fold, label_key
+
+_SAMPLE, _MOST_COLUMNS = 50_000, 100
+# Repeats must be this many times as common as chance would make them.
+_BEYOND_CHANCE = 4
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
+
+
+def row_digests(rows: pd.DataFrame, *, ignore_case: bool = False) -> np.ndarray:
+    """One uint64 a row of floats and categoricals, equal for equal rows, also across files.
+
+    It depends on neither the order of the columns, that of their levels, nor on columns that are empty.
+    """
+    digests = np.zeros(len(rows), np.uint64)
+    for hashes in _column_hashes(rows, ignore_case):
+        digests += hashes
+    return digests
+
+
+def find_copies(rows: pd.DataFrame) -> np.ndarray | None:
+    """A number that the copies of a row share, or None where equal rows are different cases that agree by chance."""
+    return pd.factorize(row_digests(rows))[0] if copies_are_telling(rows, len(rows)) else None
+
+
+def copies_are_telling(rows: pd.DataFrame, count: int) -> bool:
+    """Whether two equal rows among `count` like these are copies. With a few categories or bands, most are not."""
+    digests = row_digests(rows)
+    # Rows are sampled by their digest, so that copies are taken or left together.
+    share = min(1.0, _SAMPLE / max(1, len(rows)))
+    sampled = pd.util.hash_array(digests) / 2.0**64 <= share
+    distinct = np.flatnonzero(sampled)[np.unique(digests[sampled], return_index=True)[1]]
+    repeats = int(sampled.sum()) - len(distinct)
+
+    # If the columns were independent, two rows would agree in all with the product of their chances to agree in each.
+    chance, pairs = 1.0, max(1, len(distinct) * (len(distinct) - 1) / 2)
+    varying = []
+    for hashes in _column_hashes(rows.iloc[distinct], ignore_case=False):
+        agreement = (_equal_pairs(hashes) + 0.5) / pairs
+        chance *= agreement
+        if chance * count < 1e-20:
+            return True
+        if agreement < 1 and len(varying) < _MOST_COLUMNS:
+            varying.append(hashes)
+    if chance * count >= 0.25:
+        return False
+    # Pairs thin out with the square of the share, and rows with the share.
+    expected = _equal_by_chance(digests[distinct], varying) / share
+    return expected < 1 or repeats > _BEYOND_CHANCE * expected
+
+
+def _equal_by_chance(digests: np.ndarray, columns: list[np.ndarray]) -> float:
+    """How many pairs of rows would be equal, judging by those that nearly are. Columns may depend on one another.
+
+    Among pairs that agree in all other columns, (differ in neither j nor k) × (in both) ≈ (in j only) × (in k only).
+    """
+    in_one = [_equal_pairs(digests - hashes) for hashes in columns]
+    products, in_both = 0.0, 1.0
+    for k in range(1, len(columns)):
+        products += in_one[k - 1] * in_one[k]
+        in_both += _equal_pairs(digests - columns[k - 1] - columns[k]) - in_one[k - 1] - in_one[k]
+    return products / in_both
+
+
+def _equal_pairs(values: np.ndarray) -> float:
+    counts = np.bincount(pd.factorize(values)[0]).astype(float)
+    return float(counts @ (counts - 1) / 2)
+
+
+def _column_hashes(rows: pd.DataFrame, ignore_case: bool) -> Iterator[np.ndarray]:
+    salts = pd.util.hash_array(np.array([fold(name) for name in rows.columns], object), categorize=False)
+    for salt, (_, column) in zip(salts, rows.items(), strict=True):
+        values = column.array
+        if isinstance(values, pd.Categorical):
+            levels = [label_key(level) if ignore_case else str(level) for level in values.categories.tolist()]
+            yield np.append(_level_hashes(levels, salt), np.uint64(0))[values.codes]
+        else:
+            yield _number_hashes(column.to_numpy(float), salt)
+
+
+def _level_hashes(levels: list[str], salt: np.uint64) -> np.ndarray:
+    # A number is the same number when --categorical makes a level of it.
+    numbers = np.array([float(level) if _NUMBER.fullmatch(level) else np.nan for level in levels])
+    texts = np.array([level.encode(errors="backslashreplace") for level in levels], object)
+    hashes = pd.util.hash_array(pd.util.hash_array(texts, categorize=False) + salt)
+    return np.where(np.isnan(numbers), hashes, _number_hashes(numbers, salt))
+
+
+def _number_hashes(values: np.ndarray, salt: np.uint64) -> np.ndarray:
+    # Programs differ in the last digits that they write of a fraction. Adding zero turns -0 into 0.
+    fraction, exponent = np.frexp(values)
+    rounded = np.where(values == np.floor(values), values, np.ldexp(np.round(fraction * 2**36), exponent - 36)) + 0.0
+    return np.where(np.isnan(values), np.uint64(0), pd.util.hash_array(rounded.view(np.uint64) + salt))

@@ -1,0 +1,190 @@
+"""A table's cells as a Dataset, read as its schema says."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from thetakit.core.errors import InputError, listing, warn
+from thetakit.data.columns import cell_error, date_format, fold, label_key, to_dates, to_labels, to_numbers
+from thetakit.data.dataset import Dataset
+from thetakit.data.row_identity import row_digests
+from thetakit.data.schema import Column, Schema
+from thetakit.io.tabular._table_schema import read_leniently
+from thetakit.io.tabular.cells import find_column
+from thetakit.io.tabular.libsvm import Source, SparseRows
+
+
+def to_dataset(
+    source: Source,
+    schema: Schema,
+    *,
+    labelled: bool,
+    training_inputs: pd.DataFrame | sparse.csr_array | None = None,
+    part_of_more: bool = False,
+) -> Dataset:
+    """Unlabelled, it has every row of the source, in order. Labelled, rows without a target are left out.
+
+    Only the training file, whose inputs are given, must have the columns of --group and --time; other labelled files
+    give them if they have them. A batch that is `part_of_more` may well hold no target, or no known class.
+    """
+    if isinstance(source, SparseRows) != (schema.sparse_width is not None):
+        wanted = "a table with columns" if schema.sparse_width is None else "a libsvm file"
+        raise InputError(f"The model was trained on {wanted}, so give it one.")
+    if isinstance(source, SparseRows):
+        dataset = Dataset(_as_in_training(source, schema), source.targets.index.to_numpy())
+        return _with_targets(dataset, source.targets, schema.target) if labelled else dataset
+    source = _with_names(source, schema)
+    inputs = training_inputs
+    if inputs is None:
+        read = {column.name: column.read(source[find_column(source, column.name)]) for column in schema.features}
+        inputs = pd.DataFrame(read, source.index)
+    dataset = Dataset(inputs, source.index.to_numpy(), extras=_extras(source, schema, labelled))
+    if not labelled:
+        return dataset
+    group, time = (_cells_of(source, schema.roles.get(role)) for role in ("group", "time"))
+    dataset = replace(
+        dataset,
+        keys=_keys(source, schema, inputs),
+        groups=None if group is None else _groups(group),
+        times=None if time is None or training_inputs is None else _times(time),
+    )
+    return _with_targets(dataset, source[find_column(source, schema.target.name)], schema.target, part_of_more)
+
+
+def whole_rows(source: pd.DataFrame, schema: Schema, dataset: Dataset) -> pd.DataFrame:
+    """The rows of `dataset`, which `to_dataset` made of `source`, with every column but the target and the ids.
+
+    Copies are judged on these: two people are no copies because --drop took away what tells them apart.
+    """
+    source = _with_names(source, schema)
+    if len(dataset) < len(source):
+        source = source[~pd.isna(schema.target.read_target(source[find_column(source, schema.target.name)]))]
+    return _whole(source, schema, dataset.inputs, schema.id_columns)
+
+
+def unseen_levels(dataset: Dataset, schema: Schema, seen: Mapping[str, Collection[str]] | None = None) -> np.ndarray:
+    """For each row, the columns in which it has a level that training did not see, as text; empty if there is none.
+
+    `seen` gives the levels of the training rows, where the schema has those of held-out rows too.
+    """
+    names = np.full(len(dataset), "", object)
+    for column in schema.features:
+        if column.kind == "category":
+            labels = dataset.inputs[column.name].array
+            known = column.levels if seen is None else list(seen[column.name])
+            rows = np.append(~labels.categories.isin(known), False)[labels.codes]
+            names[rows] = [f"{before}, {column.name}" if before else column.name for before in names[rows]]
+    return names
+
+
+def _with_names(source: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    if source.attrs.get("header", True):
+        return source
+    return source.set_axis(schema.names_for(source.shape[1], source.attrs.get("source", "The table")), axis=1)
+
+
+def _cells_of(source: pd.DataFrame, name: str | None) -> pd.Series | None:
+    """The column, if the source has it."""
+    if name is None or (name not in source.columns and fold(name) not in map(fold, source.columns)):
+        return None
+    return source[find_column(source, name)]
+
+
+def _whole(source: pd.DataFrame, schema: Schema, inputs: pd.DataFrame, without: list[str]) -> pd.DataFrame:
+    others = {name: _cells_of(source, name) for name in schema.ignored if name not in without}
+    read = {name: read_leniently(cells)[1] for name, cells in others.items() if cells is not None}
+    inputs = inputs.drop(columns=without, errors="ignore").reset_index(drop=True)
+    return pd.concat([inputs, pd.DataFrame(read)], axis=1) if read else inputs
+
+
+def _keys(source: pd.DataFrame, schema: Schema, inputs: pd.DataFrame) -> np.ndarray:
+    key_cells = _cells_of(source, schema.key_column)
+    if key_cells is not None:
+        labels = read_leniently(key_cells)[1]
+        if not isinstance(labels, pd.Categorical) and np.abs(labels[~np.isnan(labels)]).max(initial=0) >= 2**53:
+            labels = to_labels(key_cells)
+        return row_digests(pd.DataFrame({"id": labels}), ignore_case=True)
+    # A row's number changes when rows are added above it. A name or a text stays.
+    ids = {name: _cells_of(source, name) for name in schema.id_columns}
+    read = {name: read_leniently(cells)[1] for name, cells in ids.items() if cells is not None}
+    texts = {name: values for name, values in read.items() if isinstance(values, pd.Categorical)}
+    digests = row_digests(_whole(source, schema, inputs, schema.id_columns), ignore_case=True)
+    return digests + row_digests(pd.DataFrame(texts), ignore_case=True) if texts else digests
+
+
+def _extras(source: pd.DataFrame, schema: Schema, labelled: bool) -> dict[str, np.ndarray]:
+    extras: dict[str, np.ndarray] = {}
+    for role in ("exposure", "offset", "weight"):
+        if role not in schema.roles or (role == "weight" and not labelled):
+            continue
+        if role == "exposure" and _cells_of(source, schema.roles[role]) is None:
+            raise InputError(
+                f"{source.attrs.get('source', 'The table')} has no column {schema.roles[role]!r}, the exposure that "
+                "the predictions grow with. Add it; with 1 in every row, they are rates."
+            )
+        cells = source[find_column(source, schema.roles[role])]
+        values = to_numbers(cells, schema.role_formats.get(role), allow_missing=False)
+        if role == "exposure":
+            _refuse_first(cells, values <= 0, "must be more than zero as an exposure")
+            extras["offset"] = np.log(values)
+        elif role == "offset":
+            extras["offset"] = extras.get("offset", 0) + values
+        else:
+            _refuse_first(cells, values < 0, "must not be negative")
+            extras["sample_weight"] = values
+    return extras
+
+
+def _refuse_first(cells: pd.Series, bad: np.ndarray, problem: str) -> None:
+    if bad.any():
+        raise cell_error(cells, int(bad.argmax()), f"{problem}. Correct the cell or remove the row.")
+
+
+def _with_targets(dataset: Dataset, cells: pd.Series, target: Column, part_of_more: bool = False) -> Dataset:
+    targets = target.read_target(cells)
+    known = ~pd.isna(targets)
+    if not part_of_more:
+        if not known.any():
+            raise cell_error(cells, 0, "is no target, and nor has any other row one. Give labelled data.")
+        if target.kind == "category" and not set(pd.unique(targets[known])) & set(target.levels):
+            raise cell_error(cells, int(known.argmax()), f"is none of the training classes ({listing(target.levels)}).")
+    dataset = replace(dataset, targets=targets, label_type=target.label_type)
+    if known.all():
+        return dataset
+    count, first = int((~known).sum()), cells.index[known.argmin()]
+    message = f"{target.name!r} is missing in {count:,} of the rows, first in row {first}. They were left out."
+    warn("missing-target", message, count=count)
+    return dataset.take(np.flatnonzero(known))
+
+
+def _as_in_training(source: SparseRows, schema: Schema) -> sparse.csr_array:
+    matrix, first = source.matrix, schema.first_index if source.from_file else 0
+    end = first + (schema.sparse_width or 0)
+    # In a file that counts from 0, the first feature may be too rare to have come in training.
+    if count := int(np.count_nonzero((matrix.indices < first) | (matrix.indices >= end))):
+        message = f"{count:,} values have an index that training did not see; they are ignored."
+        warn("unseen-level", message, count=count)
+    if matrix.shape[1] != end:
+        matrix = matrix.copy()
+        matrix.resize(matrix.shape[0], end)
+    return matrix[:, first:] if first else matrix
+
+
+def _groups(cells: pd.Series) -> np.ndarray:
+    # Two groups that are taken for one cannot leak, so letter case is ignored unless the person says otherwise.
+    labels = to_labels(cells, letter_case=cells.attrs.get("letter_case", "ignore"))
+    if (labels.codes < 0).any():
+        raise cell_error(cells, int(labels.codes.argmin()), "names no group. Fill the cell or remove the row.")
+    names = labels.categories.tolist()
+    if cells.attrs.get("letter_case") != "keep":
+        # Another file may spell a group otherwise.
+        names = [label_key(name) for name in names]
+    return np.array(names, object)[labels.codes]
+
+
+def _times(cells: pd.Series) -> np.ndarray:
+    dated = cells.dtype.kind == "M" or isinstance(cells.dtype, pd.PeriodDtype) or date_format(cells)
+    return to_dates(cells, allow_missing=False) if dated else to_numbers(cells, allow_missing=False)

@@ -1,0 +1,93 @@
+"""What an xlsx file says of its cells, and calamine does not pass on."""
+
+import io
+import posixpath
+import re
+import zipfile
+import zlib
+from xml.etree import ElementTree
+
+from thetakit.data.columns import UNCALCULATED
+
+_PADDED = re.compile(r"0{2,}(?:\\?[- ]0+)*")
+_NO_RESULT = re.compile(rb"(?:</f>|<f [^>]*/>)(?:<v ?/>|<v></v>|</c>)")
+_FAR_CELL = re.compile(rb'<c r="XF[A-D]\d+"[^>]*?(?:/>|>.*?</c>)', re.DOTALL)
+
+
+def apply_what_calamine_omits(rows: list[list[object]], content: bytes, sheet: str) -> None:
+    """Give numbers formatted as 00000 their zeros, and mark the formulas that have no saved result."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            padded, cells = _padded_styles(archive), archive.read(_sheet_path(archive, sheet))
+        if not padded and not _NO_RESULT.search(cells):
+            return
+        for _, element in ElementTree.iterparse(io.BytesIO(cells)):
+            if element.tag.endswith("}row"):
+                for cell in element:
+                    _amend(rows, cell, padded)
+                element.clear()
+    except (zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError):
+        # It is an xls, xlsb or ods file, which programs that leave formulas uncalculated do not write.
+        return
+
+
+def without_far_cells(content: bytes) -> bytes:
+    """The workbook without the cells of its last four columns, which make a sheet too large to be read."""
+    copy = io.BytesIO()
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive, zipfile.ZipFile(copy, "w") as out:
+            for name in archive.namelist():
+                part = archive.read(name)
+                out.writestr(name, _FAR_CELL.sub(b"", part) if name.startswith("xl/worksheets/") else part)
+    except (zipfile.BadZipFile, zlib.error):
+        return content
+    return copy.getvalue()
+
+
+def _sheet_path(archive: zipfile.ZipFile, sheet: str) -> str:
+    sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind("{*}sheets/{*}sheet")
+    links = {entry.get("name"): link for entry in sheets for key, link in entry.items() if key.endswith("}id")}
+    relations = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    targets = {entry.get("Id"): entry.get("Target", "") for entry in relations}
+    return posixpath.normpath(posixpath.join("/xl", targets[links[sheet]])).lstrip("/")
+
+
+def _padded_styles(archive: zipfile.ZipFile) -> dict[str, str]:
+    """The number formats that pad with zeros, by the number of their style."""
+    if "xl/styles.xml" not in archive.namelist():
+        return {}
+    styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
+    codes = {entry.get("numFmtId"): entry.get("formatCode", "") for entry in styles.iterfind("{*}numFmts/{*}numFmt")}
+    of_cells = [codes.get(entry.get("numFmtId"), "") for entry in styles.iterfind("{*}cellXfs/{*}xf")]
+    return {str(style): code.replace("\\", "") for style, code in enumerate(of_cells) if _PADDED.fullmatch(code)}
+
+
+def _amend(rows: list[list[object]], cell: ElementTree.Element, padded: dict[str, str]) -> None:
+    # An empty result of the type "str" is a formula's empty text.
+    uncalculated = cell.find("{*}f") is not None and not cell.findtext("{*}v") and cell.get("t", "n") == "n"
+    code, place = padded.get(cell.get("s", "")), re.fullmatch(r"([A-Z]{1,3})(\d+)", cell.get("r", ""))
+    if place is None or not (uncalculated or code):
+        return
+    row, column = int(place[2]) - 1, -1
+    for letter in place[1]:
+        column = 26 * (column + 1) + ord(letter) - ord("A")
+    if not 0 <= row < len(rows):
+        return
+    if uncalculated:
+        # calamine's grid ends at the last column with a value.
+        if column >= len(rows[0]):
+            for other in rows:
+                other += [""] * (column + 1 - len(other))
+        rows[row][column] = UNCALCULATED
+    elif code and column < len(rows[row]):
+        rows[row][column] = _with_zeros(rows[row][column], code)
+
+
+def _with_zeros(value: object, code: str) -> object:
+    if isinstance(value, bool) or not isinstance(value, int | float) or value < 0 or value % 1:
+        return value
+    digits = str(int(value)).zfill(code.count("0"))
+    if len(digits) > code.count("0"):
+        return digits
+    remaining = iter(digits)
+    return "".join(next(remaining) if sign == "0" else sign for sign in code)
