@@ -16,7 +16,7 @@ from thetakit.factor._grid import BIAS, BIAS_PENALTY, SQUARES, Grid, Side, deal_
 from thetakit.factor._pairs import Vectors, pair_scores
 from thetakit.factor._rows import Rows
 from thetakit.factor._simd import padded
-from thetakit.factor._top import top_items
+from thetakit.factor.top import top_items
 
 seeds, ranks = st.integers(0, 10**6), st.integers(1, 19)
 

@@ -98,7 +98,7 @@ def test_eight_of_ten_items_seen_leaves_exactly_two(model):
 
 def test_a_new_user_gets_flagged_popularity_and_then_a_personal_list(fitted, planted):
     X, y, _, _ = planted
-    with pytest.warns(ThetakitWarning, match="most rated items"):
+    with pytest.warns(ThetakitWarning, match="most popular items"):
         popular = fitted.recommend("new", 5)
     assert np.bincount(X[:, 1])[popular["item"]].tolist() == sorted(np.bincount(X[:, 1]))[::-1][:5]
     assert not popular["personal"].any()
@@ -139,8 +139,8 @@ def test_a_copy_of_an_item_is_its_nearest_neighbour(planted):
 
 
 def test_a_query_of_mostly_unknown_ids_is_loud(fitted):
-    with pytest.warns(ThetakitWarning, match="MOST USER IDS ARE UNKNOWN: 2 of 3, such as 'u1'"):
-        assert np.isfinite(fitted.predict([["u1", 1], ["u2", 2], [3, 3]])).all()
+    with pytest.warns(ThetakitWarning, match="MOST ITEM IDS ARE UNKNOWN: 2 of 3, such as 'm1'"):
+        assert np.isfinite(fitted.predict([[1, "m1"], [2, "m2"], [3, 3]])).all()
 
 
 def test_lists_for_very_many_users_take_little_memory_and_equal_brute_force():

@@ -32,7 +32,7 @@ def fit_encoding(frame: pd.DataFrame) -> tuple[Tree, sparse.csr_array]:
 
 
 def encoded(frame: pd.DataFrame, encoding: Tree, *, quiet: bool) -> sparse.csr_array:
-    return _with_bands(Encoder(**encoding["columns"]).matrix(frame, quiet=quiet), encoding["edges"])
+    return _with_bands(Encoder.from_state(encoding["columns"]).matrix(frame, quiet=quiet), encoding["edges"])
 
 
 def _edges(column: np.ndarray) -> np.ndarray:

@@ -6,43 +6,36 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import RegressorMixin
 
 from thetakit.core.checks import check_number
-from thetakit.core.errors import InputError, listing, warn
-from thetakit.core.state import FitSummary, Stateful
-from thetakit.core.threads import parallel_map
+from thetakit.core.errors import InputError
+from thetakit.core.state import FitSummary
 from thetakit.data.id_codes import (
-    Column,
     Ids,
     Pairs,
     encode,
-    encode_asked,
     extended,
-    id_columns,
-    look_up,
     positions,
     take,
     take_rows,
 )
 from thetakit.factor._hold_out import Folds, HoldOut, last_fold
+from thetakit.factor._id_model import IdModel, warn_of_unknown_users
 from thetakit.factor._pairs import Coded, Vectors, as_ratings, least_rated, pair_scores, summary
 from thetakit.factor._rows import Rows, count_codes
-from thetakit.factor._top import top_items
+from thetakit.factor.top import top_items
 
 CAUTION = 5.0
-MAX_LIST_ROWS = 200_000_000
-# An item with this many ratings has its similarities halved.
-_SIMILARITY_EVIDENCE = 10
 
 
-class Recommender(Stateful, RegressorMixin, BaseEstimator):
+class Recommender(RegressorMixin, IdModel):
     """A subclass learns the biases, the factors, `noise_variance_` and `history_` in `_learn`."""
 
     saved_attributes: ClassVar[tuple[str, ...]] = (
-        *("columns_", "users_", "items_", "mean_", "spread_", "scale_", "rating_range_", "noise_variance_"),
-        *("seen_starts_", "seen_items_", "item_counts_", "stand_in_users_", "stand_in_items_"),
+        *IdModel.saved_attributes,
+        *("mean_", "spread_", "scale_", "rating_range_", "noise_variance_"),
+        *("stand_in_users_", "stand_in_items_"),
         *("user_factors_", "item_factors_", "user_biases_", "item_biases_", "history_"),
     )
 
@@ -65,13 +58,9 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
     ) -> Self:
         """Learn from X, (n, 2) user and item ids, and the ratings y. A repeated pair counts each time."""
         self._check_settings()
-        columns = id_columns(X)
-        ratings = as_ratings(y, len(columns[0]))
-        self.columns_ = [str(name) for name in X.columns] if isinstance(X, pd.DataFrame) else []
-        (users, user_ids), (items, item_ids) = parallel_map(
-            lambda pair: encode(*pair), zip(columns, ("user", "item"), strict=True)
-        )
-        self.users_, self.items_ = self._all_ids(user_ids, item_ids)
+        users, items = self._learn_ids(X)
+        ratings = as_ratings(y, len(users))
+        self.users_, self.items_ = self._all_ids(self.users_, self.items_)
         mean, self.spread_, lowest, highest = summary(ratings)
         self.rating_range_ = [lowest, highest]
         self.mean_ = mean if self.biases else 0.0
@@ -108,9 +97,8 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         ratings' standard deviation, so that a few lucky ratings cannot top a list. An unknown user gets the most
         rated items, with `personal` false and no score. Columns: user, rank, item, prediction, score, personal.
         """
-        check_is_fitted(self)
+        asked, ids = self._asked_users(users)
         check_number("caution", caution, at_least=0)
-        asked, ids = (np.arange(len(self.users_)), self.users_) if users is None else encode_asked(users, "user")
         n = self._list_length(n, len(asked))
         codes = positions(ids, self.users_)[asked]
         known = codes >= 0
@@ -118,9 +106,7 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         found[known], values[known] = self._best(codes[known], n, caution)
         if not known.all():
             found[~known] = np.argsort(-self.item_counts_, kind="stable")[:n]
-            new = ids[np.unique(asked[~known])]
-            message = f"No ratings are known for {listing(new, 4)}"
-            warn("unknown-user", f"{message}, so they get the most rated items, not a personal list.", count=len(new))
+            warn_of_unknown_users(ids[np.unique(asked[~known])])
         row, place = np.nonzero(found >= 0)
         items, scores = found[row, place], values[row, place]
         predictions = scores + self._doubt(caution)[items]
@@ -128,26 +114,6 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         lists = {"user": take(ids, asked[row]), "rank": place + 1, "item": take(self.items_, items)}
         numbers = {"prediction": self._clipped(predictions), "score": scores}
         return pd.DataFrame({**lists, **numbers, "personal": known[row]}, copy=False)
-
-    def similar_items(self, items: Ids, n: int = 10) -> pd.DataFrame:
-        """The `n` nearest items to each of `items`. Columns: item, rank, neighbour, similarity.
-
-        Similarity is the cosine of the centred factors, times ratings / (ratings + 10) of the neighbour.
-        """
-        check_is_fitted(self)
-        asked, ids = encode_asked(items, "item")
-        n = self._list_length(n, len(asked))
-        codes = positions(ids, self.items_)[asked]
-        if (codes < 0).any():
-            raise InputError(f"The model has no item {listing(ids[asked[codes < 0]], 4)}. Use ids from its ratings.")
-        centred = self.item_factors_ - np.average(self.item_factors_, axis=0, weights=self.item_counts_)
-        directions = (centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-30)).astype(np.float32)
-        trusted = directions * (self.item_counts_ / (self.item_counts_ + _SIMILARITY_EVIDENCE))[:, None]
-        itself = np.arange(len(codes))[:, None] + [0, 1]
-        found, values = top_items(directions[codes], trusted, np.zeros(len(trusted)), n, itself, codes)
-        row, place = np.nonzero(found >= 0)
-        lists = {"item": take(ids, asked[row]), "rank": place + 1, "neighbour": take(self.items_, found[row, place])}
-        return pd.DataFrame({**lists, "similarity": values[row, place].astype(float)})
 
     def fold_in(self, X: Pairs, y: ArrayLike) -> Self:
         """A copy of the model that also knows these ratings, without retraining.
@@ -157,11 +123,8 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         """
         user_column, item_column = self._columns(X)
         ratings = as_ratings(y, len(user_column))
-        items = look_up(item_column, self.items_, "item")
+        items = self._known_items(item_column)
         usable = items >= 0
-        if not usable.all():
-            lost = pd.unique(np.asarray(item_column)[~usable])
-            warn("unknown-item", f"Ratings of items that the model lacks were left out: {listing(lost, 4)}.")
         asked, ids = encode(take_rows(user_column, usable), "user")
         model = copy.copy(self)
         model.users_ = extended(self.users_, ids)
@@ -183,7 +146,7 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
 
     def _best(self, users: np.ndarray, n: int, caution: float = CAUTION) -> tuple[np.ndarray, np.ndarray]:
         """Codes and scores of the best items that each of the known `users` has not seen."""
-        offsets, seen = self.item_biases_ - self._doubt(caution), self.seen_starts_[users[:, None] + [0, 1]]
+        offsets, seen = self.item_biases_ - self._doubt(caution), self._seen_spans(users)
         found, values = top_items(self.user_factors_[users], self.item_factors_, offsets, n, seen, self.seen_items_)
         return found, values + (self.mean_ + self.user_biases_[users, None].astype(float))
 
@@ -222,38 +185,14 @@ class Recommender(Stateful, RegressorMixin, BaseEstimator):
         """The mean over standardised ratings, with scores clipped as `predict` clips them."""
         return float(np.mean((scores.clip(*self._standardised(np.array(self.rating_range_))) - ratings.values) ** 2))
 
-    def _columns(self, X: Pairs) -> tuple[Column, Column]:
-        check_is_fitted(self)
-        if isinstance(X, pd.DataFrame) and len(set(self.columns_) & set(X.columns)) == 2:
-            X = X[self.columns_]
-        return id_columns(X)
-
-    def _codes(self, X: Pairs, *, loud: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        found = []
-        for column, known, what in zip(self._columns(X), (self.users_, self.items_), ("user", "item"), strict=True):
-            found.append(look_up(column, known, what))
-            unknown = np.flatnonzero(found[-1] < 0)
-            if loud and len(unknown) > len(column) / 2:
-                examples = listing(pd.unique(np.asarray(column)[unknown[:100]])[:3])
-                message = (
-                    f"MOST {what.upper()} IDS ARE UNKNOWN: {len(unknown):,} of {len(column):,}, such as {examples}, "
-                    f"where the model has ids like {listing(known[:3])}. Their predictions say nothing about the "
-                    f"{what}. Check the order of the columns and the spelling of the ids."
-                )
-                warn("unknown-ids", message, column=what, count=len(unknown))
-        return found[0], found[1]
+    def _nearest(self, items: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+        centred = self.item_factors_ - np.average(self.item_factors_, axis=0, weights=self.item_counts_)
+        return self._nearest_by_cosine(centred, items, n)
 
     def _scores(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         user_side = Vectors(self.user_factors_, self.user_biases_, self.stand_in_users_)
         item_side = Vectors(self.item_factors_, self.item_biases_, self.stand_in_items_)
         return self.mean_ + pair_scores(users, items, user_side, item_side)
-
-    def _list_length(self, n: int, lists: int) -> int:
-        check_number("n", n, at_least=1, whole=True)
-        n = min(n, len(self.items_))
-        if n * lists > MAX_LIST_ROWS:
-            raise InputError(f"{lists:,} lists of {n:,} items exceed {MAX_LIST_ROWS:,} rows. Ask for fewer at a time.")
-        return n
 
     def _tastes(self, added: Rows) -> np.ndarray:
         """The posterior mean of each new user's factors and bias, taking the known users as the prior."""

@@ -1,5 +1,8 @@
 """The best few items for each of many queries, in bounded memory."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
 from thetakit.core.jit import kernel
@@ -9,6 +12,15 @@ from thetakit.factor._simd import LANES, any_above, load, padded, splat
 # Scores held at a time by one thread.
 _BLOCK_SCORES = 1 << 21
 _FEWEST_ROWS, _MOST_ROWS = 8, 256
+
+Result = TypeVar("Result")
+
+
+def map_blocks(function: Callable[[slice], Result], rows: int, columns: int) -> list[Result]:
+    """`function` over blocks of rows, side by side. A block's scores for `columns` items take little memory."""
+    step = int(np.clip(_BLOCK_SCORES // columns, _FEWEST_ROWS, _MOST_ROWS))
+    with serial_blas():
+        return parallel_map(function, [slice(first, min(first + step, rows)) for first in range(0, rows, step)])
 
 
 def top_items(
@@ -23,21 +35,32 @@ def top_items(
 
     Row r may not have the items barred[barred_spans[r, 0] : barred_spans[r, 1]]. Short rows end in -1.
     """
-    n = min(n, len(items))
-    lane_offsets = padded(1, len(items))
-    lane_offsets[0, : len(items)], lane_offsets[0, len(items) :] = offsets, -np.inf
     columns = padded(items.shape[1], len(items))
     columns[:, : len(items)] = items.T
-    found = np.full((len(queries), n), -1, np.int32)
-    values = np.full((len(queries), n), -np.inf, np.float32)
-    step = int(np.clip(_BLOCK_SCORES // len(items), _FEWEST_ROWS, _MOST_ROWS))
+    return top_of_blocks(lambda block: queries[block] @ columns, len(items), n, barred_spans, barred, offsets)
 
-    def run(first: int) -> None:
-        rows = slice(first, first + step)
-        _select(queries[rows] @ columns, lane_offsets, barred_spans[rows], barred, found[rows], values[rows])
 
-    with serial_blas():
-        parallel_map(run, range(0, len(queries), step))
+def top_of_blocks(
+    scores: Callable[[slice], np.ndarray],
+    item_count: int,
+    n: int,
+    barred_spans: np.ndarray,
+    barred: np.ndarray,
+    offsets: np.ndarray | float = 0.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`top_items` for any scores. `scores` makes a new float32 array for a block of rows, which is written over."""
+    lane_offsets = padded(1, item_count)
+    lane_offsets[0, :item_count], lane_offsets[0, item_count:] = offsets, -np.inf
+    shape = (len(barred_spans), min(n, item_count))
+    found, values = np.full(shape, -1, np.int32), np.full(shape, -np.inf, np.float32)
+
+    def run(rows: slice) -> None:
+        block = scores(rows)
+        if missing_lanes := lane_offsets.shape[1] - block.shape[1]:
+            block = np.pad(block, ((0, 0), (0, missing_lanes)))
+        _select(np.ascontiguousarray(block), lane_offsets, barred_spans[rows], barred, found[rows], values[rows])
+
+    map_blocks(run, len(found), item_count)
     return found, values
 
 
