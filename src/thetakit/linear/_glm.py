@@ -1,5 +1,6 @@
 """Generalised linear models."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -7,18 +8,21 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from thetakit.core.errors import InputError
+from thetakit.core.errors import ignoring
 from thetakit.core.state import Tree
 from thetakit.linear._likelihood_model import LikelihoodModel
 from thetakit.linear._problem import Problem
-from thetakit.linear.families import Family, as_family, choose_family
+from thetakit.linear._theta import settle_theta
+from thetakit.linear.families import Family, as_family, family_for, needs_positive_targets
 from thetakit.linear.inputs import Folds, read_per_row, read_targets, read_weights
 
 
 class GLM(RegressorMixin, LikelihoodModel):
     """`link(E[y]) = intercept_ + X·coef_ + offset`, with the inference of R's `glm`.
 
-    family: a `Family`, or "gaussian", "bernoulli", "poisson", "gamma", "tweedie" (with `power`) or "auto".
+    family: a `Family`, or "gaussian", "bernoulli", "poisson", "gamma", "tweedie" (with `power`),
+        "negative-binomial" (whose `theta` is estimated unless it is given) or "auto".
+    link: another than the family's usual one: "identity", "log", "sqrt", "inverse", "logit", "probit" or "cloglog".
     alpha: the penalty, or "auto" to choose it by cross-validation. At 0, each categorical column's first level is
         its reference; a penalised fit keeps every level.
     l1_ratio: 0 for ridge, 1 for the lasso, between for the elastic net.
@@ -38,6 +42,8 @@ class GLM(RegressorMixin, LikelihoodModel):
         alpha: float | str = 0.0,
         *,
         power: float | None = None,
+        theta: float | None = None,
+        link: str | None = None,
         l1_ratio: float = 0.0,
         scale: str | None = "auto",
         fit_intercept: bool = True,
@@ -54,6 +60,8 @@ class GLM(RegressorMixin, LikelihoodModel):
         self.family = family
         self.alpha = alpha
         self.power = power
+        self.theta = theta
+        self.link = link
         self.l1_ratio = l1_ratio
         self.scale = scale
         self.fit_intercept = fit_intercept
@@ -69,8 +77,7 @@ class GLM(RegressorMixin, LikelihoodModel):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        name = getattr(self.family, "name", self.family)
-        tags.target_tags.positive_only = name in ("poisson", "gamma", "tweedie")
+        tags.target_tags.positive_only = needs_positive_targets(self.family)
         return tags
 
     def fit(
@@ -83,7 +90,25 @@ class GLM(RegressorMixin, LikelihoodModel):
         folds: Folds | None = None,
     ) -> Self:
         """For an exposure, pass its logarithm as `offset`. `folds` are the rows on which alpha="auto" is chosen."""
-        return self._solve(self._pose(X, y, sample_weight, offset, folds))
+        problem = self._pose(X, y, sample_weight, offset, folds)
+        if not self.family_.has_unknown_theta:
+            return self._solve(problem)
+        likelihood = problem.likelihood
+
+        def with_family(family: Family) -> Problem:
+            self.family_ = family
+            return replace(problem, likelihood=replace(likelihood, loss=family))
+
+        def means(family: Family) -> np.ndarray:
+            point = with_family(family).solve(alpha).solution.point
+            return family.inverse_link(likelihood.scores_at(point)[0])
+
+        with ignoring("aliased", "separation", "not-converged", "unchecked"):
+            alpha = self._solve(problem).alpha_
+        self._solve(with_family(settle_theta(self.family_, means, likelihood.y, likelihood.weights)))
+        # Theta is one more parameter that was estimated.
+        self.statistics_["aic"] += 2
+        return self
 
     def predict(self, X: Any, offset: ArrayLike | None = None) -> np.ndarray:
         """The expected target. No `offset` means zero: with a log link, the rate for one unit of exposure."""
@@ -97,11 +122,7 @@ class GLM(RegressorMixin, LikelihoodModel):
         self, X: Any, y: Any, sample_weight: ArrayLike | None, offset: ArrayLike | None, folds: Folds | None = None
     ) -> Problem:
         y = read_targets(X, y, np.float64)
-        chosen = choose_family(y)[0] if self.family == "auto" else self.family
-        family = as_family(chosen, self.power)
-        if not (possible := family.supports(y)).all():
-            at = possible.argmin()
-            raise InputError(f"y is {y[at]:g} at position {at}, but a {family.name} target must be {family.support}.")
+        family = family_for(y, self.family, self.power, self.theta, self.link)
         weights, offset = read_weights(sample_weight, len(y)), read_per_row(offset, len(y), "offset")
         problem = self._problem(X, family, y, weights, offset, folds)
         self.family_ = family

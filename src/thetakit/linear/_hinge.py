@@ -31,7 +31,7 @@ from thetakit.linear.inputs import (
     read_weights,
     weigh_classes,
 )
-from thetakit.metrics._temperature import fit_temperature
+from thetakit.metrics.statistics import fit_temperature
 
 _FEWEST_TO_HOLD_OUT, _MOST_HELD_OUT = 100, 2000
 _MOST_CHECKS = 50

@@ -12,7 +12,7 @@ from thetakit.linear._cholesky import Cholesky, diagonal_of, symmetric
 from thetakit.linear._design import Design
 from thetakit.linear._objective import Likelihood, Point
 from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
-from thetakit.linear.families import Bernoulli, Family, Gamma, Gaussian, Poisson, Tweedie
+from thetakit.linear.families import Bernoulli, Family, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie
 
 
 def fit_statistics(problem: Problem, fit: Fit, copies: bool) -> Tree:
@@ -43,10 +43,10 @@ def fit_statistics(problem: Problem, fit: Fit, copies: bool) -> Tree:
 def overdispersion(likelihood: Likelihood, statistics: Tree) -> float | None:
     """How many times as much the targets vary as a family of fixed variance allows, if that is beyond chance."""
     loss, ratio = likelihood.loss, statistics["pearson_ratio"]
-    if not isinstance(loss, Bernoulli | Poisson):
+    if not (isinstance(loss, Family) and isinstance(loss.base, Bernoulli | Poisson | NegativeBinomial)):
         return None
     if not likelihood.total(lambda part: (part.y % 1).any(), "max"):
-        if isinstance(loss, Bernoulli):
+        if isinstance(loss.base, Bernoulli):
             return None
         # The weights of rates are exposures, which set their variance. Those of whole counts say nothing of it.
         ratio *= statistics["observations"] / likelihood.total_weight
@@ -91,7 +91,7 @@ def _deviances(likelihood: Likelihood, scores: np.ndarray, null: np.ndarray) -> 
 
 def _log_likelihood(likelihood: Likelihood, point: Point, deviance: float, count: float, copies: bool) -> float:
     loss = likelihood.loss
-    if not isinstance(loss, Gaussian | Gamma):
+    if not (isinstance(loss, Family) and isinstance(loss.base, Gaussian | Gamma)):
         return float(likelihood.total(_saturated_log_likelihood) - deviance / 2)
     if deviance == 0:
         return np.nan
@@ -99,11 +99,11 @@ def _log_likelihood(likelihood: Likelihood, point: Point, deviance: float, count
     def of_rows(part: Likelihood) -> float:
         weights = part.row_weights
         # R counts a Gamma fit's weights as copies here, though nowhere else.
-        if copies or isinstance(loss, Gamma):
+        if copies or isinstance(loss.base, Gamma):
             dispersion, repeats = deviance / likelihood.total_weight, weights
         else:
             dispersion, repeats = deviance / count / weights, np.ones_like(weights)
-        if isinstance(loss, Gaussian):
+        if isinstance(loss.base, Gaussian):
             return -np.sum(repeats * (1 + np.log(2 * np.pi * dispersion))) / 2
         losses = loss.derivatives(part.y, part.scores_at(point)[0])[0]
         return np.sum(repeats * (loss.log_h(part.y, dispersion) - losses / dispersion))
@@ -114,6 +114,11 @@ def _log_likelihood(likelihood: Likelihood, point: Point, deviance: float, count
 def _saturated_log_likelihood(likelihood: Likelihood) -> float:
     """That of a model that fits every row exactly."""
     loss, y, weights = likelihood.loss, likelihood.y, likelihood.row_weights
+    if not isinstance(loss, Family):
+        return 0
+    loss = loss.base
+    if isinstance(loss, NegativeBinomial):
+        return np.nan if (y % 1).any() else weights @ loss.log_probability(y, y)
     if isinstance(loss, Poisson):
         y, weights = y[y > 0], weights[y > 0]
         return weights @ (y * np.log(y) - y + loss.log_h(y, 1)) if (y == np.round(y)).all() else np.nan
@@ -121,7 +126,7 @@ def _saturated_log_likelihood(likelihood: Likelihood) -> float:
         share, trials = y[(y > 0) & (y < 1)], weights[(y > 0) & (y < 1)]
         ways = -np.log(trials + 1) - special.betaln(trials * share + 1, trials * (1 - share) + 1)
         return np.sum(ways - trials * (special.entr(share) + special.entr(1 - share)))
-    return np.nan if isinstance(loss, Family) else 0
+    return np.nan
 
 
 def standard_errors(problem: Problem, fit: Fit, kind: str, dispersion: float, copies: bool) -> np.ndarray:
@@ -161,7 +166,7 @@ def standard_errors(problem: Problem, fit: Fit, kind: str, dispersion: float, co
 
 def _information(likelihood: Likelihood, fit: Fit) -> np.ndarray:
     loss, point = likelihood.loss, fit.solution.point
-    if isinstance(loss, Gamma | Tweedie):
+    if isinstance(loss, Gamma | Tweedie | NegativeBinomial):
         # With a link that is not canonical, the expected information differs from the Hessian.
         def expected(part: Likelihood) -> np.ndarray:
             scores = part.scores_at(point)[0]

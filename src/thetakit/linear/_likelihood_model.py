@@ -265,7 +265,9 @@ class LikelihoodModel(LinearModel):
             with np.errstate(over="ignore"):
                 table[["ratio", "ratio_low", "ratio_high"]] = np.exp(table[["estimate", "low", "high"]].to_numpy())
         table["note"] = notes
-        return Summary(table, loss.name, ratio, level, self.alpha_, iterations=self.n_iter_, **statistics)
+        family = loss.state() if isinstance(loss, Family) else {}
+        extras = {"iterations": self.n_iter_, "link": family.get("link"), "theta": family.get("theta")}
+        return Summary(table, loss.name, ratio, level, self.alpha_, **extras, **statistics)
 
     def average_of(self, folds: list[Self]) -> Self:
         model = super().average_of(folds)

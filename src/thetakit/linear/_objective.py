@@ -113,9 +113,11 @@ class Likelihood:
     @cached_property
     def score_unit(self) -> float:
         """A change in the scores that counts as large."""
-        if not isinstance(self.loss, Gaussian):
+        if isinstance(self.loss, Softmax) or self.loss.link_name in ("log", "logit", "probit", "cloglog"):
             return 1.0
         mean = float(self.total(lambda part: part.y.sum())) / self.rows
+        if not isinstance(self.loss, Gaussian):
+            return abs(float(self.loss.link(mean or 1)))
         return float(np.sqrt(self.total(lambda part: np.square(part.y - mean).sum()) / self.rows) or abs(mean) or 1)
 
     def take(self, rows: Any) -> "Likelihood":
@@ -200,15 +202,16 @@ class Likelihood:
             return np.array([mean - (self.mean_of(lambda part: part.offset) if has_offset else 0)])
         # Targets that are all 0 or all 1 have no finite intercept.
         intercept = float(
-            self.loss.link(min(mean or 1e-9, 1 - 1e-9) if isinstance(self.loss, Bernoulli) else mean or 1e-9)
+            self.loss.link(min(mean or 1e-9, 1 - 1e-9) if isinstance(self.loss.base, Bernoulli) else mean or 1e-9)
         )
         if has_offset:
-            largest = self.total(lambda part: np.max(_offset(part)), "max")
-            intercept -= largest + np.log(self.mean_of(lambda part: np.exp(_offset(part) - largest)))
+            if self.loss.link_name in ("log", "logit", "cloglog"):
+                largest = self.total(lambda part: np.max(_offset(part)), "max")
+                intercept -= largest + np.log(self.mean_of(lambda part: np.exp(_offset(part) - largest)))
             for _ in range(0 if isinstance(self.loss, Poisson) else 50):
                 slope, curvature = self.mean_of(partial(_slopes_and_curvatures, intercept))
-                intercept -= (step := np.clip(slope / curvature, -1, 1))
-                if abs(step) < 1e-8:
+                intercept -= (step := np.clip(slope / curvature, -self.score_unit, self.score_unit))
+                if abs(step) < 1e-8 * self.score_unit:
                     break
         return np.array([intercept])
 

@@ -15,7 +15,7 @@ from thetakit.linear._design import Design, SparseDesign
 from thetakit.linear._features import build_design, check_finite, column_scales
 from thetakit.linear._model import LinearModel
 from thetakit.linear.inputs import ClassWeight, read_classes, read_targets, read_weights, weigh_classes
-from thetakit.metrics._temperature import fit_temperature
+from thetakit.metrics.statistics import fit_temperature
 
 _BLOCK = 128
 # Python takes about a second over this many rows, which is less than compiling would.

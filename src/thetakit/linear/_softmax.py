@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetakit.linear.families import Triple
+from thetakit.linear._distributions import Triple
 
 
 class Softmax:

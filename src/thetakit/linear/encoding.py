@@ -105,7 +105,20 @@ class Encoder:
                 if not quiet:
                     remedy = f"the training mean, {self.means[at]:.6g}, stands in"
                     _warn_of_rows("missing-values", columns[name], missing, "is missing", remedy)
-        codes = np.empty((len(self.categorical), len(frame)), np.int32)
+        return numbers, self._codes(columns, len(frame), quiet=quiet)
+
+    def read(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+        """Each column by name: numbers with NaN where they are missing, or codes. For a model that imputes nothing."""
+        columns = self._find(frame)
+        values = {name: _numbers(columns[name]) for name in self.numeric}
+        for name, numbers in values.items():
+            if name not in self.with_gaps and (missing := np.isnan(numbers)).any():
+                remedy = "training had no such rows, so they get the column's average effect"
+                _warn_of_rows("missing-values", columns[name], missing, "is missing", remedy)
+        return values | dict(zip(self.categorical, self._codes(columns, len(frame), quiet=False), strict=True))
+
+    def _codes(self, columns: dict[str, pd.Series], rows: int, *, quiet: bool) -> np.ndarray:
+        codes = np.empty((len(self.categorical), rows), np.int32)
         for at, (name, levels) in enumerate(zip(self.categorical, self.levels, strict=True)):
             own_codes, labels = _labelled(columns[name])
             code_of = {level: code for code, level in enumerate(levels)}
@@ -115,11 +128,12 @@ class Encoder:
                 new = listing(labels[np.unique(own_codes[unseen]).astype(int) + 1], 4)
                 problem = f"has levels that training did not see ({new})"
                 _warn_of_rows("unseen-level", columns[name], unseen, problem, "they count as an average level")
-        return numbers, codes
+        return codes
 
     def unseen(self, frame: pd.DataFrame) -> pd.DataFrame:
         """For each row and categorical column, whether it holds a level that training did not see."""
-        return pd.DataFrame(self.encode(frame, quiet=True)[1].T < 0, index=frame.index, columns=self.categorical)
+        codes = self._codes(self._find(frame), len(frame), quiet=True)
+        return pd.DataFrame(codes.T < 0, index=frame.index, columns=self.categorical)
 
     def matrix(self, frame: Any, *, quiet: bool = False) -> sparse.csr_array:
         """Standardised numbers beside one-hot levels, as float32. An unseen level sets none of its columns."""

@@ -74,7 +74,8 @@ class StreamedLikelihood(Likelihood):
 def can_stream(settings: dict[str, Any]) -> bool:
     """Whether a fit with these settings needs nothing but sums over the rows."""
     usual = settings.get("solver", "auto") in ("auto", "newton", "cd")
-    return usual and not settings.get("firth") and settings.get("scale") != "minmax"
+    # The negative binomial's theta is estimated from every row's mean.
+    return usual and not str(settings.get("family")).lower().startswith("neg") and not settings.get("firth") and settings.get("scale") != "minmax"
 
 
 def fit_streamed(

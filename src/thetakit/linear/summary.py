@@ -38,6 +38,9 @@ class Summary:
     log_likelihood: float
     aic: float
     iterations: int
+    # The link, if it is not the family's usual one, and the negative binomial's theta.
+    link: str | None = None
+    theta: float | None = None
 
     def negated(self) -> "Summary":
         """The summary for the other of two classes."""
@@ -60,6 +63,10 @@ class Summary:
             parts.append(f"AIC {_figure(self.aic)}")
         if np.isfinite(self.dispersion) and self.dispersion != 1:
             parts.append(f"dispersion {self.dispersion:.6g}")
+        if self.theta:
+            parts.append(f"theta {self.theta:.5g}")
+        if self.link:
+            parts.append(f"{self.link} link")
         remarks = ["; ".join(parts) + "."] if parts else []
         if self.alpha:
             caveat = "; intervals show their spread but not that bias" if self.covariance else ""

@@ -1,0 +1,195 @@
+"""Growing the model in steps, each of which is kept only if it predicts held-out rows better."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from thetakit.core.progress import progress
+from thetakit.linear._additive.fitting import AdditiveFit, FittedTerm
+from thetakit.linear._additive.main_terms import Role, Term, main_terms
+from thetakit.linear._additive.pairs import Margin, margin_of, most_screened, pair_term, promising_pairs
+from thetakit.linear._additive.smoothing import fit_part
+from thetakit.linear._additive.uncertainty import effects_of
+from thetakit.linear._objective import Likelihood
+from thetakit.linear.effects import DATE_CYCLES, Columns, Effect, Knots
+from thetakit.linear.encoding import Encoder
+from thetakit.linear.inputs import Folds
+from thetakit.linear.terms import TermSpec
+
+_MOST_MAIN_TERMS = 300
+# Folds are used, from the last, until they hold out this many rows between them.
+_ENOUGH_HELD_OUT = 1500
+_PAIRS_A_ROUND = (4, 8, 12, 16, 20)
+# The share of the held-out deviance that a round of pairs must remove to be worth reading.
+_WORTHWHILE = 5e-4
+_MOST_STRENGTHENINGS = 4
+
+
+@dataclass(frozen=True)
+class Specification:
+    encoder: Encoder
+    dates: set[str]
+    by_hand: list[TermSpec]
+    # The most pairs to find, beside those asked for by hand.
+    most_pairs: int
+
+
+class Builder:
+    """The steps by which a model of some rows can grow."""
+
+    def __init__(self, columns: Columns, likelihood: Likelihood, specification: Specification) -> None:
+        self.columns, self.likelihood, self.specification = columns, likelihood, specification
+        self._margins: dict[Term, Margin] = {}
+
+    def start(self) -> AdditiveFit:
+        """Slopes and levels, with the terms that were asked for."""
+        asked = self.specification
+        terms = main_terms(self.columns, asked.encoder, asked.dates, asked.by_hand)
+        own = {term.axes[0].column: term for term in terms if not _is_date_cycle(term)}
+        paired = {frozenset(spec.columns): spec.columns for spec in asked.by_hand if spec.shape == "pair"}
+        pairs = [
+            pair_term(self._margin(own[first]), self._margin(own[second]), required=True)
+            for first, second in paired.values()
+            if first in own and second in own
+        ]
+        if len(terms) > _MOST_MAIN_TERMS:
+            terms = self._most_telling(terms)
+        return AdditiveFit.start(self.likelihood, [*terms, *pairs]).improved().improved()
+
+    def with_curves(self, fit: AdditiveFit, caution: float) -> AdditiveFit:
+        return replace(fit, roles=fit.roles | {Role.CURVE}, caution=caution).improved().improved()
+
+    def with_detail(self, fit: AdditiveFit) -> AdditiveFit:
+        return replace(fit, roles=fit.roles | {Role.CURVE, Role.SPIKES}).improved()
+
+    def with_pairs(self, fit: AdditiveFit, count: int) -> AdditiveFit:
+        shaped = {spec.columns[0] for spec in self.specification.by_hand if spec.shape not in ("pair", "spline")}
+        mains = [each for each in fit.terms if len(each.term.axes) == 1 and each.term.axes[0].column not in shaped]
+        mains.sort(key=lambda each: -sum(max(block.evidence, 0) for block in each.kept))
+        screened = {each.term for each in mains[: most_screened(self.likelihood.rows, self.likelihood.outputs)]}
+        margins = [self._margin(each.term) for each in fit.terms if each.term in screened]
+        pairs = promising_pairs(fit, margins, count)
+        if not pairs:
+            return fit
+        return replace(fit, terms=(*fit.terms, *map(FittedTerm.empty, pairs))).improved()
+
+    def with_caution(self, fit: AdditiveFit, factor: float) -> AdditiveFit:
+        return replace(fit, caution=fit.caution * factor).improved()
+
+    def _margin(self, term: Term) -> Margin:
+        if term not in self._margins:
+            self._margins[term] = margin_of(term, self.columns)
+        return self._margins[term]
+
+    def _most_telling(self, terms: list[Term]) -> list[Term]:
+        """Of very many columns, those asked for and those that say most about the target by themselves."""
+        empty = AdditiveFit.start(self.likelihood, terms)
+        (pulls, curvatures, _), prior = empty.parabola, replace(empty.prior, hurdle=0, plain_variance=0)
+        asked = {column for spec in self.specification.by_hand for column in spec.columns}
+
+        def merit(term: Term) -> float:
+            if term.axes[0].column in asked:
+                return np.inf
+            sums = term.sums(curvatures), term.sums(pulls)
+            blocks = [fit_part(part, *sums, prior) for part in term.parts if part.role is not Role.SPIKES]
+            return sum(block.evidence for block in blocks if block)
+
+        kept = set(sorted(terms, key=merit, reverse=True)[: max(_MOST_MAIN_TERMS, len(asked))])
+        return [term for term in terms if term in kept]
+
+
+Step = Callable[[Builder, AdditiveFit], AdditiveFit]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    intercepts: np.ndarray
+    effects: list[Effect]
+    # Each step that was tried, with its held-out deviance a row and whether it was kept.
+    trials: dict[str, list[str | float | bool]]
+
+
+class _Validation:
+    """The same model grown on each fold, and the steps that have been kept."""
+
+    def __init__(self, whole: Builder, folds: Folds) -> None:
+        def part(rows: np.ndarray) -> tuple[Columns, Likelihood]:
+            return {name: values[rows] for name, values in whole.columns.items()}, whole.likelihood.take(rows)
+
+        self.builders = [Builder(*part(train), whole.specification) for train, _ in folds]
+        self.held = [part(held) for _, held in folds]
+        self.fits = [builder.start() for builder in self.builders]
+        self.deviance = self._deviance(self.fits)
+        self.steps: list[Step] = []
+        self.trials: dict[str, list[str | float | bool]] = {
+            "step": ["slopes and levels"],
+            "deviance": [self.deviance],
+            "kept": [True],
+        }
+
+    def attempt(self, name: str, step: Step, least_gain: float = 0.0) -> bool:
+        fits = [step(builder, fit) for builder, fit in zip(self.builders, self.fits, strict=True)]
+        deviance = self._deviance(fits)
+        kept = bool(deviance < self.deviance * (1 - least_gain))
+        for key, value in (("step", name), ("deviance", deviance), ("kept", kept)):
+            self.trials[key].append(value)
+        if kept:
+            self.fits, self.deviance = fits, deviance
+            self.steps.append(step)
+        return kept
+
+    def _deviance(self, fits: list[AdditiveFit]) -> float:
+        total = 0.0
+        for fit, (columns, held) in zip(fits, self.held, strict=True):
+            intercepts, effects = effects_of(fit, with_errors=False)
+            scores = held.scores(intercepts) + sum(effect.contributions(columns) for effect in effects)
+            with np.errstate(all="ignore"):
+                total += held.loss.deviance(held.y, scores).ravel() @ held.row_weights
+        mean = total / sum(held.total_weight for _, held in self.held)
+        return float(mean) if np.isfinite(mean) else float(np.finfo(float).max)
+
+
+def grow(columns: Columns, likelihood: Likelihood, specification: Specification, folds: Folds) -> Outcome:
+    """Find on `folds` which steps pay, then take those steps on all rows."""
+    whole, steps, trials = Builder(columns, likelihood, specification), [], {}
+    with progress("Fitting the additive model", 5) as advance:
+        if folds:
+            validation = _Validation(whole, folds_needed(folds))
+            _try_steps(validation, specification.most_pairs, advance)
+            steps, trials = validation.steps, validation.trials
+        fit = whole.start()
+        for step in steps:
+            fit = step(whole, fit)
+        fit = fit.improved(tol=1e-3, max_iter=60)
+        advance()
+    return Outcome(*effects_of(fit, with_errors=True), trials)
+
+
+def folds_needed(folds: Folds) -> Folds:
+    held = np.cumsum([len(held) for _, held in reversed(folds)])
+    return folds[-1 - int(np.searchsorted(held[:-1], _ENOUGH_HELD_OUT)) :]
+
+
+def _try_steps(validation: _Validation, most_pairs: int, advance: Callable[[], None]) -> None:
+    # Curves that fail at first may have learnt groups of rows by heart, and pay once the data count for less.
+    if not validation.attempt("curves", partial(Builder.with_curves, caution=1.0)):
+        validation.attempt("cautious curves", partial(Builder.with_curves, caution=8.0))
+    advance()
+    validation.attempt("detail", Builder.with_detail, _WORTHWHILE)
+    advance()
+    for count in _PAIRS_A_ROUND:
+        count = min(count, most_pairs)
+        if not count or not validation.attempt(f"{count} pairs", partial(Builder.with_pairs, count=count), _WORTHWHILE):
+            break
+        most_pairs -= count
+    advance()
+    for _ in range(_MOST_STRENGTHENINGS):
+        if not validation.attempt("stronger penalties", partial(Builder.with_caution, factor=2.5)):
+            break
+    advance()
+
+
+def _is_date_cycle(term: Term) -> bool:
+    return isinstance(axis := term.axes[0], Knots) and axis.variable.form in DATE_CYCLES
