@@ -74,7 +74,23 @@ def test_other_forms_of_one_score():
 
     confident = score(frame.assign(p=np.maximum(frame.p, 1 - frame.p)), score="p")
     assert "score-is-confidence" in codes(confident) and values(confident) == pytest.approx(expected)
-    assert "reversed-score" in codes(score(frame.assign(p=1 - frame.p), score="p"))
+    assert values(score(frame.assign(p=1 - frame.p), score="p")) == pytest.approx(expected)
+    with pytest.raises(thetakit.InputError, match=r"lower where 'yes' is predicted.*p_no"):
+        score(frame.assign(p=1 - frame.p), score="p", positive="yes")
+
+
+def test_a_plus_sign_makes_no_other_class_but_letter_case_may():
+    signed = pd.DataFrame({"truth": ["+1", "-1", "+1", "+1"], "said": [1, -1, 1.0, -1]})
+    assert values(score(signed))["accuracy"] == 0.75
+    letters = pd.DataFrame({"truth": [*"AaAa"], "said": [*"Aaaa"], "p_A": [0.9, 0.2, 0.4, 0.1]})
+    letters["p_a"] = 1 - letters["p_A"]
+    assert [values(score(letters))[name] for name in ("accuracy", "roc_auc")] == [0.75, 1]
+    assert values(score(letters[["truth", "said"]], letter_case="ignore"))["accuracy"] == 1
+
+
+def test_predictions_in_another_unit_are_converted():
+    lengths = pd.DataFrame({"truth": ["1.5 m", "2 m", "3 m"], "said": ["160 cm", "210 cm", "310 cm"]})
+    assert values(score(lengths, task="regression"))["mae"] == pytest.approx(0.1)
 
 
 def test_one_class_alone_is_undefined():

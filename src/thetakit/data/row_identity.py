@@ -27,12 +27,16 @@ def row_digests(rows: pd.DataFrame, *, ignore_case: bool = False) -> np.ndarray:
 
 def find_copies(rows: pd.DataFrame) -> np.ndarray | None:
     """A number that the copies of a row share, or None where equal rows are different cases that agree by chance."""
-    return pd.factorize(row_digests(rows))[0] if copies_are_telling(rows, len(rows)) else None
-
-
-def copies_are_telling(rows: pd.DataFrame, count: int) -> bool:
-    """Whether two equal rows among `count` like these are copies. With a few categories or bands, most are not."""
     digests = row_digests(rows)
+    return pd.factorize(digests)[0] if copies_are_telling(rows, len(rows), digests) else None
+
+
+def copies_are_telling(rows: pd.DataFrame, count: int, digests: np.ndarray | None = None) -> bool:
+    """Whether two equal rows among `count` like these are copies. With a few categories or bands, most are not.
+
+    `digests` are the `row_digests` of the rows, if they are at hand.
+    """
+    digests = row_digests(rows) if digests is None else digests
     # Rows are sampled by their digest, so that copies are taken or left together.
     share = min(1.0, _SAMPLE / max(1, len(rows)))
     sampled = pd.util.hash_array(digests) / 2.0**64 <= share
@@ -42,7 +46,7 @@ def copies_are_telling(rows: pd.DataFrame, count: int) -> bool:
     # If the columns were independent, two rows would agree in all with the product of their chances to agree in each.
     chance, pairs = 1.0, max(1, len(distinct) * (len(distinct) - 1) / 2)
     varying = []
-    for hashes in _column_hashes(rows.iloc[distinct], ignore_case=False):
+    for hashes in (hashes[distinct] for hashes in _column_hashes(rows, ignore_case=False)):
         agreement = (_equal_pairs(hashes) + 0.5) / pairs
         chance *= agreement
         if chance * count < 1e-20:
@@ -90,7 +94,7 @@ def _level_hashes(levels: list[str], salt: np.uint64) -> np.ndarray:
     numbers = np.array([float(level) if _NUMBER.fullmatch(level) else np.nan for level in levels])
     texts = np.array([level.encode(errors="backslashreplace") for level in levels], object)
     hashes = pd.util.hash_array(pd.util.hash_array(texts, categorize=False) + salt)
-    return np.where(np.isnan(numbers), hashes, _number_hashes(numbers, salt))
+    return hashes if np.isnan(numbers).all() else np.where(np.isnan(numbers), hashes, _number_hashes(numbers, salt))
 
 
 def _number_hashes(values: np.ndarray, salt: np.uint64) -> np.ndarray:

@@ -19,10 +19,11 @@ def warn_of_giveaways(inputs: pd.DataFrame, targets: np.ndarray) -> None:
     numeric = targets.dtype.kind == "f"
     # An amount that is positive exactly when the count is gives the count away too.
     classes = (targets == 0).astype(int) if numeric else pd.factorize(targets)[0]
+    ranks = _ranks(targets if numeric else classes)
     culprits = [
         name
         for name, column in inputs.items()
-        if _tells_class(column, classes) or (numeric and _tells_number(column, targets))
+        if _tells_class(column, classes) or (numeric and _tells_number(column, targets, ranks))
     ]
     how = "each predict" if len(culprits) > 1 else "predicts"
     if numeric and not culprits:
@@ -41,32 +42,50 @@ def _tells_class(column: pd.Series, classes: np.ndarray) -> bool:
     minority = len(classes) - totals.max()
     if minority < 5:
         return False
-    codes, values = pd.factorize(column, sort=True, use_na_sentinel=False)
+    is_category = isinstance(column.array, pd.Categorical)
+    values, codes = np.unique(column.array.codes if is_category else column.to_numpy(float), return_inverse=True)
     pairs, counts = np.unique(codes * len(totals) + classes, return_counts=True)
     by_count = np.lexsort((counts, pairs // len(totals)))
     commonest = by_count[np.flatnonzero(np.diff(pairs[by_count] // len(totals), append=-1))]
     errors = len(classes) - counts[commonest].sum()
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if is_category:
         return len(values) <= len(classes) / 5 and errors <= 0.02 * minority
     # Along a number, the class may change only about once a class.
     changes = int(np.count_nonzero(np.diff(pairs[commonest] % len(totals))))
     return bool(errors + max(0, changes - len(totals)) / 2 <= 0.02 * minority)
 
 
-def _tells_number(column: pd.Series, targets: np.ndarray) -> bool:
-    if targets.var() == 0 or column.nunique() < 2:
+def _tells_number(column: pd.Series, targets: np.ndarray, target_ranks: np.ndarray) -> bool:
+    if isinstance(column.array, pd.Categorical):
+        codes = column.array.codes.astype(int) + 1
+        counts = np.bincount(codes)
+        means = np.bincount(codes, targets) / np.maximum(counts, 1)
+        is_coarse = np.count_nonzero(counts) <= len(targets) / 5
+        return bool(is_coarse and (targets - means[codes]).var() < 0.002 * targets.var())
+    values = column.to_numpy(float)
+    known = ~np.isnan(values)
+    if known.sum() < _FEWEST_ROWS:
         return False
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        means = pd.Series(targets).groupby(column.cat.codes.to_numpy()).transform("mean")
-        return column.nunique() <= len(targets) / 5 and (targets - means).var() < 0.002 * targets.var()
-    both = pd.DataFrame({"column": column.to_numpy(), "target": targets})
-    return bool(
-        column.count() >= _FEWEST_ROWS
-        and np.fmax(both.corr().iat[0, 1] ** 2, both.rank().corr().iat[0, 1] ** 2) > 0.998
-    )
+    if not known.all():
+        values, targets, target_ranks = values[known], targets[known], _ranks(targets[known])
+    return _are_collinear(values, targets) or _are_collinear(_ranks(values), target_ranks)
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[codes]
+
+
+def _are_collinear(first: np.ndarray, second: np.ndarray) -> bool:
+    if np.ptp(first) == 0 or np.ptp(second) == 0:
+        return False
+    first, second = ((values - values.mean()) / np.ptp(values) for values in (first, second))
+    return bool((first @ second) ** 2 > 0.998 * (first @ first) * (second @ second))
 
 
 def _summands(numbers: pd.DataFrame, targets: np.ndarray) -> list[str]:
+    if numbers.shape[1] > 2 * _MOST_COMBINED:
+        return []
     numbers = numbers.loc[:, numbers.std() > 0]
     if not 1 < numbers.shape[1] <= min(_MOST_COMBINED, len(targets) / 3) or targets.var() == 0:
         return []

@@ -106,6 +106,8 @@ def _is_blob(cell: object) -> bool:
 
 def _are_plain_numbers(texts: pa.Array) -> bool:
     try:
+        # A cast that fails is slow, so the first cells try it.
+        texts[:4].cast(pa.float64())
         texts.cast(pa.float64())
     except pa.ArrowException:
         return False

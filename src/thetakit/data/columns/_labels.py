@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ _GENOTYPE = re.compile(r"(?:([a-z])\1[ /]?)+")
 _ANSWERS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
 # A spelling that is this much rarer than the usual one is a slip of the keys.
 _SLIP = 0.05
+_FEW_LEVELS = 20
 
 
 def label_text(cell: object) -> str:
@@ -67,7 +69,7 @@ def to_labels(
 ) -> pd.Categorical:
     """The column as sorted labels, spelt as by `unify_labels`. Only an empty cell is missing."""
     try:
-        codes, distinct = pd.factorize(column)
+        codes, distinct = column.array.factorize()
     except TypeError:
         nested = [isinstance(cell, list | dict | set | np.ndarray) for cell in column]
         raise cell_error(column, int(np.argmax(nested)), "is not a single value. Give one value a cell.") from None
@@ -84,7 +86,8 @@ def to_labels(
     names = sorted(set(spelling.values()) - {""}, key=lambda name: (name.casefold(), name))
     code_of = {name: code for code, name in enumerate(names)}
     recoded = np.array([*(code_of.get(spelling[text], -1) for text in texts), -1])[codes]
-    return pd.Categorical.from_codes(recoded, names)
+    dtype = _shared_dtype(tuple(names)) if len(names) <= _FEW_LEVELS else pd.CategoricalDtype(names)
+    return pd.Categorical.from_codes(recoded, dtype=dtype, validate=False)
 
 
 def label_type(column: pd.Series, classes: Iterable[str]) -> LabelType:
@@ -113,6 +116,12 @@ def typed_labels(labels: np.ndarray, kind: LabelType) -> np.ndarray:
     if kind == "boolean":
         return np.array([name.lower() == "true" for name in names], bool)[codes]
     return np.array([int(name) if kind == "integer" else float(name) for name in names])[codes]
+
+
+@lru_cache(maxsize=256)
+def _shared_dtype(levels: tuple[str, ...]) -> pd.CategoricalDtype:
+    """Making one takes longer than reading a short column, and a wide table has thousands with the same levels."""
+    return pd.CategoricalDtype(list(levels))
 
 
 def _cased_key(text: str) -> str:

@@ -180,7 +180,7 @@ def _refuse_date_options(reading: ReadOptions, source: pd.DataFrame) -> None:
 
 def _remark_on_levels(column: Column, cells: pd.Series) -> None:
     folded = {level.casefold() for level in column.levels}
-    if len(folded) < len(column.levels) or cells.nunique() > len(column.levels):
+    if len(folded) < len(column.levels) or len(cells.array.factorize()[1]) > len(column.levels):
         to_labels(cells, report=True)
     if folded & _TRAINING_PARTS and folded & _HELD_OUT_PARTS and folded <= _TRAINING_PARTS | _HELD_OUT_PARTS:
         message = (

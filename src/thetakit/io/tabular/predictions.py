@@ -1,23 +1,23 @@
 """A table of true values and predictions, written by any tool."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import cell_error, fold, label_text, parse_numbers, to_labels, to_numbers
+from thetakit.data.columns import cell_error, label_key, label_text, number_format, parse_numbers, to_labels, to_numbers
 from thetakit.data.label_lists import read_labels
 from thetakit.data.labels import is_multilabel, known_class, names_in
 from thetakit.io.tabular.cells import find_column
 from thetakit.metrics import roc_auc
-from thetakit.metrics._labels import conventional_positive, opposite
+from thetakit.metrics.statistics import conventional_positive, opposite
 
 MAX_CLASSES = 5000
 # Whole numbers with more values than this are quantities, unless this share of them is predicted exactly.
 _MOST_NUMBERED_CLASSES, _LEAST_EXACT = 20, 0.3
+_MOST_OUT_OF_ORDER = 0.02
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class PredictionFile:
     positive: str | None = None
 
 
-def read_predictions(cells: pd.DataFrame, columns: Columns, task: str | None, positive: Any) -> PredictionFile:
+def read_predictions(cells: pd.DataFrame, columns: Columns, task: str | None, positive: object) -> PredictionFile:
     truth, scores = cells[find_column(cells, columns.truth)], [cells[find_column(cells, n)] for n in columns.scores]
     predicted = None if columns.prediction is None else cells[find_column(cells, columns.prediction)]
     if predicted is None and not scores:
@@ -57,17 +57,18 @@ def read_predictions(cells: pd.DataFrame, columns: Columns, task: str | None, po
     given = [truth] if predicted is None else [truth, predicted]
     # Read as one column, so that a class has one spelling in both.
     together = pd.concat([column.astype(object) for column in given], ignore_index=True)
+    together.name = " and ".join(str(column.name) for column in given)
     labels = read_labels(together, multilabel=None if task is None else task == "multilabel")
     multilabel = task == "multilabel" or is_multilabel(labels[:1])
     for column in () if multilabel else given:
-        if (gaps := np.asarray(to_labels(column).isna())).any():
-            raise cell_error(column, int(gaps.argmax()), "has no class. Fill it in or remove the row.")
+        if (missing := np.asarray(to_labels(column).isna())).any():
+            raise cell_error(column, int(missing.argmax()), "has no class. Fill it in or remove the row.")
     names = names_in(labels)
     true, said = labels[: len(cells)], None if predicted is None else labels[len(cells) :]
     if said is not None:
         _check_names(given, names_in(true), names_in(said))
     by_class = _by_class(scores, names) if scores else _found_by_name(cells, names if said is None else names_in(said))
-    by_class = {_spelling(name, names): column for name, column in by_class.items()}
+    by_class = _respelt(by_class, names)
     names = sorted({*names, *by_class})
     if len(names) == len(scores) == 1 and not multilabel:
         names = sorted([*names, opposite(names[0])])
@@ -79,15 +80,15 @@ def read_predictions(cells: pd.DataFrame, columns: Columns, task: str | None, po
                 "--positive picks one of several classes, and here a row has several labels. Leave it out."
             )
         return _several_labels(true, said, names, by_class, bool(scores))
-    positive = None if positive is None else known_class(label_text(positive), names)
+    chosen = None if positive is None else known_class(label_text(positive), names)
     if len(scores) == 1:
-        return _one_score(true, said, names, scores[0], next(iter(by_class), positive), positive)
+        return _one_score(true, said, names, scores[0], next(iter(by_class), chosen), chosen)
     if not by_class:
         assert said is not None
-        return PredictionFile("classification", true, said, None, np.array(names, object), positive)
+        return PredictionFile("classification", true, said, None, np.array(names, object), chosen)
     classes, matrix = _matrix(by_class, [] if said is None else names_in(said))
     said = classes[matrix.argmax(axis=1)] if said is None else said
-    return PredictionFile("classification", true, said, matrix, classes, positive)
+    return PredictionFile("classification", true, said, matrix, classes, chosen)
 
 
 def read_weights(cells: pd.DataFrame, columns: Columns) -> np.ndarray | None:
@@ -101,7 +102,13 @@ def read_weights(cells: pd.DataFrame, columns: Columns) -> np.ndarray | None:
 
 
 def _numbers(truth: pd.Series, predicted: pd.Series) -> PredictionFile:
-    both = [to_numbers(column, allow_missing=False) for column in (truth, predicted)]
+    # The predictions may be in another unit than the truth.
+    written = number_format(truth)
+    in_units = written.unit or number_format(predicted).unit
+    both = [
+        to_numbers(truth, allow_missing=False),
+        to_numbers(predicted, written if in_units else None, allow_missing=False),
+    ]
     if np.count_nonzero(both[0][:-1]) > 2 and all(np.isclose(one[-1], one[:-1].sum(), 1e-4, 0) for one in both):
         raise cell_error(truth, len(truth) - 1, "is the total of the rows above. Remove the row.")
     return PredictionFile("regression", both[0], both[1])
@@ -132,6 +139,11 @@ def _quantities(truth: pd.Series, predicted: pd.Series) -> bool:
 
 def _check_names(columns: list[pd.Series], true: list[str], said: list[str]) -> None:
     if len(true) > 1 and said and not set(true) & set(said):
+        if set(map(_key, true)) & set(map(_key, said)):
+            raise InputError(
+                f"{columns[0].name!r} and {columns[1].name!r} spell their classes in different letter case, as in "
+                f"{true[0]!r} and {said[0]!r}. If they mean the same, add --letter-case ignore."
+            )
         raise InputError(
             f"{columns[0].name!r} holds {listing(true, 4)} and {columns[1].name!r} holds {listing(said, 4)}, so no "
             "prediction could be right. Use the same class names in both, and give probabilities to --score."
@@ -140,11 +152,22 @@ def _check_names(columns: list[pd.Series], true: list[str], said: list[str]) -> 
 
 def _key(label: object) -> str:
     # The apostrophe is what keeps a spreadsheet from running a label.
-    return fold(label_text(label)).removeprefix("'")
+    return label_key(label_text(label).removeprefix("'"))
 
 
-def _spelling(label: str, names: list[str]) -> str:
-    return label if label in names else next((name for name in names if _key(name) == _key(label)), label)
+def _class_named(text: str, names: list[str]) -> str | None:
+    """The one class that a column's name stands for."""
+    bare = text.removeprefix("'")
+    if exact := [name for name in (text, bare) if name in names]:
+        return exact[0]
+    alike = [name for name in names if _key(name) == _key(text)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _respelt(by_class: dict[str, pd.Series], names: list[str]) -> dict[str, pd.Series]:
+    # Beside p_A, the column p_a is that of another class, though no row may have it.
+    spellings = {title: _class_named(title, names) or title for title in by_class}
+    return {title if name in by_class else name: by_class[title] for title, name in spellings.items()}
 
 
 def _found_by_name(cells: pd.DataFrame, predicted: list[str]) -> dict[str, pd.Series]:
@@ -155,11 +178,11 @@ def _found_by_name(cells: pd.DataFrame, predicted: list[str]) -> dict[str, pd.Se
 
 def _by_class(scores: list[pd.Series], names: list[str]) -> dict[str, pd.Series]:
     """The score columns by the class that each is named after, as in cat, p_cat or "score cat"."""
-    keys, found = {_key(name): name for name in names}, {}
+    found: dict[str, pd.Series] = {}
     for column in scores:
         title = str(column.name)
         endings = [title, *(title[at + 1 :] for at, letter in enumerate(title) if letter in "_ .:")]
-        name = next((keys[key] for key in map(_key, endings) if key in keys), None)
+        name = next((name for ending in endings if (name := _class_named(ending, names)) is not None), None)
         if len(scores) > 1 and (name is None or name in found):
             raise InputError(
                 f"--score {title} is not named after a class of its own among {listing(names)}. Call it p_<class>."
@@ -225,7 +248,9 @@ def _one_score(
         warn("score-is-confidence", f"{message} of the predicted class.")
         owner, values, second = names[1], np.where(said == names[1], values, 1 - values), 1.0
     else:
-        if owner is None and (code := conventional_positive(names)) is not None:
+        # Where the predictions follow from the scores, they show whose score it is better than any convention.
+        follows = second is not None and min(second, 1 - second) <= _MOST_OUT_OF_ORDER
+        if owner is None and not follows and (code := conventional_positive(names)) is not None:
             owner = names[code]
         if owner is None and second in (None, 0.5):
             raise InputError(f"Is {column.name!r} the score of {names[0]!r} or {names[1]!r}? Name it with --positive.")
@@ -233,8 +258,11 @@ def _one_score(
         positive = positive or (owner if conventional_positive(names) is None else None)
         say(f"Reading {column.name!r} as the score of {owner!r}.")
     if second is not None and (second < 0.5 if owner == names[1] else second > 0.5):
-        message = f"{column.name!r} was read as the score of {owner!r}, yet it is lower where {owner!r} is predicted."
-        warn("reversed-score", f"{message} If it is that of the other class, call the column p_<that class>.")
+        other = names[owner == names[0]]
+        raise InputError(
+            f"{column.name!r} would be the score of {owner!r}, yet it is lower where {owner!r} is predicted. If it is "
+            f"that of {other!r}, call the column p_{other}. To score it as it is, leave out --prediction."
+        )
     pair = [1 - values if probable else -values, values]
     if said is None:
         said = np.where(_from_half(values), owner, names[owner == names[0]]).astype(object)
