@@ -38,20 +38,3 @@ def metric_value(name: str, value: float | None) -> str:
 
 def settings_text(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())
-
-
-def robustness_table(result: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
-    """Headings and rows: the accuracy at each strength of each change, and the first at which the model breaks."""
-    headings = ["Change", "Breaks at"]
-    for level in result["changes"][0]["levels"]:
-        headings += [level["strength"].capitalize(), "95% interval"]
-    rows = []
-    for change in result["changes"]:
-        levels = change["levels"]
-        broken = [level["description"] for level in levels if level["verdict"] == "breaks"]
-        unclear = any(level["verdict"] == "unclear" for level in levels)
-        row = [change["name"].capitalize(), broken[0] if broken else "unclear" if unclear else "-"]
-        for level in levels:
-            row += [metric_value("accuracy", level["value"]), f"{level['low']:.0%} to {level['high']:.0%}"]
-        rows.append(row)
-    return headings, rows

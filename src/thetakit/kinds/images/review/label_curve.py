@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetakit.core.seeds import generator
+from thetakit.kinds.images.review.kernel import Directions, chunks
 
 _HALVINGS = 4
 _FEWEST_LABELS = 8
 # One-sided, at 95%.
 _STANDARD_ERRORS = 1.645
+_RIDGE_PENALTY = 0.5
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,45 @@ def label_curve(
         [_standard_error(column, held_groups) for column in table.T],
         _standard_error((table[:, -3] - table[:, -1]) / 2, held_groups),
     )
+
+
+def ridge_losses(vectors: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """`losses` for `label_curve`, by ridge regression: nearly as accurate as a model's own head, and solved at once.
+
+    For class codes or a boolean label matrix the loss is 1 for a mistake, and for floats it is the miss.
+    """
+    directions, is_class = Directions.of(vectors), targets.dtype.kind in "iu"
+
+    def coded(rows: np.ndarray) -> np.ndarray:
+        if is_class:
+            return (targets[rows, None] == np.arange(targets.max() + 1)).astype(np.float32)
+        return targets[rows].reshape(len(rows), -1).astype(float)
+
+    def losses(train: np.ndarray, held: np.ndarray) -> np.ndarray:
+        mean = sum(coded(rows).sum(axis=0) for rows in chunks(train)) / len(train)
+        if len(train) < vectors.shape[1]:
+            points = directions(vectors[train])
+            weights = points.T @ _ridge_solution(points @ points.T, coded(train) - mean)
+        else:
+            gram, moments = np.zeros((vectors.shape[1],) * 2), np.zeros((vectors.shape[1], len(mean)))
+            for rows in chunks(train):
+                points = directions(vectors[rows])
+                gram += points.T @ points
+                moments += points.T @ (coded(rows) - mean)
+            weights = _ridge_solution(gram, moments)
+        estimates = np.concatenate([directions(vectors[rows]) @ weights + mean for rows in chunks(held)])
+        if is_class:
+            return 1.0 * (estimates.argmax(axis=1) != targets[held])
+        if targets.ndim == 2:
+            return 1.0 * ((estimates > 0.5) != targets[held]).any(axis=1)
+        return np.abs(estimates[:, 0] - targets[held])
+
+    return losses
+
+
+def _ridge_solution(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
+    gram[np.diag_indices_from(gram)] += _RIDGE_PENALTY
+    return np.linalg.solve(gram, right.astype(gram.dtype))
 
 
 def _stratified_order(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -5,8 +5,14 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-# Windows a quarter of the picture wide, which overlap by half: 49 predictions a picture.
+from thetakit.io.images.picture import Shape
+
+# Windows a quarter of the picture wide, which overlap by half.
 _CELLS, _WINDOW = 8, 2
+PASSES_A_MAP = (_CELLS - _WINDOW + 1) ** 2 + 1
+# In patches.
+_SMOOTHING = 0.5
+_FINE = 256
 _GLOW = np.array([255, 80, 0])
 
 
@@ -27,28 +33,40 @@ def occlusion_map(support: Callable[[np.ndarray], np.ndarray], pixels: np.ndarra
     for window, fall in zip(hidden, supports[0] - supports[1:], strict=True):
         total[window] += fall
         count[window] += 1
-    return resized_map(
-        total / count, (min(_CELLS, pixels.shape[0]), min(_CELLS, pixels.shape[1])), Image.Resampling.BOX
-    )
+    cells = min(_CELLS, pixels.shape[1]), min(_CELLS, pixels.shape[0])
+    return np.asarray(Image.fromarray((total / count).astype(np.float32)).resize(cells, Image.Resampling.BOX))
 
 
-def resized_map(
-    grid: np.ndarray, size: tuple[int, int], resampling: Image.Resampling = Image.Resampling.BICUBIC
-) -> np.ndarray:
-    """`size` is the height and the width."""
-    return np.asarray(Image.fromarray(grid.astype(np.float32)).resize(size[::-1], resampling))
+def smoothed(grid: np.ndarray) -> np.ndarray:
+    """Single patches are noisy, and evidence seldom ends at a patch's edge."""
+    from scipy import ndimage
+
+    return ndimage.gaussian_filter(grid, _SMOOTHING)
 
 
-def as_heat(grid: np.ndarray) -> np.ndarray:
-    """From 0, for a part that counts no more than a typical one, to 1 for the part that counts most."""
-    above = np.clip(grid - np.median(grid), 0, None)
-    return above / above.max() if above.max() > 0 else above
+def heat_over(grid: np.ndarray, shape: Shape, height: int, width: int) -> np.ndarray:
+    """A grid over what the model saw in `shape`, laid over the whole picture at `height` × `width`.
+
+    Heat runs from 0, for a part that counts no more than a typical one, to 1. It is NaN where a crop hid the picture.
+    """
+    across = down = 1.0
+    if shape.resize != "stretch":
+        scales = shape.width / width, shape.height / height
+        scale = max(scales) if shape.resize == "crop" else min(scales)
+        across, down = scale / scales[0], scale / scales[1]
+    # The picture's edges, where the model's view runs from 0 to 1.
+    left, top = (1 - across) / 2, (1 - down) / 2
+    fine = Image.fromarray((grid - np.median(grid)).astype(np.float32)).resize((_FINE, _FINE), Image.Resampling.BICUBIC)
+    extent = tuple(_FINE * edge for edge in (left, top, 1 - left, 1 - top))
+    laid = fine.transform((width, height), Image.Transform.EXTENT, extent, Image.Resampling.BILINEAR, fillcolor=np.nan)
+    heat = np.asarray(laid).clip(0)
+    return heat / (np.nan_to_num(heat).max() or 1)
 
 
 def glowing(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
     """The picture in dimmed grey, so that its own colours cannot pass for the map, under the heat in orange."""
-    share = 0.7 * resized_map(heat, pixels.shape[:2]).clip(0, 1)[..., None]
-    grey = 0.85 * pixels[..., :3].mean(axis=2, keepdims=True)
+    share = 0.65 * np.nan_to_num(heat)[..., None] ** 1.5
+    grey = pixels.mean(axis=2, keepdims=True) * np.where(np.isnan(heat), 0.3, 0.85)[..., None]
     return np.rint((1 - share) * grey + share * _GLOW).astype(np.uint8)
 
 

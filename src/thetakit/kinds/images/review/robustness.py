@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +12,14 @@ from thetakit.core.seeds import generator
 from thetakit.core.threads import spans
 from thetakit.data.fingerprint import sample_digests
 from thetakit.evaluation.comparison import paired_test
-from thetakit.metrics._statistic import Sampling, Share
+from thetakit.kinds.images.review.record import Accuracy, ChangeResult, Level, Robustness
+from thetakit.metrics.statistics import Sampling, Share
 
-STRENGTHS: tuple[str, ...] = ("mild", "medium", "strong")
+STRENGTHS = ("mild", "medium", "strong")
 # A model breaks where it loses more than this share of its lead over the baseline, and by more than chance.
 _BREAKING_LOSS = 0.25
-_FEWEST_PICTURES, _MOST_PICTURES = 5, 500
-# Fewer pictures are only a glimpse, which spends nothing on the mild strength and points at no more than the worst.
+_MOST_PICTURES = 500
+# Fewer pictures are only a glimpse, which points at no more than the worst.
 FEWEST_TO_JUDGE = 20
 _FEWEST_TO_REASSURE = 50
 _CHUNK_VALUES = 1 << 24
@@ -41,7 +41,9 @@ class _Change:
     augmentation: str | None
 
 
-def _by(operation: Callable[[float, int], Any]) -> _Apply:
+def _by(
+    operation: Callable[[float, int], Affine | ColorJitter | MotionBlur | RandomErasing | Rotation | Zoom],
+) -> _Apply:
     """The change made by `operation(amount, shorter side)`."""
 
     def apply(pixels: np.ndarray, amount: float, numbers: np.ndarray, seed: int) -> np.ndarray:
@@ -124,12 +126,23 @@ CHANGES = (
 )
 
 
-def sample(truth: np.ndarray, passes: float, seed: int) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Rows in the classes' proportions, and strengths, that take about `passes` predictions in all."""
-    strengths = STRENGTHS if passes >= FEWEST_TO_JUDGE * len(CHANGES) * len(STRENGTHS) else STRENGTHS[1:]
-    count = min(int(np.clip(passes / len(CHANGES) / len(strengths), _FEWEST_PICTURES, _MOST_PICTURES)), len(truth))
+@dataclass(frozen=True)
+class Example:
+    """One picture as it is and at each strength of a change, with what the model said of each."""
+
+    row: int
+    pixels: np.ndarray
+    predicted: np.ndarray
+
+
+def sample(truth: np.ndarray, passes: float, seed: int) -> np.ndarray:
+    """Rows in the classes' proportions that take at most `passes` predictions. None at all if too few to tell by."""
+    affordable = int(min(passes / len(CHANGES) / len(STRENGTHS), _MOST_PICTURES))
+    count = min(affordable, len(truth))
+    if affordable < min(len(truth), _FEWEST_TO_REASSURE) or count < FEWEST_TO_JUDGE:
+        return np.empty(0, int)
     order = np.lexsort((generator(seed, "robustness").random(len(truth)), _class_codes(truth)))
-    return np.sort(order[((np.arange(count) + 0.5) * len(truth) / count).astype(int)]), strengths
+    return np.sort(order[((np.arange(count) + 0.5) * len(truth) / count).astype(int)])
 
 
 def measure(
@@ -137,60 +150,60 @@ def measure(
     pixels: np.ndarray,
     truth: np.ndarray,
     predicted: np.ndarray,
-    strengths: tuple[str, ...] = STRENGTHS,
     seed: int = 0,
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The accuracy under each change as JSON, and an example of each. `predicted` is for the pictures as they are."""
-    sampling, unchanged = Sampling(seed=seed), _accuracy(truth, predicted)
-    baseline = np.bincount(_class_codes(truth)).max() / len(truth)
+    groups: np.ndarray | None = None,
+) -> tuple[Robustness, list[Example]]:
+    """The accuracy under each change, and an example of each. `predicted` is for the pictures as they are."""
+    sampling, unchanged = Sampling(seed=seed, groups=groups), _accuracy(truth, predicted)
+    baseline = float(np.bincount(_class_codes(truth)).max() / len(truth))
     # Draws follow a picture's content, so that the order of the files changes nothing.
     numbers = (sample_digests(pixels) >> np.uint64(33)).astype(np.int64)
-    changes, examples = [], list[dict[str, Any]]()
+    changes: list[ChangeResult] = []
+    examples: list[Example] = []
     with progress("Robustness", len(CHANGES) * len(truth)) as advance:
         for change in CHANGES:
-            amounts = [change.amounts[STRENGTHS.index(strength)] for strength in strengths]
             parts = []
-            for span in spans(len(truth), 1 + pixels.size * len(amounts) // _CHUNK_VALUES):
-                rows = slice(*span)
-                answers = predict(np.concatenate([change.apply(pixels[rows], a, numbers[rows], seed) for a in amounts]))
-                parts.append(answers.reshape(len(amounts), -1, *answers.shape[1:]))
-                advance(span[1] - span[0])
+            for start, stop in spans(len(truth), 1 + pixels.size * len(STRENGTHS) // _CHUNK_VALUES):
+                answers = predict(_at_each_strength(change, pixels[start:stop], numbers[start:stop], seed))
+                parts.append(answers.reshape(len(STRENGTHS), -1, *answers.shape[1:]))
+                advance(stop - start)
             answers = np.concatenate(parts, axis=1)
             scores = [_accuracy(truth, answer) for answer in answers]
-            levels = [
-                {"strength": strength, "description": _describe(change, amount, pixels)}
-                | _estimate(score, sampling)
-                | {"verdict": _verdict(unchanged, score, baseline, sampling)}
-                for strength, amount, score in zip(strengths, amounts, scores, strict=True)
-            ]
-            changes.append({"name": change.name, "levels": levels})
+            levels = []
+            for strength, amount, score in zip(STRENGTHS, change.amounts, scores, strict=True):
+                low, high = map(float, score.bounds(sampling))
+                verdict = _verdict(unchanged, score, baseline, sampling)
+                levels.append(Level(strength, _describe(change, amount, pixels), score.value, low, high, verdict))
+            changes.append(ChangeResult(change.name, levels))
             row = _telling_row(unchanged, scores, len(examples))
-            changed = [change.apply(pixels[[row]], amount, numbers[[row]], seed)[0] for amount in amounts]
-            said = np.concatenate([predicted[[row]], answers[:, row]])
-            examples.append({"row": row, "pixels": np.stack([pixels[row], *changed]), "predicted": said})
-    result = {"pictures": len(truth), "unchanged": _estimate(unchanged, sampling), "baseline": float(baseline)}
-    return result | {"changes": changes}, examples
+            shown = np.concatenate([pixels[[row]], _at_each_strength(change, pixels[[row]], numbers[[row]], seed)])
+            examples.append(Example(row, shown, np.concatenate([predicted[[row]], answers[:, row]])))
+    start_accuracy = Accuracy(unchanged.value, *map(float, unchanged.bounds(sampling)))
+    return Robustness(len(truth), start_accuracy, baseline, changes), examples
 
 
-def advice(result: dict[str, Any], *, linear: bool, augments: bool) -> list[str]:
+def advice(result: Robustness, *, linear: bool, augments: bool) -> list[str]:
     """Plain sentences, worst change first. `augments` says whether the model takes the setting `augment`."""
-    start, count = result["unchanged"]["value"], result["pictures"]
-    if start <= result["baseline"]:
+    start, count = result.unchanged.value, result.pictures
+    if start <= result.baseline:
         return [f"On these {count:,} pictures the model does not beat the baseline, so it has no lead to lose."]
     remedies = {change.name: change for change in CHANGES}
     sentences: list[str] = []
     unclear: list[str] = []
     holding: list[str] = []
-    for change in sorted(result["changes"], key=lambda change: sum(level["value"] for level in change["levels"])):
-        name, verdicts = change["name"], [level["verdict"] for level in change["levels"]]
+    for change in sorted(result.changes, key=lambda change: sum(level.value for level in change.levels)):
+        name, verdicts = change.name, [level.verdict for level in change.levels]
         if "breaks" not in verdicts:
-            (unclear if "unclear" in verdicts else holding).append(name)
+            if "unclear" in verdicts:
+                unclear.append(name)
+            else:
+                holding.append(name)
             continue
-        level, remedy = change["levels"][verdicts.index("breaks")], remedies[name]
+        level, remedy = change.levels[verdicts.index("breaks")], remedies[name]
         flag = f', or train with --augment "{remedy.augmentation}"' if augments and remedy.augmentation else ""
         sentences.append(
-            f"{name.capitalize()} breaks it: accuracy falls from {start:.0%} to {level['value']:.0%} "
-            f"({level['description']}). If that happens in use, add {remedy.examples} to the training data{flag}."
+            f"{name.capitalize()} breaks it: accuracy falls from {start:.0%} to {level.value:.0%} "
+            f"({level.description}). If that happens in use, add {remedy.examples} to the training data{flag}."
         )
     if sentences and linear:
         sentences.append("A linear model keeps one template of pixels a class. Try --model fastnet or pretrained.")
@@ -214,9 +227,8 @@ def _accuracy(truth: np.ndarray, predicted: np.ndarray) -> Share:
     return Share("accuracy", (truth == predicted).reshape(len(truth), -1).all(axis=1), None)
 
 
-def _estimate(score: Share, sampling: Sampling) -> dict[str, float]:
-    low, high = score.bounds(sampling)
-    return {"value": score.value, "low": float(low), "high": float(high)}
+def _at_each_strength(change: _Change, pixels: np.ndarray, numbers: np.ndarray, seed: int) -> np.ndarray:
+    return np.concatenate([change.apply(pixels, amount, numbers, seed) for amount in change.amounts])
 
 
 def _describe(change: _Change, amount: float, pixels: np.ndarray) -> str:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thetakit.augment import Compose
-from thetakit.evaluation.robustness import CHANGES, advice, measure, sample
+from thetakit.kinds.images.review.robustness import CHANGES, advice, measure, sample
 
 
 def light_and_dark(count=80):
@@ -20,10 +20,10 @@ def by_brightness(pixels):
 def test_a_model_of_brightness_breaks_under_lighting_and_not_geometry():
     pixels, truth = light_and_dark()
     result, examples = measure(by_brightness, pixels, truth, truth)
-    accuracy = {change["name"]: [level["value"] for level in change["levels"]] for change in result["changes"]}
+    accuracy = {change.name: [level.value for level in change.levels] for change in result.changes}
     assert accuracy["lighting"] == [1, 0.5, 0.5]
     assert all(accuracy[name] == [1, 1, 1] for name in ("viewpoint", "scale", "deformation", "motion blur"))
-    assert examples[1]["predicted"].tolist() == [1, 1, 0, 0]
+    assert examples[1].predicted.tolist() == [1, 1, 0, 0]
     sentences = advice(result, linear=False, augments=True)
     assert sentences[0].startswith("Lighting breaks it: accuracy falls from 100% to 50% (50% as bright)")
     assert "jitter" in sentences[0] and "holds up under" in sentences[-1] and "viewpoint" in sentences[-1]
@@ -59,13 +59,14 @@ def test_each_strength_changes_more_and_the_advice_can_be_typed(change):
 def test_odd_shapes(shape):
     pixels, truth = np.zeros((3, *shape), np.uint8), np.array([0, 0, 1])
     result, examples = measure(by_brightness, pixels, truth, truth)
-    assert result["changes"][1]["levels"][0]["value"] == 2 / 3 and examples[0]["pixels"].shape == (4, *shape)
+    assert result.changes[1].levels[0].value == 2 / 3 and examples[0].pixels.shape == (4, *shape)
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=300), st.integers(0, 20_000))
 def test_a_sample_keeps_the_classes_proportions_and_its_budget(labels, passes):
     truth = np.array(labels)
-    rows, strengths = sample(truth, passes, 0)
-    assert len(set(rows)) == len(rows) and len(rows) * len(strengths) * len(CHANGES) <= max(passes, 70)
+    rows = sample(truth, passes, 0)
+    assert len(set(rows)) == len(rows) and len(rows) * 3 * len(CHANGES) <= passes
+    assert len(rows) >= 20 or (not len(rows) and (len(truth) < 20 or passes < 50 * 21))
     shares = np.bincount(truth, minlength=4) * len(rows) / len(truth)
     assert np.abs(np.bincount(truth[rows], minlength=4) - shares).max() <= 1

@@ -1,0 +1,1 @@
+"""The pages about pictures: a run's report, an audit and explanations."""

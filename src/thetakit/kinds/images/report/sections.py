@@ -1,0 +1,66 @@
+"""An image run's report: first what a person can act on, then the measures, then how the model was made."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from thetakit.io.images.picture import Shape
+from thetakit.kinds.images.report import pictures, scores, weights
+from thetakit.kinds.images.report.robustness import robustness
+from thetakit.kinds.images.review.record import Review
+from thetakit.report import classification, curves, network, training
+from thetakit.report.blocks import Section
+from thetakit.report.errors import errors
+from thetakit.runs.record import SavedRun
+
+_UNCORRECTED = "The scores in this report use the labels as you gave them."
+# Fewer doubtful labels than this share are not the first thing to see to.
+_NOTABLE_SUSPECTS = 0.02
+
+
+def sections(run: SavedRun[Any, Any], review: Review, shape: Shape, facts: Mapping[str, object]) -> list[Section]:
+    record, test = run.record, run.samples.test
+    regression = record.task == "regression"
+    shown = []
+    if regression:
+        shown.append(errors(test))
+    else:
+        shown += [classification.per_class(record.scores), classification.confusion(test), curves.false_alarms(run)]
+    shown += [
+        scores.by_column(review),
+        pictures.suspect_labels(review.suspects, _UNCORRECTED),
+        pictures.mistakes(review, regression),
+        pictures.evidence(review),
+        pictures.confused_pairs(review),
+        scores.more_labels(review.label_curve, regression),
+        curves.confidence(record.scores, test),
+        curves.ranking(record.scores, test),
+    ]
+    if not regression and test is not None:
+        shown.append(robustness(review, len(test)))
+    shown.append(pictures.leaks(review))
+    # A path of penalties is no learning curve, and the details give the one that was chosen.
+    if "alpha" not in record.fit.history:
+        shown.append(training.learning_curves(record))
+    classes = run.state.get("classes_", ())
+    if test is not None and test.truth.ndim == 2:
+        classes = test.predictions.classes
+    return [
+        *shown,
+        weights.templates(run.state.get("weights_"), classes, shape),
+        weights.filters(review.filters, record.model),
+        network.gradients(run.state),
+        training.model_choice(record),
+        training.details(record, facts),
+    ]
+
+
+def advice(run: SavedRun[Any, Any], review: Review) -> str | None:
+    """What to do next."""
+    doubtful = 0 if review.suspects is None else review.suspects.likely
+    which = "the label that looks" if doubtful == 1 else f"the {doubtful:,} labels that look"
+    check = f"Next, check {which} wrong, shown below and listed in suspects.csv, and train again."
+    if review.suspects is not None and doubtful >= _NOTABLE_SUSPECTS * len(review.suspects.ids):
+        return check
+    if review.label_curve is not None and review.label_curve.still_falling:
+        return "More labels would probably make it better, and thetakit suggest picks the pictures to label next."
+    return check if doubtful else None

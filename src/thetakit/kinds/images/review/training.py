@@ -1,0 +1,156 @@
+"""The review of a run, after it is trained or evaluated."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thetakit.evaluation.evaluator import Evaluator
+from thetakit.evaluation.predictions import HeldOut, label_text
+from thetakit.io.images.source import ImageSource
+from thetakit.kinds.images.review import exhibits
+from thetakit.kinds.images.review.familiarity import Familiarity, warn_if_many
+from thetakit.kinds.images.review.inspected import Inspected
+from thetakit.kinds.images.review.label_curve import LabelCurve, label_curve, ridge_losses
+from thetakit.kinds.images.review.labels import find_suspects
+from thetakit.kinds.images.review.record import Exhibit, Review
+from thetakit.kinds.images.review.showing import label_name, packed, place
+from thetakit.kinds.images.review.slices import scores_by_column
+from thetakit.pipeline.job import Trained
+from thetakit.runs.record import RunRecord, SavedRun
+
+# Roughly how many pixels each model predicts in a second on two cores. Constants, so that one command always gives
+# one result. For a model that is not listed, changed pictures are scored only on request.
+_PIXELS_A_SECOND = {"hinge": 2e7, "mlp": 1e7, "lenet5": 1e7, "alexnet": 1e6, "vgg16": 1e6, "fastnet": 4e6}
+_CURVE_FOLDS = 5
+# So many held-out pictures place a point of the curve closely enough.
+_ENOUGH_FOR_CURVE = 3000
+_FEWEST_TO_WARN = 5
+
+
+def review_training(
+    trained: Trained[Any, Any], evaluator: Evaluator, inspected: Inspected, source: ImageSource
+) -> Review:
+    """`source` holds the pictures of `trained.dataset`, undecoded."""
+    split, test, record = trained.split, trained.run.samples.test, trained.run.record
+    source = replace(source, found=replace(trained.dataset, inputs=source.found.inputs))
+    review = _from_vectors(trained, inspected, source)
+    review = replace(review, filters=exhibits.filters(inspected), leaks=exhibits.leaked_pairs(source, split))
+    if test is None:
+        return review
+    tested = source.take(split.test)
+    review = replace(review, slices=scores_by_column(test, tested.columns, evaluator, record.options.seed))
+    review = _with_mistakes(review, record, test, inspected, tested)
+    return _with_robustness(review, record, test, inspected, tested, in_full=False)
+
+
+def review_evaluation(
+    scored: SavedRun[Any, Any],
+    evaluator: Evaluator,
+    inspected: Inspected,
+    saved: Review,
+    source: ImageSource,
+    *,
+    report: bool = False,
+    robustness: bool = False,
+    by: str | None = None,
+) -> Review:
+    """`source` holds the pictures of `scored.samples.test`. `saved` is the review of the run itself."""
+    record, test = scored.record, scored.samples.test
+    review = Review(label_curve=saved.label_curve, filters=saved.filters)
+    if test is None:
+        return review
+    review = replace(review, slices=scores_by_column(test, source.columns, evaluator, record.options.seed, by))
+    if report:
+        review = _with_mistakes(review, record, test, inspected, source)
+    if report or robustness:
+        review = _with_robustness(review, record, test, inspected, source, in_full=robustness)
+    return review
+
+
+def _from_vectors(trained: Trained[Any, Any], inspected: Inspected, source: ImageSource) -> Review:
+    if inspected.backbone is None:
+        return Review()
+    split = trained.split
+    # A short time budget leaves training pictures without a vector. They are passed over here as they were there.
+    usable = inspected.backbone.is_embedded(trained.dataset.inputs)
+    if usable[split.development].all():
+        usable = np.ones_like(usable)
+    rows, position = np.flatnonzero(usable), np.cumsum(usable) - 1
+    learnt, development, test = (position[its[usable[its]]] for its in (trained.learnt, split.development, split.test))
+    source, units = source.take(rows), split.splitter.units[rows]
+    dataset, vectors = source.found, inspected.vectors(trained.dataset.inputs[rows])
+
+    familiarity = Familiarity.fit(vectors[learnt], units[learnt])
+    unfamiliar = familiarity.unfamiliar(vectors[test])
+    # A given test set may come from elsewhere. A drawn one has a few flagged by design.
+    if dataset.parts is not None and unfamiliar.sum() >= _FEWEST_TO_WARN:
+        warn_if_many(int(unfamiliar.sum()), len(unfamiliar))
+    return Review(
+        familiarity=familiarity,
+        training_ids=dataset.ids[learnt],
+        training_labels=label_text(dataset.y[learnt], dataset.label_names),
+        suspects=find_suspects(source, vectors, units, teachers=development),
+        label_curve=_curve(trained, rows[development], vectors[development]),
+        test_unfamiliar=unfamiliar,
+    )
+
+
+def _curve(trained: Trained[Any, Any], rows: np.ndarray, vectors: np.ndarray) -> LabelCurve | None:
+    splitter = trained.split.splitter
+    folds = splitter.tuning_folds(rows, _CURVE_FOLDS)
+    if folds is None:
+        return None
+    # Folds by time grow, and only the last one has nearly all the labels.
+    count = 1 if splitter.times is not None else math.ceil(_ENOUGH_FOR_CURVE * len(folds) / len(rows))
+    targets, strata = trained.dataset.y[rows], np.zeros(len(rows), int)
+    if trained.model.task == "classification":
+        targets = strata = pd.factorize(targets)[0]
+    return label_curve(ridge_losses(vectors, targets), strata, folds[-count:], splitter.units[rows], splitter.seed)
+
+
+def _with_mistakes(
+    review: Review, record: RunRecord[Any], test: HeldOut, inspected: Inspected, source: ImageSource
+) -> Review:
+    worst = exhibits.mistakes(test, source, inspected, _affordable_passes(record, inspected))
+    return replace(review, mistakes=worst, confused=exhibits.confused_pairs(test, source))
+
+
+def _with_robustness(
+    review: Review, record: RunRecord[Any], test: HeldOut, inspected: Inspected, source: ImageSource, *, in_full: bool
+) -> Review:
+    passes, seed, classes = _affordable_passes(record, inspected), record.options.seed, test.predictions.classes
+    if classes is None or not (in_full or passes):
+        return review
+    # The augmentations load a compiler, which most runs have no other use for.
+    from thetakit.kinds.images.review import robustness
+
+    rows = np.arange(len(test)) if in_full else robustness.sample(test.truth, passes, seed)
+    if not len(rows):
+        return review
+    part, pixels = test.take(rows), source.take(rows).read(inspected.shape).dataset.inputs
+
+    def answer(changed: np.ndarray) -> np.ndarray:
+        return (
+            replace(inspected, label_names=classes if part.truth.ndim == 2 else None).predict_changed(changed).predicted
+        )
+
+    result, examples = robustness.measure(answer, pixels, part.truth, part.predictions.predicted, seed, part.groups)
+    linear = "augment" not in record.settings and inspected.backbone is None
+    advice = robustness.advice(result, linear=linear, augments=not linear and inspected.backbone is None)
+    if len(rows) < len(test):
+        advice.append("This was a sample. To try every picture: thetakit evaluate RUN DATA --robustness")
+    truth = label_text(part.truth, classes)
+    shown = [
+        Exhibit(place(part.ids[example.row]), packed(picture), label_name(truth[example.row]), label_name(said))
+        for example in examples
+        for picture, said in zip(example.pixels, label_text(example.predicted, classes), strict=True)
+    ]
+    return replace(review, robustness=replace(result, advice=advice), robustness_examples=shown)
+
+
+def _affordable_passes(record: RunRecord[Any], inspected: Inspected) -> float:
+    """The predictions that take about a second."""
+    return _PIXELS_A_SECOND.get(record.model, 0) / (inspected.shape.height * inspected.shape.width)
