@@ -22,6 +22,9 @@ def train_table(
     exposure: Annotated[str | None, column_option("Time or size that a count is proportional to.")] = None,
     offset: Annotated[str | None, column_option("Added to each row's score, with no coefficient.")] = None,
     weight: Annotated[str | None, column_option("How much each row counts.")] = None,
+    frequency_weights: Annotated[
+        bool, typer.Option("--frequency-weights", help="A weight is the number of cases that its row stands for.")
+    ] = False,
     drop: Annotated[list[str] | None, column_option("Leave a column out. Repeatable.")] = None,
     keep: Annotated[
         list[str] | None, column_option("Use a column that would be left out as an id. Repeatable.")
@@ -44,6 +47,7 @@ def train_table(
         exposure=exposure,
         offset=offset,
         weight=weight,
+        frequency_weights=frequency_weights,
         drop=drop or (),
         keep=keep or (),
         categorical=categorical or (),
@@ -63,14 +67,15 @@ def _references(texts: list[str]) -> dict[str, str]:
 
 
 def print_coefficients(run: "Run") -> None:
-    evidence = run._saved.evidence.get("coefficients")
-    if not evidence:
+    from thetakit.api.run import contents
+
+    table = contents(run).artefacts.coefficients
+    if table is None:
         return
-    headings = evidence["headings"]
-    rows = evidence["rows"].reshape(-1, len(headings)).tolist()
-    print(printable(f"\nCoefficients, as changes in {evidence['scale']}:"))
-    shown = rows if len(rows) <= _MOST_PRINTED else [rows[at] for at in evidence["clearest"][:_EXCERPT]]
-    print_table(headings, shown, left=headings.index("term") + 1)
+    rows = table.rows()
+    print(printable(f"\nCoefficients, as changes in {table.scale}:"))
+    shown = rows if len(rows) <= _MOST_PRINTED else [rows[at] for at in table.clearest[:_EXCERPT]]
+    print_table(table.headings, shown, left=table.headings.index("term") + 1)
     if len(shown) < len(rows):
         print(f"Shown: the {len(shown)} clearest effects. run.json lists {len(rows):,}.")
-    print("\n".join(evidence["remarks"]))
+    print(printable("\n".join(table.remarks)))

@@ -8,8 +8,7 @@ from thetakit.core.errors import ThetakitWarning, listing, warn, warnings_to
 # Those that put the score itself in doubt, then those about the model. Others follow in the order that they came.
 _WORST_FIRST = (
     "unfinished",
-    "target-leak",
-    "giveaway",
+    "target-giveaway",
     "no-better-than-baseline",
     "shortcut",
     "unfamiliar",

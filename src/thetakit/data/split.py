@@ -152,7 +152,7 @@ class Splitter:
         unit_of_row = pd.factorize(self.units[rows])[0] if tied else np.arange(len(rows))
         sizes = np.bincount(unit_of_row)
         # A group is known by its name, so that it stays where it is when it gains samples.
-        names = self.keys[rows] if self.groups is None else _keys_of_groups(self.groups[rows])
+        names = self.keys[rows] if self.groups is None else keys_of_groups(self.groups[rows])
         places = lottery(numbered(_least_of_each(names, unit_of_row)), self.seed, *stream)
         order = np.argsort(places)
         if self.strata is None:
@@ -207,7 +207,7 @@ class _DealtFolds(Sequence[Fold]):
         return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def _keys_of_groups(groups: np.ndarray) -> np.ndarray:
+def keys_of_groups(groups: np.ndarray) -> np.ndarray:
     codes, names = pd.factorize(groups, use_na_sentinel=False)
     return pd.util.hash_array(np.array([str(name).casefold() for name in names], object))[codes]
 

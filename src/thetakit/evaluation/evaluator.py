@@ -47,7 +47,9 @@ class Evaluator(ABC):
     def beside_truth(self, samples: Dataset, model: Model, output: np.ndarray | None = None) -> HeldOut:
         """One entry a sample. `output` is the estimator's own, where it has been computed already."""
         predictions = model.predict(samples) if output is None else model.decide(output, samples.label_names)
-        groups = samples.groups if samples.times is None else time_blocks(samples.times)
+        groups = samples.groups
+        if samples.times is not None and samples.times.min() < samples.times.max():
+            groups = time_blocks(samples.times)
         extras = {name: values for name, values in samples.extras.items() if name == "offset"}
         weights = samples.extras.get("sample_weight")
         return HeldOut(samples.ids, samples.y, predictions, samples.keys, weights, groups, extras=extras)

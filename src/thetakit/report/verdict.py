@@ -12,7 +12,7 @@ from thetakit.runs.record import RecordedWarning, RunRecord
 # What to do about each warning that calls the model itself into doubt, the most pressing first.
 _ADVICE = {
     "unfinished": "The job did not finish, so train it again.",
-    "target-leak": "A column seems to give the answer away, so check that first: see the warning below.",
+    "target-giveaway": "A column seems to give the answer away, so check that first: see the warning below.",
     "no-better-than-baseline": "Do not rely on it yet: it needs more samples, or inputs that tell more.",
     "failing-class": "Before you use it, look at the classes that it misses, and add or correct samples of them.",
     "unseen-class": "Add training samples of the classes that it has never seen.",

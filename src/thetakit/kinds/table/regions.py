@@ -7,18 +7,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thetakit.core.errors import warnings_to
 from thetakit.core.seeds import generator
 from thetakit.data.dataset import Dataset
-from thetakit.evaluation.calibration import Decision
-from thetakit.evaluation.fitting import predict
-from thetakit.evaluation.scoring import Predictions
-from thetakit.runs.folder import SavedRun
+from thetakit.data.schema import Schema
+from thetakit.evaluation.models import Model
+from thetakit.evaluation.predictions import Predictions
+from thetakit.kinds.table.record import RegionAxis, Regions
 
 _ROWS, _CANDIDATES, _STEPS, _MOST_LEVELS = 500, 40, 80, 12
 
 
-def add_regions(run: SavedRun, estimator: Any, shown: Dataset, decision: Decision) -> None:
+def decision_regions(model: Model, schema: Schema, shown: Dataset) -> Regions | None:
     """A feature's importance is how far shuffling it moves the probabilities."""
     rng = generator(0, "regions")
     sample = shown.take(rng.permutation(len(shown))[:_ROWS])
@@ -26,10 +25,7 @@ def add_regions(run: SavedRun, estimator: Any, shown: Dataset, decision: Decisio
 
     def decide(inputs: Any) -> Predictions:
         extras = {name: np.full(inputs.shape[0], value) for name, value in offsets.items()}
-        with warnings_to(lambda warning: None):
-            return predict(
-                estimator, Dataset(inputs, np.arange(inputs.shape[0]), extras=extras), "classification", decision
-            )
+        return model.predict(Dataset(inputs, np.arange(inputs.shape[0]), extras=extras))
 
     plain = decide(sample.inputs)
     chances = np.asarray(plain.probabilities)
@@ -40,23 +36,23 @@ def add_regions(run: SavedRun, estimator: Any, shown: Dataset, decision: Decisio
         moved[name] = float(np.abs(decide(as_inputs(shuffled, False)).probabilities - chances).sum(axis=1).mean() / 2)
     ranked = sorted((name for name in moved if frame[name].nunique() > 1), key=lambda name: -moved[name])
     if not ranked:
-        return
-    axes = [_axis(frame[name], run) for name in ranked[:2]]
-    mesh = np.meshgrid(*(np.arange(len(axis["values"])) for axis in axes))
+        return None
+    axes = [_axis(frame[name], schema) for name in ranked[:2]]
+    mesh = np.meshgrid(*(np.arange(len(axis.values)) for axis in axes))
     grid = pd.DataFrame({name: [_typical(column)] * mesh[0].size for name, column in frame.items()})
     for axis, positions in zip(axes, mesh, strict=True):
-        grid[axis["name"]] = axis["values"][positions.ravel()]
+        grid[axis.name] = axis.values[positions.ravel()]
     decided = decide(as_inputs(grid, True))
-    classes, shape = pd.Index(decided.classes), (-1, len(axes[0]["values"]))
+    classes, shape = pd.Index(decided.classes), (-1, len(axes[0].values))
     codes = classes.get_indexer(decided.predicted)
-    run.evidence["regions"] = {
-        "axes": axes,
-        "classes": list(classes),
-        "decided": codes.reshape(shape),
-        "confidence": np.asarray(decided.probabilities)[np.arange(len(codes)), codes].reshape(shape),
-        "truth": classes.get_indexer(sample.y),
-        "importance": {name: moved[name] for name in ranked[:15]},
-    }
+    return Regions(
+        axes,
+        list(classes),
+        decided=codes.reshape(shape),
+        truth=classes.get_indexer(sample.y),
+        confidence=np.asarray(decided.probabilities)[np.arange(len(codes)), codes].reshape(shape),
+        importance={name: moved[name] for name in ranked[:15]},
+    )
 
 
 def _candidates(inputs: Any, chances: np.ndarray) -> tuple[pd.DataFrame, Callable[[pd.DataFrame, bool], Any]]:
@@ -82,7 +78,8 @@ def _candidates(inputs: Any, chances: np.ndarray) -> tuple[pd.DataFrame, Callabl
 
     def as_frame(frame: pd.DataFrame, typical: bool) -> Any:
         rest = pd.DataFrame({name: _typical(others[name]) for name in others}, frame.index) if typical else others
-        return pd.concat([frame, rest], axis=1)
+        # An estimator of the person's own may insist on the columns' order and types.
+        return pd.concat([frame, rest], axis=1)[inputs.columns].astype(inputs.dtypes)
 
     return inputs[names].reset_index(drop=True), as_frame
 
@@ -91,9 +88,9 @@ def _typical(column: pd.Series) -> Any:
     return column.median() if column.dtype.kind == "f" else column.mode(dropna=False).iloc[0]
 
 
-def _axis(column: pd.Series, run: SavedRun) -> dict[str, Any]:
+def _axis(column: pd.Series, schema: Schema) -> RegionAxis:
     """The values that a feature takes on the grid, and where on it the sample's rows lie."""
-    kinds = {feature["name"]: feature["kind"] for feature in run.record["preprocessing"]["schema"]["features"]}
+    kinds = {feature.name: feature.kind for feature in schema.features}
     discrete = column.dtype.kind != "f" or column.nunique() == 2
     if discrete:
         commonest = column.value_counts()[:_MOST_LEVELS]
@@ -106,10 +103,4 @@ def _axis(column: pd.Series, run: SavedRun) -> dict[str, Any]:
         low, high = column.quantile([0.005, 0.995])
         margin = 0.03 * (high - low) or column.std()
         values, points = np.linspace(low - margin, high + margin, _STEPS), column.to_numpy()
-    return {
-        "name": column.name,
-        "kind": kinds.get(column.name),
-        "discrete": discrete,
-        "values": values,
-        "points": points,
-    }
+    return RegionAxis(str(column.name), kinds.get(str(column.name)), discrete, values, points)

@@ -1,7 +1,5 @@
 """The sections of a table run's report."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
@@ -9,43 +7,42 @@ from matplotlib.ticker import MaxNLocator
 
 from thetakit.core.errors import listing
 from thetakit.data.columns import label_text
+from thetakit.data.schema import Schema
+from thetakit.kinds.table.record import Regions, SavedTableRun
 from thetakit.report import classification, curves, network, training
-from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes
-from thetakit.runs.folder import SavedRun
+from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes, shortened
 
 _MOST_DRAWN = 25
 _MOST_LISTED = 300
 _MOST_COLOURS = 9
 
 
-def sections(run: SavedRun) -> list[Section]:
-    classifies = run.record["task"] == "classification"
+def sections(run: SavedTableRun) -> list[Section]:
+    record, test = run.record, run.samples.test
     return [
         _coefficients(run),
         _fit(run),
         _regions(run),
-        *([classification.confusion(run), classification.per_class(run)] if classifies else []),
-        curves.ranking(run),
-        curves.confidence(run),
-        _penalty(run) if "coefficients" in run.evidence else training.learning_curves(run),
-        network.gradients(run),
-        training.model_choice(run),
-        _columns(run),
-        training.details(run),
+        classification.confusion(test),
+        classification.per_class(record.scores),
+        curves.ranking(record.scores, test),
+        curves.false_alarms(run),
+        curves.confidence(record.scores, test),
+        _penalty(run) if run.artefacts.coefficients else training.learning_curves(record),
+        network.gradients(run.state),
+        training.model_choice(record),
+        _columns(record.details.schema),
+        training.details(record),
     ]
 
 
-def _short(text: object, length: int = 32) -> str:
-    return str(text) if len(str(text)) <= length else str(text)[: length - 1] + "…"
-
-
-def _coefficients(run: SavedRun) -> Section:
-    evidence = run.evidence.get("coefficients")
-    if not evidence:
+def _coefficients(run: SavedTableRun) -> Section:
+    table = run.artefacts.coefficients
+    if not table:
         return Section("Coefficients", [])
-    terms, headings = run.record["coefficients"], evidence["headings"]
-    effects, drawn = evidence["effects"], evidence["clearest"][:_MOST_DRAWN].tolist()
-    blocks: list[Block] = [Text(f"Each coefficient is a change in {evidence['scale']}.")]
+    terms, headings = run.record.details.coefficients or (), table.headings
+    effects, drawn = table.effects, table.clearest[:_MOST_DRAWN].tolist()
+    blocks: list[Block] = [Text(f"Each coefficient is a change in {table['scale']}.")]
     if drawn:
         drawn.sort(key=lambda at: effects[at, 0])
         axes = new_axes(
@@ -55,69 +52,75 @@ def _coefficients(run: SavedRun) -> Section:
         axes.hlines(range(len(drawn)), effects[drawn, 1], effects[drawn, 2], color=BLUE)
         axes.plot(effects[drawn, 0], range(len(drawn)), "o", color=BLUE, markersize=5)
         names = [
-            _short(" · ".join(str(terms[at][key]) for key in ("class", "term") if key in terms[at]), 48) for at in drawn
+            shortened(" · ".join(str(terms[at][key]) for key in ("class", "term") if key in terms[at]), 48) for at in drawn
         ]
         axes.set_yticks(range(len(drawn)), names)
         axes.set_ylim(-0.7, len(drawn) - 0.3)
-        which = f"The {len(drawn)} clearest effects" if len(evidence["clearest"]) > len(drawn) else "The effects"
+        which = f"The {len(drawn)} clearest effects" if len(table.clearest) > len(drawn) else "The effects"
         blocks.append(chart(axes, which + (", with 95% intervals." if np.isfinite(effects[:, 1]).any() else ".")))
-    rows = evidence["rows"].reshape(-1, len(headings)).tolist()
+    rows = table.rows()
     caption = f"The first {_MOST_LISTED} rows; run.json has the rest." if len(rows) > _MOST_LISTED else ""
     blocks.append(Table(headings, rows[:_MOST_LISTED], caption, left=headings.index("term") + 1))
-    return Section("Coefficients", [*blocks, *map(Text, evidence["remarks"])])
+    return Section("Coefficients", [*blocks, *map(Text, table.remarks)])
 
 
-def _fit(run: SavedRun) -> Section:
-    fit = run.evidence["fit"]
-    sample, event = fit["sample"], fit["event"]
-    predicted = f"Predicted chance of {_short(event)}" if event else "Predicted"
-    residual = "Pearson residual" if fit["pearson"] else "Observed − predicted"
+def _fit(run: SavedTableRun) -> Section:
+    fit = run.artefacts.fit
+    if fit is None:
+        return Section("Observed and predicted", [])
+    sample, event = fit.sample, fit.event
+    predicted = f"Predicted chance of {shortened(event)}" if event else "Predicted"
+    residual = "Pearson residual" if fit.pearson else "Observed − predicted"
     # Single rows say nothing where nearly all are 0 or 1.
-    singly = not event and np.isin(sample["observed"], (0, 1)).mean() < 0.9
+    singly = not event and np.isin(sample.observed, (0, 1)).mean() < 0.9
     charts: list[Block] = []
-    for key, title in (("observed", "Observed share" if event else "Observed"), ("residual", residual)):
-        axes = new_axes(predicted, title)
+    for title, singles, means, errors, slope in (
+        ("Observed share" if event else "Observed", sample.observed, fit.means.observed, fit.observed_errors, 1),
+        (residual, sample.residual, fit.means.residual, fit.residual_errors, 0),
+    ):
+        axes, x = new_axes(predicted, title), fit.means.predicted
         if singly:
-            axes.plot(sample["predicted"], sample[key], ".", color=BLUE, alpha=0.35, markeredgewidth=0)
-        x, means, errors = fit["means"]["predicted"], fit["means"][key], fit["errors"][key]
+            axes.plot(sample.predicted, singles, ".", color=BLUE, alpha=0.35, markeredgewidth=0)
         axes.errorbar(x, means, 1.96 * errors, fmt="o", color=ORANGE, markersize=4, linewidth=1)
-        if event and key == "observed":
+        if event and slope:
             axes.set_ylim(max(axes.get_ylim()[0], -0.02), min(axes.get_ylim()[1], 1.02))
-        axes.axline((x[0], x[0] * (key == "observed")), slope=float(key == "observed"), color=GREY, linewidth=1)
-        charts.append(chart(axes, "Observed against predicted." if key == "observed" else "Residuals."))
-    where = "held-out" if run.record["rows"]["test"] else "training"
+        axes.axline((x[0], x[0] * slope), slope=slope, color=GREY, linewidth=1)
+        charts.append(chart(axes, "Observed against predicted." if slope else "Residuals."))
+    where = "held-out" if run.record.rows.test else "training"
     text = f"On {fit['rows']:,} {where} rows. Orange points are the means of equal groups of rows, with 95% intervals"
-    text += "; blue points are single rows" * bool(singly) + ". A good model keeps them near the grey line."
+    if singly:
+        text += "; blue points are single rows"
+    text += ". A good model keeps them near the grey line."
     return Section("Observed and predicted", [Text(text), *charts])
 
 
-def _regions(run: SavedRun) -> Section:
-    regions = run.evidence.get("regions")
+def _regions(run: SavedTableRun) -> Section:
+    regions = run.artefacts.regions
     if not regions:
         return Section("Decision regions", [])
-    names, shifts = list(regions["importance"])[::-1], list(regions["importance"].values())[::-1]
+    names, shifts = list(regions.importance)[::-1], list(regions.importance.values())[::-1]
     axes = new_axes("Mean change in probability when shuffled", size=(3.8, 4))
     axes.barh(range(len(names)), shifts, color=BLUE, height=0.6)
-    axes.set_yticks(range(len(names)), [_short(name, 20) for name in names])
+    axes.set_yticks(range(len(names)), [shortened(name, 20) for name in names])
     return Section("Decision regions", [_region_chart(regions), chart(axes, "The importance of each feature.")])
 
 
-def _region_chart(regions: dict[str, Any]) -> Chart:
-    features, decided, classes = regions["axes"], regions["decided"], regions["classes"]
-    across, up, *_ = *(_short(feature["name"]) for feature in features), ""
+def _region_chart(regions: Regions) -> Chart:
+    features, decided, classes = regions.axes, regions.decided, regions.classes
+    across, up, *_ = *(shortened(feature.name) for feature in features), ""
     axes, rng = new_axes(across, up, size=(5.8, 4)), np.random.default_rng(0)
     colours = np.array([to_rgb(f"C{at % _MOST_COLOURS}") for at in range(len(classes))])
     extent, points = [], []
     for feature, axis in zip(features, (axes.xaxis, axes.yaxis), strict=False):
-        values, where = feature["values"], feature["points"]
-        if feature["discrete"]:
-            labels = ["no", "yes"] if feature["kind"] == "boolean" else [_short(label_text(v), 18) for v in values]
+        values, where = feature.values, feature.points
+        if feature.discrete:
+            labels = ["no", "yes"] if feature.kind == "boolean" else [shortened(label_text(v), 18) for v in values]
             slanted = axis is axes.xaxis and sum(map(len, labels)) > 40
             axis.set_ticks(range(len(values)), labels, **({"rotation": 35, "ha": "right"} if slanted else {}))
             extent += [-0.5, len(values) - 0.5]
             points.append(where + rng.uniform(-0.3, 0.3, len(where)))
         else:
-            if feature["kind"] == "date":
+            if feature.kind == "date":
                 axis.set_major_locator(MaxNLocator(4))
                 axis.set_major_formatter(lambda days, _: str(np.datetime64(int(days), "D")))
             extent += [values[0], values[-1]]
@@ -125,16 +128,16 @@ def _region_chart(regions: dict[str, Any]) -> Chart:
     if len(features) == 1:
         extent, points = [*extent, 0, 1], [*points, rng.uniform(0.1, 0.9, len(points[0]))]
         axes.set_yticks([])
-    depth = 0.12 + 0.35 * np.clip((regions["confidence"] - 1 / len(classes)) / (1 - 1 / len(classes)), 0, 1)
+    depth = 0.12 + 0.35 * np.clip((regions.confidence - 1 / len(classes)) / (1 - 1 / len(classes)), 0, 1)
     axes.imshow(
         np.dstack([colours[decided], depth]), extent=extent, origin="lower", aspect="auto", interpolation="none"
     )
-    known = regions["truth"] >= 0
+    known = regions.truth >= 0
     axes.scatter(
         points[0][known],
         points[1][known],
         12 if len(known) > 150 else 28,
-        colours[regions["truth"][known]],
+        colours[regions.truth[known]],
         edgecolors="white",
         linewidths=0.3,
     )
@@ -143,13 +146,13 @@ def _region_chart(regions: dict[str, Any]) -> Chart:
     if len(classes) <= _MOST_COLOURS:
         marks = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours]
         axes.figure.legend(
-            marks, [_short(name, 18) for name in classes], loc="outside upper center", ncols=min(5, len(classes))
+            marks, [shortened(name, 18) for name in classes], loc="outside upper center", ncols=min(5, len(classes))
         )
     caption = "The background is the decision with every other feature at its typical value, deeper where surer."
     return chart(axes, f"{caption} Points are rows, coloured by their true class.")
 
 
-def _penalty(run: SavedRun) -> Section:
+def _penalty(run: SavedTableRun) -> Section:
     trials, alpha = run.state.get("tuning_"), run.state["alpha_"]
     if not trials or not trials["alpha"]:
         return Section("Choosing the penalty", [])
@@ -163,12 +166,11 @@ def _penalty(run: SavedRun) -> Section:
     return Section("Choosing the penalty", [chart(axes, f"{chosen}. Only training rows took part.")])
 
 
-def _columns(run: SavedRun) -> Section:
-    schema = run.record["preprocessing"]["schema"]
-    rows = [(name, "not an input", why) for name, why in schema["ignored"].items()]
-    for column in (schema["target"], *schema["features"]):
-        kind = column["kind"] + " (the target)" * (column is schema["target"])
-        rows.append((column["name"], kind, listing(map(_short, column["levels"]), most=5)))
-    place = {name: at for at, name in enumerate(schema["columns"])}
+def _columns(schema: Schema) -> Section:
+    rows = [(name, "not an input", why) for name, why in schema.ignored.items()]
+    for column in (schema.target, *schema.features):
+        kind = f"{column.kind} (the target)" if column is schema.target else column.kind
+        rows.append((column.name, kind, listing(map(shortened, column.levels), most=5)))
+    place = {name: at for at, name in enumerate(schema.columns)}
     rows.sort(key=lambda row: place.get(row[0], 0))
     return Section("Columns", [Table(["Column", "Read as", ""], rows[:_MOST_LISTED], left=3)])

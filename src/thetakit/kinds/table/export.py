@@ -8,10 +8,11 @@ import pandas as pd
 from scipy import sparse
 
 from thetakit.data.schema import Schema
-from thetakit.export.graph import DOUBLE, FLOAT, INT64, Exported, Graph
-from thetakit.export.linear import class_logits, log_sigmoid, mean_of_family
-from thetakit.linear._encoding import MISSING, Encoder
-from thetakit.runs.folder import SavedRun
+from thetakit.export.graph import DOUBLE, FLOAT, INT64, Exported, Graph, log_sigmoid
+from thetakit.export.linear import class_logits, mean_of_family
+from thetakit.export.onnx_file import predictor_file
+from thetakit.kinds.table.record import OpenTableRun
+from thetakit.linear.encoding import MISSING, Encoder
 
 _SAMPLES, _SAMPLE_CELLS = 200, 2**24
 _NEW_LEVEL = "a level that training did not see"
@@ -45,9 +46,13 @@ class _Columns:
         return graph("Sum", *terms)
 
 
-def build(graph: Graph, run: SavedRun, estimator: Any) -> Exported:
-    schema = Schema.from_json(run.record["preprocessing"]["schema"])
-    model, classifies = run.record["model"], run.record["task"] == "classification"
+def to_onnx(run: OpenTableRun) -> tuple[bytes, dict[str, Any]]:
+    graph = Graph()
+    exported = _build(graph, run.details.schema, run.record.model, run.model.estimator, run.model.classifies)
+    return predictor_file(graph, exported, run.record, run.model)
+
+
+def _build(graph: Graph, schema: Schema, model: str, estimator: Any, classifies: bool) -> Exported:
     encoder = _encoder(model, estimator)
     if encoder is None:
         width = schema.sparse_width or 0
@@ -79,7 +84,7 @@ def build(graph: Graph, run: SavedRun, estimator: Any) -> Exported:
 
 def _encoder(model: str, estimator: Any) -> Encoder | None:
     if model == "fm":
-        return estimator.encoding_ and Encoder(**estimator.encoding_["columns"])
+        return estimator.encoding_ and Encoder.from_state(estimator.encoding_["columns"])
     return estimator.features_.encoder if model == "mlp" else estimator.encoder_
 
 
@@ -121,7 +126,7 @@ def _with_offsets(graph: Graph, scores: str, schema: Schema, exported: Exported)
 
 
 def _perceptron(columns: _Columns, estimator: Any, classifies: bool) -> str:
-    from thetakit.neural._mlp.features import LINEAR_REACH
+    from thetakit.neural.preprocessing import LINEAR_REACH
 
     graph, features, reach = columns.graph, estimator.features_, float(LINEAR_REACH)
     if (numbers := columns.numbers) is not None:

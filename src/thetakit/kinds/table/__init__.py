@@ -1,0 +1,1 @@
+"""Tables: one row a sample, with a column to predict."""

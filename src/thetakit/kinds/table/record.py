@@ -1,0 +1,123 @@
+"""What a person asks of a job on a table, and what its run keeps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thetakit.data.schema import Schema
+from thetakit.io.tabular.table import ColumnOptions
+from thetakit.pipeline.kind import OpenRun
+from thetakit.runs.record import SavedRun
+
+
+@dataclass(frozen=True)
+class TableRequest:
+    columns: ColumnOptions
+    positive: str | None = None
+    frequency_weights: bool = False
+    # A scikit-learn estimator of the person's own, in place of a model's name.
+    estimator: Any = None
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The constant that, with each row's offset, gives the training rows' mean."""
+
+    constant: float
+    # Whether the offset is on the scale of the logarithm.
+    multiplies: bool
+    # The metric that suits the family.
+    headline: str
+
+
+@dataclass(frozen=True)
+class TableDetails:
+    schema: Schema
+    # Of a target that is a number.
+    baseline: Baseline | None = None
+    # Whether two equal rows are copies, and not different cases that agree by chance.
+    finds_copies: bool = False
+    # False where the rows were streamed, and the run can know only a sample of them again.
+    knows_every_row: bool = True
+    # A linear model's table, a row a term, and the figures beneath it.
+    coefficients: Sequence[Mapping[str, Any]] | None = None
+    statistics: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class CoefficientTable:
+    """The coefficients as they are printed."""
+
+    # What a coefficient is a change in.
+    scale: str
+    headings: Sequence[str]
+    # The cells, row after row.
+    cells: np.ndarray
+    remarks: Sequence[str]
+    # Terms × (estimate, low, high), for a level or for one standard deviation of a number.
+    effects: np.ndarray
+    # The terms' positions, the surest large effect first.
+    clearest: np.ndarray
+
+    def rows(self) -> list[list[str]]:
+        return self.cells.reshape(-1, len(self.headings)).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    observed: np.ndarray
+    predicted: np.ndarray
+    residual: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ObservedAndPredicted:
+    # For a classifier, the event whose chance is predicted.
+    event: str | None
+    pearson: bool
+    rows: int
+    # Single rows; and the means of equal groups of rows, with their standard errors.
+    sample: Points
+    means: Points
+    observed_errors: np.ndarray
+    residual_errors: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class RegionAxis:
+    name: str
+    kind: str | None
+    discrete: bool
+    # The values that the feature takes on the grid, and where on the grid the sample's rows lie.
+    values: np.ndarray
+    points: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """A classifier's decisions over its two most important features."""
+
+    axes: Sequence[RegionAxis]
+    classes: Sequence[str]
+    # Positions in `classes`: on the grid, and of the sample's rows.
+    decided: np.ndarray
+    truth: np.ndarray
+    confidence: np.ndarray
+    importance: Mapping[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class TableArtefacts:
+    # Digests of the training rows' inputs alone, for a file that lacks the columns that were left out.
+    input_digests: np.ndarray | None = None
+    # The levels of each category that training rows had. The schema has those of the test rows too.
+    training_levels: Mapping[str, np.ndarray] | None = None
+    coefficients: CoefficientTable | None = None
+    fit: ObservedAndPredicted | None = None
+    regions: Regions | None = None
+
+
+SavedTableRun = SavedRun[TableDetails, TableArtefacts]
+OpenTableRun = OpenRun[TableDetails, TableArtefacts]

@@ -1,0 +1,224 @@
+"""From a table's cells to a job."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from thetakit.core.errors import InputError, listing, warn, warnings_to
+from thetakit.core.memory import fits_in_memory, memory_bytes
+from thetakit.core.progress import say
+from thetakit.data.dataset import Dataset, with_test_set
+from thetakit.data.labels import known_class
+from thetakit.data.schema import Schema
+from thetakit.data.schema_checks import warn_of_giveaways
+from thetakit.data.split import Split
+from thetakit.evaluation.classes import ClassEvaluator
+from thetakit.evaluation.evaluator import Evaluator
+from thetakit.evaluation.models import Task
+from thetakit.io.tabular.cells import refuse_text_options, with_options
+from thetakit.io.tabular.parquet import ParquetTable, open_parquet
+from thetakit.io.tabular.table import (
+    Source,
+    infer_schema,
+    named_columns,
+    read_like,
+    read_table,
+    target_cells,
+    to_dataset,
+)
+from thetakit.kinds.table import copies
+from thetakit.kinds.table.choice import Choice, check_support, choose_model, read_target
+from thetakit.kinds.table.exhibits import with_coefficients, with_pictures
+from thetakit.kinds.table.record import TableArtefacts, TableDetails, TableRequest
+from thetakit.kinds.table.scoring import TargetEvaluator, fit_baseline
+from thetakit.kinds.table.stream import TableStream, why_not_streamable
+from thetakit.pipeline.job import Job, Plan, Trained
+from thetakit.pipeline.kind import Kind
+from thetakit.pipeline.options import TrainOptions
+
+_MOST_NAMED = 30
+
+
+@dataclass(eq=False, kw_only=True)
+class TableJob(Job[TableDetails, TableArtefacts]):
+    kind: Kind[Any, Any, Any]
+    request: TableRequest
+    options: TrainOptions
+    details: TableDetails
+    # Each file's rows beside its cells, for messages that name a row.
+    files: list[tuple[Dataset, Source]]
+    # A streamed job has had to choose already.
+    choice: Choice | None = None
+
+    def plan(self, split: Split) -> Plan[TableDetails, TableArtefacts]:
+        schema, development = self.details.schema, self.dataset.take(split.development)
+        choice = self.choice or choose_model(self.kind, schema, development, self.request, self.options)
+        if choice.family:
+            for dataset, source in self.files:
+                check_support(choice.family, dataset, source)
+        if schema.features:
+            warn_of_giveaways(development.inputs, development.y)
+        evaluator: Evaluator
+        if self.task == "regression":
+            evaluator = TargetEvaluator(baseline := fit_baseline(development, choice.family))
+            details = replace(self.details, baseline=baseline)
+        else:
+            asked, details = self.request.positive, self.details
+            positive = None if asked is None else known_class(str(asked), schema.target.levels)
+            metric = "log_loss" if choice.candidates[0].spec.name == "logistic" else "accuracy"
+            evaluator = ClassEvaluator.for_training(development.y, positive, self.options.threshold_rule, metric)
+        digests = copies.input_digests(development) if schema.ignored or self.stream else None
+        artefacts = TableArtefacts(
+            input_digests=None if digests is None else np.unique(digests),
+            training_levels=None if self.stream else _levels_in(development, schema),
+        )
+        if (own := self.request.estimator) is not None:
+            settings = {"estimator": " ".join(repr(own).split())}
+            return Plan(choice.candidates, evaluator, details, artefacts, recorded_settings=settings, saves_model=False)
+        return Plan(choice.candidates, evaluator, details, artefacts)
+
+    def finish(self, trained: Trained[TableDetails, TableArtefacts]) -> tuple[TableDetails, TableArtefacts]:
+        split, run = trained.split, trained.run
+        details, artefacts = with_coefficients(run.record.details, run.artefacts, trained.model)
+        shown = trained.dataset.take(split.test if len(split.test) else split.train)
+        return details, with_pictures(artefacts, trained.model, details.schema, shown)
+
+
+def read_job(data: Any, request: TableRequest, options: TrainOptions, kind: Kind[Any, Any, Any]) -> TableJob:
+    """A folder of Parquet files, or one large file, is streamed wherever the model and the options allow."""
+    parquet, hindrance = open_parquet(data), why_not_streamable(request, options)
+    if parquet and not hindrance and (Path(data).is_dir() or not fits_in_memory(parquet.bytes_in_memory)):
+        return _streamed_job(parquet, request, options, kind)
+    if parquet and parquet.bytes_in_memory > memory_bytes() / 3:
+        raise InputError(
+            f"{parquet.name} would take {parquet.bytes_in_memory / 1e9:,.1f} GB of memory, several times over, because "
+            f"{hindrance} needs every row at once. Without that, it is streamed."
+        )
+    source = read_table(data, options.reading)
+    schema, dataset = _read(source, request, options, kind, "Read")
+    files, finds_copies = [(dataset, source)], copies.equal_rows_are_copies(source, schema, dataset)
+    digests = copied = copies.digests_of(source, schema, dataset)
+    if options.test is not None:
+        test, test_source = _given_test(options, schema)
+        files.append((test, test_source))
+        digests = copied = np.concatenate([digests, copies.digests_of(test_source, schema, test)])
+        dataset = _joined(dataset, test, schema)
+        if not copies.has_every_column(test_source, schema) and (by_inputs := copies.input_digests(dataset)) is not None:
+            copied = by_inputs
+    return TableJob(
+        task=_task(schema),
+        dataset=dataset,
+        copies=pd.factorize(copied)[0] if finds_copies else None,
+        digests=digests,
+        kind=kind,
+        request=request,
+        options=options,
+        details=TableDetails(schema, finds_copies=finds_copies),
+        files=files,
+    )
+
+
+def _streamed_job(
+    table: ParquetTable, request: TableRequest, options: TrainOptions, kind: Kind[Any, Any, Any]
+) -> TableJob:
+    """Its dataset is the sample of training rows, followed by every test row."""
+    # A --test file may be text.
+    refuse_text_options(table.name, options.reading if options.test is None else replace(options.reading, encoding=None))
+    stream = TableStream(table, options)
+    with warnings_to(stream.remark_on_sample):
+        schema, sample = _read(with_options(stream.sample, options.reading), request, options, kind, "Sampled")
+    given = None if options.test is None else _given_test(options, schema)
+    choice = choose_model(kind, schema, stream.training_sample(schema, sample, given and given[0]), request, options)
+    if choice.family and given:
+        check_support(choice.family, *given)
+    test = stream.count(choice.family) or (given and to_dataset(given[1], stream.schema, labelled=True))
+    return TableJob(
+        task=_task(schema),
+        dataset=_joined(stream.pilot, test, stream.schema) if test else stream.pilot,
+        stream=stream,
+        test_is_drawn=True,
+        kind=kind,
+        request=request,
+        options=options,
+        details=TableDetails(stream.schema, knows_every_row=stream.share_sampled == 1),
+        files=[],
+        choice=choice,
+    )
+
+
+def _read(
+    source: Source, request: TableRequest, options: TrainOptions, kind: Kind[Any, Any, Any], verb: str
+) -> tuple[Schema, Dataset]:
+    columns = request.columns
+    cells = target_cells(source, columns.target)
+    as_classes = request.positive is not None or cells.name in named_columns(source, columns.categorical)
+    target = read_target(cells, kind, request, options, as_classes=as_classes)
+    schema, inputs = infer_schema(source, target, columns, options.reading)
+    dataset = to_dataset(source, schema, labelled=True, training_inputs=inputs)
+    _describe(schema, dataset, verb)
+    if len(target.levels) > max(20, len(dataset) / 2):
+        raise InputError(f"The target {target.name!r} differs in most rows ({listing(target.levels, 3)}). Is it an id?")
+    return schema, dataset
+
+
+def _task(schema: Schema) -> Task:
+    return "classification" if schema.target.kind == "category" else "regression"
+
+
+def _given_test(options: TrainOptions, schema: Schema) -> tuple[Dataset, Source]:
+    source = read_like(options.test, schema, replace(options.reading, sheet=None, header=None, missing=()))
+    test = to_dataset(source, schema, labelled=True)
+    if "group" in schema.roles and test.groups is None:
+        raise InputError(
+            f"The --test data has no column {schema.roles['group']!r}, so its groups cannot be kept out of training. "
+            "Add the column, or leave out --group."
+        )
+    return test, source
+
+
+def _joined(training: Dataset, test: Dataset, schema: Schema) -> Dataset:
+    # The given test rows count as later than all others.
+    times = None if training.times is None else np.full(len(test), training.times.max())
+    joined = with_test_set(training, replace(test, times=times))
+    for column in schema.features:
+        if column.kind == "category":
+            joined.inputs[column.name] = column.in_order(joined.inputs[column.name])
+    if schema.features:
+        joined.inputs.index = joined.ids
+    return joined
+
+
+def _levels_in(development: Dataset, schema: Schema) -> dict[str, np.ndarray]:
+    names = [column.name for column in schema.features if column.kind == "category"]
+    return {name: np.asarray(development.inputs[name].dropna().unique(), object) for name in names}
+
+
+def _describe(schema: Schema, dataset: Dataset, verb: str) -> None:
+    target = schema.target
+    holds = f"the classes {listing(target.levels)}" if target.levels else "numbers"
+    if target.levels and len(target.levels) <= 8 and verb == "Read":
+        counts = pd.Series(dataset.y).value_counts()
+        holds = "the classes " + ", ".join(f"{level!r} ({counts.get(level, 0):,})" for level in target.levels)
+    say(f"{verb} {len(dataset):,} rows. The target {target.name!r} holds {holds}.")
+    if schema.sparse_width:
+        say(f"  sparse features: {schema.sparse_width:,}")
+    by_kind: dict[str, list[str]] = {}
+    missing_counts = dataset.inputs.isna().sum() if schema.features else {}
+    for column in schema.features:
+        missing, notes = int(missing_counts[column.name]), []
+        if column.levels:
+            notes.append(f"{len(column.levels):,} levels")
+        if missing:
+            notes.append(f"{missing:,} missing")
+        by_kind.setdefault(column.kind, []).append(f"{column.name} ({', '.join(notes)})" if notes else column.name)
+        if missing and column.kind == "category":
+            message = f"{column.name!r} is missing in {missing:,} of the rows; missing is a level of its own."
+            warn("missing-values", message, column=column.name, count=missing)
+    by_kind["not an input"] = [f"{name} ({why})" for name, why in schema.ignored.items()]
+    for kind, names in by_kind.items():
+        if names:
+            rest = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+            say(f"  {kind}: {', '.join(names[:_MOST_NAMED])}{rest}")
