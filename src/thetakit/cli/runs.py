@@ -102,7 +102,8 @@ def explain(
     run: RunArgument,
     data: Annotated[str, typer.Argument(metavar="DATA", help="Pictures or a table, as for predict.")],
     out: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="For a table, a file; for pictures, a folder.")
+        Path | None,
+        typer.Option(metavar="PATH", help="For a table, a file. For pictures, a folder, a .png or an .html."),
     ] = None,
     threads: ThreadsOption = None,
     overwrite: OverwriteOption = False,

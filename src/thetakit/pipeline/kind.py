@@ -94,6 +94,10 @@ class Kind(ABC, Generic[Request, Details, Artefacts]):
         """What `Run.estimator` gives."""
         return model.estimator
 
+    def facts(self, run: SavedRun[Details, Artefacts]) -> list[str]:
+        """Short phrases for the line below the report's title."""
+        return []
+
     def advice(self, run: SavedRun[Details, Artefacts]) -> str | None:
         """One sentence on what to do next, where the kind knows better than the run's warnings would tell."""
         return None

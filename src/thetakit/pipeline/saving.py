@@ -49,7 +49,7 @@ def write_report(kind: Kind[Any, Details, Artefacts], run: SavedRun[Details, Art
     from thetakit.report.page import write_page
     from thetakit.report.verdict import run_page
 
-    write_page(run_page(run.record, kind.advice(run)), lambda: kind.sections(run), path)
+    write_page(run_page(run.record, kind.facts(run), kind.advice(run)), lambda: kind.sections(run), path)
 
 
 def save(

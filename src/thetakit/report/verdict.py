@@ -20,9 +20,9 @@ _ADVICE = {
 }
 
 
-def run_page(record: RunRecord[Any], own_advice: str | None) -> Page:
+def run_page(record: RunRecord[Any], own_facts: Sequence[str], own_advice: str | None) -> Page:
     facts = [f"{count:,} {side.replace('_', ' ')}" for side, count in record.rows.named().items() if count]
-    facts = [f"{', '.join(facts)} samples", f"trained in {record.fit_seconds:.1f} s"]
+    facts = [f"{', '.join(facts)} samples", *own_facts, f"trained in {record.fit_seconds:.1f} s"]
     if record.provenance.created:
         facts.append(record.provenance.created[:10])
     remarks = [f"Why {record.model}: {record.reason}"] if record.reason else []

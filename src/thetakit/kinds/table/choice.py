@@ -13,11 +13,11 @@ from thetakit.data.columns import cell_error, fold
 from thetakit.data.dataset import Dataset
 from thetakit.data.schema import Column, Schema, read_classes
 from thetakit.data.schema_inference import infer_column
-from thetakit.io.tabular.table import Source
-from thetakit.linear.families import Bernoulli, Family, Gaussian, as_family, choose_family
 from thetakit.evaluation.models import Task
+from thetakit.io.tabular.table import Source
 from thetakit.kinds.table.models import GLMS
 from thetakit.kinds.table.record import TableRequest
+from thetakit.linear.families import Bernoulli, Family, Gaussian, as_family, choose_family
 from thetakit.pipeline.job import Candidate
 from thetakit.pipeline.kind import Kind
 from thetakit.pipeline.options import TrainOptions

@@ -52,7 +52,8 @@ def _coefficients(run: SavedTableRun) -> Section:
         axes.hlines(range(len(drawn)), effects[drawn, 1], effects[drawn, 2], color=BLUE)
         axes.plot(effects[drawn, 0], range(len(drawn)), "o", color=BLUE, markersize=5)
         names = [
-            shortened(" · ".join(str(terms[at][key]) for key in ("class", "term") if key in terms[at]), 48) for at in drawn
+            shortened(" · ".join(str(terms[at][key]) for key in ("class", "term") if key in terms[at]), 48)
+            for at in drawn
         ]
         axes.set_yticks(range(len(drawn)), names)
         axes.set_ylim(-0.7, len(drawn) - 0.3)

@@ -153,7 +153,9 @@ class TableStream:
                 advance(len(cells))
                 # These are said once, for the whole table.
                 with ignoring("missing-target", "missing-values", "unseen-level"):
-                    dataset = to_dataset(with_options(cells, self.reading), self.schema, labelled=True, part_of_more=True)
+                    dataset = to_dataset(
+                        with_options(cells, self.reading), self.schema, labelled=True, part_of_more=True
+                    )
                 if family is not None:
                     check_support(family, dataset, cells)
                 ids = dataset.ids + (numbers[0] - cells.index[0])

@@ -106,7 +106,10 @@ def read_job(data: Any, request: TableRequest, options: TrainOptions, kind: Kind
         files.append((test, test_source))
         digests = copied = np.concatenate([digests, copies.digests_of(test_source, schema, test)])
         dataset = _joined(dataset, test, schema)
-        if not copies.has_every_column(test_source, schema) and (by_inputs := copies.input_digests(dataset)) is not None:
+        if (
+            not copies.has_every_column(test_source, schema)
+            and (by_inputs := copies.input_digests(dataset)) is not None
+        ):
             copied = by_inputs
     return TableJob(
         task=_task(schema),
@@ -126,7 +129,9 @@ def _streamed_job(
 ) -> TableJob:
     """Its dataset is the sample of training rows, followed by every test row."""
     # A --test file may be text.
-    refuse_text_options(table.name, options.reading if options.test is None else replace(options.reading, encoding=None))
+    refuse_text_options(
+        table.name, options.reading if options.test is None else replace(options.reading, encoding=None)
+    )
     stream = TableStream(table, options)
     with warnings_to(stream.remark_on_sample):
         schema, sample = _read(with_options(stream.sample, options.reading), request, options, kind, "Sampled")
