@@ -18,11 +18,11 @@ from thetakit.evaluation.class_statistics import ClassStatistics, usual_positive
 from thetakit.evaluation.classes import ClassEvaluator
 from thetakit.evaluation.evaluator import Evaluator
 from thetakit.evaluation.numbers import NumberEvaluator
+from thetakit.evaluation.prediction_file import Columns, PredictionFile, read_predictions, read_weights
 from thetakit.evaluation.predictions import HeldOut, Predictions
 from thetakit.evaluation.scores import Scores
 from thetakit.io.options import TABLE_OPTIONS, ReadOptions
 from thetakit.io.tabular.cells import find_column, read_cells
-from thetakit.io.tabular.predictions import Columns, PredictionFile, read_predictions, read_weights
 from thetakit.runs.codec import as_json
 from thetakit.runs.output import check_output_file, replacing
 from thetakit.runs.record import RecordedWarning, RowCounts

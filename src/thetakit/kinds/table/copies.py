@@ -57,7 +57,7 @@ def learnt_rows(run: OpenTableRun, source: Source, dataset: Dataset) -> np.ndarr
         leaked = np.zeros(len(dataset), bool)
     if leaked.any() and not details.knows_every_row:
         raise InputError(
-            f"The model learnt from some of these rows, such as row {dataset.ids[leaked][0]}. A streamed run knows only "
-            "a sample of its rows again, so it cannot leave them all out of the score. Evaluate on other data."
+            f"The model learnt from some of these rows, such as row {dataset.ids[leaked][0]}. A streamed run knows "
+            "only a sample of its rows again, so it cannot leave them all out. Evaluate on other data."
         )
     return leaked

@@ -27,15 +27,14 @@ def family_of(model: Model) -> Family | None:
 
 
 def with_coefficients(
-    details: TableDetails, artefacts: TableArtefacts, model: Model
+    details: TableDetails, artefacts: TableArtefacts, model: Model, positive: str | None
 ) -> tuple[TableDetails, TableArtefacts]:
-    """The table of a linear model; of a very long one, the largest effects."""
+    """The table of a linear model; of a very long one, the largest effects. `positive` is the class that it is for."""
     estimator = model.estimator
     if not isinstance(estimator, GLM | LogisticRegression):
         return details, artefacts
     classes = model.classes if model.classifies else []
-    # The coefficients are for the class that the scores are for, even if it is the first.
-    flipped = len(classes) == 2 and model.decision.positive == classes[0]
+    flipped = len(classes) == 2 and positive == classes[0]
     summary = estimator.summary().negated() if flipped else estimator.summary()
     table, remarks = summary.coefficients, []
     total, units = len(table), _units(estimator, table.index.get_level_values("term"))

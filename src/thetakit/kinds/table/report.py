@@ -42,7 +42,7 @@ def _coefficients(run: SavedTableRun) -> Section:
         return Section("Coefficients", [])
     terms, headings = run.record.details.coefficients or (), table.headings
     effects, drawn = table.effects, table.clearest[:_MOST_DRAWN].tolist()
-    blocks: list[Block] = [Text(f"Each coefficient is a change in {table['scale']}.")]
+    blocks: list[Block] = [Text(f"Each coefficient is a change in {table.scale}.")]
     if drawn:
         drawn.sort(key=lambda at: effects[at, 0])
         axes = new_axes(
@@ -88,7 +88,7 @@ def _fit(run: SavedTableRun) -> Section:
         axes.axline((x[0], x[0] * slope), slope=slope, color=GREY, linewidth=1)
         charts.append(chart(axes, "Observed against predicted." if slope else "Residuals."))
     where = "held-out" if run.record.rows.test else "training"
-    text = f"On {fit['rows']:,} {where} rows. Orange points are the means of equal groups of rows, with 95% intervals"
+    text = f"On {fit.rows:,} {where} rows. Orange points are the means of equal groups of rows, with 95% intervals"
     if singly:
         text += "; blue points are single rows"
     text += ". A good model keeps them near the grey line."

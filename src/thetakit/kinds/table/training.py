@@ -82,7 +82,10 @@ class TableJob(Job[TableDetails, TableArtefacts]):
 
     def finish(self, trained: Trained[TableDetails, TableArtefacts]) -> tuple[TableDetails, TableArtefacts]:
         split, run = trained.split, trained.run
-        details, artefacts = with_coefficients(run.record.details, run.artefacts, trained.model)
+        # The coefficients are for the class that was asked for or scored. Without one they are for the second, as in R.
+        is_named = self.request.positive is not None or run.record.scores is not None
+        positive = trained.model.decision.positive if is_named else None
+        details, artefacts = with_coefficients(run.record.details, run.artefacts, trained.model, positive)
         shown = trained.dataset.take(split.test if len(split.test) else split.train)
         return details, with_pictures(artefacts, trained.model, details.schema, shown)
 

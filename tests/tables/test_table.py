@@ -4,6 +4,7 @@ import csv
 import io
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,7 @@ from sklearn.datasets import dump_svmlight_file
 from statsmodels.api import families
 
 import thetakit
-
-pytestmark = pytest.mark.filterwarnings("ignore::thetakit.core.errors.ThetakitWarning")
+from tests.conftest import reports_skipped
 
 rng = np.random.default_rng(0)
 SALES = pd.DataFrame(
@@ -37,15 +37,13 @@ CLAIMS["claims"] = rng.poisson(CLAIMS["years"] * np.exp(0.5 * CLAIMS["age"] + (C
 
 
 @pytest.fixture
-def train(cli, monkeypatch):
+def train(cli):
     """Train on a frame, text or bytes into the folder `run`. Drawing is slow, so the report is only on request."""
 
     def run(table, target, *flags, report=False):
         content = table.to_csv(index=False) if isinstance(table, pd.DataFrame) else table
         Path("data.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        with monkeypatch.context() as patch:
-            if not report:
-                patch.setattr("thetakit.workflow.saving.write_report", lambda run, path: path.touch())
+        with nullcontext() if report else reports_skipped():
             named = ["--target", target] if target else []
             return cli("train", "table", "data.csv", *named, "--out", "run", "--overwrite", *flags)
 
@@ -158,18 +156,20 @@ def test_counts_over_an_exposure(train):
 
 def test_the_unit_of_exposure_changes_no_cross_validated_score(train):
     flags = ("claims", "--exposure", "years", "--cv", 3, "--json")
-    once, twice = (train(CLAIMS.assign(years=k * CLAIMS["years"]), *flags) for k in (1, 2))
+    # The id decides a row's side of the split, so that other cells may change.
+    policies = CLAIMS.assign(policy_id=[f"P{number}" for number in range(200)])
+    once, twice = (train(policies.assign(years=k * CLAIMS["years"]), *flags) for k in (1, 2))
     assert once.json["selection"]["score"] == pytest.approx(twice.json["selection"]["score"])
     assert (
         once.json["selection"]["score"]
-        < 0.9 * train(CLAIMS, "claims", "--drop", "years", *flags[3:]).json["selection"]["score"]
+        < 0.9 * train(policies, "claims", "--drop", "years", *flags[3:]).json["selection"]["score"]
     )
     assert fitted(once)["estimate"].iloc[0] - fitted(twice)["estimate"].iloc[0] == pytest.approx(np.log(2))
 
 
-def test_a_weight_of_three_equals_three_copies(train):
+def test_a_frequency_weight_of_three_equals_three_copies(train):
     weights = 1 + 2 * (np.arange(200) % 2)
-    weighted = fitted(train(CLAIMS.assign(w=weights), "claims", "--weight", "w", *UNPENALISED))
+    weighted = fitted(train(CLAIMS.assign(w=weights), "claims", "--weight", "w", "--frequency-weights", *UNPENALISED))
     copied = fitted(train(CLAIMS.loc[CLAIMS.index.repeat(weights)], "claims", *UNPENALISED))
     assert_allclose(weighted[["estimate", "std_error"]], copied[["estimate", "std_error"]], rtol=1e-7)
 
@@ -183,7 +183,7 @@ def test_raw_numbers_and_timestamps_predict_like_scaled_ones(train):
         scaled.assign(age=3000 + scaled["age"], years=seconds),
         scaled.assign(years=pd.to_datetime(seconds, unit="s")),
     ):
-        train(table, "claims")
+        train(table, "claims", *UNPENALISED)
         predictions.append(thetakit.load("run").predict("data.csv")["prediction"])
     assert_allclose(predictions[1:], [predictions[0]] * 2, rtol=1e-6)
 
@@ -248,7 +248,7 @@ def test_libsvm(train):
     expected = thetakit.train_table(
         pd.DataFrame(X).assign(y=SALES["bought"]), "y", test_fraction=0, out="frame"
     ).estimator
-    assert_allclose(table.loc[["x1", "x2"], "estimate"], expected.coef_[0])
+    assert_allclose(table.loc[["x0", "x1"], "estimate"], expected.coef_[0])
 
 
 def test_a_piped_table_needs_neither_a_compiler_nor_torch(tmp_path):
