@@ -4,7 +4,7 @@ A sample's side follows from the seed and its own identity: each gets a place in
 class are held out. More samples or corrected labels therefore move few of the others.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import overload
@@ -102,7 +102,7 @@ class Splitter:
         distinct = len(pd.unique((self.units if self.times is None else self.times)[rows]))
         if distinct < 2:
             return None
-        return self._folds(rows, min(most, distinct if self.times is None else distinct - 1), "tuning") or None
+        return self._folds(rows, min(most, distinct if self.times is None else distinct - 1), "tuning")
 
     def _folds(self, rows: np.ndarray, k: int, *stream: str | int) -> Sequence[Fold]:
         if self.times is not None:
@@ -111,24 +111,24 @@ class Splitter:
         fold_of_unit = np.empty(len(draw.sizes), np.int16)
         # Dealt out like cards, one class after another, so that each fold gets its share of each.
         fold_of_unit[np.concatenate(draw.strata)] = np.arange(len(draw.sizes)) % k
-        return _DealtFolds(fold_of_unit[draw.unit_of_row], k)
+        fold_of_row = fold_of_unit[draw.unit_of_row]
+        return _LazyFolds(k, lambda fold: (np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)))
 
-    def _forward_folds(self, rows: np.ndarray, times: np.ndarray, k: int) -> list[Fold]:
-        from sklearn.model_selection import TimeSeriesSplit
-
+    def _forward_folds(self, rows: np.ndarray, times: np.ndarray, k: int) -> Sequence[Fold]:
+        """The last `k` of k + 1 equal stretches of time, each with all that came before it."""
         moments, moment_of_row = np.unique(times, return_inverse=True)
-        if k == 1:
-            spans = [(len(moments) - 1, len(moments) - 1)]
-        else:
-            spans = [(held[0], held[-1]) for _, held in TimeSeriesSplit(k).split(moments)]
-        folds = []
-        for first, last in spans:
-            past, held = moment_of_row < first, (moment_of_row >= first) & (moment_of_row <= last)
+        length = len(moments) // (k + 1)
+
+        def fold(number: int) -> Fold:
+            first = len(moments) - (k - number) * length
+            past, held = moment_of_row < first, (moment_of_row >= first) & (moment_of_row < first + length)
             if self.copies is not None:
                 past &= ~np.isin(self.copies[rows], self.copies[rows[held]])
-            if past.any():
-                folds.append((np.flatnonzero(past), np.flatnonzero(held)))
-        return folds
+            if not past.any():
+                raise InputError("The earliest samples are all copies of later ones, so a fold has none to learn from.")
+            return np.flatnonzero(past), np.flatnonzero(held)
+
+        return _LazyFolds(k, fold)
 
     def _check_folds(self, rows: np.ndarray, k: int, repeats: int) -> None:
         if self.times is not None:
@@ -185,11 +185,11 @@ class _Draw:
     strata: list[np.ndarray]
 
 
-class _DealtFolds(Sequence[Fold]):
+class _LazyFolds(Sequence[Fold]):
     """Made when asked for: an estimator may want only one fold of millions of rows."""
 
-    def __init__(self, fold_of_row: np.ndarray, count: int) -> None:
-        self._fold_of_row, self._count = fold_of_row, count
+    def __init__(self, count: int, make: Callable[[int], Fold]) -> None:
+        self._count, self._make = count, make
 
     def __len__(self) -> int:
         return self._count
@@ -203,8 +203,7 @@ class _DealtFolds(Sequence[Fold]):
     def __getitem__(self, index: int | slice) -> Fold | list[Fold]:
         if isinstance(index, slice):
             return [self[number] for number in range(self._count)[index]]
-        held = self._fold_of_row == range(self._count)[index]
-        return np.flatnonzero(~held), np.flatnonzero(held)
+        return self._make(range(self._count)[index])
 
 
 def keys_of_groups(groups: np.ndarray) -> np.ndarray:

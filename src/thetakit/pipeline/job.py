@@ -58,7 +58,7 @@ class Plan(Generic[Details, Artefacts]):
 
 @dataclass(frozen=True, eq=False)
 class Trained(Generic[Details, Artefacts]):
-    """A run that has been fitted and scored."""
+    """A run that has been fitted, and by the time of `Job.finish` scored."""
 
     run: SavedRun[Details, Artefacts]
     model: Model
@@ -92,6 +92,10 @@ class Job(ABC, Generic[Details, Artefacts]):
     @abstractmethod
     def plan(self, split: Split) -> Plan[Details, Artefacts]:
         """Only the test set has been set aside so far. Look at no rows but `split.development`."""
+
+    def fit_companions(self, trained: Trained[Details, Artefacts], evaluator: Evaluator) -> tuple[Artefacts, Evaluator]:
+        """Fit whatever goes beside the chosen model, before scoring. Gives the artefacts and the evaluator to use."""
+        return trained.run.artefacts, evaluator
 
     def finish(self, trained: Trained[Details, Artefacts]) -> tuple[Details, Artefacts]:
         """The plan's details and artefacts, with what the report shows added."""

@@ -139,23 +139,31 @@ def _score_and_finish(
     """The run as far as it gets, and what stopped it. A fitted model is never lost to a later step."""
     try:
         with grouped_warnings():
+            started = time.perf_counter()
+            artefacts, evaluator = job.fit_companions(trained, plan.evaluator)
+            fit_seconds = trained.run.record.fit_seconds + time.perf_counter() - started
+            trained = _changed(trained, artefacts, fit_seconds=fit_seconds)
             if len(trained.split.test):
                 test, learnt = trained.dataset.take(trained.split.test), trained.dataset.take(trained.learnt)
-                held = plan.evaluator.hold_out(trained.model, test, learnt)
-                trained = replace(trained, run=with_scores(trained.run, plan.evaluator, held, learnt))
+                held = evaluator.hold_out(trained.model, test, learnt)
+                trained = replace(trained, run=with_scores(trained.run, evaluator, held, learnt))
             details, artefacts = job.finish(trained)
-            record = replace(trained.run.record, details=details)
-            trained = replace(trained, run=replace(trained.run, record=record, artefacts=artefacts))
+            trained = _changed(trained, artefacts, details=details)
             if job.refits_on_all:
-                estimator = job.refitted_on_all(trained)
-                run = replace(trained.run, record=replace(record, refitted_on_all=True), state=estimator.saved_state())
-                trained = replace(trained, run=run, model=replace(trained.model, estimator=estimator))
+                model = replace(trained.model, estimator=job.refitted_on_all(trained))
+                run = replace(trained.run, state=model.estimator.saved_state())
+                trained = _changed(replace(trained, run=run, model=model), artefacts, refitted_on_all=True)
     except (Exception, KeyboardInterrupt) as failure:
         warn(
             "unfinished", "The job stopped after its model was fitted, so the run lacks scores or parts of its report."
         )
         return trained, failure
     return trained, None
+
+
+def _changed(trained: Trained[Details, Artefacts], artefacts: Artefacts, **record: Any) -> Trained[Details, Artefacts]:
+    run = trained.run
+    return replace(trained, run=replace(run, record=replace(run.record, **record), artefacts=artefacts))
 
 
 def _search(job: Job[Any, Any], plan: Plan[Any, Any], dataset: Dataset, split: Split, options: TrainOptions) -> Search:
