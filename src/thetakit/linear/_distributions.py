@@ -19,7 +19,7 @@ Triple = tuple[np.ndarray, np.ndarray, np.ndarray]
 class Family(ABC):
     """`p(y|η) = h(y, φ) exp((η T(y) − A(η)) / φ)`, with natural parameter η and dispersion φ.
 
-    A model's *score* is `link(mean)`. It equals η except for Gamma, Tweedie and the negative binomial, which use the log link.
+    A model's *score* is `link(mean)`. It equals η, but Gamma, Tweedie and the negative binomial use the log link.
     """
 
     name: str
@@ -326,5 +326,3 @@ class NegativeBinomial(Family):
     def deviance(self, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
         least = (y + self._size) * np.log1p(y / self._size) - special.xlogy(y, y)
         return 2 * (self.derivatives(y, scores)[0] - least)
-
-

@@ -154,7 +154,9 @@ class AdditiveModel(Stateful, BaseEstimator):
                 validate_data(self, X.rename(columns=str), skip_check_array=True)
             return X
         array = validate_data(self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan")
-        return pd.DataFrame(array, columns=[f"x{at}" for at in range(array.shape[1])] if reset else self.encoder_.columns)
+        return pd.DataFrame(
+            array, columns=[f"x{at}" for at in range(array.shape[1])] if reset else self.encoder_.columns
+        )
 
     def _read(self, X: Any) -> tuple[Columns, int]:
         check_is_fitted(self)

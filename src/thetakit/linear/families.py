@@ -7,8 +7,17 @@ from thetakit.linear._distributions import Bernoulli, Family, Gamma, Gaussian, N
 from thetakit.linear._links import Linked, links_of
 
 __all__ = [
-    "Bernoulli", "Family", "Gamma", "Gaussian", "NegativeBinomial", "Poisson", "Tweedie",
-    "as_family", "choose_family", "family_for", "needs_positive_targets",
+    "Bernoulli",
+    "Family",
+    "Gamma",
+    "Gaussian",
+    "NegativeBinomial",
+    "Poisson",
+    "Tweedie",
+    "as_family",
+    "choose_family",
+    "family_for",
+    "needs_positive_targets",
 ]
 
 _BY_NAME: dict[str, Family] = {

@@ -75,7 +75,12 @@ def can_stream(settings: dict[str, Any]) -> bool:
     """Whether a fit with these settings needs nothing but sums over the rows."""
     usual = settings.get("solver", "auto") in ("auto", "newton", "cd")
     # The negative binomial's theta is estimated from every row's mean.
-    return usual and not str(settings.get("family")).lower().startswith("neg") and not settings.get("firth") and settings.get("scale") != "minmax"
+    return (
+        usual
+        and not str(settings.get("family")).lower().startswith("neg")
+        and not settings.get("firth")
+        and settings.get("scale") != "minmax"
+    )
 
 
 def fit_streamed(

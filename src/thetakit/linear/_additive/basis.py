@@ -69,7 +69,7 @@ Basis = DenseBasis | CellBasis
 
 
 def positions(centres: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Where cells lie from 0 to 1: half by value and half by rank, so that neither a long tail nor a crowd takes all."""
+    """Where cells lie from 0 to 1: half by value and half by rank, so that no long tail or crowd takes all."""
     capped = np.minimum(counts, max(counts.sum() / 20, 1))
     ranks = np.cumsum(capped) - capped / 2
     return (_from_0_to_1(ranks) + _from_0_to_1(centres)) / 2

@@ -1,4 +1,4 @@
-"""A fit in progress. It improves by turns: each term's penalties are chosen afresh, then all terms are solved together."""
+"""A fit in progress. By turns, each term's penalties are chosen afresh and all terms are solved together."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -22,6 +22,8 @@ class Role(Enum):
     # What a linear model has too: a slope, levels, or an effect for "missing".
     PLAIN = auto()
     CURVE = auto()
+    # The curve of a date. It may pay for days among those of training, and yet mislead about later ones.
+    TREND = auto()
     SPIKES = auto()
     PAIR = auto()
     # Asked for by hand, and hardly penalised.
@@ -80,7 +82,7 @@ def _date_variables(name: str, days: np.ndarray) -> list[Variable]:
     span = np.ptp(known) if len(known) else 0
     # Within a single round, a cycle could not be told from the trend.
     forms = [form for form, cycle in DATE_CYCLES.items() if span * cycle.scale >= 1.5 * cycle.period]
-    return [Variable(name, form) for form in ("date", *forms)]
+    return [Variable(name, form) for form in (*forms, "date")]
 
 
 def _category(axis: Levels, columns: Columns) -> Term:
@@ -167,7 +169,8 @@ def _parts_of_curve(variable: Variable, knots: np.ndarray, counts: np.ndarray, s
         # Without their share of the line, the curves can be judged apart from it.
         curves = bases.cosines(places, smooth_width, 2), bases.cosines(places, rough_width, 1)
         smooth, rough = (curve - line * ((shares * line[:, 0]) @ curve) for curve in curves)
-        parts.append(Part(Role.CURVE, dense(smooth), None if shape else dense(rough), required=shape is not None))
+        role = Role.TREND if variable.form == "date" else Role.CURVE
+        parts.append(Part(role, dense(smooth), None if shape else dense(rough), required=shape is not None))
     return parts
 
 

@@ -46,7 +46,7 @@ def margin_of(term: Term, columns: Columns) -> Margin:
 
 def _margin_of_number(fine: Knots, fine_counts: np.ndarray, columns: Columns) -> Margin:
     knots, counts = fine.knots, fine_counts[:-1]
-    most = 32 if counts.sum() >= 5000 else 16
+    most = 32 if counts.sum() >= 800 else 16
     if len(knots) <= 32:
         axis = Bands(fine.variable, (knots[1:] + knots[:-1]) / 2, knots)
     else:

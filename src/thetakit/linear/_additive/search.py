@@ -21,10 +21,14 @@ from thetakit.linear.terms import TermSpec
 _MOST_MAIN_TERMS = 300
 # Folds are used, from the last, until they hold out this many rows between them.
 _ENOUGH_HELD_OUT = 1500
+# Beyond two folds, rows × outputs × columns × folds stays below this.
+_MOST_WORK = 1_000_000
 _PAIRS_A_ROUND = (4, 8, 12, 16, 20)
 # The share of the held-out deviance that a round of pairs must remove to be worth reading.
 _WORTHWHILE = 5e-4
-_MOST_STRENGTHENINGS = 4
+_MOST_ADJUSTMENTS = 4
+# Stands in for a deviance that is not finite.
+_HOPELESS = 1e100
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,9 @@ class Builder:
 
     def with_curves(self, fit: AdditiveFit, caution: float) -> AdditiveFit:
         return replace(fit, roles=fit.roles | {Role.CURVE}, caution=caution).improved().improved()
+
+    def with_trend(self, fit: AdditiveFit) -> AdditiveFit:
+        return replace(fit, roles=fit.roles | {Role.TREND}).improved()
 
     def with_detail(self, fit: AdditiveFit) -> AdditiveFit:
         return replace(fit, roles=fit.roles | {Role.CURVE, Role.SPIKES}).improved()
@@ -121,34 +128,40 @@ class _Validation:
         self.builders = [Builder(*part(train), whole.specification) for train, _ in folds]
         self.held = [part(held) for _, held in folds]
         self.fits = [builder.start() for builder in self.builders]
-        self.deviance = self._deviance(self.fits)
+        weights = np.concatenate([held.row_weights for _, held in self.held])
+        self.shares, self.losses = weights / weights.sum(), self._losses(self.fits)
         self.steps: list[Step] = []
         self.trials: dict[str, list[str | float | bool]] = {
             "step": ["slopes and levels"],
-            "deviance": [self.deviance],
+            "deviance": [float(self.shares @ self.losses)],
             "kept": [True],
         }
 
-    def attempt(self, name: str, step: Step, least_gain: float = 0.0) -> bool:
+    def attempt(self, name: str, step: Step, least_gain: float = 0.0, *, clearly: bool = False) -> bool:
+        """Keep `step` if it removes that share of the deviance; if `clearly`, also more than one standard error."""
         fits = [step(builder, fit) for builder, fit in zip(self.builders, self.fits, strict=True)]
-        deviance = self._deviance(fits)
-        kept = bool(deviance < self.deviance * (1 - least_gain))
-        for key, value in (("step", name), ("deviance", deviance), ("kept", kept)):
+        losses = self._losses(fits)
+        gains = self.losses - losses
+        gain = self.shares @ gains
+        kept = bool(gain > least_gain * (self.shares @ self.losses))
+        if clearly and gain <= np.linalg.norm(self.shares * (gains - gain)):
+            kept = False
+        for key, value in (("step", name), ("deviance", float(self.shares @ losses)), ("kept", kept)):
             self.trials[key].append(value)
         if kept:
-            self.fits, self.deviance = fits, deviance
+            self.fits, self.losses = fits, losses
             self.steps.append(step)
         return kept
 
-    def _deviance(self, fits: list[AdditiveFit]) -> float:
-        total = 0.0
+    def _losses(self, fits: list[AdditiveFit]) -> np.ndarray:
+        """The deviance of each held-out row."""
+        losses = []
         for fit, (columns, held) in zip(fits, self.held, strict=True):
             intercepts, effects = effects_of(fit, with_errors=False)
             scores = held.scores(intercepts) + sum(effect.contributions(columns) for effect in effects)
             with np.errstate(all="ignore"):
-                total += held.loss.deviance(held.y, scores).ravel() @ held.row_weights
-        mean = total / sum(held.total_weight for _, held in self.held)
-        return float(mean) if np.isfinite(mean) else float(np.finfo(float).max)
+                losses.append(held.loss.deviance(held.y, scores).ravel())
+        return np.nan_to_num(np.concatenate(losses), nan=_HOPELESS, posinf=_HOPELESS)
 
 
 def grow(columns: Columns, likelihood: Likelihood, specification: Specification, folds: Folds) -> Outcome:
@@ -156,8 +169,8 @@ def grow(columns: Columns, likelihood: Likelihood, specification: Specification,
     whole, steps, trials = Builder(columns, likelihood, specification), [], {}
     with progress("Fitting the additive model", 5) as advance:
         if folds:
-            validation = _Validation(whole, folds_needed(folds))
-            _try_steps(validation, specification.most_pairs, advance)
+            validation = _Validation(whole, _folds_needed(folds, likelihood.rows * likelihood.outputs * len(columns)))
+            _try_steps(validation, specification, advance)
             steps, trials = validation.steps, validation.trials
         fit = whole.start()
         for step in steps:
@@ -167,26 +180,38 @@ def grow(columns: Columns, likelihood: Likelihood, specification: Specification,
     return Outcome(*effects_of(fit, with_errors=True), trials)
 
 
-def folds_needed(folds: Folds) -> Folds:
+def _folds_needed(folds: Folds, work: int) -> Folds:
     held = np.cumsum([len(held) for _, held in reversed(folds)])
-    return folds[-1 - int(np.searchsorted(held[:-1], _ENOUGH_HELD_OUT)) :]
+    count = min(1 + int(np.searchsorted(held[:-1], _ENOUGH_HELD_OUT)), max(2, _MOST_WORK // work))
+    return folds[-count:]
 
 
-def _try_steps(validation: _Validation, most_pairs: int, advance: Callable[[], None]) -> None:
+def _try_steps(validation: _Validation, specification: Specification, advance: Callable[[], None]) -> None:
     # Curves that fail at first may have learnt groups of rows by heart, and pay once the data count for less.
-    if not validation.attempt("curves", partial(Builder.with_curves, caution=1.0)):
+    if not validation.attempt("curves", partial(Builder.with_curves, caution=1.0), -_WORTHWHILE):
         validation.attempt("cautious curves", partial(Builder.with_curves, caution=8.0))
+    if specification.dates:
+        validation.attempt("trend", Builder.with_trend)
     advance()
-    validation.attempt("detail", Builder.with_detail, _WORTHWHILE)
+    detailed = validation.attempt("detail", Builder.with_detail, _WORTHWHILE)
+    steps_before_pairs = len(validation.steps)
     advance()
+    most_pairs = specification.most_pairs
     for count in _PAIRS_A_ROUND:
         count = min(count, most_pairs)
         if not count or not validation.attempt(f"{count} pairs", partial(Builder.with_pairs, count=count), _WORTHWHILE):
             break
         most_pairs -= count
     advance()
-    for _ in range(_MOST_STRENGTHENINGS):
-        if not validation.attempt("stronger penalties", partial(Builder.with_caution, factor=2.5)):
+    # A strong pair hides finer things until it is in the model.
+    if not detailed and len(validation.steps) > steps_before_pairs:
+        validation.attempt("detail", Builder.with_detail, _WORTHWHILE)
+    # Judged one at a time, terms that overlap each seem to matter less than they do.
+    for name, factor in (("weaker penalties", 0.6), ("stronger penalties", 2.0)):
+        step, taken = partial(Builder.with_caution, factor=factor), 0
+        while taken < _MOST_ADJUSTMENTS and validation.attempt(name, step, _WORTHWHILE, clearly=True):
+            taken += 1
+        if taken:
             break
     advance()
 

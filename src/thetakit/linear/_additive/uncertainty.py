@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from thetakit.linear._additive.fitting import AdditiveFit, FittedTerm
-from thetakit.linear._additive.main_terms import Role
+from thetakit.linear._additive.main_terms import Role, Term
 from thetakit.linear.effects import Effect
 
 # Coefficients beyond these limits, those that the data say least about, are taken one at a time.
@@ -33,15 +33,23 @@ def effects_of(fit: AdditiveFit, *, with_errors: bool) -> tuple[np.ndarray, list
         mean = (values if spikes is None else values + spikes) @ term.counts / term.counts.sum()
         intercepts += mean
         values -= mean[:, None]
-        if len(term.axes) == 1:
-            values[:, term.counts == 0] = 0
+        values[:, _unknown_cells(term)] = 0
         effects.append(Effect(term.axes, values, spikes, np.sqrt(variance), term.counts))
     return intercepts, effects
 
 
+def _unknown_cells(term: Term) -> np.ndarray:
+    """Those of a level, a band or a missing value that training did not see."""
+    counts = term.counts.reshape([axis.size for axis in term.axes])
+    if counts.ndim == 1:
+        return counts == 0
+    return ~np.outer(counts.any(axis=1), counts.any(axis=0)).ravel()
+
+
 def _variances(fit: AdditiveFit, terms: list[FittedTerm]) -> list[np.ndarray]:
     """Outputs × cells, for each term."""
-    curvatures = fit.parabola[1]
+    # Weaker penalties may predict better, but they bring no more information.
+    curvatures = fit.parabola[1] * min(fit.caution, 1)
     precisions = []
     for fitted in terms:
         by_cell = fitted.term.sums(curvatures)
