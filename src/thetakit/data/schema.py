@@ -14,7 +14,7 @@ Kind = Literal["number", "boolean", "category", "date"]
 
 TRUTH = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false", "no", "f", "n"), 0.0)
 _UNKNOWN_LEVEL = "?"
-_LARGEST = 1e100
+LARGEST_NUMBER = 1e100
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,9 @@ class Column:
             return (dates - np.datetime64(0, "D")) / np.timedelta64(1, "D")
         if self.kind == "number":
             values = to_numbers(cells, self.number_format)
-            if (huge := np.abs(values) > _LARGEST).any():
-                raise cell_error(cells, int(huge.argmax()), f"is past the limit of {_LARGEST:g}. Correct or empty it.")
+            if (huge := np.abs(values) > LARGEST_NUMBER).any():
+                problem = f"is past the limit of {LARGEST_NUMBER:g}. Correct or empty it."
+                raise cell_error(cells, int(huge.argmax()), problem)
             return values
         labels, meanings = to_labels(cells), dict.fromkeys(NOT_A_VALUE, np.nan) | TRUTH | {"0": 0.0, "1": 1.0}
         values = np.array([*(meanings.get(fold(label), -1) for label in labels.categories), np.nan])[labels.codes]

@@ -19,11 +19,11 @@ def warn_of_giveaways(inputs: pd.DataFrame, targets: np.ndarray) -> None:
     numeric = targets.dtype.kind == "f"
     # An amount that is positive exactly when the count is gives the count away too.
     classes = (targets == 0).astype(int) if numeric else pd.factorize(targets)[0]
-    ranks = _ranks(targets if numeric else classes)
+    by_target = np.argsort(targets if numeric else classes)
     culprits = [
         name
         for name, column in inputs.items()
-        if _tells_class(column, classes) or (numeric and _tells_number(column, targets, ranks))
+        if _tells_class(column, classes) or (numeric and _tells_number(column, targets, by_target))
     ]
     how = "each predict" if len(culprits) > 1 else "predicts"
     if numeric and not culprits:
@@ -55,7 +55,7 @@ def _tells_class(column: pd.Series, classes: np.ndarray) -> bool:
     return bool(errors + max(0, changes - len(totals)) / 2 <= 0.02 * minority)
 
 
-def _tells_number(column: pd.Series, targets: np.ndarray, target_ranks: np.ndarray) -> bool:
+def _tells_number(column: pd.Series, targets: np.ndarray, by_target: np.ndarray) -> bool:
     if isinstance(column.array, pd.Categorical):
         codes = column.array.codes.astype(int) + 1
         counts = np.bincount(codes)
@@ -63,12 +63,16 @@ def _tells_number(column: pd.Series, targets: np.ndarray, target_ranks: np.ndarr
         is_coarse = np.count_nonzero(counts) <= len(targets) / 5
         return bool(is_coarse and (targets - means[codes]).var() < 0.002 * targets.var())
     values = column.to_numpy(float)
+    # Nearly every column is cleared at once: from a low target to a high one, it goes up and down alike.
+    half = len(values) // 2
+    steps = values[by_target[-half:]] - values[by_target[:half]]
+    if min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) > 0.1 * half:
+        return False
     known = ~np.isnan(values)
     if known.sum() < _FEWEST_ROWS:
         return False
-    if not known.all():
-        values, targets, target_ranks = values[known], targets[known], _ranks(targets[known])
-    return _are_collinear(values, targets) or _are_collinear(_ranks(values), target_ranks)
+    values, targets = values[known], targets[known]
+    return _are_collinear(values, targets) or _are_collinear(_ranks(values), _ranks(targets))
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

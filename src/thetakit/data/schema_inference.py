@@ -20,13 +20,12 @@ from thetakit.data.columns import (
     holds_durations,
     label_key,
     label_text,
-    number_format,
     parse_dates,
     parse_numbers,
     read_numbers,
 )
 from thetakit.data.labels import known_label
-from thetakit.data.schema import TRUTH, Column, read_levels
+from thetakit.data.schema import LARGEST_NUMBER, TRUTH, Column, read_levels
 
 # A leading zero, or more digits than a float holds.
 _CODE = r"^(0\d+|\d{17,})$"
@@ -35,43 +34,58 @@ _SAMPLE = 5000
 
 def infer_column(cells: pd.Series) -> Column:
     """Refuses a column of numbers or dates with a few cells that are not, naming the first."""
-    name = str(cells.name)
+    return _inferred(cells)[0]
+
+
+def read_column(cells: pd.Series) -> tuple[Column, np.ndarray | pd.Categorical]:
+    """What the column is, and its cells as that."""
+    column, numbers = _inferred(cells)
+    if numbers is None or column.number_format.largest > LARGEST_NUMBER or np.isinf(numbers).any():
+        return column, column.read(cells)
+    return column, numbers
+
+
+def _inferred(cells: pd.Series) -> tuple[Column, np.ndarray | None]:
+    """The column, and its numbers if they were read on the way."""
+    if column := _by_type(cells) or _as_given_dates(cells):
+        return column, None
+    if is_numeric_dtype(cells) or cells.dtype.kind == "m":
+        return _as_number(cells)
+    texts = pa.array(cells.astype(str).array if cells.dtype == object else cells.array, from_pandas=True)
+    if not _start_with_plain_numbers(texts):
+        sample = pc.unique(texts.drop_null()[:: max(1, len(cells) // _SAMPLE)]).to_pylist()
+        sample = [text for text in map(str, sample) if fold(text) not in NOT_A_VALUE]
+        if sample and not _are_mostly_numbers(sample):
+            return _of_text(cells, sample), None
+    if pc.any(pc.match_substring_regex(texts.cast(pa.large_string()), _CODE)).as_py():
+        return as_category(cells), None
+    return _as_number(cells)
+
+
+def _by_type(cells: pd.Series) -> Column | None:
     if is_bool_dtype(cells):
-        return Column(name, "boolean")
+        return Column(str(cells.name), "boolean")
     if is_datetime64_any_dtype(cells) or isinstance(cells.dtype, pd.PeriodDtype):
-        return Column(name, "date")
+        return Column(str(cells.name), "date")
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return as_category(cells)
     if cells.dtype.kind == "c":
         raise cell_error(cells, 0, "is a complex number. Give its parts as two columns.")
     if cells.dtype == object:
         _refuse_nested_values(cells)
-    if dated := _as_given_dates(cells):
-        return dated
-    if is_numeric_dtype(cells) or cells.dtype.kind == "m":
-        return Column(name, "number", number_format=number_format(cells))
-    texts = pa.array(cells.astype(str).array if cells.dtype == object else cells.array, from_pandas=True)
-    if _are_plain_numbers(texts):
-        return _as_number(cells, texts)
-    sample = pc.unique(texts.drop_null()[:: max(1, len(cells) // _SAMPLE)]).to_pylist()
-    sample = [text for text in map(str, sample) if fold(text) not in NOT_A_VALUE]
-    if not sample:
-        return _as_number(cells, texts)
-    if not any(re.search(r"\d", text) for text in sample):
-        column = as_category(cells)
-        return Column(name, "boolean") if _are_answers(column.levels) else column
-    # Either decimal mark serves to tell numbers from words.
-    trial = pd.Series(sample)
-    trial.attrs = {"decimal": "."}
-    if parse_numbers(trial)[1].mean() <= 0.5:
-        return _as_number(cells, texts)
-    if holds_durations(cells):
-        return Column(name, "number", number_format=NumberFormat(unit=DURATION))
-    # The first cell may be the stray one.
-    spelling = date_format(cells) or date_format(cells.iloc[1:])
-    if spelling and _is_mostly(cells, *(parsed := parse_dates(cells, spelling)), "a date"):
-        return _as_date(cells, spelling, parsed[0])
-    return as_category(cells)
+    return None
+
+
+def _of_text(cells: pd.Series, sample: list[str]) -> Column:
+    if _have_digits(sample):
+        if holds_durations(cells):
+            return Column(str(cells.name), "number", number_format=NumberFormat(unit=DURATION))
+        # The first cell may be the stray one.
+        spelling = date_format(cells) or date_format(cells.iloc[1:])
+        if spelling and _is_mostly(cells, *(parsed := parse_dates(cells, spelling)), "a date"):
+            return _as_date(cells, spelling, parsed[0])
+    column = as_category(cells)
+    return Column(column.name, "boolean") if _are_answers(column.levels) else column
 
 
 def as_category(cells: pd.Series) -> Column:
@@ -104,18 +118,31 @@ def _is_blob(cell: object) -> bool:
     return isinstance(cell, bytes) and len(cell) > 64
 
 
-def _are_plain_numbers(texts: pa.Array) -> bool:
+def _start_with_plain_numbers(texts: pa.Array) -> bool:
+    first = texts[:8]
     try:
-        # A cast that fails is slow, so the first cells try it.
-        texts[:4].cast(pa.float64())
-        texts.cast(pa.float64())
+        return first.cast(pa.float64()).null_count < len(first)
     except pa.ArrowException:
         return False
-    return True
+
+
+def _are_mostly_numbers(sample: list[str]) -> bool:
+    if not _have_digits(sample):
+        return False
+    # Either decimal mark serves to tell numbers from words.
+    trial = pd.Series(sample)
+    trial.attrs = {"decimal": "."}
+    return bool(parse_numbers(trial)[1].mean() <= 0.5)
+
+
+def _have_digits(sample: list[str]) -> bool:
+    return any(re.search(r"\d", text) for text in sample)
 
 
 def _are_answers(levels: list[str]) -> bool:
     """Whether the levels are yes and no, or true and false, each in one wording."""
+    if len(levels) > len(TRUTH) + len(NOT_A_VALUE):
+        return False
     words = {fold(level) for level in levels} - NOT_A_VALUE
     # T beside t, or Y beside y, may be alleles or symbols.
     if len(words) < sum(fold(level) in words for level in levels):
@@ -123,12 +150,11 @@ def _are_answers(levels: list[str]) -> bool:
     return words <= TRUTH.keys() and len({TRUTH[word] for word in words}) == len(words)
 
 
-def _as_number(cells: pd.Series, texts: pa.Array) -> Column:
-    if pa.types.is_null(texts.type) or not pc.any(pc.match_substring_regex(texts.cast(pa.string()), _CODE)).as_py():
-        values, unreadable, written = read_numbers(cells)
-        if _is_mostly(cells, values, unreadable, "a number"):
-            return Column(str(cells.name), "number", number_format=written)
-    return as_category(cells)
+def _as_number(cells: pd.Series) -> tuple[Column, np.ndarray | None]:
+    values, unreadable, written = read_numbers(cells)
+    if _is_mostly(cells, values, unreadable, "a number"):
+        return Column(str(cells.name), "number", number_format=written), values
+    return as_category(cells), None
 
 
 def _as_given_dates(cells: pd.Series) -> Column | None:

@@ -12,7 +12,7 @@ from thetakit.core.progress import say
 from thetakit.data.columns import fold, label_type, number_format, to_labels
 from thetakit.data.schema import Column, Schema
 from thetakit.data.schema_ids import IdKind, id_kind
-from thetakit.data.schema_inference import as_category, infer_column, with_reference
+from thetakit.data.schema_inference import as_category, read_column, with_reference
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.libsvm import Source, SparseRows
@@ -79,7 +79,7 @@ def infer_schema(
     has_dates = False
     for name, cells in source.drop(columns=target.name).items():
         # Ids are looked for whatever the flags say, because they decide which rows are held out.
-        column, values = read_leniently(cells) if name in ignored or name in categorical else _read(cells)
+        column, values = read_leniently(cells) if name in ignored or name in categorical else read_column(cells)
         has_dates = has_dates or column.kind == "date"
         kind = id_kind(column, values, has_header=source.attrs.get("header", True))
         if kind in ("key", "serial"):
@@ -130,15 +130,10 @@ def read_leniently(cells: pd.Series) -> tuple[Column, Values]:
     """A column that is no input, and so is never refused: what cannot be read as its kind is read as text."""
     try:
         with ignoring("mixed-column"):
-            return _read(cells)
+            return read_column(cells)
     except InputError:
         texts = pd.Categorical(cells.map(repr, na_action="ignore"))
         return Column(str(cells.name), "category", texts.categories.tolist()), texts
-
-
-def _read(cells: pd.Series) -> tuple[Column, Values]:
-    column = infer_column(cells)
-    return column, column.read(cells)
 
 
 def _with_label_type(target: Column, cells: pd.Series) -> Column:

@@ -26,7 +26,7 @@ from thetakit.io.tabular.parquet import open_parquet, read_parquet
 
 _MARKS = {".": ".", "point": ".", ",": ",", "comma": ","}
 _TOTAL = re.compile(r"((grand )?total(e?s|e)?|sum|summe|gesamt|итого|合计|总计|合計):?")
-_MOST_CELLS_SAMPLED = 100_000
+_MOST_ROWS_SAMPLED, _MOST_COLUMNS_SAMPLED = 1000, 300
 
 
 def read_cells(
@@ -89,7 +89,8 @@ def with_options(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     if mark := _given_mark(options):
         attrs |= {"decimal": mark, "decimal_given": True}
     elif attrs.get("decimal") is None:
-        sample = frame.head(max(20, min(1000, _MOST_CELLS_SAMPLED // frame.shape[1]))).select_dtypes("string")
+        every = 1 + frame.shape[1] // _MOST_COLUMNS_SAMPLED
+        sample = frame.iloc[:_MOST_ROWS_SAMPLED, ::every].select_dtypes("string")
         attrs["decimal"] = decimal_mark(pa.array(column.array) for _, column in sample.items())
     if options.date_format is not None:
         attrs["date_format"] = strftime_pattern(options.date_format)
