@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thetakit.data.row_identity import find_copies, row_digests
+from thetakit.data.row_identity import are_beyond_chance, find_copies, row_digests, twin_share
 from thetakit.data.schema import Column
 from thetakit.data.schema_ids import id_kind
 
@@ -73,6 +73,12 @@ def test_people_who_agree_by_chance_are_no_copies():
     people = banded_people(2000)
     assert people.duplicated().sum() > 50
     assert find_copies(people) is None
+
+
+def test_a_test_set_of_training_rows_is_known_even_among_such_people():
+    training, fresh = np.split(row_digests(banded_people(3000)), [2000])
+    assert not are_beyond_chance(np.isin(fresh, training), twin_share(training))
+    assert are_beyond_chance(np.isin(training[:30], training), twin_share(training))
 
 
 def test_rows_that_were_pasted_twice_are_copies():

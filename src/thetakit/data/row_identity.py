@@ -60,6 +60,21 @@ def copies_are_telling(rows: pd.DataFrame, count: int, digests: np.ndarray | Non
     return expected < 1 or repeats > _BEYOND_CHANCE * expected
 
 
+def twin_share(digests: np.ndarray) -> float:
+    """The share of rows that equal another. New rows of the same kind equal one of these about as often."""
+    return float(pd.Series(digests).duplicated(keep=False).mean())
+
+
+def are_beyond_chance(matched: np.ndarray, chance: float) -> bool:
+    """Whether so many new rows equal a training row that they are copies. `chance` is the training `twin_share`.
+
+    This finds a test set that was taken from the training rows even where a few equal rows would mean nothing.
+    """
+    expected = chance * len(matched)
+    # Twice the odds leaves room for a new file that differs somewhat from the training file.
+    return bool(matched.sum() > 2 * expected / (1 + chance) + 3 * np.sqrt(expected * (1 - chance)))
+
+
 def _equal_by_chance(digests: np.ndarray, columns: list[np.ndarray]) -> float:
     """How many pairs of rows would be equal, judging by those that nearly are. Columns may depend on one another.
 
