@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 from thetakit.core.errors import recorded_warnings
 from thetakit.kinds.images.review import kernel, suspects
-from thetakit.kinds.images.review.familiarity import Familiarity, distances_within, nearest, outliers, warn_if_many
+from thetakit.kinds.images.review.familiarity import Familiarity, nearest, outliers, warn_if_many
 from thetakit.kinds.images.review.label_curve import label_curve
 from thetakit.kinds.images.review.maps import occlusion_map
 from thetakit.kinds.images.review.quality import measure_quality
@@ -100,7 +100,7 @@ def test_identical_vectors_give_finite_answers(count):
     for verdicts in (judge_classes(vectors, codes), judge_numbers(vectors, np.ones(count))):
         assert ((verdicts.score >= 0) & (verdicts.score <= 1)).all()
     assert not Familiarity.fit(vectors).unfamiliar(vectors).any()
-    assert not len(outliers(distances_within(vectors, None, np.arange(count))))
+    assert not len(outliers(vectors, np.arange(count)))
     assert sorted(most_instructive(vectors, np.ones(count), vectors, 50)[0]) == list(range(count))
 
 
@@ -119,7 +119,7 @@ def test_two_in_a_hundred_are_unfamiliar_despite_copies_and_strays():
     assert 0.005 < familiarity.unfamiliar(clusters(3000, spread=0.3, seed=1)[0]).mean() < 0.04
     assert familiarity.unfamiliar(clusters(200, spread=0.3, world=1)[0]).all()
     mixed = np.vstack([strays[:3], vectors])
-    assert set(outliers(distances_within(mixed, None, np.arange(len(mixed))))[:3]) == {0, 1, 2}
+    assert set(outliers(mixed, np.arange(len(mixed)))[:3]) == {0, 1, 2}
 
 
 @pytest.mark.parametrize(("count", "total", "warned"), [(0, 0, 0), (1, 1, 1), (3, 100, 0), (30, 100, 1)])

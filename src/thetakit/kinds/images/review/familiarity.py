@@ -13,6 +13,8 @@ USUAL_SHARE = 0.02
 # More than one, so that a stray file among the training pictures does not make its like familiar.
 _NEIGHBOURS = 3
 _MOST_ROWS_CALIBRATED = 2000
+# Enough that a few stray files of one sort do not vouch for each other.
+_OUTLIER_NEIGHBOURS, _MOST_OUTLIER_REFERENCES = 8, 10_000
 # Tukey's fences, in interquartile ranges of the logarithm of the distance.
 _OUTLYING, _FAR_OUT = 1.5, 3.0
 # Differences below this are the rounding of half precision.
@@ -32,7 +34,8 @@ class Familiarity:
     def fit(cls, vectors: np.ndarray, groups: np.ndarray | None = None) -> "Familiarity":
         """Each training picture stands in for a new one, by its distance from the pictures outside its group."""
         rows = np.unique(np.linspace(0, len(vectors) - 1, _MOST_ROWS_CALIBRATED).astype(int))
-        distances = distances_within(vectors, groups, rows)
+        groups = np.arange(len(vectors)) if groups is None else groups
+        distances = _mean_distances(nearest(vectors[rows], vectors, _NEIGHBOURS, (groups[rows], groups))[1])
         distances = distances[np.isfinite(distances)]
         if not len(distances):
             # The largest cosine distance that there is: with one group, nothing tells how pictures vary.
@@ -73,22 +76,16 @@ def nearest(
     return np.take_along_axis(found, order, axis=1), np.take_along_axis(cosines, order, axis=1)
 
 
-def distances_within(
-    vectors: np.ndarray, groups: np.ndarray | None, rows: np.ndarray, neighbours: int = _NEIGHBOURS
-) -> np.ndarray:
-    """The distance of each of `rows` from the pictures outside its group; NaN if there are none."""
-    groups = np.arange(len(vectors)) if groups is None else groups
-    return _mean_distances(nearest(vectors[rows], vectors, neighbours, (groups[rows], groups))[1])
-
-
-def outliers(distances: np.ndarray) -> np.ndarray:
-    """The rows that lie much farther from the rest than is usual in their set, the farthest first."""
-    known = np.isfinite(distances)
-    if not known.any():
+def outliers(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The rows that lie much farther from the other groups than is usual in their set, the farthest first."""
+    step = len(vectors) // _MOST_OUTLIER_REFERENCES + 1
+    distances = _mean_distances(nearest(vectors, vectors[::step], _OUTLIER_NEIGHBOURS, (groups, groups[::step]))[1])
+    known = distances[np.isfinite(distances)]
+    if not len(known):
         return np.empty(0, int)
-    low, high, rare = np.quantile(distances[known], [0.25, 0.75, 1 - USUAL_SHARE])
+    low, high, rare = np.quantile(known, [0.25, 0.75, 1 - USUAL_SHARE])
     # In a varied set the logarithm's fence is out of reach, so the rarest pictures need pass only the plain one.
-    fence = min(_fence(distances[known], _OUTLYING), max(high + _OUTLYING * (high - low), rare))
+    fence = min(_fence(known, _OUTLYING), max(high + _OUTLYING * (high - low), rare))
     rows = np.flatnonzero(distances > fence)
     return rows[np.argsort(-distances[rows], kind="stable")]
 

@@ -10,7 +10,9 @@ from thetakit.data.dataset import Dataset
 from thetakit.evaluation.decision import logits
 from thetakit.evaluation.models import Model
 from thetakit.evaluation.predictions import Predictions
+from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.picture import Shape
+from thetakit.io.images.source import ImageSource
 from thetakit.kinds.images.review.kernel import chunks
 from thetakit.kinds.images.review.maps import occlusion_map, smoothed
 
@@ -44,6 +46,12 @@ class Inspected:
     def predict(self, inputs: np.ndarray, ids: np.ndarray | None = None) -> Predictions:
         ids = np.full(len(inputs), "a changed picture") if ids is None else ids
         return self.model.predict(Dataset(inputs, ids, label_names=self.label_names))
+
+    def inputs(self, source: ImageSource) -> np.ndarray:
+        """The readable pictures of `source`, as the estimator takes them."""
+        if self.backbone is None:
+            return source.read(self.shape).dataset.inputs
+        return lazy_pictures(source.found.inputs, source.decoding, self.shape)
 
     def predict_changed(self, pixels: np.ndarray) -> Predictions:
         """For pixels that are no picture of the person's, and so do not belong in the cache of vectors."""

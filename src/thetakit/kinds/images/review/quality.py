@@ -31,8 +31,7 @@ class Quality:
 
     @property
     def blank(self) -> np.ndarray:
-        limit = np.clip(np.median(self.contrast) / 4, _NO_CONTRAST, _LITTLE_CONTRAST)
-        return self.contrast <= limit
+        return is_blank(self.contrast)
 
     @property
     def blurred(self) -> np.ndarray:
@@ -42,6 +41,11 @@ class Quality:
             return judged
         limit = min(_SOFT, _SHARE_OF_USUAL_SHARPNESS * np.median(self.sharpness[judged]))
         return judged & (self.sharpness < limit)
+
+
+def is_blank(contrast: np.ndarray) -> np.ndarray:
+    """For the contrasts of a whole set."""
+    return contrast <= np.clip(np.median(contrast) / 4, _NO_CONTRAST, _LITTLE_CONTRAST)
 
 
 def measure_quality(pictures: np.ndarray) -> Quality:

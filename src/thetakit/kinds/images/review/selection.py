@@ -4,6 +4,7 @@ import heapq
 
 import numpy as np
 
+from thetakit.core.seeds import generator
 from thetakit.kinds.images.review.kernel import Directions, chunks, similarity
 
 # The search holds the similarity of every pair of candidates, so it looks only at the most uncertain ones.
@@ -29,7 +30,9 @@ def most_instructive(
     cover of uncertain pictures, so it is typical of many of them, and no second view of an earlier choice. This is
     greedy facility location, as in the uncertainty herding of Bae, Oliveira and Sutherland.
     """
-    candidates = np.argsort(-uncertainty, kind="stable")[: max(_MOST_CANDIDATES, count)]
+    # Ties are broken by lot, since the order of files often follows their source.
+    lots = generator(0, "suggestions").random(len(vectors))
+    candidates = np.lexsort((lots, -uncertainty))[: max(_MOST_CANDIDATES, count)]
     directions = Directions.of(vectors)
     points = directions(vectors[candidates])
     weights = np.maximum(uncertainty[candidates] ** 2, _LEAST_UNCERTAINTY).astype(np.float32)

@@ -37,7 +37,11 @@ def scores_by_column(
     most = min(_MOST_VALUES_UNASKED, len(test) // _FEWEST_PICTURES_A_VALUE)
     found: dict[str, list[Slice]] = {}
     for name, column in () if columns is None else columns.items():
-        values = _values(column)
+        try:
+            values = _values(column)
+        except InputError:
+            # Such as a column of lists, which nobody asked about.
+            continue
         if 2 <= len(values.categories) <= most and len(found) < _MOST_COLUMNS_UNASKED:
             found[str(name)] = _slices(test, values, evaluator, seed)
     return found
