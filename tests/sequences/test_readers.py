@@ -1,16 +1,31 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 from thetakit import InputError, ThetakitWarning
-from thetakit.io.sequences.layouts import read_sequences
-from thetakit.io.sequences.table import Roles
-from thetakit.io.tabular.cells import read_cells
-from thetakit.io.tabular.series import find_series_columns, read_series
+from thetakit.io.options import ReadOptions
+from thetakit.io.sequences.layouts import read_new_sequences, read_sequences
+from thetakit.io.sequences.roles import Roles
 
 HEADER = "# A comment\n@problemName x\n@classLabel true up Down\n@data\n"
 EXPECTED = [[[1, 4], [2, 5], [3, 6]], [[7, 8]]]
 LONG = "id,time,a,b,label\nx,1,1,4,up\nx,2,2,5,up\nx,10,3,6,up\ny,1,7,8,Down\n"
+
+
+def read(data, options=None, **roles):
+    return read_sequences(data, Roles(**roles), options or ReadOptions())
+
+
+def recordings(**more):
+    """Six sequences of five steps. `more` are columns, as functions of the sequence's number and the step."""
+    number, step = np.divmod(np.arange(30), 5)
+    columns = {"id": number, "time": step, "a": np.random.default_rng(0).normal(size=30), "label": number % 2}
+    return pd.DataFrame(columns | {name: column(number, step) for name, column in more.items()})
 
 
 def saved(tmp_path, name, content):
@@ -38,7 +53,7 @@ def saved(tmp_path, name, content):
     ],
 )
 def test_every_form_gives_the_same_sequences(tmp_path, name, content):
-    dataset, _ = read_sequences(saved(tmp_path, name, content), Roles())
+    dataset, _ = read(saved(tmp_path, name, content))
     assert [sequence.tolist() for sequence in dataset.inputs] == EXPECTED
     assert dataset.y.tolist() == ["up", "Down"]
 
@@ -63,7 +78,7 @@ def test_every_form_gives_the_same_sequences(tmp_path, name, content):
         ("a.csv", LONG + "z,1,1,1,\n", "row 6, column 'label'"),
         ("a.csv", LONG + ",1,1,1,up\n", "row 6, column 'id'"),
         ("a.csv", LONG + "z,1,oops,1,up\n", "row 6, column 'a'"),
-        ("a.csv", "review,stars\ngood,5\nbad,1\n", "--text"),
+        ("a.csv", "review,stars\ngood,5\nbad,1\n", "column of texts"),
         ("a.npz", {"X": np.array([[1], [1, 2]], object), "y": [0, 1]}, "not safe to load"),
         ("a.npz", {"X": np.ones((2, 3)), "y": [0, 1], "lengths": [3, 0]}, "sequence 1 is empty"),
         ("a.npz", {"X": np.ones((2, 3)), "y": [0, 1], "lengths": [3, 9]}, "lengths does not fit"),
@@ -72,64 +87,122 @@ def test_every_form_gives_the_same_sequences(tmp_path, name, content):
 )
 def test_a_bad_sequence_is_named(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
-        read_sequences(saved(tmp_path, name, content), Roles())
+        read(saved(tmp_path, name, content))
 
 
 def test_column_options_are_refused_without_a_table(tmp_path):
-    with pytest.raises(InputError, match="--text does not apply"):
-        read_sequences(saved(tmp_path, "a.ts", HEADER + "1:up\n"), Roles(text="review"))
+    with pytest.raises(InputError, match="is not a table"):
+        read(saved(tmp_path, "a.ts", HEADER + "1:up\n"), text="review")
 
 
-def test_a_channel_that_is_constant_within_sequences_is_flagged(tmp_path):
-    path = saved(tmp_path, "a.csv", "id,a,code,label\nx,1,0,up\nx,2,0,up\ny,3,1,down\n")
-    with pytest.warns(ThetakitWarning, match="'code' never change"):
-        read_sequences(path, Roles())
+@pytest.mark.parametrize("name", ["a.ts", "a.csv", "a.npz"])
+def test_classes_that_differ_in_case_stay_apart(tmp_path, name):
+    content = {
+        "a.ts": "@classLabel true a A\n@data\n1,2:a\n3,4:A\n",
+        "a.csv": "id,v,label\n1,1,a\n1,2,a\n2,3,A\n2,4,A\n",
+        "a.npz": {"X": [[1, 2], [3, 4]], "y": ["a", "A"]},
+    }[name]
+    path = saved(tmp_path, name, content)
+    with warnings.catch_warnings(action="ignore", category=ThetakitWarning):
+        dataset, schema = read(path)
+    later = read_new_sequences(path, schema, ReadOptions(), classes=["A", "a"])
+    assert dataset.y.tolist() == later.y.tolist() == ["a", "A"]
 
 
-def series_of(tmp_path, header, times):
-    lines = [f"{time},{value}" for value, time in enumerate(times)][::-1]
-    cells = read_cells(saved(tmp_path, "a.csv", "\n".join([f"{header},sales", *lines])))
-    return read_series(cells, find_series_columns(cells, "Sales", None, (), ()))
-
-
-@pytest.mark.parametrize(
-    ("frequency", "header", "spelling"),
-    [
-        *[("D", "date", form) for form in ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y%m%d", "%d %b %Y")],
-        *[("D", "day", form) for form in ('"%B %d, %Y"', "%Y/%m/%d", "%Y-%m-%dT00:00:00+02:00")],
-        *[("MS", "month", form) for form in ("%Y-%m", "%b %Y", "%B %Y", "%m/%Y", "%b-%y", "%Y%m", "%YM%m")],
-        ("MS", "Year,Month", "%Y,%b"),
-        ("D", "year,month,day", "%Y,%m,%d"),
-        ("h", "when", "%m/%d/%Y %I:%M %p"),
-        ("h", "Date,Time", "%d/%m/%Y,%H:%M"),
-        ("h", "date,hr", "%Y-%m-%d,%H"),
-    ],
-)
-def test_usual_spellings_give_the_same_series(tmp_path, frequency, header, spelling):
-    times = pd.date_range("2020-01-12", periods=40, freq=frequency)
-    series = series_of(tmp_path, header, times.strftime(spelling))
-    assert series.index.tolist() == times.tolist()
-    assert series.to_dict("list") == {"sales": list(range(40))}
-
-
-def test_quarters_years_and_summer_time(tmp_path):
-    assert series_of(tmp_path, "period", ["2019 Q4", "2020Q1"]).index.strftime("%Y-%m").tolist() == [
-        "2019-10",
-        "2020-01",
-    ]
-    assert series_of(tmp_path, "Year", [1999, 2000]).index.tolist() == [1999, 2000]
-    hours = pd.date_range("2021-10-31", periods=6, freq="h", tz="Europe/Berlin")
-    assert series_of(tmp_path, "time", hours).index.tolist() == hours.tolist()
+def test_declared_classes_are_all_different(tmp_path):
+    header = "@classLabel true north North\n@data\n"
+    assert read(saved(tmp_path, "a.ts", header + "1:North\n2:north\n"))[0].y.tolist() == ["North", "north"]
+    with pytest.raises(InputError, match="'NORTH', which is not a class"):
+        read(saved(tmp_path, "a.ts", header + "1:NORTH\n"))
 
 
 @pytest.mark.parametrize(
-    ("times", "message"),
-    [
-        (["01/02/2024", "01/03/2024"], "row 2.* day or the month first"),
-        (["2024-01-02", "2024-01-03", "2024-01-02"], "row 4.* repeated time: row 2"),
-        (["2024-02-30", "2024-01-03"], "row 3.* not a time"),
-    ],
+    ("trained", "later", "expected"),
+    [(("5 m", "6 m"), ("500 cm", "50 cm"), [5, 0.5]), (("1.234,5", "2,5"), ("2.500", "1.000"), [2500, 1000])],
 )
-def test_a_bad_time_is_named(tmp_path, times, message):
-    with pytest.raises(InputError, match=message):
-        series_of(tmp_path, "date", times)
+def test_a_later_file_is_read_in_the_units_and_marks_of_training(tmp_path, trained, later, expected):
+    def table(values):
+        return saved(tmp_path, "a.csv", "id;time;v;label\n" + "".join(f"x;{t};{v};up\n" for t, v in enumerate(values)))
+
+    schema = read(table(trained))[1]
+    assert read_new_sequences(table(later), schema, ReadOptions()).inputs[0].ravel().tolist() == expected
+
+
+def test_markers_of_missing_values_are_remembered(tmp_path):
+    path = saved(tmp_path, "a.csv", LONG.replace("x,2,2,5", "x,2,-999,5"))
+    schema = read(path, ReadOptions(missing=["-999"]))[1]
+    assert np.isnan(read_new_sequences(path, schema, ReadOptions()).inputs[0][1, 0])
+
+
+def test_numbers_that_give_the_class_away_are_no_channels_unless_named():
+    table = recordings(code=lambda number, step: number % 2, row=lambda number, step: 7 * (5 * number + step))
+    assert read(table)[1].roles.channels == ("a",)
+    assert read(table, channels=("A", "code"))[0].inputs[1][:, 1].tolist() == [1] * 5
+
+
+def test_a_column_of_people_must_be_settled():
+    table = recordings(Subject_ID=lambda number, step: [f"P{person}" for person in number // 2])
+    with pytest.raises(InputError, match="share each 'Subject_ID'"):
+        read(table)
+    assert read(table, drop=("subject_id",))[0].groups is None
+    dataset, schema = read(table, group="subject_id")
+    later = read_new_sequences(table[20:], schema, ReadOptions(), classes=["0", "1"])
+    assert later.groups.tolist() == dataset.groups[4:].tolist() != dataset.groups[:2].tolist()
+    with pytest.raises(InputError, match="Subject_ID"):
+        read_new_sequences(recordings(), schema, ReadOptions(), classes=["0", "1"], grouped=True)
+
+
+def test_the_class_is_not_guessed_among_several():
+    with pytest.raises(InputError, match="which of 'label', 'activity' holds the class"):
+        read(recordings(activity=lambda number, step: number % 3))
+    with pytest.raises(InputError, match="holds the class"):
+        read(recordings().rename(columns={"label": "subject"}))
+    assert read(recordings(activity=lambda number, step: 5 - number % 2))[1].roles.target == "label"
+
+
+@pytest.mark.parametrize("order", [np.arange(30)[::-1], np.random.default_rng(0).permutation(30)])
+def test_rows_out_of_order_are_sorted_or_refused(order):
+    table = recordings().rename(columns={"time": "ms"})
+    with pytest.raises(InputError, match="'ms' looks like each step's time"):
+        read(table.iloc[order])
+    expected, schema = read(table.drop(columns="ms"))
+    named = read(table.iloc[order], time="ms")[0]
+    later = read_new_sequences(recordings().iloc[order], schema, ReadOptions())
+    for dataset in (named, later):
+        np.testing.assert_array_equal(np.stack(dataset.inputs[np.argsort(dataset.ids)]), np.stack(expected.inputs))
+
+
+def test_channels_before_steps_must_be_settled_and_are_remembered(tmp_path):
+    X = np.random.default_rng(0).normal(size=(2, 3, 40))
+    path = saved(tmp_path, "a.npz", {"X": X, "y": [0, 1]})
+    for data in (path, (X, [0, 1])):
+        with pytest.raises(InputError, match="40 steps and 3 channel"):
+            read(data)
+    schema = read(path, time_axis=2)[1]
+    np.testing.assert_array_equal(read_new_sequences(X, schema, ReadOptions()).inputs[1], X[1].T)
+    assert read(path, time_axis=1)[0].inputs[0].shape == (3, 40)
+
+
+def test_keys_follow_the_sequence_and_not_its_label_or_place():
+    table, X = recordings(), np.random.default_rng(0).normal(size=(4, 3))
+    changed = table[::-1].assign(label=table["id"] % 3)
+    assert read(table)[0].keys.tolist() == read(changed)[0].keys[::-1].tolist()
+    keys = read((X, [0, 1, 0, 1]))[0].keys.tolist()
+    assert keys == read((X[::-1], [0, 0, 0, 1]))[0].keys[::-1].tolist() and len(set(keys)) == 4
+
+
+@pytest.mark.parametrize(("labels", "kind"), [([0, 1], "integer"), ([True, False], "boolean"), (["0", "1"], "text")])
+def test_the_type_of_the_labels_is_noted(labels, kind):
+    assert read(([[1.0], [2.0]], labels))[0].label_type == kind
+
+
+def test_texts_keep_their_index():
+    table = pd.DataFrame({"review": ["good", "bad"], "stars": [5, 1]}, index=pd.Index(["u", "v"], name="order"))
+    assert read(table, text="review")[0].ids.tolist() == ["u", "v"]
+
+
+@given(st.lists(arrays(float, st.tuples(st.integers(1, 5), st.just(2)), elements=st.floats(-1e30, 1e30)), min_size=1))
+def test_a_written_ts_file_is_read_back(tmp_path_factory, sequences):
+    lines = [":".join(",".join(map(repr, channel)) for channel in sequence.T.tolist()) for sequence in sequences]
+    path = saved(tmp_path_factory.getbasetemp(), "written.ts", HEADER + "".join(f"{line}:up\n" for line in lines))
+    assert [found.tolist() for found in read(path)[0].inputs] == [sequence.tolist() for sequence in sequences]

@@ -1,142 +1,99 @@
 """Sequences in a table: one row a step (id, time, values, label), or one row a text."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from thetakit.core.errors import InputError, listing, warn
-from thetakit.core.progress import say
-from thetakit.data.columns import cell_error, fold, label_text, to_labels, to_numbers
+from thetakit.data.columns import (
+    cell_error,
+    fold,
+    label_key,
+    label_text,
+    label_type,
+    number_format,
+    to_labels,
+    to_numbers,
+)
 from thetakit.data.dataset import Dataset
 from thetakit.data.sequences import as_sequences
+from thetakit.io.options import ReadOptions
+from thetakit.io.sequences.roles import Roles, find_roles, time_column
+from thetakit.io.sequences.schema import SequenceSchema
 from thetakit.io.tabular.cells import find_column
-from thetakit.io.tabular.timed_columns import (
-    TIME_NAMES,
-    holds_dates,
-    holds_numbers,
-    is_row_counter,
-    named_like,
-    source_of,
-    to_times,
-)
-
-_UNITS = ("sequence", "seq", "series", "recording", "case", "instance", "sample", "trial")
-_ID_NAMES = (*(f"{unit}id" for unit in _UNITS), "id", *_UNITS)
-_LABEL_NAMES = ("label", "class", "target", "category", "activity")
+from thetakit.io.tabular.timed_columns import source_of, to_times
 
 
-@dataclass(frozen=True)
-class Roles:
-    """What each column is for. Before `find_roles`, None means that nobody said."""
-
-    target: str | None = None
-    id: str | None = None
-    time: str | None = None
-    text: str | None = None
-    group: str | None = None
-    drop: tuple[str, ...] = ()
-    channels: tuple[str, ...] = ()
+def infer_schema(cells: pd.DataFrame, given: Roles, options: ReadOptions) -> SequenceSchema:
+    roles = find_roles(cells, given)
+    formats = tuple(number_format(cells[name]) for name in roles.channels)
+    date_format = None if roles.time is None else to_times(cells[roles.time])[1]
+    return SequenceSchema(roles, formats, date_format, options.latest_year, options.letter_case, tuple(options.missing))
 
 
-def find_roles(cells: pd.DataFrame, given: Roles) -> Roles:
-    """Complete `given` from the columns' names and contents."""
-    named = {role: find_column(cells, name) for role, name in vars(given).items() if isinstance(name, str)}
-    dropped = [find_column(cells, name) for name in given.drop]
-    taken = [*(name for role, name in named.items() if role != "group"), *dropped]
-    if len(set(taken)) < len(taken):
-        raise InputError(f"The column {max(taken, key=taken.count)!r} is given two roles. Give it one.")
-    free = [name for name in cells if name not in (*taken, named.get("group")) and not is_row_counter(cells[name])]
-
-    def settle(role: str, guess: str | None) -> None:
-        if role not in named and guess is not None:
-            named[role] = free.pop(free.index(guess))
-
-    def missing(what: str, fix: str) -> InputError:
-        return InputError(f"{source_of(cells)}: which of {listing(cells.columns)} {what}? {fix}")
-
-    settle("target", named_like(free, _LABEL_NAMES))
-    if given.text is not None:
-        if given.time is not None:
-            raise InputError("--time orders the rows of a long table, and with --text each row is whole. Leave it out.")
-        others = [name for name in free if name != named_like(free, _ID_NAMES)]
-        settle("target", others[0] if len(others) == 1 else None)
-    else:
-        settle("id", named_like(free, _ID_NAMES))
-        if "id" not in named:
-            raise missing("tells the sequences apart", "Name it with --id, or name a column of texts with --text.")
-        dated = (name for name in free if holds_dates(cells[name]))
-        settle("time", named_like(free, TIME_NAMES) or next(dated, None))
-        if not cells[named["id"]].duplicated().any():
-            raise InputError(
-                f"{source_of(cells)}: every row has its own {named['id']!r}, so there are no sequences. Give one row a "
-                "step and name the sequence's column with --id, or name a column of texts with --text."
-            )
-        steady = [name for name in free if cells[name].groupby(cells[named["id"]].to_numpy()).nunique().max() == 1]
-        settle("target", steady[0] if len(steady) == 1 else None)
-    if "target" not in named:
-        raise missing("holds the class", "Name it with --target.")
-    if given.text is not None:
-        return replace(Roles(), **named)  # type: ignore[arg-type]
-
-    channels = [name for name in free if holds_numbers(cells[name])]
-    if not channels:
-        raise missing("holds the values", "No column of numbers is left; for texts, use --text.")
-    if unused := [name for name in free if name not in channels]:
-        say(f"Left out, because they are not numbers: {listing(unused)}.")
-    if fixed := [name for name in channels if name in steady and cells[name].nunique() > 1]:
-        warn(
-            "constant-channel",
-            f"{listing(fixed)} never change(s) within a sequence. If that is a subject's number or the class in "
-            "another form, the score is flattered: use --group or --drop.",
-        )
-    order = repr(named["time"]) if "time" in named else "row (--time names a column)"
-    say(f"Sequences by {named['id']!r}, in order of {order}; class {named['target']!r}; channels {listing(channels)}.")
-    return replace(Roles(channels=tuple(channels)), **named)  # type: ignore[arg-type]
-
-
-def table_sequences(cells: pd.DataFrame, roles: Roles, labelled: bool) -> Dataset:
-    def column(name: str | None) -> Any:
-        return None if name is None else cells[find_column(cells, name)]
-
-    source = source_of(cells)
-    if roles.text is not None:
-        has_ids = roles.id is not None and fold(roles.id) in map(fold, cells.columns)
-        ids = np.asarray(_filled(column(roles.id), _as_ids), object) if has_ids else cells.index.to_numpy()
-        texts = [None if pd.isna(cell) else str(cell) for cell in column(roles.text)]
-        inputs = as_sequences([text or "" for text in texts], lambda at: f"{source}, row {cells.index[at]}: the text")
-        owners = np.arange(len(cells))
-    else:
-        owners, ids = pd.factorize(np.asarray(_filled(column(roles.id), _as_ids), object))
-        order = _in_order(owners, ids, column(roles.time))
-        values = np.column_stack([to_numbers(column(name)) for name in roles.channels])
-        pieces = np.split(values[order], np.cumsum(np.bincount(owners))[:-1])
-        inputs = as_sequences(pieces, lambda at: f"{source}: the sequence {ids[at]!r}")
+def table_sequences(
+    cells: pd.DataFrame, schema: SequenceSchema, *, labelled: bool, grouped: bool, classes: Sequence[str] = ()
+) -> Dataset:
+    """`classes` are those of training, if this is a later table."""
+    roles = schema.roles
+    dataset, owners = _steps(cells, schema) if roles.text is None else _texts(cells, roles)
+    if grouped and roles.group is not None:
+        column = _column(cells, roles.group)
+        groups = _one_a_sequence(column, to_labels(column, letter_case="ignore"), owners, dataset.ids)
+        dataset = replace(dataset, groups=np.array([label_key(group) for group in groups], object))
     if not labelled:
-        return Dataset(inputs, ids)
-    targets = _one_each(column(roles.target), owners, ids)
-    return Dataset(inputs, ids, targets, groups=roles.group and _one_each(column(roles.group), owners, ids))  # type: ignore[arg-type]
+        return dataset
+    column = _column(cells, roles.target)
+    labels = to_labels(column, classes, report=not classes)
+    targets = _one_a_sequence(column, labels, owners, dataset.ids)
+    return replace(dataset, targets=targets, label_type=label_type(column, labels.categories))
 
 
-def _as_ids(column: pd.Series) -> pd.Series:
-    # Unlike labels, ids that differ in case are different.
-    codes, distinct = pd.factorize(column)
-    return pd.Series(np.array([*map(label_text, distinct.tolist()), None], object)[codes])
+def _column(cells: pd.DataFrame, name: str | None) -> pd.Series:
+    assert name is not None
+    return cells[find_column(cells, name)]
 
 
-def _filled(column: pd.Series, convert: Any) -> Any:
-    values = convert(column)
-    if (empty := np.asarray(pd.isna(values))).any():
-        raise cell_error(column, int(empty.argmax()), "leaves the row without a sequence. Fill it or remove the row.")
-    return values
+def _texts(cells: pd.DataFrame, roles: Roles) -> tuple[Dataset, np.ndarray]:
+    """The unlabelled samples, and the sample that each row belongs to."""
+    texts = ["" if pd.isna(cell) else str(cell) for cell in _column(cells, roles.text)]
+    inputs = as_sequences(texts, lambda at: f"{source_of(cells)}, row {cells.index[at]}: the text")
+    if roles.id is not None and fold(roles.id) in map(fold, cells.columns):
+        ids = identities = _ids(_column(cells, roles.id))
+    else:
+        ids, identities = cells.index.to_numpy(), np.array([fold(text) for text in inputs], object)
+    return Dataset(inputs, ids, keys=pd.util.hash_array(identities)), np.arange(len(cells))
 
 
-def _in_order(owners: np.ndarray, ids: np.ndarray, time: pd.Series | None) -> np.ndarray:
-    """Row positions by sequence, then by time."""
+def _steps(cells: pd.DataFrame, schema: SequenceSchema) -> tuple[Dataset, np.ndarray]:
+    roles = schema.roles
+    id_column, channels = _column(cells, roles.id), [_column(cells, name) for name in roles.channels]
+    owners, ids = pd.factorize(_ids(id_column))
+    # A later file may have times where the training file had none, and then its rows may be in any order.
+    used = {fold(name) for name in (roles.target, roles.id, roles.group, *roles.drop, *roles.channels)}
+    time = time_column(cells[[name for name in cells.columns if fold(name) not in used]], Roles(time=roles.time))
     if time is None:
-        return np.argsort(owners, kind="stable")
-    ranks = pd.factorize(to_times(time)[0], sort=True)[0]
+        order = np.argsort(owners, kind="stable")
+    else:
+        order = _in_time_order(_column(cells, time), schema.date_format, owners, ids)
+    values = np.column_stack([to_numbers(*pair) for pair in zip(channels, schema.number_formats, strict=True)])
+    pieces = np.split(values[order], np.cumsum(np.bincount(owners))[:-1])
+    inputs = as_sequences(pieces, lambda at: f"{source_of(cells)}: the sequence {ids[at]!r}")
+    return Dataset(inputs, ids, keys=pd.util.hash_array(ids)), owners
+
+
+def _ids(column: pd.Series) -> np.ndarray:
+    """Each row's id as text. Unlike labels, ids that differ in case are always different."""
+    codes, distinct = pd.factorize(column)
+    if (empty := codes < 0).any():
+        raise cell_error(column, int(empty.argmax()), "leaves the row without a sequence. Fill it or remove the row.")
+    return np.array([label_text(cell) for cell in distinct.tolist()], object)[codes]
+
+
+def _in_time_order(time: pd.Series, date_format: str | None, owners: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Row positions by sequence, then by time."""
+    ranks = pd.factorize(to_times(time, date_format)[0], sort=True)[0]
     order = np.lexsort((ranks, owners))
     if (repeated := (np.diff(owners[order]) == 0) & (np.diff(ranks[order]) == 0)).any():
         first, second = order[repeated.argmax() :][:2]
@@ -145,9 +102,8 @@ def _in_order(owners: np.ndarray, ids: np.ndarray, time: pd.Series | None) -> np
     return order
 
 
-def _one_each(column: pd.Series, owners: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """Each sequence's one value in a column, where it may stand in every row or in just one."""
-    labels = to_labels(column)
+def _one_a_sequence(column: pd.Series, labels: pd.Categorical, owners: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Each sequence's one value among the column's `labels`, where it may stand in every row or in just one."""
     known = np.flatnonzero(labels.codes >= 0)[::-1]
     codes = np.full(len(ids), -1)
     codes[owners[known]] = labels.codes[known]

@@ -1,15 +1,24 @@
 """The .ts format of the UEA and UCR archives: @-headers, then a line a sequence, with channels between colons."""
 
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from thetakit.core.errors import InputError, listing
-from thetakit.data.columns import fold, label_text
+from thetakit.data.columns import label_key, label_text
 
 
-def read_ts(stream: IO[bytes], name: str, encoding: str | None) -> tuple[list[np.ndarray], list[str], list[int]]:
-    """Each sequence as (steps, channels), its label if the file has labels, and its line."""
+class TsFile(NamedTuple):
+    # Each is (steps, channels).
+    sequences: list[np.ndarray]
+    # Empty if the file has none.
+    labels: list[str]
+    line_numbers: list[int]
+    # Whether the header lists the classes, which are then all different.
+    declares_classes: bool
+
+
+def read_ts(stream: IO[bytes], name: str, encoding: str | None) -> TsFile:
     try:
         text = stream.read().decode(encoding or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
@@ -25,20 +34,24 @@ def read_ts(stream: IO[bytes], name: str, encoding: str | None) -> tuple[list[np
     classes = _classes(header, name)
     sequences: list[np.ndarray] = []
     labels, numbers = [], []
+    label_of: dict[str, str] = {}
     for number, line in lines:
         place = f"{name}, line {number} (sequence {len(sequences) + 1})"
         channels = line.split(":")
         if classes is not None:
-            labels.append(_label(channels.pop(), classes, place))
+            ending = channels.pop()
+            if ending not in label_of:
+                label_of[ending] = _label(ending, classes, place)
+            labels.append(label_of[ending])
         sequences.append(_values(channels, place))
         numbers.append(number)
     if not sequences:
         raise InputError(f"{name} has no sequences after @data. Check that it was saved in full.")
-    return sequences, labels, numbers
+    return TsFile(sequences, labels, numbers, bool(classes))
 
 
-def _classes(header: dict[str, list[str]], name: str) -> dict[str, str] | None:
-    """The declared classes by their folded names, or None if the sequences have no labels."""
+def _classes(header: dict[str, list[str]], name: str) -> list[str] | None:
+    """The declared classes, or None if the sequences have no labels."""
 
     def is_true(key: str) -> bool:
         return [word.lower() for word in header.get(key, [])[:1]] == ["true"]
@@ -51,20 +64,26 @@ def _classes(header: dict[str, list[str]], name: str) -> dict[str, str] | None:
         )
     if is_true("@targetlabel"):
         raise InputError(f"{name} has a number as each sequence's target. Give a file with @classLabel true.")
-    return {_key(label): label_text(label) for label in header["@classlabel"][1:]} if is_true("@classlabel") else None
+    if not is_true("@classlabel"):
+        return None
+    return list(dict.fromkeys(map(label_text, header["@classlabel"][1:])))
 
 
-def _key(label: str) -> str:
-    return fold(label_text(label))
-
-
-def _label(text: str, classes: dict[str, str], place: str) -> str:
-    if not text.strip() or "," in text or (classes and _key(text) not in classes):
-        known = f" ({listing(classes.values())})" if classes else ""
+def _label(text: str, classes: list[str], place: str) -> str:
+    """The declared class that `text` spells. Another letter case will do where it can mean only one."""
+    label = label_text(text)
+    if not label or "," in label:
+        matches = []
+    elif not classes or label in classes:
+        matches = [label]
+    else:
+        matches = [name for name in classes if label_key(name) == label_key(label)]
+    if len(matches) != 1:
+        known = f" ({listing(classes)})" if classes else ""
         raise InputError(
             f"{place} ends in {text[-30:]!r}, which is not a class{known}. End it with a colon and a class."
         )
-    return classes.get(_key(text), label_text(text))
+    return matches[0]
 
 
 def _values(channels: list[str], place: str) -> np.ndarray:
