@@ -8,13 +8,9 @@ import pytest
 import thetakit
 
 pytestmark = pytest.mark.filterwarnings("ignore::thetakit.ThetakitWarning")
+SMALL = {"hidden_size": 8, "epochs": 10}
+UNITS = [(1, "m"), (100, "cm")]
 QUICK = ("--set", "hidden_size=8", "--set", "epochs=10")
-SETTINGS = {"hidden_size": 4, "epochs": 2, "window": 14}
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr("thetakit.workflow.saving.write_report", lambda run, path: None)
 
 
 def recordings():
@@ -32,12 +28,6 @@ def recordings():
         for step in range(4 + number % 5)
     ]
     return pd.DataFrame(rows, columns=["id", "time", "x", "z", "person", "label"])
-
-
-def sales(days=400):
-    rng, steps = np.random.default_rng(0), np.arange(days)
-    columns = {"sales": 50 + 5 * (steps % 7) + rng.normal(size=days), "price": rng.normal(size=days)}
-    return pd.DataFrame({"date": pd.date_range("2021-01-01", periods=days), **columns})
 
 
 def codes(summary):
@@ -79,92 +69,40 @@ def test_test_sequences_with_other_channels_are_refused(cli):
     assert cli("train", "sequences", "a.npz", "--test", "b.npz").refused("b.npz has 3 channel(s)", "has 2")
 
 
-def test_a_series_from_training_to_its_continuation(cli):
-    table = sales().drop([100, 350])
-    table.sample(frac=1, random_state=0).to_csv("sales.csv", index=False, date_format="%d/%m/%Y")
-    summary = cli(
-        "train", "forecast", "sales.csv", "--target", "sales", "--horizon", 7, "--out", "run", "--json", *QUICK
-    ).json
-    assert "gaps" in codes(summary) and summary["rows"]["test"] == 80
-    page = Path("run/report.html").read_text()
-    assert all(title in page for title in ("Forecast against truth", "Error by horizon", "Gradient back in time"))
-
-    held = pd.read_csv("run/predictions.csv", parse_dates=["id", "origin"])
-    truth = table.set_index("date")["sales"]
-    assert ((held["id"] - held["origin"]).dt.days == held["step"]).all() and held["origin"].min() == truth.index[-81]
-    errors = truth[held["id"]].to_numpy() - held["prediction"]
-    assert summary["metrics"]["mae"]["value"] == pytest.approx(errors.abs().mean())
-    assert summary["metrics"]["rmse"]["value"] == pytest.approx(np.sqrt((errors**2).mean()))
-    baselines = {name: scores["mae"]["value"] for name, scores in summary["baseline_metrics"].items()}
-    assert baselines["naive"] == pytest.approx(np.abs(truth[held["id"]].to_numpy() - truth[held["origin"]]).mean())
-    assert summary["baseline"]["mae"] == min(baselines.values()) and baselines["seasonal_naive"] < 2
-
-    forecast = pd.read_csv(io.StringIO(cli("predict", "run", "sales.csv").stdout))
-    assert forecast["time"].tolist() == [f"2022-02-{day:02}" for day in range(5, 12)]
-    expected = 50 + 5 * (np.arange(400, 407) % 7)
-    assert ((forecast["low"] < expected) & (expected < forecast["high"]) & (forecast["high"] < expected + 8)).all()
-    assert cli("predict", "run", "sales.csv", "--min-confidence", 0.5).refused("does not apply")
+def test_units_and_label_types_survive_a_saved_run(tmp_path, no_reports):
+    table = recordings().drop(columns="person")
+    table["label"] = (table["label"] == "up").astype(int)
+    metres, centimetres = (table.assign(x=(table["x"] * size).map(f"{{:.6f}} {unit}".format)) for size, unit in UNITS)
+    thetakit.train_sequences(metres, out=tmp_path / "run", settings=SMALL)
+    run = thetakit.load(tmp_path / "run")
+    predictions = run.predict(centimetres)
+    pd.testing.assert_frame_equal(predictions, run.predict(metres), atol=1e-4)
+    assert (predictions["prediction"] == table.groupby("id", sort=False)["label"].first().to_numpy()).all()
 
 
-def test_the_test_period_changes_nothing_that_is_fitted(tmp_path, no_report):
-    table, changed = sales(), sales()
-    changed.loc[320:, ["sales", "price"]] *= 1000
-    for name, data in (("a", table), ("b", changed)):
-        thetakit.train_forecast(data, "sales", horizon=3, out=tmp_path / name, settings=SETTINGS)
-    thetakit.train_forecast(table[:320], "sales", test=table[320:], horizon=3, out=tmp_path / "c", settings=SETTINGS)
-    assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in "abc"}) == 1
-    assert not thetakit.compare(tmp_path / "a", tmp_path / "c")["pairs"][0]["differ"]
-    with pytest.raises(thetakit.InputError, match="different data"):
-        thetakit.compare(tmp_path / "a", tmp_path / "b")
+def test_texts_keep_their_case_and_index_through_a_run_and_its_export(tmp_path, no_reports):
+    codes = [f"{gene}{number}" for number in range(20) for gene in ("xbb", "xbB", "XBB")]
+    table = pd.DataFrame({"code": codes, "label": ["a", "A", "b"] * 20}, index=np.arange(60) * 3)
+    run = thetakit.train_sequences(table, text="code", out=tmp_path / "run", settings=SMALL | {"epochs": 40})
+    assert (thetakit.load(run.path).predict(table)["prediction"] == table["label"]).all()
+    run.export(tmp_path / "model.onnx")
+    assert b"lower case" not in (tmp_path / "model.onnx").read_bytes()
 
 
-def test_evaluation_scores_only_what_the_model_has_not_learnt(tmp_path, no_report):
-    table = sales()
-    run = thetakit.train_forecast(table, "sales", horizon=3, out=tmp_path / "run", settings=SETTINGS)
-    for data in (table, table[320:], table[250:]):
-        assert run.evaluate(data)["metrics"]["mae"] == pytest.approx(run.metrics["mae"])
-    assert "leak" in codes(run.evaluate(table[:300]))
-    another = run.evaluate(table.assign(sales=table["sales"] + 1))
-    assert another["rows"]["test"] == 400 - 14 and "leak" not in codes(another)
-    assert run.evaluate(sales(430)[400:])["rows"]["test"] == 30
-    pd.testing.assert_frame_equal(run.predict(None), run.predict(table))
+def test_the_flags_that_a_refusal_names_settle_it(cli, no_reports):
+    np.savez("wide.npz", X=np.random.default_rng(0).normal(size=(20, 2, 18)), y=[0, 1] * 10)
+    assert cli("train", "sequences", "wide.npz").refused("--time-axis 2")
+    cli("train", "sequences", "wide.npz", "--time-axis", 2, "--set", "max_steps=1", "--out", "array")
+    assert len(thetakit.load("array").estimator.encoder_.mean) == 2
+    assert len(thetakit.load("array").predict("wide.npz")) == 20
 
-
-def test_search_over_folds_in_time_on_a_series_without_dates(tmp_path, no_report):
-    values = sales()["sales"].to_numpy()
-    settings, search = {"hidden_size": 2, "epochs": 1}, {"window": [2, 14]}
-    run = thetakit.train_forecast(values, horizon=2, cv=2, search=search, settings=settings, out=tmp_path / "run")
-    assert run.summary()["selection"]["best"] == {"window": 14} and "no-time-column" in codes(run.summary())
-    assert run.predict(values)["time"].tolist() == [401, 402]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "phrases"),
-    [
-        (("--horizon", 30), ("sales.csv", "60 row(s)", "plus a horizon of 30")),
-        (("--horizon", 7, "--set", "window=50"), ("sales.csv", "window of 50")),
-        (("--horizon", 7, "--test-fraction", 0.05), ("3 test row(s)",)),
-        (("--horizon", 7, "--test", "sales.csv"), ("not after the training data",)),
-        (("--horizon", 7, "--set", "horizon=3"), ("given twice",)),
-        (("--horizon", 0), ("--horizon",)),
-        (("--horizon", 2, "--covariate", "sales"), ("two roles",)),
-        (("--horizon", 2, "--cv", 2, "--repeats", 2), ("cannot be reshuffled",)),
-        (("--horizon", 2, "--threshold", "f1"), ("--threshold",)),
-    ],
-)
-def test_impossible_forecasts_are_refused(cli, arguments, phrases):
-    sales(60).to_csv("sales.csv", index=False)
-    assert cli("train", "forecast", "sales.csv", "--target", "sales", *arguments).refused(*phrases)
-    assert not Path("runs").exists()
+    recordings().to_csv("steps.csv", index=False)
+    assert cli("train", "sequences", "steps.csv").refused("--group person", "--drop person")
+    cli("train", "sequences", "steps.csv", "--drop", "person", "--channel", "x", "--set", "max_steps=1", "--out", "run")
+    assert len(thetakit.load("run").estimator.encoder_.mean) == 1
 
 
 @pytest.mark.realdata
-def test_japanese_vowels(real_data, tmp_path, no_report):
+def test_japanese_vowels(real_data, tmp_path, no_reports):
     train, test = (real_data / f"sequences/JapaneseVowels_{part}.ts" for part in ("TRAIN", "TEST"))
     assert thetakit.train_sequences(train, test=test, out=tmp_path / "run").metrics["accuracy"]["value"] >= 0.96
-
-
-@pytest.mark.realdata
-def test_daily_temperatures(real_data, tmp_path, no_report):
-    run = thetakit.train_forecast(real_data / "sequences/daily-min-temperatures.csv", horizon=7, out=tmp_path / "run")
-    assert run.metrics["mae"]["value"] < run.summary()["baseline"]["mae"]

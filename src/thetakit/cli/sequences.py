@@ -17,6 +17,12 @@ def train_sequences(
     time: Annotated[str | None, column_option("What orders a sequence's rows. Default: one named like time.")] = None,
     text: Annotated[str | None, column_option("Classify this column's texts, one a row.")] = None,
     drop: Annotated[list[str] | None, column_option("Leave a column out. Repeatable.")] = None,
+    channel: Annotated[
+        list[str] | None, column_option("A column of values. Repeatable. Default: all that change.")
+    ] = None,
+    time_axis: Annotated[
+        int | None, typer.Option(metavar="1|2", help="Which axis of an array counts the steps.")
+    ] = None,
     group: Annotated[str | None, column_option("Sequences of one group, such as a person, are never split.")] = None,
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class to detect.")] = None,
     **options: Any,
@@ -30,6 +36,7 @@ def train_sequences(
         "time": time,
         "text": text,
         "drop": drop or (),
+        "channel": channel or (),
         "group": group,
     }
-    return sequences.train_sequences(data, **columns, positive=positive, **options)
+    return sequences.train_sequences(data, **columns, time_axis=time_axis, positive=positive, **options)

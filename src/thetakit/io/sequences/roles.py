@@ -1,6 +1,7 @@
 """What each column of a table of sequences is for. Where the table leaves doubt, the person is asked."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -51,10 +52,20 @@ def find_roles(cells: pd.DataFrame, given: Roles) -> Roles:
     return _text_roles(cells, roles) if roles.text is not None else _step_roles(cells, roles)
 
 
-def time_column(cells: pd.DataFrame, roles: Roles) -> str | None:
-    """The column that orders the steps: the one that was named, or a free one with a usual name or with dates."""
-    free = _free_columns(cells, roles)
-    return roles.time or named_like(free, TIME_NAMES) or next((name for name in free if holds_dates(cells[name])), None)
+def guess_time_column(cells: pd.DataFrame, free: list[str], owners: np.ndarray) -> str | None:
+    """Of the `free` columns, one with a usual name or with dates. The day of a whole recording orders nothing."""
+    named = sorted((name for name in free if named_like([name], TIME_NAMES)), key=_usualness)
+    dated = (name for name in free if holds_dates(cells[name]))
+    return next((name for name in chain(named, dated) if not _is_constant(cells[name], owners)), None)
+
+
+def _usualness(name: str) -> int:
+    return next(rank for rank, usual in enumerate(TIME_NAMES) if named_like([name], [usual]))
+
+
+def _is_constant(column: pd.Series, owners: np.ndarray) -> bool:
+    """Whether the column never changes within a sequence."""
+    return bool(column.groupby(owners).nunique().max() <= 1)
 
 
 def _as_spelt_in(cells: pd.DataFrame, given: Roles) -> Roles:
@@ -103,9 +114,10 @@ def _step_roles(cells: pd.DataFrame, roles: Roles) -> Roles:
             "step and name the sequence's column with --id, or name a column of texts with --text."
         )
     roles = replace(roles, id=sequence_id)
-    roles = replace(roles, time=time_column(cells, roles))
     owners = pd.factorize(cells[sequence_id])[0]
-    constant = [name for name in _free_columns(cells, roles) if cells[name].groupby(owners).nunique().max() == 1]
+    roles = replace(roles, time=roles.time or guess_time_column(cells, _free_columns(cells, roles), owners))
+    constant = [name for name in _free_columns(cells, roles) if _is_constant(cells[name], owners)]
+    constant = [name for name in constant if cells[name].notna().any()]
     if roles.target is None:
         # A class that changes within a sequence is refused later, by its row.
         labels = [name for name in _free_columns(cells, roles) if named_like([name], _LABEL_NAMES)]

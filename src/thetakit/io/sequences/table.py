@@ -19,7 +19,7 @@ from thetakit.data.columns import (
 from thetakit.data.dataset import Dataset
 from thetakit.data.sequences import as_sequences
 from thetakit.io.options import ReadOptions
-from thetakit.io.sequences.roles import Roles, find_roles, time_column
+from thetakit.io.sequences.roles import Roles, find_roles, guess_time_column
 from thetakit.io.sequences.schema import SequenceSchema
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.timed_columns import source_of, to_times
@@ -72,7 +72,7 @@ def _steps(cells: pd.DataFrame, schema: SequenceSchema) -> tuple[Dataset, np.nda
     owners, ids = pd.factorize(_ids(id_column))
     # A later file may have times where the training file had none, and then its rows may be in any order.
     used = {fold(name) for name in (roles.target, roles.id, roles.group, *roles.drop, *roles.channels)}
-    time = time_column(cells[[name for name in cells.columns if fold(name) not in used]], Roles(time=roles.time))
+    time = roles.time or guess_time_column(cells, [name for name in cells if fold(name) not in used], owners)
     if time is None:
         order = np.argsort(owners, kind="stable")
     else:

@@ -1,6 +1,6 @@
 """A sequence classifier as ONNX."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,43 +8,69 @@ from thetakit.export.graph import DOUBLE, FLOAT, Exported, Graph
 from thetakit.export.onnx_file import predictor_file
 from thetakit.export.recurrent import as_array, unrolled
 from thetakit.kinds.sequences.record import OpenSequenceRun
-from thetakit.neural.preprocessing import MOST_DEVIATIONS, UNKNOWN_TOKEN, Vocabulary, tokenise
+from thetakit.neural import SequenceClassifier
+from thetakit.neural.preprocessing import MOST_DEVIATIONS, UNKNOWN_TOKEN, Channels, Vocabulary
 
 _SAMPLES, _STEPS = 40, 24
 
 
+class _Input(NamedTuple):
+    """The first part of the graph, with samples to check the whole of it on."""
+
+    features: str
+    samples: list[str] | list[np.ndarray]
+    lengths: np.ndarray
+    # The graph's input: its name, what it is fed for those samples, and how to prepare that.
+    name: str
+    feed: np.ndarray
+    description: str
+
+
 def to_onnx(run: OpenSequenceRun) -> tuple[bytes, dict[str, Any]]:
-    graph = Graph()
-    return predictor_file(graph, _classifier(graph, run.model.estimator), run.record, run.model)
+    graph, estimator = Graph(), run.model.estimator
+    assert isinstance(estimator, SequenceClassifier)
+    return predictor_file(graph, _classifier(graph, estimator), run.record, run.model)
 
 
-def _classifier(graph: Graph, estimator: Any) -> Exported:
-    network, encoder, rng = estimator.network_, estimator.encoder_, np.random.default_rng(0)
-    sizes = rng.integers(1, _STEPS + 1, _SAMPLES)
+def _tokens(graph: Graph, vocabulary: Vocabulary, embedding: np.ndarray) -> _Input:
+    rng = np.random.default_rng(0)
+    numbers = {token: number for number, token in enumerate(vocabulary.tokens, start=1)}
+    codes = graph.codes(graph.input("tokens", str, "steps"), numbers, UNKNOWN_TOKEN)
+    separator = " " if vocabulary.unit == "word" else ""
+    drawn = (rng.choice([*numbers, "x"], size) for size in rng.integers(1, _STEPS + 1, _SAMPLES))
+    texts = [" ".join(separator.join(["x", *tokens]).split()) for tokens in drawn]
+    split = [vocabulary.split(text) for text in texts]
+    lengths = np.array([len(tokens) for tokens in split])
+    padded = np.array([tokens + [""] * (lengths.max() - len(tokens)) for tokens in split], object)
+    form = "NFKC form" if vocabulary.keeps_case else "NFKC form and lower case"
+    units = "characters" if vocabulary.unit == "character" else "words, punctuation marks and Chinese characters"
+    description = f"the text in {form}, with single spaces, split into {units}"
+    return _Input(graph("Gather", embedding, codes), texts, lengths, "tokens", padded, description)
+
+
+def _values(graph: Graph, channels: Channels) -> _Input:
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(1, _STEPS + 1, _SAMPLES)
+    values = graph.input("values", float, "steps", len(channels.mean))
+    standardised = graph("Div", graph("Sub", values, channels.mean), channels.scale)
+    features = graph("Cast", graph("Clip", standardised, -MOST_DEVIATIONS, MOST_DEVIATIONS), to=FLOAT)
+    padded = rng.normal(channels.mean, channels.scale, (_SAMPLES, _STEPS, len(channels.mean)))
+    sequences = [sequence[:length] for sequence, length in zip(padded, lengths, strict=True)]
+    description = "float64 without missing values, padded at the end with any finite number"
+    return _Input(features, sequences, lengths, "values", padded, description)
+
+
+def _classifier(graph: Graph, estimator: SequenceClassifier) -> Exported:
+    network, encoder = estimator.network_, estimator.encoder_
     if isinstance(encoder, Vocabulary):
-        numbers = {token: number for number, token in enumerate(encoder.tokens, start=1)}
-        codes = graph.codes(graph.input("tokens", str, "steps"), numbers, UNKNOWN_TOKEN)
-        features = graph("Gather", as_array(network.embedding.weight), codes)
-        gap = " " * (encoder.unit == "word")
-        inputs: list[Any] = [" ".join(f"x{gap}{gap.join(rng.choice([*numbers, 'x'], size))}".split()) for size in sizes]
-        tokens = [tokenise(text, encoder.unit) for text in inputs]
-        sizes = np.array(list(map(len, tokens)))
-        feed = {"tokens": np.array([[*some, *[""] * (sizes.max() - len(some))] for some in tokens], object)}
-        split = "characters" if encoder.unit == "character" else "words, punctuation marks and Chinese characters"
-        form = {"tokens": f"the text in NFKC form and lower case, with single spaces, split into {split}"}
+        given = _tokens(graph, encoder, as_array(network.embedding.weight))
     else:
-        values = graph(
-            "Div", graph("Sub", graph.input("values", float, "steps", len(encoder.mean)), encoder.mean), encoder.scale
-        )
-        features = graph("Cast", graph("Clip", values, -MOST_DEVIATIONS, MOST_DEVIATIONS), to=FLOAT)
-        feed = {"values": rng.normal(encoder.mean, encoder.scale, (_SAMPLES, _STEPS, len(encoder.mean)))}
-        inputs = [sequence[:size] for sequence, size in zip(feed["values"], sizes, strict=True)]
-        form = {"values": "float64 without gaps, padded at the end with any finite number"}
+        given = _values(graph, encoder)
     lengths = graph.input("lengths", np.int64)
-    states, last = unrolled(graph, estimator, graph("Transpose", features, perm=[1, 0, 2]), lengths)
+    states, last = unrolled(graph, estimator, graph("Transpose", given.features, perm=[1, 0, 2]), lengths)
     steps = graph("Range", 0, graph("Gather", graph("Shape", states), 0), 1)
     real = graph("Unsqueeze", graph("Less", graph("Unsqueeze", steps, [1]), lengths), [2])
-    summaries = [last] * ("last" in network.poolings)
+    summaries = [last] if "last" in network.poolings else []
     if "mean" in network.poolings:
         total = graph("ReduceSum", graph("Where", real, states, np.float32(0)), [0], keepdims=0)
         summaries.append(graph("Div", total, graph("Cast", graph("Unsqueeze", lengths, [1]), to=FLOAT)))
@@ -52,5 +78,5 @@ def _classifier(graph: Graph, estimator: Any) -> Exported:
         summaries.append(graph("ReduceMax", graph("Where", real, states, np.float32(-np.inf)), [0], keepdims=0))
     head = (as_array(part)[estimator.output_of_class_] for part in (network.head.weight, network.head.bias))
     logits = graph("Cast", graph.affine(graph("Concat", *summaries, axis=1), *head), to=DOUBLE)
-    metadata = {"inputs": form | {"lengths": "the number of steps before the padding"}}
-    return Exported(logits, feed | {"lengths": sizes}, inputs, metadata=metadata)
+    metadata = {"inputs": {given.name: given.description, "lengths": "the number of steps before the padding"}}
+    return Exported(logits, {given.name: given.feed, "lengths": given.lengths}, given.samples, metadata=metadata)

@@ -8,7 +8,7 @@ import pandas as pd
 from thetakit.evaluation.models import Abilities, ModelSpec, lazily
 from thetakit.evaluation.predictions import prediction_table
 from thetakit.io.options import TABLE_OPTIONS, ReadOptions
-from thetakit.io.sequences.layouts import read_sequences
+from thetakit.io.sequences.layouts import SequenceData, read_new_sequences
 from thetakit.kinds.sequences.record import (
     OpenSequenceRun,
     SavedSequenceRun,
@@ -47,7 +47,7 @@ class SequenceKind(Kind[SequenceRequest, SequenceDetails, SequenceArtefacts]):
     reading_options = TABLE_OPTIONS
     commands = {"predict": ("min_confidence",), "evaluate": ()}  # noqa: RUF012
 
-    def read(self, data: Any, request: SequenceRequest, options: "TrainOptions") -> "SequenceJob":
+    def read(self, data: SequenceData, request: SequenceRequest, options: "TrainOptions") -> "SequenceJob":
         from thetakit.kinds.sequences.training import read_job
 
         return read_job(data, request, options, self.model("gru" if options.model == "auto" else options.model))
@@ -57,14 +57,18 @@ class SequenceKind(Kind[SequenceRequest, SequenceDetails, SequenceArtefacts]):
 
         return class_evaluator(record)
 
-    def predict(self, run: OpenSequenceRun, data: Any, reading: ReadOptions, **options: Any) -> Iterable[pd.DataFrame]:
-        dataset, _ = read_sequences(
-            data, run.details.roles, trained=True, labelled=False, encoding=reading.encoding, sheet=reading.sheet
-        )
-        return [prediction_table(dataset.ids, run.model.predict(dataset), run.record.label_type, **options)]
+    def predict(
+        self, run: OpenSequenceRun, data: SequenceData, reading: ReadOptions, **options: Any
+    ) -> Iterable[pd.DataFrame]:
+        schema = run.details.schema
+        dataset = read_new_sequences(data, schema, reading)
+        table = prediction_table(dataset.ids, run.model.predict(dataset), run.record.label_type, **options)
+        if isinstance(data, pd.DataFrame) and schema.roles.text is not None:
+            table.index = data.index
+        return [table]
 
     def evaluate(
-        self, run: OpenSequenceRun, data: Any, reading: ReadOptions, *, report: bool, **options: Any
+        self, run: OpenSequenceRun, data: SequenceData, reading: ReadOptions, *, report: bool, **options: Any
     ) -> SavedSequenceRun:
         from thetakit.kinds.sequences.training import evaluate
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from thetakit.io.sequences.table import Roles
+from thetakit.io.sequences.roles import Roles
+from thetakit.io.sequences.schema import SequenceSchema
 from thetakit.pipeline.kind import OpenRun
 from thetakit.runs.record import SavedRun
 
@@ -16,7 +17,7 @@ class SequenceRequest:
 
 @dataclass(frozen=True)
 class SequenceDetails:
-    roles: Roles
+    schema: SequenceSchema
 
 
 @dataclass(frozen=True)

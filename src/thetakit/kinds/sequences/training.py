@@ -1,16 +1,15 @@
 """Labelled sequences: training on them, and scoring a run on more of them."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from thetakit.core.errors import InputError
+from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
 from thetakit.data.dataset import TEST, TRAIN, Dataset, with_test_set
 from thetakit.data.fingerprint import sample_digests
-from thetakit.data.labels import known_class, names_in, respelt
+from thetakit.data.labels import known_class, names_in
 from thetakit.data.sequences import is_text
 from thetakit.data.split import Split
 from thetakit.evaluation.classes import ClassEvaluator
@@ -18,8 +17,8 @@ from thetakit.evaluation.decision import ThresholdRule
 from thetakit.evaluation.models import ModelSpec
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.io.options import ReadOptions
-from thetakit.io.sequences.layouts import read_sequences
-from thetakit.io.sequences.table import Roles
+from thetakit.io.sequences.layouts import SequenceData, read_new_sequences, read_sequences
+from thetakit.io.sequences.schema import SequenceSchema
 from thetakit.kinds.sequences.record import (
     Mistake,
     OpenSequenceRun,
@@ -38,54 +37,59 @@ _MOST_MISTAKES, _MOST_CHARACTERS = 15, 200
 @dataclass(eq=False, kw_only=True)
 class SequenceJob(Job[SequenceDetails, SequenceArtefacts]):
     candidate: Candidate
-    roles: Roles
+    schema: SequenceSchema
     positive: str | None
     rule: ThresholdRule | None
 
     def plan(self, split: Split) -> Plan[SequenceDetails, SequenceArtefacts]:
         evaluator = ClassEvaluator.for_training(self.dataset.y[split.development], self.positive, self.rule)
-        return Plan([self.candidate], evaluator, SequenceDetails(self.roles), SequenceArtefacts())
+        return Plan([self.candidate], evaluator, SequenceDetails(self.schema), SequenceArtefacts())
 
     def finish(self, trained: Trained[SequenceDetails, SequenceArtefacts]) -> tuple[SequenceDetails, SequenceArtefacts]:
         mistakes = _mistakes(trained.run.samples.test, trained.dataset.inputs[trained.split.test])
         return trained.run.record.details, SequenceArtefacts(mistakes)
 
 
-def read_job(data: Any, request: SequenceRequest, options: TrainOptions, spec: ModelSpec) -> SequenceJob:
+def read_job(data: SequenceData, request: SequenceRequest, options: TrainOptions, spec: ModelSpec) -> SequenceJob:
     candidate, reading = Candidate(spec, spec.build("classification", options.settings)), options.reading
-    dataset, roles = read_sequences(data, request.roles, encoding=reading.encoding, sheet=reading.sheet)
+    dataset, schema = read_sequences(data, request.roles, reading)
     names = names_in(dataset.y if dataset.parts is None else dataset.y[dataset.parts == TRAIN])
     say(f"Read {_description(dataset)} in {len(names):,} classes.")
     if options.test is not None:
-        test = _held_out(options.test, roles, names, reading)
+        test = _held_out(options.test, schema, names, reading, grouped=True)
         _check_alike(dataset, test, options.test)
-        if dataset.groups is not None and test.groups is None:
-            raise InputError("With --group, --test must be a table that has the same column. Give one.")
         dataset = with_test_set(dataset, test)
     return SequenceJob(
         task="classification",
         dataset=dataset,
         copies=pd.factorize(sample_digests(dataset.inputs))[0],
         candidate=candidate,
-        roles=roles,
+        schema=schema,
         positive=None if request.positive is None else known_class(str(request.positive), names),
         rule=options.threshold_rule,
     )
 
 
-def evaluate(run: OpenSequenceRun, data: Any, reading: ReadOptions) -> SavedSequenceRun:
+def evaluate(run: OpenSequenceRun, data: SequenceData, reading: ReadOptions) -> SavedSequenceRun:
     """Score the test part of `data` if it has one, else all of it."""
-    dataset = _held_out(data, replace(run.details.roles, group=None), run.model.classes, reading)
+    dataset = _held_out(data, run.details.schema, run.model.classes, reading, grouped=False)
     leaked = seen_in_training(run, sample_digests(dataset.inputs))
     scored = rescore(run, class_evaluator(run.record), dataset, leaked)
     return replace(scored, artefacts=SequenceArtefacts(_mistakes(scored.samples.test, dataset.inputs[~leaked])))
 
 
-def _held_out(data: Any, roles: Roles, names: list[str], reading: ReadOptions) -> Dataset:
-    dataset, _ = read_sequences(data, roles, trained=True, encoding=reading.encoding, sheet=reading.sheet)
+def _held_out(
+    data: SequenceData, schema: SequenceSchema, classes: list[str], reading: ReadOptions, *, grouped: bool
+) -> Dataset:
+    dataset = read_new_sequences(data, schema, reading, classes=classes, grouped=grouped)
     if dataset.parts is not None and (dataset.parts == TEST).any():
         dataset = dataset.take(np.flatnonzero(dataset.parts == TEST))
-    return replace(dataset, targets=respelt(dataset.y, names))
+    if not set(dataset.y) & set(classes):
+        raise InputError(
+            f"None of the held-out classes ({listing(names_in(dataset.y))}) is a training class ({listing(classes)}). "
+            "Use the same class names in both."
+        )
+    return dataset
 
 
 def _check_alike(dataset: Dataset, test: Dataset, source: object) -> None:
