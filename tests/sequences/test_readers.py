@@ -183,10 +183,11 @@ def test_channels_before_steps_must_be_settled_and_are_remembered(tmp_path):
     assert read(path, time_axis=1)[0].inputs[0].shape == (3, 40)
 
 
-def test_keys_follow_the_sequence_and_not_its_label_or_place():
+def test_keys_follow_the_sequence_and_not_its_label_id_or_place():
     table, X = recordings(), np.random.default_rng(0).normal(size=(4, 3))
-    changed = table[::-1].assign(label=table["id"] % 3)
-    assert read(table)[0].keys.tolist() == read(changed)[0].keys[::-1].tolist()
+    table["b"] = table["a"] ** 2
+    changed = table[::-1].assign(label=table["id"] % 3, id=100 - table["id"])
+    assert read(table)[0].keys.tolist() == read(changed, drop=("b",))[0].keys[::-1].tolist()
     keys = read((X, [0, 1, 0, 1]))[0].keys.tolist()
     assert keys == read((X[::-1], [0, 0, 0, 1]))[0].keys[::-1].tolist() and len(set(keys)) == 4
 

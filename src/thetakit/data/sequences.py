@@ -8,6 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from thetakit.core.errors import InputError
+from thetakit.data.columns import fold
+from thetakit.data.fingerprint import sample_digests
 
 MAX_STEPS = 100_000
 
@@ -47,6 +49,13 @@ def as_sequences(X: object, place: Callable[[int], str] = "Sequence {}".format) 
 
 def is_text(sequences: np.ndarray) -> bool:
     return isinstance(sequences[0], str)
+
+
+def content_keys(sequences: np.ndarray) -> np.ndarray:
+    """The uint64 identity of each sequence or text."""
+    if is_text(sequences):
+        return pd.util.hash_array(np.array([fold(text) for text in sequences], object))
+    return sample_digests(sequences)
 
 
 def _as_text(item: object) -> str:

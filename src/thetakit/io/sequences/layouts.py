@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike
 from thetakit.core.errors import InputError
 from thetakit.data.columns import fold, label_type, to_labels
 from thetakit.data.dataset import Dataset
-from thetakit.data.fingerprint import sample_digests
-from thetakit.data.sequences import as_sequences, is_text
+from thetakit.data.sequences import as_sequences, content_keys
 from thetakit.io.options import TABLE_OPTIONS, ReadOptions
 from thetakit.io.sequences.arrays import read_npz, with_steps_first
 from thetakit.io.sequences.roles import Roles
@@ -124,7 +123,7 @@ def _read_whole_sequences(
     ids = np.arange(len(inputs)) + (1 if is_ts else 0)
     if isinstance(sequences, pd.Series):
         ids = sequences.index.to_numpy()
-    dataset = Dataset(inputs, ids, parts=parts, keys=_content_keys(inputs))
+    dataset = Dataset(inputs, ids, parts=parts, keys=content_keys(inputs))
     if classes is None:
         return dataset
     if labels is None or np.shape(labels) != (len(inputs),):
@@ -141,9 +140,3 @@ def _read_whole_sequences(
     if targets.isna().any():
         raise InputError(f"{place(int(targets.isna().argmax()))} has no class. Give it one or remove it.")
     return replace(dataset, targets=np.asarray(targets, object), label_type=label_type(column, targets.categories))
-
-
-def _content_keys(inputs: np.ndarray) -> np.ndarray:
-    if is_text(inputs):
-        return pd.util.hash_array(np.array([fold(text) for text in inputs], object))
-    return sample_digests(inputs)

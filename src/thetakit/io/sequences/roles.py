@@ -59,6 +59,12 @@ def guess_time_column(cells: pd.DataFrame, free: list[str], owners: np.ndarray) 
     return next((name for name in chain(named, dated) if not _is_constant(cells[name], owners)), None)
 
 
+def measured_columns(cells: pd.DataFrame, owners: np.ndarray) -> list[str]:
+    """The columns of numbers that change within a sequence, whatever roles they were given."""
+    numbers = [name for name in _free_columns(cells, Roles()) if holds_numbers(cells[name])]
+    return [name for name in numbers if not (_is_constant(cells[name], owners) or _counts_rows_or_time(cells[name]))]
+
+
 def _usualness(name: str) -> int:
     return next(rank for rank, usual in enumerate(TIME_NAMES) if named_like([name], [usual]))
 

@@ -13,13 +13,15 @@ from thetakit.data.columns import (
     label_text,
     label_type,
     number_format,
+    parse_numbers,
     to_labels,
     to_numbers,
 )
 from thetakit.data.dataset import Dataset
-from thetakit.data.sequences import as_sequences
+from thetakit.data.fingerprint import sample_digests
+from thetakit.data.sequences import as_sequences, content_keys
 from thetakit.io.options import ReadOptions
-from thetakit.io.sequences.roles import Roles, find_roles, guess_time_column
+from thetakit.io.sequences.roles import Roles, find_roles, guess_time_column, measured_columns
 from thetakit.io.sequences.schema import SequenceSchema
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.timed_columns import source_of, to_times
@@ -47,7 +49,8 @@ def table_sequences(
     column = _column(cells, roles.target)
     labels = to_labels(column, classes, report=not classes)
     targets = _one_a_sequence(column, labels, owners, dataset.ids)
-    return replace(dataset, targets=targets, label_type=label_type(column, labels.categories))
+    keys = content_keys(dataset.inputs) if roles.text is not None else _measurement_keys(cells, owners, dataset.inputs)
+    return replace(dataset, keys=keys, targets=targets, label_type=label_type(column, labels.categories))
 
 
 def _column(cells: pd.DataFrame, name: str | None) -> pd.Series:
@@ -60,10 +63,10 @@ def _texts(cells: pd.DataFrame, roles: Roles) -> tuple[Dataset, np.ndarray]:
     texts = ["" if pd.isna(cell) else str(cell) for cell in _column(cells, roles.text)]
     inputs = as_sequences(texts, lambda at: f"{source_of(cells)}, row {cells.index[at]}: the text")
     if roles.id is not None and fold(roles.id) in map(fold, cells.columns):
-        ids = identities = _ids(_column(cells, roles.id))
+        ids = _ids(_column(cells, roles.id))
     else:
-        ids, identities = cells.index.to_numpy(), np.array([fold(text) for text in inputs], object)
-    return Dataset(inputs, ids, keys=pd.util.hash_array(identities)), np.arange(len(cells))
+        ids = cells.index.to_numpy()
+    return Dataset(inputs, ids), np.arange(len(cells))
 
 
 def _steps(cells: pd.DataFrame, schema: SequenceSchema) -> tuple[Dataset, np.ndarray]:
@@ -80,7 +83,17 @@ def _steps(cells: pd.DataFrame, schema: SequenceSchema) -> tuple[Dataset, np.nda
     values = np.column_stack([to_numbers(*pair) for pair in zip(channels, schema.number_formats, strict=True)])
     pieces = np.split(values[order], np.cumsum(np.bincount(owners))[:-1])
     inputs = as_sequences(pieces, lambda at: f"{source_of(cells)}: the sequence {ids[at]!r}")
-    return Dataset(inputs, ids, keys=pd.util.hash_array(ids)), owners
+    return Dataset(inputs, ids), owners
+
+
+def _measurement_keys(cells: pd.DataFrame, owners: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """Each sequence's identity, from all its measurements. Ids often start anew in each file, so they will not do."""
+    measured = {name: parse_numbers(cells[name])[0] for name in sorted(measured_columns(cells, owners), key=fold)}
+    if not measured:
+        return content_keys(inputs)
+    keys = np.zeros(len(inputs), np.uint64)
+    np.add.at(keys, owners, sample_digests(pd.DataFrame(measured)))
+    return keys
 
 
 def _ids(column: pd.Series) -> np.ndarray:
