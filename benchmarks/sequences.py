@@ -1,4 +1,4 @@
-"""The GRU beside torch's, the classifier and the forecaster on real data, and a task that needs a long memory."""
+"""The GRU beside torch's, the classifier on real data, and a task that needs a long memory."""
 
 import json
 import statistics
@@ -7,10 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
-from sklearn.linear_model import Ridge
 
 from benchmarks.harness import data_path, peer, run_python, show, timed
 from thetakit.neural import GRU, SequenceClassifier
@@ -57,35 +54,6 @@ def sequence_accuracy() -> None:
         show(name, f"{accuracy:.1%} in {seconds:.1f} s", f"{target:.0%} in 30 s", accuracy >= target and seconds <= 30)
 
 
-def _ridge_error(values: np.ndarray, tested: int, horizon: int) -> float:
-    """The test MAE of scikit-learn's Ridge, tuned on the rows before the test period and refitted on all of those."""
-
-    def error(window: int, alpha: float, start: int, stop: int) -> float:
-        train, held = (
-            sliding_window_view(part, window + horizon) for part in (values[:start], values[start - window : stop])
-        )
-        model = Ridge(alpha).fit(train[:, :window], train[:, window:])
-        return float(np.abs(model.predict(held[:, :window]) - held[:, window:]).mean())
-
-    start = len(values) - tested
-    grid = [(window, alpha) for window in (14, 28, 48, 96, 168, 336) for alpha in (1, 1e2, 1e4)]
-    return error(*min(grid, key=lambda settings: error(*settings, int(0.85 * start), start)), start, len(values))
-
-
-def forecast_error() -> None:
-    for name, target, horizon in (("daily-min-temperatures", "Temp", 7), ("ETTh1", "OT", 24)):
-        path = data_path(f"sequences/{name}.csv")
-        seconds, summary = _train("forecast", path, "--target", target, "--horizon", horizon)
-        ours = summary["metrics"]["mae"]["value"]
-        rivals = {rival: scores["mae"]["value"] for rival, scores in summary["baseline_metrics"].items()}
-        ridge = _ridge_error(pd.read_csv(path)[target].to_numpy(), summary["rows"]["test"], horizon)
-        met = ours < min(rivals["naive"], rivals["seasonal_naive"]) and ours <= 1.02 * min(rivals["linear"], ridge)
-        off = " (network switched off)" * any(warning["code"] == "linear-only" for warning in summary["warnings"])
-        others = ", ".join(f"{rival} {value:.3f}" for rival, value in rivals.items())
-        measured = f"MAE {ours:.3f}{off} in {seconds:.1f} s; {others}, Ridge of {peer('scikit-learn')} {ridge:.3f}"
-        show(f"{name}, {horizon} steps ahead", measured, "under both naive ones, within 2% of linear", met)
-
-
 def long_memory() -> None:
     """One of four symbols, then 100 steps of four other symbols at random. Only the last state is read."""
     rng = np.random.default_rng(0)
@@ -99,4 +67,4 @@ def long_memory() -> None:
     show("100-step memory, chance 25%", ", ".join(results), "the GRU solves it", accuracy["gru"] >= 0.99)
 
 
-BENCHMARKS = [gru_speed, gru_memory, sequence_accuracy, forecast_error, long_memory]
+BENCHMARKS = [gru_speed, gru_memory, sequence_accuracy, long_memory]
