@@ -7,24 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from PIL import Image
 
 from benchmarks.harness import data_path, peer, run_python, show, timed
 from thetakit.style import content_loss
 from thetakit.style._objective import roughness
 from thetakit.style._pictures import to_tensor
-from thetakit.style._studio import Settings, Studio
 from thetakit.style._weights import load_pretrained
+from thetakit.style.transfer import Settings, StyleTransfer
 
 PEER_STEPS = 300
 PAINTING = "style/starry_night.jpg"
 
 
-def _plain_loss(studio, objective):
+def _plain_loss(transfer, objective):
     """Our total loss on timm's own modules. The peer too stops at the last layer used and computes targets once."""
-    model, preprocessing = load_pretrained(studio.settings.backbone)
+    model, preprocessing = load_pretrained(transfer.settings.backbone)
     mean, std = (torch.tensor(preprocessing[name]).view(3, 1, 1) for name in ("mean", "std"))
-    targets, weights = objective.style_targets, studio.network.layer_weights
+    targets, weights = objective.style_targets, transfer.network.layer_weights
 
     def features(picture):
         maps = {"pixels": (picture - mean) / std}
@@ -38,7 +37,7 @@ def _plain_loss(studio, objective):
     def standardised(layers):
         return [(layers[name] - targets[name].centre[:, None]) * targets[name].scale[:, None] for name in weights]
 
-    painting = standardised(features(to_tensor(studio.styles[0], studio.style_sizes[0], studio.device)))
+    painting = standardised(features(to_tensor(transfer.styles[0], transfer.style_sizes[0], transfer.device)))
     grams = [layer @ layer.T / layer.shape[1] for layer in painting]
     wanted = objective.content_target.T.contiguous()
 
@@ -49,7 +48,7 @@ def _plain_loss(studio, objective):
             weight * (layer @ layer.T / layer.shape[1] - gram).square().sum() / (4 * len(layer) ** 2)
             for weight, layer, gram in zip(weights.values(), standardised(layers), grams, strict=True)
         )
-        return content + studio.settings.style_weight * style + studio.settings.smoothness * roughness(picture)
+        return content + transfer.settings.style_weight * style + transfer.settings.smoothness * roughness(picture)
 
     return loss
 
@@ -73,9 +72,9 @@ def _plain_lbfgs(loss, start):
 
 
 def _race(photo):
-    studio = Studio(Image.open(data_path(f"style/{photo}")), Image.open(data_path(PAINTING)), Settings(device="cpu"))
-    objective, start, _ = studio.prepare(1.0)
-    loss = _plain_loss(studio, objective)
+    transfer = StyleTransfer(data_path(f"style/{photo}"), data_path(PAINTING), Settings(device="cpu"))
+    objective, start, _ = transfer.prepare(1.0)
+    loss = _plain_loss(transfer, objective)
     loss(start.contiguous().clone().requires_grad_()).backward()
     started = time.perf_counter()
     theirs = _plain_lbfgs(loss, start)
@@ -84,8 +83,8 @@ def _race(photo):
     tries = []
     # The steps shorten over the whole run, so each length is a run of its own.
     for steps in (200, 300, 400, 600):
-        studio.settings = replace(studio.settings, steps=steps)
-        seconds, (_, best) = timed(lambda: deque(studio.best_so_far(), 1)[0])
+        transfer.settings = replace(transfer.settings, steps=steps)
+        seconds, (_, best) = timed(lambda: deque(transfer.best_so_far(), 1)[0])
         final = loss(best.picture).item()
         assert abs(final * objective.shares[0] / best.total - 1) < 1e-3, "the two sides must minimise one loss"
         tries.append(f"{final:.3f} after {steps} steps in {seconds:.1f} s")

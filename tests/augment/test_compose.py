@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from thetakit import augment as a
 from thetakit.augment import Compose
-from thetakit.augment._text import OPERATIONS, PRESETS
+from thetakit.augment.notation import OPERATIONS, PRESETS
 from thetakit.core.errors import InputError
 from thetakit.core.threads import thread_budget
 

@@ -2,23 +2,23 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from thetakit.augment._text import OPERATIONS
-from thetakit.workflow.augment import _GAP, _LABEL, _TILE
+from thetakit.augment.notation import OPERATIONS
 
-STEP = _TILE + _GAP
+TILE, MARGIN, LABEL = 128, 6, 250
+STEP = TILE + MARGIN
 
 
 @pytest.fixture
 def photo(tmp_path, picture):
-    Image.fromarray(picture).resize((_TILE, _TILE)).save(tmp_path / "photo.png")
+    Image.fromarray(picture).resize((TILE, TILE)).save(tmp_path / "photo.png")
     return tmp_path / "photo.png"
 
 
 def rows_of(path):
     """For each row of a sheet, its label and its first tile."""
     sheet = np.asarray(Image.open(path))
-    rows = [sheet[top : top + _TILE] for top in range(_GAP, len(sheet), STEP)]
-    return [(row[:, :_LABEL], row[:, _LABEL : _LABEL + _TILE]) for row in rows]
+    rows = [sheet[top : top + TILE] for top in range(MARGIN, len(sheet), STEP)]
+    return [(row[:, :LABEL], row[:, LABEL : LABEL + TILE]) for row in rows]
 
 
 def test_every_operation_gets_a_labelled_row(cli, photo):
@@ -37,7 +37,7 @@ def test_a_list_is_shown_singly_and_together(cli, photo):
 
 def test_bad_requests_write_nothing(cli, photo, tmp_path):
     before = photo.read_bytes()
-    assert cli("augment", photo, "--out", photo).refused("already exists")
+    assert cli("augment", photo, "--out", photo, "--overwrite").refused("is an input")
     assert cli("augment", photo, "--out", "sheet.txt").refused(".png")
     assert cli("augment", "absent.jpg", "--out", "sheet.png").refused("absent.jpg")
     assert cli("augment", photo, "--out", "sheet.png", "--augment", "crop(500)").refused("larger than the image")

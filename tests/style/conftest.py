@@ -27,6 +27,17 @@ def weights(resnet, tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    """A folder with timm's smallest ResNet, for the tests that paint."""
+    folder = tmp_path_factory.mktemp("tiny")
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        save_file(timm.create_model("test_resnet", zero_init_last=False).state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text('{"architecture": "test_resnet"}')
+    return folder
+
+
 @pytest.fixture
 def photo():
     """A bright red disc on dark red."""

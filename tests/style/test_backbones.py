@@ -7,7 +7,6 @@ from safetensors.torch import save_file
 from timm.models.vgg import cfgs
 
 from thetakit import InputError
-from thetakit.neural._device import pick_device
 from thetakit.style import content_loss, style_loss, stylize
 from thetakit.style._network import FeatureNetwork
 from thetakit.style._objective import Objective, roughness
@@ -113,13 +112,3 @@ def test_unusable_weights_are_refused_never_replaced(resnet, weights, tmp_path):
     }.items():
         with pytest.raises(InputError, match=phrase):
             load_pretrained(str(backbone))
-
-
-def test_auto_takes_a_gpu_and_an_absent_one_is_refused(monkeypatch):
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    for has_cuda, expected in ((True, "cuda"), (False, "cpu")):
-        monkeypatch.setattr(torch.cuda, "is_available", lambda has_cuda=has_cuda: has_cuda)
-        assert pick_device("auto").type == expected
-    for name in ("cuda", "mps", "tpu"):
-        with pytest.raises(InputError, match=name):
-            pick_device(name)

@@ -4,19 +4,19 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import thetakit
-from thetakit import InputError
 from thetakit.cli.stylize import stylize as command
 from thetakit.style import _descent, stylize
 from thetakit.style._objective import Objective
-from thetakit.style._studio import Settings, Studio
+from thetakit.style.transfer import Settings, StyleTransfer
 
 
 @pytest.fixture
-def quick(weights):
-    return {"backbone": weights, "size": 48, "steps": 8}
+def quick(tiny_backbone):
+    return {"backbone": tiny_backbone, "size": 48, "steps": 8}
 
 
 @pytest.fixture
@@ -25,10 +25,10 @@ def paint(quick):
 
 
 @pytest.fixture
-def run(cli, photo, painting, weights):
+def run(cli, photo, painting, tiny_backbone):
     photo.save("photo.png")
     painting.save("painting.png")
-    return partial(cli, "stylize", "--backbone", weights, "--size", 48, "--steps", 4, "--out", "out.png")
+    return partial(cli, "stylize", "--backbone", tiny_backbone, "--size", 48, "--steps", 4, "--out", "out.png")
 
 
 def correlation(one, other):
@@ -40,7 +40,7 @@ def mean_colour(picture):
 
 
 def test_the_result_has_the_subject_of_one_and_the_palette_of_the_other(photo, painting, quick):
-    steps = [step for _, step in Studio(photo, painting, Settings(**quick | {"steps": 30})).best_so_far()]
+    steps = [step for _, step in StyleTransfer(photo, painting, Settings(**quick | {"steps": 30})).best_so_far()]
     assert steps[-1].losses.style < steps[0].losses.style / 3
     result = stylize(photo, painting, **quick)
     assert correlation(result, photo) > 0.6
@@ -54,7 +54,7 @@ def test_keep_colors(photo, painting, paint):
 def test_styles_are_blended_by_weight(photo, painting, paint, quick):
     green = Image.fromarray(np.asarray(painting)[..., [0, 2, 1]])
     expected = 0.75 * mean_colour(painting) + 0.25 * mean_colour(green)
-    _, start, _ = Studio(photo, [painting, green], Settings(**quick, blend=[3, 1])).prepare(1)
+    _, start, _ = StyleTransfer(photo, [painting, green], Settings(**quick, blend=[3, 1])).prepare(1)
     assert 255 * start.mean((0, 2, 3)).numpy() == pytest.approx(expected, abs=2)
     # The loss matches Gram matrices, so the result's mean colour follows the weights in order, not in proportion.
     blends = [1, 0], [3, 1], [1, 3], [0, 1]
@@ -79,11 +79,13 @@ def test_every_option_changes_the_picture(photo, painting, paint):
     assert np.diff(paint(photo, painting, smoothness=1e6), axis=0).std() < np.diff(usual, axis=0).std()
 
 
-def test_arrays_and_other_modes_give_the_same_picture(photo, painting, paint):
+def test_every_form_of_a_picture_gives_the_same_result(photo, painting, paint, tmp_path):
     usual, pixels = paint(photo, painting, steps=2), np.asarray(photo)
     turned = photo.transpose(Image.Transpose.ROTATE_90)
     turned.getexif()[0x0112] = 6
-    for same in (pixels, pixels / 255, pixels.transpose(2, 0, 1), photo.convert("RGBA"), turned):
+    photo.save(path := tmp_path / "photo.png")
+    tensor = torch.tensor(pixels.transpose(2, 0, 1)[None] / 255, requires_grad=True)
+    for same in (pixels, tensor, photo.convert("RGBA"), turned, path, path.read_bytes()):
         assert np.array_equal(paint(same, painting, steps=2), usual)
 
 
@@ -95,7 +97,9 @@ def test_blank_pictures_stay_finite(paint, photo):
 
 @pytest.mark.parametrize("style_weight", [1e12, 1e308])
 def test_a_huge_style_weight_still_lowers_the_style_loss(photo, painting, quick, style_weight):
-    steps = [step for _, step in Studio(photo, painting, Settings(**quick, style_weight=style_weight)).best_so_far()]
+    steps = [
+        step for _, step in StyleTransfer(photo, painting, Settings(**quick, style_weight=style_weight)).best_so_far()
+    ]
     assert steps[-1].picture.isfinite().all()
     assert steps[-1].losses.style < steps[0].losses.style
 
@@ -107,8 +111,10 @@ def test_the_best_picture_is_kept_when_steps_go_wrong(photo, painting, paint, mo
 
 
 @pytest.mark.parametrize("steps", [1, 4, 200])
-def test_stages_grow_to_full_size_and_spend_the_steps_asked_for(photo, painting, weights, steps):
-    factors, counts = zip(*Studio(photo, painting, Settings(backbone=weights, steps=steps)).stages(), strict=True)
+def test_stages_grow_to_full_size_and_spend_the_steps_asked_for(photo, painting, tiny_backbone, steps):
+    factors, counts = zip(
+        *StyleTransfer(photo, painting, Settings(backbone=tiny_backbone, steps=steps)).stages(), strict=True
+    )
     assert factors == ((0.25, 0.5, 1) if steps == 200 else (1,))
     assert sum(counts) == steps
 
@@ -117,11 +123,6 @@ def test_the_three_entry_points_share_their_defaults():
     for function in (stylize, command):
         parameters = inspect.signature(function).parameters
         assert {name: parameters[name].default for name in asdict(Settings())} == asdict(Settings())
-
-
-def test_a_path_is_pointed_to_the_function_for_files(painting):
-    with pytest.raises(InputError, match=r"thetakit\.stylize"):
-        stylize("photo.png", painting)
 
 
 def test_the_command_and_both_functions_agree(run, photo, painting, quick):
@@ -162,7 +163,8 @@ def test_ctrl_c_in_a_coarse_stage_saves_a_full_size_picture(run, photo, monkeypa
 @pytest.mark.parametrize(
     ("flags", "phrase"),
     [
-        (["--out", "photo.png"], "already exists"),
+        (["--out", "taken-2.png"], "already exists"),
+        (["--out", "painting.png", "--overwrite"], "is an input"),
         (["--out", "photo.png/out.png"], "not a writable folder"),
         (["--out", "out.txt"], "picture format"),
         (["--out", "taken.png", "--snapshot-every", 2], "taken-2.png already exists"),

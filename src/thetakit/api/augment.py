@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +10,20 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from thetakit.augment import Compose
-from thetakit.augment._text import OPERATIONS
+from thetakit.augment.notation import OPERATIONS, Operations
 from thetakit.core.checks import check_number
-from thetakit.core.errors import InputError
 from thetakit.io.images.picture import Shape, fit_picture, read_picture
-from thetakit.runs.output import check_output_file, replacing
+from thetakit.runs.output import check_picture_file, replacing
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _WORKING_SIDE = 224
-_TILE, _GAP, _LABEL = 128, 6, 250
+_TILE, _MARGIN, _LABEL = 128, 6, 250
 
 
 def contact_sheet(
     image: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
-    augment: Any = None,
+    augment: Operations | None = None,
     samples: int = 6,
     image_size: int | None = None,
     seed: int = 0,
@@ -38,9 +36,7 @@ def contact_sheet(
     out = Path(out)
     check_number("--samples", samples, at_least=1, at_most=32, whole=True)
     check_number("--image-size", image_size, at_least=1, at_most=2048, whole=True, optional=True)
-    if out.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"Cannot tell the picture format of {out}. End its name in {', '.join(_SUFFIXES)}.")
-    check_output_file(out, overwrite)
+    check_picture_file(out, overwrite, inputs=[image])
     picture = _working_picture(Path(image), image_size)
     rows = [("original", f"{picture.shape[0]} high, {picture.shape[1]} wide", picture[None])]
     for title, operations in _rows(augment):
@@ -59,14 +55,20 @@ def _working_picture(path: Path, side: int | None) -> np.ndarray:
     return np.asarray(picture)
 
 
-def _rows(augment: Any) -> list[tuple[str, Any]]:
+def _rows(augment: Operations | None) -> list[tuple[str, Operations]]:
     if augment is None:
-        every: dict[str, Any] = OPERATIONS
-        return [(name, replace(op, p=1.0) if hasattr(op, "p") and name != "flip" else op) for name, op in every.items()]
+        return [(name, operation if name == "flip" else _always(operation)) for name, operation in OPERATIONS.items()]
     operations = Compose(augment).operations
     names = {type(operation): name for name, operation in OPERATIONS.items()}
-    rows = [(names.get(type(operation), "pipeline"), operation) for operation in operations]
+    rows: list[tuple[str, Operations]] = [
+        (names.get(type(operation), "pipeline"), operation) for operation in operations
+    ]
     return [*rows, ("all together", operations)] if len(rows) > 1 else rows
+
+
+def _always(operation: Any) -> Operations:
+    """The dataclass `operation` with a probability of 1, if it has one."""
+    return replace(operation, p=1.0) if any(field.name == "p" for field in fields(operation)) else operation
 
 
 def _samples(compose: Compose, picture: np.ndarray, count: int) -> np.ndarray:
@@ -79,13 +81,13 @@ def _samples(compose: Compose, picture: np.ndarray, count: int) -> np.ndarray:
 
 
 def _draw(rows: list[tuple[str, str, np.ndarray]], columns: int, scale: float) -> Image.Image:
-    step = _TILE + _GAP
-    sheet = Image.new("RGB", (_LABEL + columns * step, _GAP + len(rows) * step), "white")
+    step = _TILE + _MARGIN
+    sheet = Image.new("RGB", (_LABEL + columns * step, _MARGIN + len(rows) * step), "white")
     pen, large, small = ImageDraw.Draw(sheet), ImageFont.load_default(18), ImageFont.load_default(12)
     for row, (title, note, samples) in enumerate(rows):
-        top = _GAP + row * step
-        pen.text((2 * _GAP, top + _GAP), title, "black", large)
-        pen.multiline_text((2 * _GAP, top + 32), textwrap.fill(note, 38, max_lines=6), "gray", small)
+        top = _MARGIN + row * step
+        pen.text((2 * _MARGIN, top + _MARGIN), title, "black", large)
+        pen.multiline_text((2 * _MARGIN, top + 32), textwrap.fill(note, 38, max_lines=6), "gray", small)
         for column, pixels in enumerate(samples):
             # One scale for every tile, so that a crop shows as smaller.
             size = (max(1, round(pixels.shape[1] * scale)), max(1, round(pixels.shape[0] * scale)))

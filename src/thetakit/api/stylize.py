@@ -2,18 +2,15 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from thetakit.core.checks import check_number
-from thetakit.core.errors import InputError
 from thetakit.core.threads import thread_budget
-from thetakit.io.images.picture import read_picture
 from thetakit.runs.output import check_picture_file, replacing
-from thetakit.style._studio import STARTS, Settings, Studio
+from thetakit.style.transfer import Settings, StyleTransfer, as_list
 
 File = str | os.PathLike[str]
 
@@ -34,26 +31,16 @@ def stylize(
     """
     out, settings = Path(out), Settings(**options)
     check_number("--snapshot-every", snapshot_every, at_least=1, at_most=settings.steps, whole=True, optional=True)
-    check_picture_file(out, overwrite)
     snapshots = _snapshot_files(out, snapshot_every, settings.steps)
-    for path in snapshots.values():
-        check_picture_file(path, overwrite)
-
-    def read(path: File, scale: float = 1) -> Image.Image:
-        return read_picture(Path(path), round(2 * settings.size * scale))
+    for path in (out, *snapshots.values()):
+        check_picture_file(path, overwrite, inputs=[content, as_list(style), settings.start])
 
     def snapshot(step: int, picture: Callable[[], Image.Image]) -> None:
         if step in snapshots:
             _write(picture(), snapshots[step])
 
-    photo = read(content)
-    styles = [read(path, settings.style_scale) for path in ([style] if isinstance(style, str | os.PathLike) else style)]
-    if isinstance(settings.start, str | os.PathLike) and settings.start not in STARTS:
-        if not Path(settings.start).exists():
-            raise InputError(f"--start takes {', '.join(STARTS)} or a picture, and there is no file {settings.start}.")
-        settings = replace(settings, start=read(settings.start))
     with thread_budget(threads):
-        result = Studio(photo, styles, settings).paint(snapshot)
+        result = StyleTransfer(content, style, settings).paint(snapshot)
     _write(result.picture, out)
     return {
         "out": str(out),

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thetakit.augment._draws import Draws, sample_keys
 from thetakit.augment._foreign import library_of, run_foreign
 from thetakit.augment._mixing import Mixing
 from thetakit.augment._operation import Operation
 from thetakit.augment._plan import Plan
-from thetakit.augment._text import parse, spell
+from thetakit.augment.notation import Operations, parse, spell
 from thetakit.core.errors import InputError
 from thetakit.core.pixels import as_pixels
 from thetakit.core.seeds import resolve_seed
@@ -24,7 +25,7 @@ class Compose:
     pipeline, or a list that mixes these. `str(compose)` spells out every operation.
     """
 
-    def __init__(self, operations: Any, seed: int | None = 0) -> None:
+    def __init__(self, operations: Operations, seed: int | None = 0) -> None:
         self.operations = tuple(_flattened(operations))
         self.seed = resolve_seed(seed)
         self._unnumbered = 0
@@ -36,11 +37,11 @@ class Compose:
 
     def __call__(
         self,
-        images: Any,
-        labels: Any = None,
+        images: ArrayLike,
+        labels: ArrayLike | None = None,
         *,
         epoch: int | None = None,
-        indices: Any = None,
+        indices: ArrayLike | None = None,
         num_classes: int | None = None,
     ) -> Any:
         """A new N×H×W×C batch, uint8 or after Normalize float32; with `labels`, the pair (images, labels).
@@ -57,7 +58,7 @@ class Compose:
         for position, operation in enumerate(self.operations):
             draws = Draws(keys, position)
             if isinstance(operation, Operation) and not isinstance(operation, Mixing):
-                plan = plan or Plan(_still_pixels(batch, operation).shape)
+                plan = plan or Plan(_require_uint8(batch, operation).shape)
                 operation._plan(plan, draws)
                 continue
             batch, plan = plan.run(batch) if plan else batch, None
@@ -66,11 +67,14 @@ class Compose:
                 assert mixed_labels is not None
                 mixed_labels += shares[:, None] * (np.roll(mixed_labels, 1, axis=0) - mixed_labels)
             else:
-                batch = run_foreign(operation, _still_pixels(batch, operation), draws)
-        batch = _like(images, plan.run(batch) if plan else batch if self.operations else batch.copy())
+                batch = run_foreign(operation, _require_uint8(batch, operation), draws)
+        if plan is not None:
+            batch = plan.run(batch)
+        elif not self.operations:
+            batch = batch.copy()
         if labels is None:
-            return batch
-        return batch, labels if mixed_labels is None else _like(labels, mixed_labels)
+            return _as_type_of(images, batch)
+        return _as_type_of(images, batch), labels if mixed_labels is None else _as_type_of(labels, mixed_labels)
 
     def __str__(self) -> str:
         spelt = (spell(op) if isinstance(op, Operation) else " ".join(repr(op).split()) for op in self.operations)
@@ -79,7 +83,7 @@ class Compose:
     def __repr__(self) -> str:
         return f"Compose({str(self)!r}, seed={self.seed})"
 
-    def _keys(self, count: int, epoch: int | None, indices: Any) -> np.ndarray:
+    def _keys(self, count: int, epoch: int | None, indices: ArrayLike | None) -> np.ndarray:
         if indices is None:
             indices = np.arange(count)
             if epoch is None:
@@ -93,7 +97,7 @@ class Compose:
         return sample_keys(self.seed, epoch or 0, indices)
 
 
-def _flattened(item: Any) -> list[Any]:
+def _flattened(item: object) -> list[Any]:
     if isinstance(item, Operation) or library_of(item):
         return [item]
     if isinstance(item, str):
@@ -108,20 +112,20 @@ def _flattened(item: Any) -> list[Any]:
     )
 
 
-def _checked(images: Any) -> np.ndarray:
+def _checked(images: ArrayLike) -> np.ndarray:
     shape: Any = getattr(images, "shape", ())
     if len(shape) == 3 and shape[2] <= 4:
         raise InputError(f"The shape {tuple(shape)} looks like one image, not a batch of N×H×W×C. Pass image[None].")
     return as_pixels(images)
 
 
-def _still_pixels(batch: np.ndarray, operation: object) -> np.ndarray:
+def _require_uint8(batch: np.ndarray, operation: object) -> np.ndarray:
     if batch.dtype != np.uint8:
         raise InputError(f"{type(operation).__name__} needs pixels from 0 to 255 here. Put it before normalisation.")
     return batch
 
 
-def _label_matrix(labels: Any, count: int, num_classes: int | None) -> np.ndarray:
+def _label_matrix(labels: ArrayLike | None, count: int, num_classes: int | None) -> np.ndarray:
     labels = np.asarray(labels)
     if labels.ndim not in (1, 2) or len(labels) != count:
         raise InputError(f"Mixup and CutMix mix the labels too. Pass {count} of them: compose(images, labels).")
@@ -132,6 +136,6 @@ def _label_matrix(labels: Any, count: int, num_classes: int | None) -> np.ndarra
     return (labels[:, None] == np.arange(num_classes)).astype(np.float32)
 
 
-def _like(given: Any, result: np.ndarray) -> Any:
+def _as_type_of(given: object, result: np.ndarray) -> ArrayLike:
     torch = sys.modules.get("torch")
     return torch.from_numpy(result) if torch and isinstance(given, torch.Tensor) else result

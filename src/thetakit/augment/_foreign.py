@@ -1,5 +1,6 @@
 """Runs an albumentations or torchvision pipeline image by image, seeded like our own operations."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -48,4 +49,8 @@ def _torchvision(pipeline: Any, images: np.ndarray, seeds: list[int]) -> list[An
 
 
 def _as_array(image: Any) -> np.ndarray:
-    return np.atleast_3d(np.asarray(image.permute(1, 2, 0) if hasattr(image, "permute") else image))
+    """H×W×C. A tensor, which either library may give, has its channels first."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(image, torch.Tensor):
+        image = image.permute(1, 2, 0)
+    return np.atleast_3d(np.asarray(image))

@@ -1,7 +1,6 @@
 """Operations that move pixels."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
@@ -147,7 +146,7 @@ class Translation(_Warp):
     Two ranges, ((least, most) to the right, (least, most) downwards), give the direction too.
     """
 
-    translate: Any = (0.1, 0.1)
+    translate: Range | tuple[Range, Range] = (0.1, 0.1)
 
 
 @dataclass(frozen=True)
@@ -158,6 +157,6 @@ class Affine(_Warp):
     """
 
     degrees: Range = 0
-    translate: Any = None
+    translate: Range | tuple[Range, Range] | None = None
     scale: Range | None = None
     shear: float | tuple[float, ...] | None = None

@@ -1,6 +1,8 @@
 """What all operations share: their base class and the checks of their arguments."""
 
 import math
+from collections.abc import Collection
+from enum import Enum
 from numbers import Integral, Real
 from typing import Any
 
@@ -44,8 +46,9 @@ class Operation:
         in_range = all(isinstance(n, kind) and math.isfinite(n) and low <= float(n) <= high for n in numbers)
         if not (numbers and in_range and (counts is None or len(numbers) in counts)):
             how_many = "one or more" if counts is None else " or ".join(map(str, counts))
-            noun = f"{'whole ' * whole}number{'s' * (counts != (1,))}"
-            raise self._refuse(name, f"{how_many} {noun}" + (f" from {low:g} to {high:g}" if high < math.inf else ""))
+            noun = "number" if counts == (1,) else "numbers"
+            wanted = f"{how_many} whole {noun}" if whole else f"{how_many} {noun}"
+            raise self._refuse(name, f"{wanted} from {low:g} to {high:g}" if high < math.inf else wanted)
         return numbers
 
     def _range(self, name: str, low: float, high: float, around: float | None = None) -> tuple[float, float]:
@@ -65,9 +68,10 @@ class Operation:
     def _probability(self) -> float:
         return self._numbers("p", (1,), 0, 1)[0]
 
-    def _choice(self, name: str, choices: Any) -> str:
+    def _choice(self, name: str, choices: Collection[str]) -> str:
         value = getattr(self, name)
-        value = getattr(value, "value", value)  # torchvision's InterpolationMode
+        if isinstance(value, Enum):  # torchvision's InterpolationMode
+            value = value.value
         if not isinstance(value, str) or value not in choices:
             raise unknown_name(f"{type(self).__name__} {name}", value, choices)
         return value

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thetakit.augment import _kernel
 from thetakit.core.errors import InputError
@@ -14,7 +14,7 @@ from thetakit.core.threads import parallel_map, spans, thread_count
 _VALUES_PER_THREAD = 50_000
 
 # A number, or an array with one for each image.
-Value = Any
+Value = float | np.ndarray
 Box = tuple[Value, Value, Value, Value]
 
 
@@ -40,7 +40,7 @@ class Plan:
         self._passes: list[list[_Step]] = []
         self._start_pass()
 
-    def per_channel(self, name: str, value: Any) -> list[float]:
+    def per_channel(self, name: str, value: ArrayLike) -> list[float]:
         numbers = np.ravel(value).tolist()
         if len(numbers) not in (1, self.channels):
             raise InputError(
@@ -75,7 +75,9 @@ class Plan:
             self._start_pass()
         self.add(_kernel.WARP, *matrix, *manner)
 
-    def patch(self, box: Box | None, gain: Any = 1, shift: Any = 0, sigma: Value = 0, seed: Value = 0) -> None:
+    def patch(
+        self, box: Box | None, gain: ArrayLike = 1, shift: ArrayLike = 0, sigma: Value = 0, seed: Value = 0
+    ) -> None:
         """x ← gain x + shift + sigma z inside (top, bottom, left, right), by default everywhere."""
         limits = (-np.inf, np.inf) if self.normalised else (0, 255)
         gains, shifts = self.per_channel("gain", gain), self.per_channel("value", shift)

@@ -1,8 +1,12 @@
 """Operations written as text, as `--augment` takes them: "light, flip, rotation(degrees=10)"."""
 
 import ast
+from collections.abc import Callable, Iterable
 from dataclasses import fields
-from typing import Any
+from enum import Enum
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from thetakit.augment._geometry import Affine, CenterCrop, Flip, RandomCrop, Rotation, Translation, Zoom
 from thetakit.augment._mixing import CutMix, Mixup
@@ -18,6 +22,9 @@ from thetakit.augment._pixels import (
     RandomErasing,
 )
 from thetakit.core.errors import InputError, unknown_name
+
+# Text, one of our operations, a pipeline of albumentations or torchvision, or a list of any of these.
+Operations: TypeAlias = str | Operation | Callable[..., object] | Iterable[object]
 
 _MAX_LENGTH = 10_000
 
@@ -82,8 +89,11 @@ def spell(operation: Any) -> str:
     return f"{type(operation).__name__}({arguments})"
 
 
-def _plain(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else getattr(value, "value", value)
+def _plain(value: object) -> object:
+    if isinstance(value, Enum):
+        value = value.value
+    elif not isinstance(value, str | list | tuple | None):
+        value = np.asarray(value).tolist()
     return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 

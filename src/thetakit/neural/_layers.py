@@ -89,7 +89,7 @@ class StochasticPool(nn.Module):
         return f"kernel_size={self.kernel_size}, stride={self.stride}"
 
 
-PADDINGS: dict[str, Any] = {
+PADDINGS: dict[str, type] = {
     "valid": ValidPad,
     "zero": ZeroPad,
     "same": SamePad,
@@ -98,7 +98,7 @@ PADDINGS: dict[str, Any] = {
     "reflect": ReflectPad,
     "circular": CircularPad,
 }
-POOLINGS: dict[str, Any] = {
+POOLINGS: dict[str, type] = {
     "max": MaxPool,
     "average": AveragePool,
     "global_average": GlobalAveragePool,
@@ -106,13 +106,13 @@ POOLINGS: dict[str, Any] = {
     "lp": LpPool,
     "stochastic": StochasticPool,
 }
-ACTIVATIONS: dict[str, Any] = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
+ACTIVATIONS: dict[str, type] = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
 
 # A name from one of the tables above, or its class.
 Choice = str | Callable[..., nn.Module]
 
 
-def choose(what: str, choice: Choice, table: dict[str, Any]) -> str:
+def choose(what: str, choice: Choice, table: dict[str, type]) -> str:
     """The name in `table` that `choice` stands for."""
     for name, layer in table.items():
         if choice is layer or (isinstance(choice, str) and choice.casefold().replace("-", "_") == name):

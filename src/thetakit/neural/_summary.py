@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from thetakit.neural._layers import StochasticPool
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -20,7 +22,7 @@ class Layer:
         module, kind = self.module, type(self.module).__name__
         if isinstance(module, nn.Dropout):
             return f"{kind} {module.p:g}"
-        if not hasattr(module, "kernel_size"):
+        if not isinstance(module, nn.Conv2d | nn.MaxPool2d | nn.AvgPool2d | nn.LPPool2d | StochasticPool):
             return kind
         size, stride = (
             side if isinstance(side, tuple) else (side, side) for side in (module.kernel_size, module.stride)

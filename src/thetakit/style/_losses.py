@@ -5,22 +5,25 @@ differentiated; anything else gives NumPy values.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError
 
+Features: TypeAlias = ArrayLike | torch.Tensor
 
-def gram_matrix(features: Any) -> Any:
+
+def gram_matrix(features: Features) -> np.ndarray | torch.Tensor:
     """G = FFᵀ: N×N, or B×N×N for a batch."""
     flat = _by_position(*_alike(features))
     return flat @ flat.mT
 
 
-def content_loss(features: Any, content_features: Any) -> Any:
+def content_loss(features: Features, content_features: Features) -> float | torch.Tensor:
     """½‖f(X) − f(C)‖²."""
     ours, theirs = _alike(features, content_features)
     if ours.shape != theirs.shape:
@@ -28,7 +31,11 @@ def content_loss(features: Any, content_features: Any) -> Any:
     return ((ours - theirs) ** 2).sum() / 2
 
 
-def style_loss(features: Any, style_features: Any, weights: Sequence[float] | None = None) -> Any:
+def style_loss(
+    features: Features | Sequence[Features],
+    style_features: Features | Sequence[Features],
+    weights: Sequence[float] | None = None,
+) -> float | torch.Tensor:
     """Σ wᵢ‖G_X − G_S‖² / (4N²M²) over one layer or a list of layers; each weight is 1 unless given.
 
     Each Gram matrix is divided by its own M, so the two pictures may differ in size. A batch is summed.
@@ -44,12 +51,12 @@ def style_loss(features: Any, style_features: Any, weights: Sequence[float] | No
     return sum(weight * _layer_loss(one, other) for weight, one, other in zip(weights, ours, theirs, strict=True))
 
 
-def gram_distance(gram: Any, style_gram: Any) -> Any:
+def gram_distance(gram: torch.Tensor, style_gram: torch.Tensor) -> torch.Tensor:
     """One layer's style loss, from Gram matrices that are already divided by their M."""
     return ((gram - style_gram) ** 2).sum() / (4 * gram.shape[-1] ** 2)
 
 
-def _layer_loss(features: Any, style_features: Any) -> Any:
+def _layer_loss(features: Features, style_features: Features) -> torch.Tensor:
     ours, theirs = map(_by_position, _alike(features, style_features))
     if ours.shape[-2] != theirs.shape[-2] or theirs.shape[:-2] not in ((), (1,), ours.shape[:-2]):
         raise InputError(
@@ -66,7 +73,7 @@ def _layers(features: Any) -> list[Any]:
     return [features]
 
 
-def _alike(*values: Any) -> list[Any]:
+def _alike(*values: Features) -> list[Any]:
     """All as tensors if one is, else as arrays; in at least float32, since sums of squares overflow anything less."""
     tensor = next((value for value in values if isinstance(value, torch.Tensor)), None)
     try:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
+from timm.models import VGG, ResNet
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -25,16 +25,17 @@ class FeatureNetwork(nn.Module):
 
     def __init__(
         self,
-        model: Any,
-        preprocessing: Mapping[str, Any],
+        model: VGG | ResNet,
+        preprocessing: Mapping[str, object],
         content_layer: str | None = None,
         style_layers: Mapping[str, float] | Sequence[str] | None = None,
     ) -> None:
         super().__init__()
         _fold_batch_norms(model)
-        is_resnet = hasattr(model, "layer1")
-        stages, depths = _resnet_stages(model) if is_resnet else _vgg_stages(model)
-        usual_content, usual_style = _RESNET_LAYERS if is_resnet else _VGG_LAYERS
+        if isinstance(model, ResNet):
+            (stages, depths), (usual_content, usual_style) = _resnet_stages(model), _RESNET_LAYERS
+        else:
+            (stages, depths), (usual_content, usual_style) = _vgg_stages(model), _VGG_LAYERS
         self.content_layer = usual_content if content_layer is None else content_layer
         self.layer_weights = _layer_shares(usual_style if style_layers is None else style_layers)
         for name in (self.content_layer, *self.layer_weights):
@@ -68,7 +69,7 @@ def shares(what: str, weights: Sequence[float]) -> list[float]:
     return [float(weight / sum(weights)) for weight in weights]
 
 
-def _resnet_stages(model: Any) -> tuple[list[nn.Module], dict[str, int]]:
+def _resnet_stages(model: ResNet) -> tuple[list[nn.Module], dict[str, int]]:
     """The modules in order, and how many of them lead to each named layer."""
     is_classic = isinstance(model.conv1, nn.Conv2d) and model.conv1.kernel_size == (7, 7)
     stem = nn.Sequential(_UnstridedStem(model.conv1) if is_classic else model.conv1, model.bn1, model.act1)
@@ -80,7 +81,7 @@ def _resnet_stages(model: Any) -> tuple[list[nn.Module], dict[str, int]]:
     return stages, depths
 
 
-def _vgg_stages(model: Any) -> tuple[list[nn.Module], dict[str, int]]:
+def _vgg_stages(model: VGG) -> tuple[list[nn.Module], dict[str, int]]:
     depths, block, index = {PIXELS: 0}, 1, 1
     for depth, module in enumerate(model.features, start=1):
         if isinstance(module, nn.ReLU):

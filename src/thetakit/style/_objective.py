@@ -16,6 +16,8 @@ from thetakit.style._network import FeatureNetwork
 
 # Keep a nearly silent channel, or a blank picture, from being magnified without bound.
 _QUIET_CHANNEL, _LEAST_VARIANCE = 0.1, 0.02
+# On Apple's M1 and M2, some versions of torch read past the operands of a product that sums 32,767 terms or more.
+_MOST_TERMS_ON_MPS = 16_384
 
 
 class Losses(NamedTuple):
@@ -115,7 +117,11 @@ class _MeanAndGram(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, features: Tensor) -> tuple[Tensor, Tensor]:
         context.save_for_backward(features)
-        return features.mean(0), features.T @ features / len(features)
+        if features.is_mps:
+            gram = torch.stack([part.T @ part for part in features.split(_MOST_TERMS_ON_MPS)]).sum(0)
+        else:
+            gram = features.T @ features
+        return features.mean(0), gram / len(features)
 
     @staticmethod
     def backward(context: Any, by_mean: Tensor, by_gram: Tensor) -> Tensor:

@@ -2,40 +2,27 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, TypeAlias
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from thetakit.core.errors import InputError
-from thetakit.core.pixels import as_pixels, as_rgb
+from thetakit.io.images.picture import as_picture, read_picture
 from thetakit.style._objective import Moments
 
+PictureLike: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | np.ndarray | Tensor
 Size = tuple[int, int]  # Width and height, as in Pillow.
 
 # Added to each colour's variance, so that recolouring a grey photo does not magnify its noise.
 _COLOUR_NOISE = 2e-4
 
 
-def as_picture(value: Any, what: str) -> Image.Image:
-    """Upright RGB from a PIL image or an array."""
-    if isinstance(value, str | os.PathLike):
-        raise InputError(f"The {what} must be an array or a PIL image. For files, call thetakit.stylize.")
-    if isinstance(value, Image.Image):
-        if 0 in value.size:
-            raise InputError(f"The {what} has no pixels.")
-        upright = ImageOps.exif_transpose(value)
-        upright.format = value.format
-        return as_rgb(upright)
-    array = np.asarray(value.detach().cpu() if isinstance(value, Tensor) else value)
-    if array.ndim == 4 and len(array) == 1:
-        array = array[0]
-    if array.ndim not in (2, 3) or (pixels := as_pixels(array[None])[0]).shape[2] > 4:
-        raise InputError(f"The {what} must be one picture, H×W or H×W×C with up to 4 channels, not {array.shape}.")
-    return as_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+def decoded(picture: PictureLike, least_side: int) -> Image.Image:
+    """Upright RGB. A large file may be decoded at a smaller size, down to `least_side`."""
+    return read_picture(as_picture(picture.detach().cpu() if isinstance(picture, Tensor) else picture), least_side)
 
 
 def scaled(size: Size, factor: float) -> Size:

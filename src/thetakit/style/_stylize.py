@@ -1,18 +1,19 @@
 """Style transfer for pictures in memory."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from os import PathLike
 
 from PIL import Image
 
-from thetakit.style._studio import Settings, Studio
+from thetakit.style._pictures import PictureLike
+from thetakit.style.transfer import Settings, StyleTransfer
 
 
 def stylize(
-    content: Any,
-    style: Any,
+    content: PictureLike,
+    style: PictureLike | Sequence[PictureLike],
     *,
-    backbone: str = Settings.backbone,
+    backbone: str | PathLike[str] = Settings.backbone,
     size: int = Settings.size,
     steps: int = Settings.steps,
     style_weight: float = Settings.style_weight,
@@ -22,13 +23,13 @@ def stylize(
     style_scale: float = Settings.style_scale,
     smoothness: float = Settings.smoothness,
     keep_colors: bool = False,
-    start: Any = Settings.start,
+    start: PictureLike = Settings.start,
     seed: int = Settings.seed,
     device: str = Settings.device,
 ) -> Image.Image:
     """Repaint `content` in the manner of `style`. Ctrl-C warns and returns the best picture so far.
 
-    content, style: PIL images or arrays (H×W or H×W×C; 0-255, or floats in 0-1). `style` may be a list of them.
+    content, style: paths, bytes, PIL images, arrays or tensors. `style` may be a list of them.
     backbone: a timm VGG or ResNet by name, a folder holding one, or a weights file.
     size: the longer side of the result, which keeps the photo's aspect.
     steps: steps of the optimiser, over all sizes together.
@@ -55,4 +56,4 @@ def stylize(
         seed=seed,
         device=device,
     )
-    return Studio(content, style, settings).paint().picture
+    return StyleTransfer(content, style, settings).paint().picture

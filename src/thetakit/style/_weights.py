@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import timm
 import torch
@@ -18,16 +17,16 @@ _FILE_ARCHITECTURES = ("resnet18", "resnet34", "resnet50", "vgg16", "vgg19", "re
 _HEADS = ("fc.", "head.", "pre_logits.", "classifier.")
 _ALTERNATIVES = (
     f"Give --backbone a weights file, or a folder with {CONFIG} and {WEIGHTS} copied from another machine, "
-    "or set HF_ENDPOINT to a mirror."
+    "or set HF_ENDPOINT to a mirror and HF_HUB_DISABLE_XET=1."
 )
 
 State = dict[str, torch.Tensor]
 
 
-def load_pretrained(backbone: str) -> tuple[Any, dict[str, Any]]:
+def load_pretrained(backbone: str) -> tuple[VGG | ResNet, dict[str, object]]:
     """The timm model, and the preprocessing that its weights were trained with."""
     path = Path(backbone).expanduser()
-    preprocessing: dict[str, Any]
+    preprocessing: dict[str, object]
     if path.is_file() or (path.suffix.lower() in _FILE_SUFFIXES and not path.is_dir()):
         state, preprocessing = _read_state(path), {}
         candidates = map(_empty_model, _FILE_ARCHITECTURES)
@@ -46,7 +45,7 @@ def load_pretrained(backbone: str) -> tuple[Any, dict[str, Any]]:
     raise InputError(f"The weights in {backbone} do not fit {wanted}. Choose another --backbone.")
 
 
-def _empty_model(architecture: str) -> Any:
+def _empty_model(architecture: str) -> VGG | ResNet:
     """On the meta device, which spares the half gigabyte of VGG's head and leaves no random weights to run on."""
     with torch.device("meta"):
         model = timm.create_model(architecture) if timm.is_model(architecture) else None
@@ -59,7 +58,7 @@ def _other_family(name: str) -> InputError:
     return InputError(f"Style transfer needs a VGG or a ResNet from timm, and {name} is neither. Try resnet18.")
 
 
-def _read_config(path: Path, backbone: str) -> tuple[str, dict[str, Any]]:
+def _read_config(path: Path, backbone: str) -> tuple[str, dict[str, object]]:
     try:
         config = json.loads(path.read_bytes())
         return str(config["architecture"]), dict(config.get("pretrained_cfg", {}))
@@ -74,7 +73,7 @@ def _read_state(path: Path) -> State:
         raise InputError(f"There is no weights file {path}. Check the path given to --backbone.")
     try:
         is_safetensors = path.suffix.lower() == ".safetensors"
-        saved: Any = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+        saved = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
         state = {name: value.float() for name, value in _body(saved.get("state_dict", saved)).items()}
     # The two loaders raise many kinds of error for a damaged file.
     except Exception:

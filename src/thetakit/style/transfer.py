@@ -3,23 +3,27 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from thetakit.core.checks import check_choice, check_number
+from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, warn
 from thetakit.core.memory import reuse_freed_blocks
 from thetakit.core.progress import progress, say
 from thetakit.core.seeds import generator, resolve_seed
-from thetakit.neural._device import pick_device
+from thetakit.neural.runtime import pick_device
 from thetakit.style import _pictures as pictures
 from thetakit.style._descent import Step, descend
 from thetakit.style._network import FeatureNetwork, shares
 from thetakit.style._objective import Losses, Moments, Objective
+from thetakit.style._pictures import PictureLike
 from thetakit.style._weights import load_pretrained
 
 STARTS = ("photo", "style", "noise")
@@ -34,7 +38,7 @@ _GRAIN, _NOISE = 0.01, 0.1
 class Settings:
     """The options of `stylize`; docs/style.md describes them."""
 
-    backbone: str = "resnet18.a1_in1k"
+    backbone: str | PathLike[str] = "resnet18.a1_in1k"
     size: int = 512
     steps: int = 300
     style_weight: float = 3.0
@@ -44,7 +48,8 @@ class Settings:
     style_scale: float = 1.0
     smoothness: float = 5.0
     keep_colors: bool = False
-    start: Any = "photo"
+    # One of STARTS, or a picture.
+    start: PictureLike = "photo"
     seed: int = 0
     device: str = "auto"
 
@@ -63,25 +68,21 @@ class Result(NamedTuple):
     interrupted: bool
 
 
-class Studio:
+class StyleTransfer:
     """Construction checks everything and loads the backbone; `paint` does the work."""
 
-    def __init__(self, content: Any, styles: Any, settings: Settings) -> None:
+    def __init__(self, content: PictureLike, styles: PictureLike | Sequence[PictureLike], settings: Settings) -> None:
         self.settings = settings
         self.device = pick_device(settings.device)
         self.seed = resolve_seed(settings.seed)
-        self.photo = pictures.as_picture(content, "photo")
+        self.photo = pictures.decoded(content, 2 * settings.size)
         self.size = pictures.scaled(self.photo.size, settings.size / max(self.photo.size))
-        self.styles, self.style_shares = _weighted_styles(styles, settings.blend)
+        self.styles, self.style_shares = _weighted_styles(styles, settings)
         # Equal areas make a stroke as large in the result as it looks in the painting.
         area = math.prod(self.size) * settings.style_scale**2
         self.style_sizes = [pictures.scaled(one.size, math.sqrt(area / math.prod(one.size))) for one in self.styles]
         self._check_sizes(area)
-        self.start = settings.start
-        if isinstance(self.start, str):
-            check_choice("starting picture", self.start, STARTS)
-        else:
-            self.start = pictures.as_picture(self.start, "starting picture")
+        self.start = _checked_start(settings.start, settings.size)
         model, preprocessing = load_pretrained(str(settings.backbone))
         network = FeatureNetwork(model, preprocessing, settings.content_layer, settings.style_layers)
         self.network = network.to(self.device)
@@ -163,7 +164,7 @@ class Studio:
                 for done, best in self.best_so_far():
                     advance(costs[done], f"content {best.losses.content:.3g}, style {best.losses.style:.3g}")
                     if on_step and done:
-                        on_step(done, lambda step=best: self._finished(step))  # type: ignore[misc]
+                        on_step(done, partial(self._finished, best))
         except KeyboardInterrupt:
             if best is None:
                 raise
@@ -179,11 +180,27 @@ class Studio:
         return picture
 
 
-def _weighted_styles(styles: Any, blend: Sequence[float] | None) -> tuple[list[Image.Image], list[float]]:
-    styles = styles if isinstance(styles, list | tuple) else [styles]
+def as_list(styles: PictureLike | Sequence[PictureLike]) -> list[PictureLike]:
+    return list(styles) if isinstance(styles, list | tuple) else [cast(PictureLike, styles)]
+
+
+def _checked_start(start: PictureLike, size: int) -> str | Image.Image:
+    if isinstance(start, str):
+        if start in STARTS:
+            return start
+        if not Path(start).exists():
+            raise InputError(f"--start takes {', '.join(STARTS)} or a picture, and there is no file {start}.")
+    return pictures.decoded(start, 2 * size)
+
+
+def _weighted_styles(
+    styles: PictureLike | Sequence[PictureLike], settings: Settings
+) -> tuple[list[Image.Image], list[float]]:
+    styles, blend = as_list(styles), settings.blend
     if not 1 <= len(styles) <= MAX_STYLES:
         raise InputError(f"Give from 1 to {MAX_STYLES} style pictures, not {len(styles)}.")
     weights = [1.0] * len(styles) if blend is None else np.atleast_1d(blend).tolist()
     if len(weights) != len(styles):
         raise InputError(f"--blend needs one weight for each style picture: {len(styles)}, not {len(weights)}.")
-    return [pictures.as_picture(style, "style") for style in styles], shares("style picture", weights)
+    side = round(2 * settings.size * settings.style_scale)
+    return [pictures.decoded(style, side) for style in styles], shares("style picture", weights)

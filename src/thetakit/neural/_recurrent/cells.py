@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+from thetakit.core.errors import InputError
 from thetakit.neural._recurrent.reset_before import ResetBeforeScan
 
 CELLS = ("rnn", "gru", "lstm")
@@ -92,6 +93,9 @@ def unroll(
 
 def _scan(cell: nn.RNNBase, weights: list[Tensor], inputs: Tensor, start: Tensor) -> Tensor:
     if isinstance(cell, GRU) and not cell.reset_after:
+        if inputs.is_mps and torch.__version__ < "2.14":
+            # On macOS 14 those versions leave the slices that the scan writes to unchanged, without an error.
+            raise InputError("On mps this GRU needs PyTorch 2.14. Use --device cpu, or --set reset_after=true.")
         bias = weights[2] + weights[3] if cell.bias else inputs.new_zeros(3 * cell.hidden_size)
         return ResetBeforeScan.apply(inputs, start, weights[0], weights[1], bias)
     if inputs.is_cuda and len(inputs) > _MOST_CUDNN_STEPS and torch.backends.cudnn.enabled:
