@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from thetakit.neural._nets.vgg import VGG16
     from thetakit.neural._recurrent.cells import GRU
     from thetakit.neural._recurrent.classifier import SequenceClassifier
-    from thetakit.neural._recurrent.forecaster import Forecaster
+    from thetakit.neural.forecasting.forecaster import Forecaster
 
 # Imported on first use: torch takes seconds to load, and the default photo model does without it.
 _MODULES = {
@@ -37,7 +37,7 @@ _MODULES = {
     "CircularPad": "_layers",
     "Convolution": "_layers",
     "CrossCorrelation": "_layers",
-    "Forecaster": "_recurrent.forecaster",
+    "Forecaster": "forecasting.forecaster",
     "FullPad": "_layers",
     "GRU": "_recurrent.cells",
     "GlobalAveragePool": "_layers",

@@ -1,0 +1,1 @@
+"""The forecaster, and the members that it combines."""

@@ -1,0 +1,133 @@
+"""The fitted combination: its forecasts with their bands, of the future or from a rolling origin."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.state import Tree
+from thetakit.data.backtest import Backtest
+from thetakit.data.calendar import time_text
+from thetakit.data.series import Panel
+from thetakit.neural.forecasting.bands import Bands
+from thetakit.neural.forecasting.combination import combined
+from thetakit.neural.forecasting.members import Forecasts, Members
+from thetakit.neural.forecasting.profiles import Prepared
+from thetakit.neural.forecasting.rolling import Rolling
+from thetakit.neural.forecasting.seasons import seasonal_naive
+
+# A backtest's origins are thinned so that they forecast, and read, at most this many values.
+_MOST_FORECAST_VALUES, _MOST_READ_VALUES = 1_000_000, 10_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Combination:
+    members: Members
+    # The members that could have had a weight, and those that have.
+    names: list[str]
+    weights: dict[str, float]
+    bands: Bands
+    # The end of the series that were learnt.
+    recent: Panel
+
+    @classmethod
+    def of(
+        cls, members: Members, names: list[str], weights: dict[str, float], bands: Bands, learnt: Panel
+    ) -> "Combination":
+        layout = members.layout
+        history = layout.history
+        if not {"ets", "theta"} & set(weights) and not bands.blend:
+            history = max(layout.window, members.linear.lags)
+        if learnt.names is None:
+            history = min(history, int(members.profiles.identities.steps[0]))
+        members = replace(members, layout=replace(layout, history=history))
+        return cls(members, names, weights, bands, replace(learnt.tail(history), calendar=None))
+
+    def forecast(self, panel: Panel) -> pd.DataFrame:
+        layout = self.members.layout
+        # Older rows cannot change the forecast, so their times need not be regular.
+        panel = panel.tail(layout.history)
+        past = panel.observed()
+        if past.count < panel.count:
+            empty = panel.names[panel.series_in(past) < 0] if panel.names is not None else []
+            message = f"The series {listing(empty)} have no value yet, so they get no forecast."
+            warn("empty-series", message, ids=[str(name) for name in empty])
+        series = self.members.prepare(past, ahead=layout.horizon)
+        origins = series.grid.ends
+        if past.names is None and series.grid.lengths[0] < layout.window:
+            raise InputError(
+                f"The series has {series.grid.lengths[0]:,} step(s), up to {time_text(past.times[-1])}, and a forecast "
+                f"reads the last {layout.window:,}. Give more of its past."
+            )
+        times = layout.calendar.after(past.times, layout.horizon, past.owner)
+        if layout.known:
+            steps = series.grid.steps_ahead(origins, layout.horizon).ravel()
+            series = self.members.with_future_inputs(series, steps, self.future_inputs(panel, past, times))
+        values = self._with_bands(self.members.forecasts(series, origins, self.weights), series, origins)
+        ids = {} if past.names is None else {"series": np.repeat(past.names, layout.horizon)}
+        columns = {name: part.ravel() for name, part in zip(("prediction", "low", "high"), values, strict=True)}
+        return pd.DataFrame(
+            {**ids, "step": np.tile(np.arange(1, layout.horizon + 1), past.count), "time": times, **columns}
+        )
+
+    def future_inputs(self, panel: Panel, past: Panel, times: pd.Index) -> np.ndarray:
+        """(series × horizon, known): the inputs at `times`, from the rows of `panel` that follow `past`."""
+        layout, calendar = self.members.layout, self.members.layout.calendar
+        owner = panel.series_in(past)[panel.owner]
+        rows = np.flatnonzero(np.isnan(panel.target) & (owner >= 0) & calendar.is_open(panel.times))
+        ahead = np.rint(calendar.ticks(panel.times[rows]) - calendar.ticks(past.times[past.lasts])[owner[rows]])
+        wanted = (ahead >= 1) & (ahead <= layout.horizon)
+        values = np.full((past.count, layout.horizon, len(layout.known)), np.nan)
+        values[owner[rows[wanted]], ahead[wanted].astype(int) - 1] = panel.values[rows[wanted], -len(layout.known) :]
+        missing = np.isnan(values).reshape(len(times), -1)
+        if missing.any():
+            first = int(missing.any(axis=1).argmax())
+            names = dict.fromkeys(np.array(layout.known)[missing[first]])
+            raise InputError(
+                f"{past.about(first // layout.horizon)} has no value of {listing(names)} for "
+                f"{time_text(times[first])}; {missing.any(axis=1).sum():,} of the {len(times):,} steps to forecast "
+                f"lack a known input. Add a row for each of the next {layout.horizon:,} step(s), with the known inputs "
+                f"filled in and {panel.columns[0]!r} left empty."
+            )
+        return values.reshape(len(times), -1)
+
+    def backtest(self, panel: Panel, scored: np.ndarray, *, whole_horizons: bool) -> Backtest:
+        layout, horizon = self.members.layout, self.members.layout.horizon
+        read = min(layout.history, max(int(np.median(panel.lengths)), 1))
+        most = min(_MOST_FORECAST_VALUES // horizon, _MOST_READ_VALUES // read)
+        rolling = Rolling.of(self.members, panel, scored, most, whole_horizons=whole_horizons)
+        series, grid, origins = rolling.series, rolling.series.grid, rolling.origins
+        if not len(origins):
+            raise InputError(
+                f"The series ends at {time_text(panel.times.max())}, too soon to score: that takes a window of "
+                f"{layout.window:,} steps and then a horizon of {horizon:,} held-out ones. Give more data."
+            )
+        # The network is no simple answer, and a model is not its own baseline.
+        rivals = [name for name in self.names if name != "network" and [name] != list(self.weights)]
+        forecasts = self.members.forecasts(series, origins, {*rivals, *self.weights})
+        baselines = {"naive": seasonal_naive(grid, origins, horizon, 1)}
+        if layout.season > 1:
+            baselines["seasonal_naive"] = seasonal_naive(grid, origins, horizon, layout.season)
+        baselines |= {name: forecasts.members[name] for name in rivals}
+        row_of_step = np.full(len(grid), -1)
+        row_of_step[grid.observed] = np.arange(len(panel))
+        truth = grid.future(origins, horizon)
+        rows = np.where(np.isnan(truth), -1, row_of_step[grid.steps_ahead(origins, horizon)])
+        naive_errors = grid.naive_errors(layout.season, rolling.first_scored)
+        values = self._with_bands(forecasts, series, origins)
+        return Backtest(row_of_step[origins], rows, truth, *values, baselines, naive_errors)
+
+    def _with_bands(
+        self, forecasts: Forecasts, series: Prepared, origins: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        values = combined(forecasts.members, self.weights)
+        low, high = self.bands.around(values, forecasts.spreads, series.grid.steps_seen(origins))
+        if (wild := ~np.isfinite(high - low).all(axis=1)).any():
+            about = series.grid.panel.about(series.grid.owner[origins[wild.argmax()]])
+            raise InputError(f"{about} gets a forecast that is not finite. Look for extreme values in it.")
+        return values, np.maximum(low, forecasts.floors), high
+
+    def as_tree(self) -> Tree:
+        parts = {"members": self.members.as_tree(), "bands": self.bands.as_tree(), "recent": self.recent.as_tree()}
+        return parts | {"names": self.names, "weights": self.weights}

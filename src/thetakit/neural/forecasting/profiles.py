@@ -1,0 +1,89 @@
+"""All that a forecaster knows of each series, and series made ready for its members."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from thetakit.core.state import Tree
+from thetakit.neural.forecasting.grid import Grid
+from thetakit.neural.forecasting.known import Effects, KnownInputs
+from thetakit.neural.forecasting.per_series import PerSeries
+from thetakit.neural.forecasting.smoothing import Smoothing
+from thetakit.neural.forecasting.windows import Scales
+
+
+@dataclass(frozen=True, eq=False)
+class Identities(PerSeries):
+    labels: np.ndarray
+    # How many steps the series had, and its least value.
+    steps: np.ndarray
+    least: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Profiles:
+    identities: Identities
+    effects: Effects
+    # These two describe the target less the effects.
+    scales: Scales
+    smoothing: Smoothing
+
+    @classmethod
+    def fit(cls, grid: Grid, known: KnownInputs | None, window: int, season: int) -> "Profiles":
+        identities = Identities(grid.panel.labels, grid.lengths, np.minimum.reduceat(grid.target, grid.starts))
+        effects = Effects(*np.zeros((2, grid.panel.count, 0))) if known is None else known.effects(grid)
+        rest = grid.less(effects.on(grid))
+        return cls(identities, effects, Scales.fit(rest, window), Smoothing.fit(rest, season))
+
+    def find(self, labels: np.ndarray) -> np.ndarray:
+        """Each label's position, or -1."""
+        return pd.Index(self.identities.labels).get_indexer(labels)
+
+    def take(self, rows: np.ndarray) -> "Profiles":
+        return Profiles(
+            self.identities.take(rows), self.effects.take(rows), self.scales.take(rows), self.smoothing.take(rows)
+        )
+
+    def followed_by(self, other: "Profiles") -> "Profiles":
+        return Profiles(
+            self.identities.followed_by(other.identities),
+            self.effects.followed_by(other.effects),
+            self.scales.followed_by(other.scales),
+            self.smoothing.followed_by(other.smoothing),
+        )
+
+    def as_tree(self) -> Tree:
+        return {name: getattr(self, name).as_tree() for name in _PARTS}
+
+    @classmethod
+    def of_tree(cls, tree: Tree) -> "Profiles":
+        return cls(**{name: part(**tree[name]) for name, part in _PARTS.items()})
+
+
+_PARTS = {"identities": Identities, "effects": Effects, "scales": Scales, "smoothing": Smoothing}
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """Some series with their profiles, in the same order."""
+
+    grid: Grid
+    profiles: Profiles
+    # The effect of the known inputs at each step, and the grid without it, which is what the members forecast.
+    effect: np.ndarray
+    rest: Grid
+
+    @classmethod
+    def of(cls, grid: Grid, profiles: Profiles) -> "Prepared":
+        effect = profiles.effects.on(grid)
+        return cls(grid, profiles, effect, grid.less(effect))
+
+    def past(self, origins: np.ndarray, window: int, season: int) -> np.ndarray:
+        """(origins, window), in each series' units."""
+        values = self.rest.target[self.grid.steps_back(origins, window, season)]
+        return self.profiles.scales.in_units(values, self.grid.owner[origins])
+
+    def future(self, origins: np.ndarray, horizon: int) -> np.ndarray:
+        """(origins, horizon), in each series' units."""
+        return self.profiles.scales.in_units(self.rest.future(origins, horizon), self.grid.owner[origins])

@@ -1,0 +1,42 @@
+"""Forecasts from a rolling origin: each sees its series up to that origin, and nothing is fitted to what follows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetakit.data.series import Panel
+from thetakit.neural.forecasting.members import Members
+from thetakit.neural.forecasting.profiles import Prepared
+
+_FEWEST_ROWS_SEEN = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Rolling:
+    series: Prepared
+    origins: np.ndarray
+    # Each series' first step that is scored.
+    first_scored: np.ndarray
+
+    @classmethod
+    def of(cls, members: Members, panel: Panel, scored: np.ndarray, most: int, *, whole_horizons: bool) -> "Rolling":
+        """`scored` is a mask of the last rows of each series. One with hardly any rows before those starts later."""
+        layout = members.layout
+        place = np.arange(len(panel)) - panel.firsts[panel.owner]
+        before = np.bincount(panel.owner[~scored], minlength=panel.count)
+        wanted = np.clip(panel.lengths // 2, 1, max(2 * layout.season, _FEWEST_ROWS_SEEN))
+        counts = np.where(before >= np.minimum(wanted, _FEWEST_ROWS_SEEN), before, wanted)
+        series = members.prepare(panel, place < counts[panel.owner])
+        grid = series.grid
+        rows = place >= counts[panel.owner] - 1
+        if panel.names is None:
+            rows = (place >= before[0] - 1) & (grid.observed >= layout.window - 1)
+            counts = np.array([rows.argmax() + 1])
+        origins = grid.origins(rows, layout.horizon, most, whole_horizons=whole_horizons)
+        return cls(series, origins, grid.observed[panel.firsts + counts - 1] + 1)
+
+    def horizons(self, horizon: int) -> float:
+        """About how many independent forecasts these are worth."""
+        grid = self.series.grid
+        counts = np.bincount(grid.owner[self.origins], minlength=grid.panel.count)
+        return float(np.minimum(counts, np.maximum((grid.ends + 1 - self.first_scored) / horizon, 1)).sum())
