@@ -71,20 +71,20 @@ class Calendar:
     zone: str | None = None
 
     @classmethod
-    def of(cls, times: pd.Index, owner: np.ndarray | None = None) -> "Calendar":
-        """From times that are in order within each series."""
+    def of(cls, times: pd.Index, owner: np.ndarray | None = None, *, sparse: bool = False) -> "Calendar":
+        """From times that are in order within each series. If `sparse`, most steps may be absent."""
         within = _within(times, owner)
         if not within.any():
             raise InputError("No series has two values, so the length of a step is unknown. Give longer series.")
         if not isinstance(times, pd.DatetimeIndex):
-            return cls("number", _usual(np.diff(times.to_numpy(float))[within]))
+            return cls("number", _usual(np.diff(times.to_numpy(float))[within], sparse))
         distances = np.diff(microseconds(times))[within]
-        step = _usual(distances)
+        step = _usual(distances, sparse)
         if step > 26 * _DAY and abs(step - round(step / _MONTH) * _MONTH) < 3 * _DAY:
             months, days = np.diff(_months(times))[within], times.day
             if months.all() and (np.ptp(distances) > 0 or np.ptp(days) == 0):
                 at_end = times.is_month_end.all() or (days.min() > 24 and days.max() == 31)
-                return cls("month end" if at_end else "month", _usual(months))
+                return cls("month end" if at_end else "month", _usual(months, sparse))
         regular = cls("microsecond", step)
         closed = regular._without_closed_times(times, within) if step < _WEEK and np.ptp(distances) else None
         no_weekends = step == _DAY and times.nunique() > 10 and times.day_of_week.max() < 5
@@ -267,7 +267,7 @@ def _usual_days(times: pd.DatetimeIndex, owner: np.ndarray | None) -> np.ndarray
     return counts.reshape(-1, 32).argmax(axis=1)[owner]
 
 
-def _usual(distances: np.ndarray) -> float:
+def _usual(distances: np.ndarray, sparse: bool) -> float:
     """The distance between neighbours where nothing is missing; a stray time or two does not change it."""
-    short = np.quantile(distances, 0.2, method="higher")
+    short = np.quantile(distances, 0 if sparse else 0.2, method="higher")
     return float(np.quantile(distances[(distances < 1.5 * short) & (distances > short / 1.5)], 0.5, method="higher"))

@@ -258,8 +258,10 @@ def _numbered(ids: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     names = np.asarray(distinct)
     if names.dtype.kind not in "biuf":
         names = np.array([str(name) for name in distinct], object)
-    names, ranks = np.unique(names, return_inverse=True)
-    return ranks[codes], names
+    order = np.argsort(names, kind="stable")
+    if names.dtype == object and all(name.isdigit() for name in names):
+        order = order[np.argsort([len(name) for name in names[order]], kind="stable")]
+    return np.argsort(order)[codes], names[order]
 
 
 def _sortable(times: pd.Index) -> np.ndarray:

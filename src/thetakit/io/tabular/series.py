@@ -1,133 +1,206 @@
-"""A dated table as a series: the target and its covariates, in order of time."""
+"""A dated table as one series or many: the target and its inputs, in order of time."""
 
-import calendar
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
+from thetakit.core.checks import check_choice
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import cell_error, fold, to_numbers
+from thetakit.data.columns import NumberFormat, cell_error, number_format, parse_numbers, to_labels, to_numbers
+from thetakit.data.series import Panel, repeated_time, row_numbers
+from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import find_column
-from thetakit.io.tabular.timed_columns import (
-    CLOCK,
-    TIME_NAMES,
-    first_text,
-    holds_dates,
-    holds_numbers,
-    is_row_counter,
-    named_like,
-    source_of,
-    to_times,
+from thetakit.io.tabular.series_ids import find_id_columns, read_ids
+from thetakit.io.tabular.series_times import (
+    TimeColumns,
+    find_time_columns,
+    may_be_change_of_clocks,
+    on_their_clock,
+    time_column,
+    written_times,
 )
+from thetakit.io.tabular.timed_columns import holds_numbers, is_row_counter, source_of
 
-_COARSE_TIME_NAMES = ("year", "quarter", "month", "week", "day", "hour")
+ORDERS, GAPS = ("oldest-first", "newest-first"), ("repeat", "zero")
+MAX_KNOWN_LEVELS = 50
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that a person named."""
+
+    target: str | None = None
+    time: str | None = None
+    series: Sequence[str] = ()
+    covariates: Sequence[str] = ()
+    known: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    # For a table without times: which way its rows run.
+    order: str | None = None
 
 
 @dataclass(frozen=True)
 class SeriesColumns:
+    """All that was decided about a training file. Later files are read by it."""
+
     target: str
     covariates: Sequence[str]
     # None where each row is one step.
-    time: str | None
-    # Where the time is spread over columns: the others by what they hold, "month", "day", "hour" or "clock".
-    finer: Mapping[str, str]
-    date_format: str | None
+    time: TimeColumns | None
+    series: Sequence[str] = ()
+    known: Sequence[str] = ()
+    newest_first: bool = False
+    gaps: str | None = None
+    # How each column of numbers was written, and the values of each known input that is no number.
+    numbers: Mapping[str, NumberFormat] = field(default_factory=dict)
+    levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def known_inputs(self) -> list[str]:
+        """The known inputs as the model has them: a column of text gives one for each of its values."""
+        return [name for column in self.known for name in self._inputs_of(column)]
+
+    @property
+    def indicators(self) -> list[str]:
+        return [name for column in self.levels for name in self._inputs_of(column)]
+
+    def _inputs_of(self, column: str) -> list[str]:
+        return [f"{column}={level}" for level in self.levels[column]] if column in self.levels else [column]
+
+    def under(self, options: ReadOptions) -> "SeriesColumns":
+        """With what `options` say of a later file."""
+        _check_gaps(options)
+        time = self.time
+        if time is not None and options.timezone is not None:
+            time = replace(time, timezone=options.timezone)
+        return replace(self, time=time, gaps=options.gaps or self.gaps)
 
 
-def find_series_columns(
-    cells: pd.DataFrame, target: str | None, time: str | None, covariates: Sequence[str], drop: Sequence[str]
-) -> SeriesColumns:
-    """Unless `covariates` names some, every other column of numbers is one."""
-    covariates, drop = ([find_column(cells, name) for name in names] for names in (covariates, drop))
-    target, time = (None if name is None else find_column(cells, name) for name in (target, time))
-    taken = [name for name in (target, time, *covariates, *drop) if name is not None]
+def find_series_columns(cells: pd.DataFrame, roles: Roles, options: ReadOptions, *, is_file: bool) -> SeriesColumns:
+    """Unless `roles` names some covariates, every other column of numbers is one."""
+    _check_gaps(options)
+    lists = roles.series, roles.covariates, roles.known, roles.drop
+    series, covariates, known, drop = ([find_column(cells, name) for name in names] for names in lists)
+    target, time = (None if name is None else find_column(cells, name) for name in (roles.target, roles.time))
+    taken = [name for name in (target, time, *series, *covariates, *known, *drop) if name is not None]
     if len(set(taken)) < len(taken):
         raise InputError(f"The column {max(taken, key=taken.count)!r} is given two roles. Give it one.")
     free = [name for name in cells if name not in taken]
-    time = time or _time_column(cells, free)
-    finer = {} if time is None else _finer_columns(cells, time, [name for name in free if name != time])
-    free = [name for name in free if name not in (time, *finer.values()) and not is_row_counter(cells[name])]
+    if roles.order is not None:
+        check_choice("--order", roles.order, ORDERS)
+        if time is not None:
+            raise InputError("--order is for a table without times, and --time names some. Give only one.")
+    time, times = time or time_column(cells, free), None
+    if time is None:
+        _check_order(cells, [name for name in free if not is_row_counter(cells[name])], roles, options, is_file)
+    elif roles.order is not None:
+        raise InputError(f"--order is for a table without times, and {time!r} holds some. Leave it out, or --drop that.")
+    else:
+        times = find_time_columns(cells, time, [name for name in free if name != time], options)
+        free = [name for name in free if name not in times.columns]
+    free = [name for name in free if not is_row_counter(cells[name])]
+    if times is not None and not series and (series := find_id_columns(cells, written_times(cells, times), free)):
+        say(f"The times repeat for each {' and '.join(map(repr, series))}, so each is a series of its own.")
+        free = [name for name in free if name not in series]
     numeric = [] if covariates and target else [name for name in free if holds_numbers(cells[name])]
     if target is None:
         if len(numeric) != 1:
             raise InputError(f"{source_of(cells)}: which of {listing(cells.columns)} is to be forecast? Give --target.")
         free.remove(target := numeric.pop())
-    if not covariates and (unused := [name for name in free if name not in numeric]):
-        say(f"Left out, because they are not numbers: {listing(unused)}.")
-    if time is None:
-        warn("no-time-column", "No column of dates was found, so each row is one step, oldest first. --time names one.")
-    spelling = None if time is None else to_times(cells[time])[1]
-    return SeriesColumns(target, covariates or numeric, time, finer, spelling)
+    if unused := [name for name in free if covariates or name not in numeric]:
+        say(f"Left out{'' if covariates else ', because they are not numbers'}: {listing(unused)}.")
+    covariates = covariates or numeric
+    levels = {name: _levels(cells[name]) for name in known if _holds_events(cells[name])}
+    numbers = {name: number_format(cells[name]) for name in (target, *covariates, *known) if name not in levels}
+    return SeriesColumns(target, covariates, times, series, known, roles.order == ORDERS[1], options.gaps, numbers, levels)
 
 
-def _time_column(cells: pd.DataFrame, free: list[str]) -> str | None:
-    dated = [name for name in free if holds_dates(cells[name])]
-    if len(dated) > 1 and named_like(dated, TIME_NAMES) is None:
-        raise InputError(f"{source_of(cells)} has dates in {listing(dated)}. Choose one with --time.")
-    if dated:
-        return named_like(dated, TIME_NAMES) or dated[0]
-    return named_like(free, (*TIME_NAMES, *_COARSE_TIME_NAMES))
+def _check_gaps(options: ReadOptions) -> None:
+    if options.gaps is not None:
+        check_choice("--gaps", options.gaps, GAPS)
 
 
-def _finer_columns(cells: pd.DataFrame, time: str, free: list[str]) -> dict[str, str]:
-    """What tells apart rows with the same date or year."""
-    if not cells[time].duplicated().any():
-        return {}
-    found = {"month": named_like(free, ("month",)), "day": named_like(free, ("day",))}
-    if holds_dates(cells[time]):
-        found = {}
-    elif not (named_like([time], ("year",)) and found["month"]):
-        return {}
-    found["clock"] = next((name for name in free if CLOCK.fullmatch(first_text(cells[name]))), None)
-    found["hour"] = None if found["clock"] else named_like(free, ("hour", "hr"))
-    return {part: name for part, name in found.items() if name is not None}
-
-
-def read_series(cells: pd.DataFrame, columns: SeriesColumns) -> pd.DataFrame:
-    """Floats indexed by time, the target first. Rows without a target are left out."""
-    names = [columns.target, *columns.covariates]
-    series = pd.DataFrame({name: to_numbers(cells[find_column(cells, name)]) for name in names})
-    if columns.time is None:
-        series.index += 1
-    else:
-        series.index = _times(cells, columns)
-    series = series.rename_axis("time").sort_index()
-    known = series[columns.target].notna().to_numpy()
-    if not known.any():
-        raise InputError(f"{source_of(cells)}: the column {columns.target!r} is empty. Give the series so far.")
-    if trailing := int(known[::-1].argmax()):
-        say(f"The last {trailing:,} row(s) have no {columns.target!r}, so the series ends before them.")
-    return series[known]
-
-
-def _times(cells: pd.DataFrame, columns: SeriesColumns) -> pd.Index:
-    column = cells[find_column(cells, str(columns.time))]
-    times = to_times(column, columns.date_format)[0]
-    finer = {part: cells[find_column(cells, name)] for part, name in columns.finer.items()}
-    if "month" in finer:
-        times = _dates_of_parts(times, finer["month"], finer.get("day"))
-    for part, unit in (("hour", "h"), ("clock", "s")):
-        if part in finer:
-            times = (times + pd.to_timedelta(to_times(finer[part])[0], unit=unit)).as_unit("us")
-    if times.has_duplicates:
-        second = int(times.duplicated().argmax())
-        raise cell_error(
-            column,
-            second,
-            f"is a repeated time: row {column.index[np.argmax(times == times[second])]} has it too. Keep one row for "
-            "each time: add up or average the repeats, or give each series a file of its own.",
+def _check_order(cells: pd.DataFrame, free: list[str], roles: Roles, options: ReadOptions, is_file: bool) -> None:
+    """An array runs oldest first by convention. A file may run either way, and nothing in its values tells which."""
+    if options.timezone is not None:
+        raise InputError(f"{source_of(cells)} has no times, so --timezone does not apply. Leave it out.")
+    if roles.order is not None:
+        return
+    suspects = [name for name in free if _may_be_time(cells[name])] if cells.shape[1] > 1 else []
+    if is_file or suspects:
+        maybe = f", perhaps {listing(suspects)}," if suspects else ""
+        raise InputError(
+            f"{source_of(cells)} has no column of dates, so it is unclear which way its rows run. Name the column of "
+            f"times{maybe} with --time, or give --order oldest-first or --order newest-first."
         )
-    return times
+    warn("no-time-column", "There is no column of dates, so each row is one step, oldest first.")
 
 
-def _dates_of_parts(years: pd.Index, month: pd.Series, day: pd.Series | None) -> pd.Index:
-    numbers = {fold(name): number for number, name in enumerate(calendar.month_abbr)}
-    months = pd.to_numeric(month.astype(object).map(lambda cell: numbers.get(fold(cell)[:3], cell)), errors="coerce")
-    days = 1 if day is None else to_numbers(day, allow_missing=False)
-    dates = pd.to_datetime(pd.DataFrame({"year": years, "month": months.to_numpy(), "day": days}), errors="coerce")
-    if dates.hasnans:
-        raise cell_error(month, int(dates.isna().argmax()), "makes no date with the rest of its row. Correct the row.")
-    return pd.DatetimeIndex(dates).as_unit("us")
+def _may_be_time(column: pd.Series) -> bool:
+    if not holds_numbers(column):
+        return column.nunique() > len(column) / 2
+    changes = np.diff(parse_numbers(column)[0])
+    return bool((changes > 0).all() or (changes < 0).all())
+
+
+def _holds_events(column: pd.Series) -> bool:
+    """Text, such as the names of holidays, or one mark that some rows have and the others lack."""
+    if column.isna().all():
+        raise InputError(f"{source_of(column)}: the known input {column.name!r} is empty. Fill it in, or leave it out.")
+    return not holds_numbers(column) or (column.nunique() == 1 and column.isna().mean() > 0.5)
+
+
+def _levels(column: pd.Series) -> list[str]:
+    levels = list(to_labels(column).categories)
+    if len(levels) > MAX_KNOWN_LEVELS:
+        raise InputError(
+            f"{source_of(column)}: the known input {column.name!r} has {len(levels):,} different values that are not "
+            f"numbers, and the limit is {MAX_KNOWN_LEVELS}. Merge the rare ones."
+        )
+    return levels
+
+
+def read_series(cells: pd.DataFrame, columns: SeriesColumns) -> Panel:
+    """The target, the covariates and the known inputs. Rows without a target are kept, as NaN."""
+    names = [columns.target, *columns.covariates, *columns.known]
+    values = np.column_stack([_values(cells[find_column(cells, name)], name, columns) for name in names])
+    if np.isnan(values[:, 0]).all():
+        raise InputError(f"{source_of(cells)}: the column {columns.target!r} is empty. Give the series so far.")
+    ids = read_ids(cells, columns.series)
+    if columns.time is not None:
+        times = _times(cells, columns.time, ids)
+    elif columns.newest_first:
+        times = row_numbers(len(cells), None if ids is None else ids[::-1])[::-1] + 1
+    else:
+        times = row_numbers(len(cells), ids) + 1
+    panel = Panel.of(times, values, [columns.target, *columns.covariates, *columns.known_inputs], ids)
+    return replace(panel, counted=columns.time is None)
+
+
+def _values(column: pd.Series, name: str, columns: SeriesColumns) -> np.ndarray:
+    if name not in columns.levels:
+        return to_numbers(column, columns.numbers.get(name))
+    levels = list(columns.levels[name])
+    labels = to_labels(column, levels)
+    if unseen := [label for label in labels.categories if label not in levels]:
+        message = f"The known input {name!r} has values that training did not, which get no effect: {listing(unseen)}."
+        warn("unseen-level", message, column=name)
+    return np.column_stack([labels == level for level in levels]).astype(float)
+
+
+def _times(cells: pd.DataFrame, columns: TimeColumns, ids: pd.Series | None) -> pd.Index:
+    column = cells[find_column(cells, columns.name)]
+    times = on_their_clock(written_times(cells, columns), column, ids, columns)
+    if (pair := repeated_time(times, ids)) is None:
+        return times
+    first, second = pair
+    fix = "Keep one row for each time: add up or average the repeats."
+    if may_be_change_of_clocks(times[second], times):
+        fix = "If the clocks went back in that night, name the zone with --timezone, such as Europe/Berlin."
+    elif ids is None:
+        fix += " If the table holds several series, train with --series and the column of their ids."
+    where = "" if ids is None else f" in the series {str(ids.iloc[second])!r}"
+    raise cell_error(column, second, f"is a repeated time{where}: row {column.index[first]} has it too. {fix}")

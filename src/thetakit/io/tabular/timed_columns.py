@@ -2,24 +2,33 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from os import PathLike
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from thetakit.core.errors import InputError
-from thetakit.data.calendar import days_apart, plain_times
+from thetakit.data.calendar import Calendar, days_apart, plain_times
 from thetakit.data.columns import NOT_A_VALUE, cell_error, date_format, fold, parse_dates, parse_numbers, to_numbers
+from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import read_cells
 
 TIME_NAMES = ("time", "timestamp", "datetime", "date", "ds", "t", "step", "timestep", "frame", "period", "seconds")
 CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?")
 _OFFSET = r"(?<=\d\d:\d\d)((?::\d\d(?:\.\d+)?)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 _QUARTER = re.compile(r"(?P<year>\d{4})[ -]?Q(?P<quarter>[1-4])|Q(?P<first>[1-4])[ /-]?(?P<then>\d{4})", re.IGNORECASE)
+WEEKS = "%G%V"
+_WEEK = re.compile(r"\d{4}[ /-]?[Ww]\d\d?")
+_WEEK_NUMBERS = r"^(\d{4})[ /-]?[Ww]?(\d\d?)$"
 # Spellings that only a column known to hold times can have: elsewhere they are numbers or labels.
-_COMPACT = {r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d": "%Y%m%d", r"(19|20)\d\d(0[1-9]|1[0-2])": "%Y%m"}
+_COMPACT = {
+    r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d": "%Y%m%d",
+    r"(19|20)\d\d(0[1-9]|1[0-2])": "%Y%m",
+    r"(19|20)\d\d(0[1-9]|[1-4]\d|5[0-3])": WEEKS,
+}
 _MONTHS = {
     r"\d{4}/\d\d?": "%Y/%m",
     r"\d{4}M\d\d": "%YM%m",
@@ -32,18 +41,16 @@ _MONTHS = {
 }
 
 
-def table_of(data: Any, encoding: str | None, sheet: str | None) -> pd.DataFrame:
-    """The cells of a file, or a DataFrame with any index of dates or named index as columns."""
+def table_of(data: str | PathLike[str] | ArrayLike, options: ReadOptions) -> pd.DataFrame:
+    """The cells of a file, or of a DataFrame with any index of dates or named index as columns."""
     if isinstance(data, str | PathLike):
-        return read_cells(data, encoding=encoding, sheet=sheet)
-    if encoding is not None or sheet is not None:
-        raise InputError("encoding and sheet apply to files only. Leave them out.")
+        return read_cells(data, options)
     frame = pd.DataFrame(data)
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) or any(frame.index.names):
         frame = frame.reset_index(drop=frame.index.name in frame.columns)
     if frame.empty:
         raise InputError("The table has no rows.")
-    return frame.rename(columns=str)
+    return read_cells(frame.rename(columns=str), options)
 
 
 def source_of(cells: pd.DataFrame) -> str:
@@ -62,7 +69,7 @@ def holds_dates(column: pd.Series) -> bool:
     if is_numeric_dtype(column):
         return False
     first = first_text(column)
-    if _QUARTER.fullmatch(first) or _spelt_as(first, _MONTHS):
+    if _QUARTER.fullmatch(first) or _WEEK.fullmatch(first) or _spelt_as(first, _MONTHS):
         return True
     try:
         return date_format(column) is not None
@@ -74,33 +81,72 @@ def first_text(column: pd.Series) -> str:
     return next((str(cell) for cell in column.dropna().head(1000) if fold(cell) not in NOT_A_VALUE), "")
 
 
-def to_times(column: pd.Series, usual_format: str | None = None) -> tuple[pd.Index, str | None]:
-    """Dates or numbers, and the dates' format. `usual_format` settles whether the day or the month comes first."""
+def to_times(
+    column: pd.Series, usual_format: str | None = None, latest_year: int | None = None
+) -> tuple[pd.Index, str | None]:
+    """Dates or numbers, and the dates' format. `usual_format` settles what the column itself leaves open."""
     if is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype):
         return _complete(column, plain_times(pd.Index(column))), None
+    # A table of many series repeats each time, and only the distinct ones need reading.
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    if len(distinct) < len(column):
+        times, spelling = to_times(column.iloc[np.unique(codes, return_index=True)[1]], usual_format, latest_year)
+        return times[codes], spelling
     texts, first = column.astype(str), first_text(column)
     if _QUARTER.fullmatch(first):
         parts = texts.str.extract(_QUARTER).astype(float)
         months = 12 * (parts["year"].fillna(parts["then"]) - 1970) + 3 * parts["quarter"].fillna(parts["first"]) - 3
         return _complete(column, plain_times(pd.Index(months.to_numpy().astype("datetime64[M]")))), None
-    if CLOCK.fullmatch(first):
-        clocks = texts.where(texts.str.count(":") == 2, texts + ":00")
-        return _complete(column, pd.Index(pd.to_timedelta(clocks, errors="coerce").dt.total_seconds())), None
     compact = next((spelling for shape, spelling in _COMPACT.items() if texts.str.fullmatch(shape).all()), None)
+    if _WEEK.fullmatch(first) or compact == WEEKS or (compact == "%Y%m" and usual_format == WEEKS):
+        parts = texts.str.extract(_WEEK_NUMBERS).astype(float)
+        return _complete(column, mondays(parts[0].to_numpy(), parts[1].to_numpy())), WEEKS
     if compact is None and not holds_dates(column):
-        return pd.Index(to_numbers(column, allow_missing=False)), None
+        return to_steps(column), None
     try:
         spelling = compact or _spelt_as(first, _MONTHS) or date_format(column)
     except InputError:
-        if usual_format is None or not usual_format.startswith(("%d", "%m")):
+        settled = usual_format is not None and usual_format.startswith(("%d", "%m"))
+        if (spelling := usual_format if settled else _regular_reading(column, latest_year)) is None:
             raise
-        spelling = usual_format
-    times = _complete(column, pd.DatetimeIndex(parse_dates(column, spelling)[0]))
+    times = _complete(column, pd.DatetimeIndex(parse_dates(column, spelling, latest_year)[0]))
     if not re.search(_OFFSET, first):
         return times, spelling
-    if not days_apart(times):
-        return times.tz_localize("UTC"), spelling
-    return to_times(texts.str.replace(re.compile(_OFFSET), r"\1", regex=True), usual_format)
+    if days_apart(times):
+        return to_times(texts.str.replace(re.compile(_OFFSET), r"\1", regex=True), usual_format, latest_year)
+    offset = re.search(r"([+-]\d\d):?(\d\d)?$", texts.iloc[times.argmax()])
+    return times.tz_localize("UTC").tz_convert(f"{offset[1]}:{offset[2] or '00'}" if offset else "UTC"), spelling
+
+
+def to_steps(column: pd.Series) -> pd.Index:
+    """Times that are no dates: numbers, or the seconds on a clock."""
+    if not CLOCK.fullmatch(first_text(column)):
+        return pd.Index(to_numbers(column, allow_missing=False))
+    texts = column.astype(str)
+    clocks = texts.where(texts.str.count(":") == 2, texts + ":00")
+    return _complete(column, pd.Index(pd.to_timedelta(clocks, errors="coerce").dt.total_seconds()))
+
+
+def mondays(years: np.ndarray, weeks: np.ndarray) -> pd.DatetimeIndex:
+    """The first days of ISO weeks; NaT where a year has no such week."""
+    fourth = pd.DatetimeIndex((years - 1970).astype("datetime64[Y]").astype("datetime64[us]")) + pd.Timedelta(days=3)
+    days = fourth + pd.to_timedelta(7 * (weeks - 1) - fourth.day_of_week, unit="D")
+    return days.where(days.isocalendar().week.to_numpy(float, na_value=np.nan) == weeks).as_unit("us")
+
+
+def _regular_reading(column: pd.Series, latest_year: int | None) -> str | None:
+    """Of day first and month first, the only reading in which the dates are regular steps."""
+    separator, year = re.findall(r"^\d+(\D)\d+\D(\d+)", first_text(column))[0]
+    regular = []
+    for order in (("%d", "%m"), ("%m", "%d")):
+        told = column.copy(deep=False)
+        told.attrs = column.attrs | {"date_format": separator.join((*order, "%Y" if len(year) == 4 else "%y"))}
+        spelling = date_format(told)
+        times = pd.DatetimeIndex(parse_dates(told, spelling, latest_year)[0]).dropna().unique().sort_values()
+        with suppress(InputError):
+            if len(times) > 0.9 * (Calendar.of(times).positions(times)[-1] + 1):
+                regular.append(spelling)
+    return regular[0] if len(regular) == 1 else None
 
 
 def _spelt_as(text: str, spellings: dict[str, str]) -> str | None:
