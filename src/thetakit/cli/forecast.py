@@ -11,18 +11,28 @@ if TYPE_CHECKING:
 
 
 def train_forecast(
-    data: Annotated[str, typer.Argument(metavar="FILE", help="A table with one row for each time.")],
+    data: Annotated[str, typer.Argument(metavar="FILE", help="A table with one row for each series and time.")],
     horizon: Annotated[int, typer.Option(metavar="N", help="How many steps ahead to forecast.")],
     target: Annotated[str | None, column_option("The series to forecast.")] = None,
     time: Annotated[str | None, column_option("Dates or step numbers. Default: the column of dates.")] = None,
+    series: Annotated[
+        list[str] | None, column_option("Which series a row belongs to. Repeatable. Default: found if times repeat.")
+    ] = None,
+    known: Annotated[
+        list[str] | None, column_option("An input whose future is known, such as a price. Repeatable.")
+    ] = None,
     covariate: Annotated[
         list[str] | None, column_option("A column whose past may help. Repeatable. Default: all other numbers.")
     ] = None,
     drop: Annotated[list[str] | None, column_option("Leave a column out. Repeatable.")] = None,
+    order: Annotated[
+        str | None, typer.Option(metavar="oldest-first|newest-first", help="For a table without times.")
+    ] = None,
     **options: Any,
 ) -> "Run":
-    """Forecast a dated series, and compare with the simple answers."""
+    """Forecast one dated series or many, and compare with the simple answers."""
     from thetakit.api import train_forecast as forecast
 
-    columns: dict[str, Any] = {"time": time, "covariate": covariate or (), "drop": drop or ()}
+    columns: dict[str, Any] = {"time": time, "covariate": covariate or (), "drop": drop or (), "order": order}
+    columns |= {"series": series, "known": known or ()}
     return forecast.train_forecast(data, target, horizon=horizon, **columns, **options)

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetakit.core.state import Tree
-
 
 @dataclass(frozen=True, eq=False)
 class Backtest:
@@ -21,7 +19,3 @@ class Backtest:
     baselines: dict[str, np.ndarray]
     # (series,): the seasonal naive forecast's mean absolute error before the scored rows, or NaN.
     naive_errors: np.ndarray
-
-    def as_tree(self) -> Tree:
-        places = {"origins": self.origins, "rows": self.rows, "truth": self.truth, "naive_errors": self.naive_errors}
-        return places | {"predicted": self.predicted, "low": self.low, "high": self.high, "baselines": self.baselines}

@@ -80,6 +80,8 @@ class Panel:
         owner = (np.cumsum(kept) - 1)[owner]
         return replace(self, times=self.times[rows], values=self.values[rows], owner=owner, names=names)
 
+    __getitem__ = take
+
     def observed(self) -> "Panel":
         present = ~np.isnan(self.target)
         return self if present.all() else self.take(present)
@@ -166,23 +168,38 @@ def followed_by(earlier: Panel, later: Panel, what: str) -> tuple[Panel, np.ndar
     return joined, both.values[:, -1] > 0
 
 
-def ends_held_out(panel: Panel, rows: int) -> np.ndarray:
-    """A mask of the end of each series, about `rows` long.
+def lateness(panel: Panel) -> np.ndarray:
+    """A number for each row, by which the latest rows are held out.
 
-    Series that run side by side are cut at one time, so that no model learns from one what the others go through later.
-    Series of different periods each give their own last rows, though never more than half.
+    Series that run side by side go by the time, so that no model learns from one what the others go through later.
+    Series of different periods each go by their own end, and the first half of each always counts as early.
     """
-    to_end = panel.rows_to_end()
-    if panel.count == 1:
-        return to_end < rows
     order = _sortable(panel.times)
-    ends = order[panel.lasts]
-    current = np.flatnonzero((ends == ends.max()) & (panel.lengths > rows))
-    if len(current) and not panel.counted:
-        cut = np.quantile(order[panel.lasts[current] - rows], 0.5, method="higher")
-        if (ends > cut).mean() >= 0.5 and 2 * (ends == ends.max()).sum() >= (ends > cut).sum():
-            return order > cut
-    return to_end < np.minimum(rows, panel.lengths // 2)[panel.owner]
+    if side_by_side(panel):
+        return order
+    to_end = panel.rows_to_end()
+    return -to_end - panel.lengths.max() * (to_end >= (panel.lengths // 2)[panel.owner])
+
+
+def side_by_side(panel: Panel) -> bool:
+    """Whether at least half of the series end with the latest, or all but so."""
+    order = _sortable(panel.times)
+    if panel.count == 1 or (panel.counted and np.ptp(panel.lengths)):
+        return panel.count == 1
+    ends, spans = order[panel.lasts], order[panel.lasts] - order[panel.firsts]
+    return bool(ends.max() - np.quantile(ends, 0.5, method="higher") <= np.median(spans) / 20)
+
+
+def ends_held_out(panel: Panel, rows: int) -> np.ndarray:
+    """A mask of the latest rows: `rows` of them in a usual series that reaches the end."""
+    late = lateness(panel)
+    if not side_by_side(panel):
+        return late > -rows
+    ends = late[panel.lasts]
+    current = np.flatnonzero((ends >= np.quantile(ends, 0.5, method="higher")) & (panel.lengths > rows))
+    if not len(current):
+        return panel.rows_to_end() < rows
+    return late > np.quantile(late[panel.lasts[current] - rows], 0.5, method="lower")
 
 
 def repeated_time(times: pd.Index, ids: ArrayLike | None) -> tuple[int, int] | None:

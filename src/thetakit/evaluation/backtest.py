@@ -1,110 +1,167 @@
 """Scores of forecasts from a rolling origin.
 
 Neighbouring forecasts share their targets and their weather, so their errors are far from independent. Intervals and
-tests therefore use batch means: the origins are cut into a few long stretches, and Student's t is applied to those.
+tests therefore compare a few long blocks of time; or whole series, where the test period is too short for that.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+import pandas as pd
 
-from thetakit.core.errors import warn
-from thetakit.core.state import Tree
-from thetakit.evaluation.comparison import PairedTest
+from thetakit.core.errors import ignoring, warn
+from thetakit.core.state import Estimator
+from thetakit.core.wording import metric_value
+from thetakit.data.backtest import Backtest
+from thetakit.data.calendar import microseconds, zone_of
+from thetakit.data.dataset import Dataset, LabelType
+from thetakit.data.series import Panel, side_by_side
+from thetakit.evaluation.comparison import paired_test
+from thetakit.evaluation.evaluator import Evaluator, estimate, sampling_of
+from thetakit.evaluation.models import Model
+from thetakit.evaluation.predictions import HeldOut, Predictions
+from thetakit.evaluation.scores import Bands, Scores
+from thetakit.metrics.statistics import Mean, Sampling, Share, Statistic, mean_error
 
-_MOST_STRETCHES = 12
-_HORIZONS_A_STRETCH = 2
-_FEWEST_STRETCHES_TO_TRUST = 5
-
-
-@dataclass(frozen=True, eq=False)
-class OrderedMean:
-    """The mean of some losses, or its root, with each stretch's part in its error."""
-
-    value: float
-    deviations: np.ndarray
-
-    @classmethod
-    def of(cls, losses: np.ndarray, root: bool = False) -> "OrderedMean":
-        """`losses` is (origins, horizon) in order of time, with NaN where there is no truth."""
-        count = int(np.clip(len(losses) // (_HORIZONS_A_STRETCH * losses.shape[1]), 1, _MOST_STRETCHES))
-        mean = float(np.nanmean(losses))
-        deviations = np.array([np.nansum(part) for part in np.array_split(losses - mean, count)])
-        deviations /= np.count_nonzero(~np.isnan(losses))
-        if root and mean:
-            return cls(math.sqrt(mean), deviations / (2 * math.sqrt(mean)))
-        return cls(mean, deviations)
-
-    def entry(self) -> dict[str, Any]:
-        if len(self.deviations) < 2:
-            return {"value": self.value, "low": None, "high": None, "reason": "too short a test period"}
-        half = _half_width(self.deviations)
-        return {"value": self.value, "low": max(self.value - half, 0.0), "high": self.value + half}
-
-    def against(self, other: "OrderedMean") -> PairedTest:
-        """`other` is the same metric of other forecasts from the same origins."""
-        difference, deviations, test = self.value - other.value, self.deviations - other.deviations, "batch means t"
-        if len(deviations) < 2:
-            return PairedTest(difference, math.nan, math.nan, 1.0, test)
-        half, error = _half_width(deviations), _standard_error(deviations)
-        p_value = 2 * float(special.stdtr(len(deviations) - 1, -abs(difference) / error)) if error else 0.0
-        rounding = abs(difference) <= 1e-9 * self.value
-        return PairedTest(difference, difference - half, difference + half, 1.0 if rounding else p_value, test)
+NAIVE_RULES = ("naive", "seasonal_naive")
+_MOST_BLOCKS, _HORIZONS_A_BLOCK = 12, 2
+_FEWEST_GROUPS_TO_TRUST, _FEWEST_FORECASTS_TO_TRUST = 5, 30
 
 
-def _standard_error(deviations: np.ndarray) -> float:
-    return float(np.linalg.norm(deviations)) * math.sqrt(len(deviations) / (len(deviations) - 1))
+def scored_steps(backtest: Backtest, panel: Panel) -> HeldOut:
+    """One entry for each step of each forecast that has a true value. Its id is the time that it is for."""
+    forecast, ahead = entries = np.nonzero(backtest.rows >= 0)
+    times = panel.times.to_numpy() if zone_of(panel.times) is None else panel.times.to_numpy("datetime64[us]")
+    moments = microseconds(panel.times) if times.dtype.kind == "M" else times.astype(float)
+    origins = backtest.origins[forecast]
+    owner = panel.owner[origins]
+    identity = {"series": pd.util.hash_array(panel.labels)[owner], "origin": moments[origins], "ahead": ahead}
+    extras = {"origin": times[origins], "step": ahead + 1, "low": backtest.low[entries], "high": backtest.high[entries]}
+    # The series by their place in the panel, and the scale of MASE.
+    extras |= {"owner": owner, "scale": backtest.naive_errors[owner]}
+    if panel.names is not None:
+        extras["series"] = panel.names[owner]
+    return HeldOut(
+        times[backtest.rows[entries]],
+        backtest.truth[entries],
+        Predictions(backtest.predicted[entries]),
+        pd.util.hash_pandas_object(pd.DataFrame(identity), index=False).to_numpy(),
+        groups=_independent_groups(backtest, panel, moments)[forecast],
+        baselines={name: Predictions(guess[entries]) for name, guess in backtest.baselines.items()},
+        extras=extras,
+    )
 
 
-def _half_width(deviations: np.ndarray) -> float:
-    return _standard_error(deviations) * float(special.stdtrit(len(deviations) - 1, 0.975))
+def _independent_groups(backtest: Backtest, panel: Panel, moments: np.ndarray) -> np.ndarray:
+    """For each forecast, its block of time or its series. Series side by side share shocks, so time comes first."""
+    owner, horizon = panel.owner[backtest.origins], backtest.rows.shape[1]
+    rows = pd.Series(backtest.origins).groupby(owner)
+    blocks = min(int((rows.max() - rows.min()).max() + 1) // (_HORIZONS_A_BLOCK * horizon), _MOST_BLOCKS)
+    if rows.ngroups > 1 and (blocks < min(rows.ngroups, _FEWEST_GROUPS_TO_TRUST) or not side_by_side(panel)):
+        return owner
+    distinct, rank = np.unique(moments[backtest.origins], return_inverse=True)
+    return rank * max(blocks, 1) // len(distinct)
 
 
-def forecast_errors(truth: np.ndarray, predicted: np.ndarray) -> dict[str, OrderedMean]:
-    errors = predicted - truth
-    return {"mae": OrderedMean.of(np.abs(errors)), "rmse": OrderedMean.of(errors**2, root=True)}
+@dataclass
+class BacktestEvaluator(Evaluator):
+    # MAE for one series. Among many, MASE keeps the large ones from drowning the others.
+    headline: str
+    coverage: float
+    # That of the times, which a HeldOut has in UTC.
+    zone: str | None = None
+    # In training: what forecasts the samples, given the fitted estimator.
+    forecasts_of: Callable[[Estimator, Dataset], HeldOut] | None = None
 
+    def __post_init__(self) -> None:
+        self.selection_metric = self.headline
 
-def score_backtest(backtest: Tree, coverage: float) -> dict[str, Any]:
-    """The evaluation as JSON, in the shape of `scoring.score`, with every baseline and the bands' coverage."""
-    truth = backtest["truth"]
-    model = forecast_errors(truth, backtest["predicted"])
-    rivals = {name: forecast_errors(truth, guess) for name, guess in backtest["baselines"].items()}
-    strongest = min(rivals, key=lambda name: rivals[name]["mae"].value)
-    inside = np.where(np.isnan(truth), np.nan, np.abs(backtest["predicted"] - truth) <= backtest["band"])
-    held = OrderedMean.of(inside).entry()
-    held["high"] = held["high"] and min(held["high"], 1.0)
-    _warn_of_doubts(model["mae"], rivals[strongest]["mae"], strongest, truth.shape)
-    if held["value"] < coverage - 0.1 or (held["high"] or 1) < coverage - 0.02:
-        warn(
-            "narrow-bands",
-            f"The {coverage:.0%} bands held only {held['value']:.0%} of the test values. The series has changed since "
-            "the validation period, so expect larger errors than the bands show.",
-        )
-    return {
-        "metrics": {name: error.entry() for name, error in model.items()},
-        "baseline": {name: error.value for name, error in rivals[strongest].items()},
-        "baseline_name": strongest.replace("_", " "),
-        "headline": "mae",
-        "baseline_metrics": {rival: {name: rivals[rival][name].entry() for name in model} for rival in rivals},
-        "bands": {"coverage": coverage, "held": held},
-    }
+    def hold_out(self, model: Model, samples: Dataset, learnt: Dataset | None) -> HeldOut:
+        assert self.forecasts_of is not None
+        return self.forecasts_of(model.estimator, samples)
 
+    def metric_names(self, held: HeldOut) -> list[str]:
+        return ["mae", "rmse", "mase"]
 
-def _warn_of_doubts(model: OrderedMean, rival: OrderedMean, name: str, shape: tuple[int, ...]) -> None:
-    if len(model.deviations) < _FEWEST_STRETCHES_TO_TRUST or shape[0] < 30:
-        warn(
-            "small-test-set",
-            f"{shape[0]:,} overlapping forecast(s) of {shape[1]:,} step(s) are too few to tell much. Give a longer "
-            "series, or lower the horizon.",
-        )
-    test = model.against(rival)
-    if test.difference >= 0 or test.p_value >= 0.05:
+    def statistic(self, metric: str, held: HeldOut) -> Statistic:
+        if metric != "mase":
+            return mean_error(metric, held.truth, held.predictions.predicted)
+        scale, owner = held.extras["scale"], held.extras["owner"]
+        # Every series counts alike, however many of its forecasts were scored.
+        weights = np.isfinite(scale) / np.bincount(owner)[owner]
+        scaled = Mean(metric, np.nan_to_num(np.abs(held.truth - held.predictions.predicted) / scale), weights)
+        if not weights.any():
+            scaled.reason = "undefined because the seasonal naive forecast made no error before the test period"
+        return scaled
+
+    def baselines(self, held: HeldOut, learnt: Dataset | None) -> dict[str, HeldOut]:
+        return {name: replace(held, predictions=guess) for name, guess in held.baselines.items()}
+
+    def score(self, held: HeldOut, learnt: Dataset | None, seed: int) -> Scores:
+        # A combination is seldom clearly better than the best of its own members, and need not be.
+        with ignoring("no-better-than-baseline"):
+            scores = super().score(held, learnt, seed)
+        self._warn_of_rivals(held, sampling_of(held, seed))
+        return scores
+
+    def completed(self, scores: Scores, held: HeldOut, sampling: Sampling) -> Scores:
+        inside = (held.extras["low"] <= held.truth) & (held.truth <= held.extras["high"])
+        share = estimate(Share("coverage", inside.astype(float), None), sampling)
+        if inside.mean() < self.coverage - 0.1 or (share.high or 1) < self.coverage - 0.02:
+            warn(
+                "narrow-bands",
+                f"The {self.coverage:.0%} bands held only {inside.mean():.0%} of the test values. The series has "
+                "changed since the validation period, so expect larger errors than the bands show.",
+            )
+        metrics = {
+            name: replace(it, reason=it.reason or "too short a test period") if it.low is None else it
+            for name, it in scores.metrics.items()
+        }
+        return replace(scores, metrics=metrics, bands=Bands(self.coverage, share))
+
+    def warn_if_small(self, scores: Scores, held: HeldOut) -> None:
+        forecasts = len(pd.DataFrame({name: held.extras[name] for name in ("owner", "origin")}).drop_duplicates())
+        if (scores.groups or len(held)) < _FEWEST_GROUPS_TO_TRUST or forecasts < _FEWEST_FORECASTS_TO_TRUST:
+            warn(
+                "small-test-set",
+                f"{forecasts:,} overlapping forecast(s) of {held.extras['step'].max():,} step(s) are too few to tell "
+                "much. Give a longer series, or lower the horizon.",
+            )
+
+    def table(self, held: HeldOut, label_type: LabelType) -> pd.DataFrame:
+        extras = held.extras
+        columns = {"series": extras["series"]} if "series" in extras else {}
+        columns |= {"id": in_zone(held.ids, self.zone), "origin": in_zone(extras["origin"], self.zone)}
+        columns |= {"step": extras["step"], "truth": held.truth, "prediction": held.predictions.predicted}
+        columns |= {"low": extras["low"], "high": extras["high"]}
+        return pd.DataFrame(columns | {name: guess.predicted for name, guess in held.baselines.items()})
+
+    def _warn_of_rivals(self, held: HeldOut, sampling: Sampling) -> None:
+        name, model = self.headline, self.statistic(self.headline, held)
+        if math.isnan(model.value):
+            return
+        rivals = {rule: self.statistic(name, its) for rule, its in self.baselines(held, None).items()}
+        naive = min(rivals.keys() & set(NAIVE_RULES), key=lambda rule: (rivals[rule].value, rule))
+        strongest = min(rivals, key=lambda rule: rivals[rule].value)
+        tests = {rule: paired_test(model, rivals[rule], sampling) for rule in (naive, strongest)}
+        if tests[naive].difference >= 0 or tests[naive].p_value >= 0.05:
+            rule, verdict, advice = (
+                naive,
+                "does not clearly beat" if tests[naive].difference < 0 else "does not beat",
+                "",
+            )
+        elif tests[strongest].difference > 0.02 * model.value and tests[strongest].p_value < 0.05:
+            rule, verdict, advice = strongest, "does not beat", f" To use that alone, give --set members={strongest}."
+        else:
+            return
         warn(
             "no-better-than-baseline",
-            f"The model does not {'clearly ' * (test.difference < 0)}beat the {name.replace('_', ' ')} baseline: "
-            f"mae is {model.value:.4g} against {rival.value:.4g}.",
+            f"The model {verdict} the baseline ({rule.replace('_', ' ')}): {name} is "
+            f"{metric_value(name, model.value)} against {metric_value(name, rivals[rule].value)}.{advice}",
         )
+
+
+def in_zone(times: np.ndarray, zone: str | None) -> pd.Index:
+    return pd.Index(times) if zone is None else pd.DatetimeIndex(times).tz_localize("UTC").tz_convert(zone)

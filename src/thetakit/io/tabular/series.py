@@ -97,7 +97,9 @@ def find_series_columns(cells: pd.DataFrame, roles: Roles, options: ReadOptions,
     if time is None:
         _check_order(cells, [name for name in free if not is_row_counter(cells[name])], roles, options, is_file)
     elif roles.order is not None:
-        raise InputError(f"--order is for a table without times, and {time!r} holds some. Leave it out, or --drop that.")
+        raise InputError(
+            f"--order is for a table without times, and {time!r} holds some. Leave it out, or --drop that."
+        )
     else:
         times = find_time_columns(cells, time, [name for name in free if name != time], options)
         free = [name for name in free if name not in times.columns]
@@ -115,7 +117,9 @@ def find_series_columns(cells: pd.DataFrame, roles: Roles, options: ReadOptions,
     covariates = covariates or numeric
     levels = {name: _levels(cells[name]) for name in known if _holds_events(cells[name])}
     numbers = {name: number_format(cells[name]) for name in (target, *covariates, *known) if name not in levels}
-    return SeriesColumns(target, covariates, times, series, known, roles.order == ORDERS[1], options.gaps, numbers, levels)
+    return SeriesColumns(
+        target, covariates, times, series, known, roles.order == ORDERS[1], options.gaps, numbers, levels
+    )
 
 
 def _check_gaps(options: ReadOptions) -> None:

@@ -26,7 +26,10 @@ def find_id_columns(cells: pd.DataFrame, times: pd.Index, free: Sequence[str]) -
     codes = {name: pd.factorize(cells[name])[0] for name in candidates}
 
     def tell_apart(names: Sequence[str]) -> bool:
-        return bool(names) and not pd.DataFrame({"": moments} | {f" {name}": codes[name] for name in names}).duplicated().any()
+        return (
+            bool(names)
+            and not pd.DataFrame({"": moments} | {f" {name}": codes[name] for name in names}).duplicated().any()
+        )
 
     if alone := [name for name in candidates if tell_apart([name])]:
         # A shop's number and its name make the same series, and so the same codes.

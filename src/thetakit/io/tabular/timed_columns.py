@@ -16,6 +16,7 @@ from thetakit.data.columns import NOT_A_VALUE, cell_error, date_format, fold, pa
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import read_cells
 
+TableSource = str | PathLike[str] | ArrayLike
 TIME_NAMES = ("time", "timestamp", "datetime", "date", "ds", "t", "step", "timestep", "frame", "period", "seconds")
 CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?")
 _OFFSET = r"(?<=\d\d:\d\d)((?::\d\d(?:\.\d+)?)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
@@ -41,7 +42,7 @@ _MONTHS = {
 }
 
 
-def table_of(data: str | PathLike[str] | ArrayLike, options: ReadOptions) -> pd.DataFrame:
+def table_of(data: TableSource, options: ReadOptions) -> pd.DataFrame:
     """The cells of a file, or of a DataFrame with any index of dates or named index as columns."""
     if isinstance(data, str | PathLike):
         return read_cells(data, options)

@@ -39,25 +39,6 @@ class SequenceNetwork(nn.Module):
         return self.head(self.dropout(torch.cat(summaries, dim=1)))
 
 
-class CorrectionNetwork(nn.Module):
-    """Windows (steps, batch, features) to (batch, horizon): what to add to the linear forecast. It starts at zero."""
-
-    def __init__(self, cell: nn.RNNBase, horizon: int, dropout: float) -> None:
-        super().__init__()
-        self.cell = cell
-        self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear((1 + cell.bidirectional) * cell.hidden_size, horizon)
-        self.silence()
-
-    def silence(self) -> None:
-        for parameter in self.head.parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, windows: Tensor) -> Tensor:
-        finals = unroll(self.cell, windows)[1][-1 - self.cell.bidirectional :]
-        return self.head(self.dropout(torch.cat(finals.unbind(), dim=1)))
-
-
 def gradient_by_lag(cell: nn.RNNBase, inputs: Tensor, lengths: Tensor) -> np.ndarray:
     """For 0, 1, 2... steps back, the median size of the gradient that the last state sends to that step's input.
 

@@ -7,9 +7,9 @@ Smoothing is additive, in the error-correction form of Hyndman and others (2008)
     trend  = phi trend + alpha beta error
     seasonal = seasonal + (1 - alpha) gamma error
 
-A multiplicative model is the same on logarithms. The first level and seasonal states come from running backwards through
-the series, and the first trend is the slope of its straight line. So once the four parameters are fixed, a forecast is
-a linear function of the values.
+A multiplicative model is the same on logarithms. The first level and seasonal states come from running backwards
+through the series, and the first trend is the slope of its straight line. So once the four parameters are fixed, a
+forecast is a linear function of the values.
 """
 
 import numpy as np

@@ -54,11 +54,13 @@ class Bands:
     relative: np.ndarray
 
     @classmethod
-    def fit(cls, held: Misses, earlier: Misses, forecasts: np.ndarray, costs: np.ndarray, coverage: float) -> "Bands":
+    def fit(
+        cls, held: Misses, earlier: Misses, forecasts: np.ndarray, costs: np.ndarray, coverage: float, *, blended: bool
+    ) -> "Bands":
         """From the errors of `forecasts` on validation data. `earlier` errors show how they grow with the horizon.
 
         Where validation errors are few, a calm stretch must not narrow the band: the earlier ones and Student's t then
-        set a floor.
+        set a floor. Unless `blended`, the band follows the recent spread alone.
         """
         shares = _ratios(held.errors, np.abs(forecasts))
         relative = _step_sizes(shares, held.horizons)
@@ -83,6 +85,8 @@ class Bands:
             scores = interval_scores(held.errors, -tried.below * spread, tried.above * spread, coverage)
             return float(np.nanmean(scores * costs[:, None]))
 
+        if not blended:
+            return bands(0.0)
         return bands(_USUAL_BLEND) if few else min(map(bands, _BLENDS), key=score)
 
     def around(self, forecasts: np.ndarray, spreads: Spreads, steps_seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

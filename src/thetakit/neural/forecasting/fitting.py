@@ -19,6 +19,7 @@ from thetakit.neural.forecasting.seasons import find_season
 from thetakit.neural.forecasting.smoothing import LONGEST_SEASON
 from thetakit.neural.forecasting.windows import window_sizes
 
+_HELD_SHARE = 0.15
 _SHORTEST_USUAL_WINDOW, _LONGEST_USUAL_WINDOW, _USUAL_HISTORY = 28, 192, 400
 # Origins are thinned so that their windows and futures hold at most this many values.
 _MOST_TRAINING_VALUES = 8_000_000
@@ -33,7 +34,7 @@ def lay_out(grid: Grid, calendar: Calendar, horizon: int, window: int | None, se
     if season is not None and season > longest:
         raise InputError(f"season={season:,} is longer than the {longest:,} training steps. Lower it.")
     season = season or find_season(grid, calendar)
-    history = window or max(_USUAL_HISTORY, 4 * season if season <= LONGEST_SEASON else 0)
+    history = window or usual_history(season)
     if window is None:
         # Some horizons and two seasons, as far as that leaves most of the series for examples.
         seasons = 2 * season if season <= _LONGEST_USUAL_WINDOW else 0
@@ -45,6 +46,10 @@ def lay_out(grid: Grid, calendar: Calendar, horizon: int, window: int | None, se
     inputs = list(grid.panel.columns[1:])
     covariates, ahead = inputs[: len(inputs) - known], inputs[len(inputs) - known :]
     return Layout(calendar, horizon, season, window, history, calendar.cycles(usual), covariates, ahead)
+
+
+def usual_history(season: int) -> int:
+    return max(_USUAL_HISTORY, 4 * season if season <= LONGEST_SEASON else 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +78,12 @@ class Cases:
         if not len(origins):
             raise too_short(grid.panel, layout.window, layout.horizon)
         return cls.of(series, origins, layout, lags)
+
+
+def validation_rows(panel: Panel, horizon: int, window: int | None) -> int:
+    """How many rows at the end of each series to validate on: a whole horizon too, if that leaves enough to learn."""
+    spare = min((panel.lengths.max() - horizon) // 3, panel.lengths.max() - horizon - (window or 2))
+    return int(max(round(_HELD_SHARE * np.median(panel.lengths)), min(horizon, spare), 1))
 
 
 def too_short(panel: Panel, window: int, horizon: int) -> InputError:
@@ -152,7 +163,7 @@ class Trial:
         # The weights were chosen on these errors, so only half of their gain over smoothing alone is believed.
         gain = float(np.sqrt(ours / smoothed)) if ours < smoothed else 1.0
         held = Misses(truth - guess, forecasts.spreads, self.horizons)
-        return weights, Bands.fit(held, self._smoothing_misses(gain), guess, costs, coverage)
+        return weights, Bands.fit(held, self._smoothing_misses(gain), guess, costs, coverage, blended="ets" in names)
 
     def _smoothing_misses(self, gain: float) -> Misses:
         """On the training data. Smoothing has too few parameters for those errors to flatter it much."""

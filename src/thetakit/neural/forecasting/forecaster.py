@@ -1,5 +1,6 @@
 """Forecasting one series or many, some steps ahead."""
 
+import copy
 import math
 import time
 from collections.abc import Sequence
@@ -30,18 +31,25 @@ from thetakit.neural._training.session import torch_session, weights_of, with_we
 from thetakit.neural.forecasting.bands import Bands
 from thetakit.neural.forecasting.combination import steadily_positive
 from thetakit.neural.forecasting.correction import Correction
-from thetakit.neural.forecasting.fitting import Trial, lay_out, loss_power, refitted, too_short
+from thetakit.neural.forecasting.fitting import (
+    Trial,
+    lay_out,
+    loss_power,
+    refitted,
+    too_short,
+    usual_history,
+    validation_rows,
+)
 from thetakit.neural.forecasting.grid import Grid
 from thetakit.neural.forecasting.members import MEMBERS, Layout, Members
 from thetakit.neural.forecasting.model import Combination
 from thetakit.neural.forecasting.network import CorrectionNetwork
 
 MAX_HORIZON, MAX_WINDOW = 2000, 2000
-_HELD_SHARE = 0.15
 _USUAL_EPOCHS, _FEWEST_STEPS, _MOST_STEPS, _PATIENCE = 10, 300, 6000, 6
 # With the validation data added, the network trains on for this share of its steps, at this share of the rate.
 _FURTHER_STEPS, _FURTHER_RATE = 1 / 3, 0.5
-_FIRST_SHARE_OF_TIME = 0.65
+_FIRST_SHARE_OF_TIME = 0.7
 
 Series = ArrayLike | Panel | None
 
@@ -68,7 +76,9 @@ class Forecaster(RecurrentEstimator):
     `best_epoch_` is 0, if it gave no steady gain on validation data.
     """
 
-    saved_attributes = ("history_", "best_epoch_", "steps_", "gradients_")
+    saved_attributes = ("history_", "best_epoch_", "steps_", "best_steps_", "gradients_")
+    # As it was before it learnt from the validation data. It is not saved.
+    on_trial_: Combination | None = None
 
     def __init__(
         self,
@@ -151,26 +161,41 @@ class Forecaster(RecurrentEstimator):
         names = [name for name in MEMBERS if name in _names(self.members)]
         self.history_: dict[str, list[float]] = {}
         self.gradients_: dict[str, np.ndarray] = {}
-        self.best_epoch_, self.steps_, best_steps = 0.0, 0, 0
+        self.best_epoch_, self.steps_, self.best_steps_ = 0.0, 0, 0
         with torch_session(seed):
             if "network" in names:
                 trial = replace(trial, members=replace(trial.members, network=self._network(layout)))
-                best_steps = self._fit_network(trial, seed, deadline, checkpoints, gated=len(names) > 1)
-            weights, bands = trial.weights_and_bands(
-                [name for name in names if name != "network" or best_steps], self.coverage
-            )
-            members, cases = refitted(trial.members, panel)
-            del trial
-            if "network" in weights:
-                task = Correction(members, cases, loss_power(past))
-                further = StepBudget(math.ceil(_FURTHER_STEPS * best_steps))
-                self._train_on(
-                    task, None, further, _FURTHER_RATE, seed + 1, checkpoints.of_fit(f"{checkpoints.fit}-all")
-                )
-            else:
-                self.best_epoch_ = 0
-        self.combination_ = Combination.of(members, names, weights, bands, given)
+                self._fit_network(trial, seed, deadline, checkpoints, gated=len(names) > 1)
+            candidates = [name for name in names if name != "network" or self.best_steps_]
+            weights, bands = trial.weights_and_bands(candidates, self.coverage)
+        if "network" not in weights:
+            self.best_epoch_ = 0
+        self.combination_ = self.on_trial_ = Combination.of(trial.members, names, weights, bands, past.panel)
+        del trial
+        self._learn(given, seed, checkpoints.of_fit(f"{checkpoints.fit}-all"))
         return self
+
+    def refit(self, X: Series, y: ArrayLike | None = None) -> Self:
+        """Learn from longer series, and keep what validation chose: the weights, the penalty and the bands."""
+        check_is_fitted(self)
+        self._learn(self._panel(X, y), resolve_seed(self.random_state) + 1, NO_CHECKPOINTS)
+        return self
+
+    def _learn(self, panel: Panel, seed: int, checkpoints: Checkpoints) -> None:
+        before = self.combination_
+        layout = replace(before.members.layout, history=self.window or usual_history(self.season_))
+        members, cases = refitted(replace(before.members, layout=layout), panel.observed())
+        if "network" in before.weights:
+            members = replace(members, network=copy.deepcopy(members.network))
+            task = Correction(members, cases, loss_power(cases.series.grid))
+            budget = StepBudget(math.ceil(_FURTHER_STEPS * self.best_steps_))
+            with torch_session(seed + 1):
+                self._train_on(task, None, budget, _FURTHER_RATE, seed + 1, checkpoints)
+        self.combination_ = Combination.of(members, before.names, before.weights, before.bands, panel)
+
+    @property
+    def network_(self) -> CorrectionNetwork | None:
+        return self.combination_.members.network
 
     @property
     def weights_(self) -> dict[str, float]:
@@ -191,10 +216,20 @@ class Forecaster(RecurrentEstimator):
         with torch_session():
             return self.combination_.forecast(panel)
 
-    def backtest(self, panel: Panel, scored: np.ndarray, *, whole_horizons: bool = True) -> Backtest:
-        """Forecasts from a rolling origin, beside the baselines', of the observations in the mask `scored`."""
+    def backtest(self, panel: Panel, scored: np.ndarray, *, validation: bool = False) -> Backtest:
+        """Forecasts from a rolling origin, beside the baselines', of the observations in the mask `scored`.
+
+        If those are the `validation` data, the members forecast them as they did before they learnt from them.
+        """
+        combination = self.on_trial_ if validation and self.on_trial_ else self.combination_
         with torch_session():
-            return self.combination_.backtest(self._panel(panel, None), scored, whole_horizons=whole_horizons)
+            return combination.backtest(self._panel(panel, None), scored)
+
+    def has_learnt(self, panel: Panel) -> bool:
+        """Whether some row of `panel` is no later than the end of its series in `fit`."""
+        recent = self.combination_.recent.observed()
+        match = panel.series_in(recent)
+        return bool(((match >= 0) & (panel.times[panel.firsts] <= recent.times[recent.lasts][match])).any())
 
     def check_settings(self) -> None:
         self._check_settings()
@@ -207,8 +242,8 @@ class Forecaster(RecurrentEstimator):
 
     def _fit_network(
         self, trial: Trial, seed: int, deadline: float | None, checkpoints: Checkpoints, *, gated: bool
-    ) -> int:
-        """How many steps the kept weights took; 0 if they are `gated` and gave no steady gain."""
+    ) -> None:
+        """`best_steps_` is how many steps the kept weights took; it stays 0 if they are `gated` and gain too little."""
         task, checks = (Correction(trial.members, cases, trial.power) for cases in (trial.training, trial.validation))
         spread_memory(task.network.cell, trial.members.layout.window)
         before, an_epoch = task.gradients(), batches_an_epoch(len(task), self._batch_size(task))
@@ -222,9 +257,8 @@ class Forecaster(RecurrentEstimator):
         outcome = self._train_on(task, checks, budget, 1.0, seed, checkpoints)
         self.history_, self.best_epoch_, self.steps_ = outcome.history, outcome.best_epoch, outcome.steps
         self.gradients_ = {"before": before, "after": task.gradients()}
-        if gated and not steadily_positive(np.nansum(checks.losses(corrected=False) - checks.losses(), axis=1)):
-            return 0
-        return max(round(outcome.best_epoch * an_epoch), 1)
+        if not gated or steadily_positive(np.nansum(checks.losses(corrected=False) - checks.losses(), axis=1)):
+            self.best_steps_ = max(round(outcome.best_epoch * an_epoch), 1)
 
     def _train_on(
         self,
@@ -288,12 +322,6 @@ class Forecaster(RecurrentEstimator):
                 members = replace(members, network=with_weights(self._network(members.layout), state["network"]))
         parts = state["names"], state["weights"], Bands(**state["bands"]), Panel.of_tree(state["recent"])
         self.combination_ = Combination(members, *parts)
-
-
-def validation_rows(panel: Panel, horizon: int, window: int | None, share: float = _HELD_SHARE) -> int:
-    """How many rows at the end of each series to validate on: a whole horizon too, if that leaves enough to learn."""
-    spare = min((panel.lengths.max() - horizon) // 3, panel.lengths.max() - horizon - (window or 2))
-    return int(max(round(share * np.median(panel.lengths)), min(horizon, spare), 1))
 
 
 def with_inputs(panel: Panel, inputs: Sequence[str]) -> Panel:

@@ -1,8 +1,8 @@
 """The effect of inputs that are known ahead: a regression with autoregressive errors.
 
 Every member forecasts the target less this effect, which is then added back at the inputs' future values. The fit is
-Cochrane and Orcutt's: both sides are filtered by the errors' autoregression, so a trend or a season that an input merely
-shares with the target is not taken for its effect.
+Cochrane and Orcutt's: both sides are filtered by the errors' autoregression, so a trend or a season that an input
+merely shares with the target is not taken for its effect.
 """
 
 from dataclasses import dataclass

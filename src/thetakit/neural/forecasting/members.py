@@ -76,7 +76,7 @@ class Members:
     network: CorrectionNetwork | None = None
 
     def prepare(self, panel: Panel, seen: np.ndarray | None = None, ahead: int = 0) -> Prepared:
-        """A series that is new, or over twice as long as in training, gets a profile from its rows in the mask `seen`."""
+        """A series that is new, or has more than doubled since training, is profiled on its rows in `seen`."""
         layout, profiles = self.layout, self.profiles
         grid = Grid.of(panel, layout.calendar, ahead)
         if panel.names is None:
@@ -90,14 +90,18 @@ class Members:
             profiles = profiles.followed_by(Profiles.fit(fresh, self.known, layout.window, layout.season))
         return Prepared.of(grid, profiles.take(rows))
 
-    def forecasts(self, series: Prepared, origins: np.ndarray, names: Collection[str]) -> Forecasts:
+    def forecasts(
+        self, series: Prepared, origins: np.ndarray, names: Collection[str], *, spread: bool = True
+    ) -> Forecasts:
+        """Without `spread`, the deviations that smoothing expects are not needed."""
         layout, grid, profiles = self.layout, series.grid, series.profiles
         owner = grid.owner[origins]
         local = series.rest, origins, layout.history, layout.season, layout.horizon
-        smoothed, expected = profiles.smoothing.forecast(*local)
         mean, unit = profiles.scales.mean[owner, :1], profiles.scales.unit[owner, None]
         linear, sizes = self.linear_forecasts(series, origins)
-        found = {"ets": smoothed, "linear": mean + unit * linear}
+        found, expected = {"linear": mean + unit * linear}, np.ones_like(linear)
+        if spread or "ets" in names:
+            found["ets"], expected = profiles.smoothing.forecast(*local)
         if "theta" in names:
             found["theta"] = profiles.smoothing.theta(*local)
         if "network" in names:

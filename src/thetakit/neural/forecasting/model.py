@@ -18,7 +18,7 @@ from thetakit.neural.forecasting.rolling import Rolling
 from thetakit.neural.forecasting.seasons import seasonal_naive
 
 # A backtest's origins are thinned so that they forecast, and read, at most this many values.
-_MOST_FORECAST_VALUES, _MOST_READ_VALUES = 1_000_000, 10_000_000
+_MOST_FORECAST_VALUES, _MOST_READ_VALUES = 400_000, 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +35,10 @@ class Combination:
     def of(
         cls, members: Members, names: list[str], weights: dict[str, float], bands: Bands, learnt: Panel
     ) -> "Combination":
+        """`members` may read a longer history than a lone series has, or than any of `names` uses."""
         layout = members.layout
         history = layout.history
-        if not {"ets", "theta"} & set(weights) and not bands.blend:
+        if not {"ets", "theta"} & set(names):
             history = max(layout.window, members.linear.lags)
         if learnt.names is None:
             history = min(history, int(members.profiles.identities.steps[0]))
@@ -64,7 +65,8 @@ class Combination:
         if layout.known:
             steps = series.grid.steps_ahead(origins, layout.horizon).ravel()
             series = self.members.with_future_inputs(series, steps, self.future_inputs(panel, past, times))
-        values = self._with_bands(self.members.forecasts(series, origins, self.weights), series, origins)
+        forecasts = self.members.forecasts(series, origins, self.weights, spread=self.bands.blend > 0)
+        values = self._with_bands(forecasts, series, origins)
         ids = {} if past.names is None else {"series": np.repeat(past.names, layout.horizon)}
         columns = {name: part.ravel() for name, part in zip(("prediction", "low", "high"), values, strict=True)}
         return pd.DataFrame(
@@ -92,20 +94,21 @@ class Combination:
             )
         return values.reshape(len(times), -1)
 
-    def backtest(self, panel: Panel, scored: np.ndarray, *, whole_horizons: bool) -> Backtest:
+    def backtest(self, panel: Panel, scored: np.ndarray) -> Backtest:
+        """Every step ahead is scored equally often, as far as the scored rows hold a whole horizon."""
         layout, horizon = self.members.layout, self.members.layout.horizon
         read = min(layout.history, max(int(np.median(panel.lengths)), 1))
         most = min(_MOST_FORECAST_VALUES // horizon, _MOST_READ_VALUES // read)
-        rolling = Rolling.of(self.members, panel, scored, most, whole_horizons=whole_horizons)
+        rolling = Rolling.of(self.members, panel, scored, most, whole_horizons=True)
         series, grid, origins = rolling.series, rolling.series.grid, rolling.origins
         if not len(origins):
             raise InputError(
                 f"The series ends at {time_text(panel.times.max())}, too soon to score: that takes a window of "
-                f"{layout.window:,} steps and then a horizon of {horizon:,} held-out ones. Give more data."
+                f"{layout.window:,} steps and then some held-out ones. Give more data."
             )
         # The network is no simple answer, and a model is not its own baseline.
         rivals = [name for name in self.names if name != "network" and [name] != list(self.weights)]
-        forecasts = self.members.forecasts(series, origins, {*rivals, *self.weights})
+        forecasts = self.members.forecasts(series, origins, {*rivals, *self.weights}, spread=self.bands.blend > 0)
         baselines = {"naive": seasonal_naive(grid, origins, horizon, 1)}
         if layout.season > 1:
             baselines["seasonal_naive"] = seasonal_naive(grid, origins, horizon, layout.season)

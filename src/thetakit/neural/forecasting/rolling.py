@@ -32,7 +32,11 @@ class Rolling:
         if panel.names is None:
             rows = (place >= before[0] - 1) & (grid.observed >= layout.window - 1)
             counts = np.array([rows.argmax() + 1])
-        origins = grid.origins(rows, layout.horizon, most, whole_horizons=whole_horizons)
+        if whole_horizons:
+            # A series with less than a horizon to score still has its first origin.
+            left = grid.ends[panel.owner] - grid.observed
+            rows &= (left >= layout.horizon) | (place == counts[panel.owner] - 1)
+        origins = grid.origins(rows, layout.horizon, most, whole_horizons=False)
         return cls(series, origins, grid.observed[panel.firsts + counts - 1] + 1)
 
     def horizons(self, horizon: int) -> float:

@@ -126,12 +126,12 @@ def smoothing_matrix(parameters: np.ndarray, steps: int, season: int, horizon: i
     return _kernels.smoothing_forecasts(np.eye(steps).ravel(), starts, starts + steps, repeated, season, horizon)
 
 
-def theta_matrices(alpha: float, steps: int, season: int, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """The seasonal pattern (steps, season), and Theta's forecast without seasons (steps, horizon), likewise."""
+def theta_matrices(alphas: np.ndarray, steps: int, season: int, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    """Likewise the seasonal pattern (steps, season), and Theta's forecasts without seasons (alphas, steps, horizon)."""
     units, starts = np.eye(steps), np.arange(steps) * steps
-    plain = np.full(steps, alpha), np.ones(steps, np.int64), np.zeros(steps, bool)
-    pattern = np.array([_kernels.seasonal_pattern(unit, season) for unit in units])
-    return pattern, _kernels.theta_forecasts(units.ravel(), starts, starts + steps, *plain, horizon)
+    stretches, plain = (units.ravel(), starts, starts + steps), (np.ones(steps, np.int64), np.zeros(steps, bool))
+    forecasts = [_kernels.theta_forecasts(*stretches, np.full(steps, alpha), *plain, horizon) for alpha in alphas]
+    return np.array([_kernels.seasonal_pattern(unit, season) for unit in units]), np.array(forecasts)
 
 
 def _applies(form: Form, positive: np.ndarray, counts: np.ndarray, season: int) -> np.ndarray:

@@ -1,0 +1,246 @@
+"""A forecaster as an ONNX graph.
+
+Once their parameters are fixed, smoothing and Theta are linear in the values or in their logarithms, so each becomes a
+few matrices for each series.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thetakit.core.errors import InputError
+from thetakit.data.calendar import microseconds
+from thetakit.data.series import Panel
+from thetakit.export.graph import DOUBLE, FLOAT, Exported, Graph
+from thetakit.export.onnx_file import checked_file
+from thetakit.export.recurrent import as_array, unrolled
+from thetakit.kinds.forecast.predicting import forecaster_of
+from thetakit.kinds.forecast.record import OpenForecastRun
+from thetakit.neural.forecasting.bands import FEWEST_TELLING_STEPS, FLOOR_SHARE
+from thetakit.neural.forecasting.forecaster import Forecaster
+from thetakit.neural.forecasting.grid import Grid
+from thetakit.neural.forecasting.members import Members
+from thetakit.neural.forecasting.smoothing import FORMS, MOST_GROWTH, error_growth, smoothing_matrix, theta_matrices
+from thetakit.neural.forecasting.windows import USUAL_SHARE
+
+MAX_MATRIX_VALUES = 100_000_000
+_MOST_SERIES_CHECKED = 20
+
+
+def to_onnx(run: OpenForecastRun) -> tuple[bytes, dict[str, Any]]:
+    forecaster, given = forecaster_of(run), Panel.of_tree(run.artefacts.series).observed()
+    members, graph = forecaster.combination_.members, Graph()
+    layout, identities = members.layout, members.profiles.identities
+    steps = max(min(layout.history, int(np.median(identities.steps))), layout.window, members.linear.lags)
+    outputs = _Writer.start(graph, forecaster, steps, named=given.names is not None).forecasts()
+    for name, value in outputs.items():
+        graph.output(name, value, float, layout.horizon)
+    feed, samples = _samples(members, given, steps)
+    form = {
+        "past": f"the last {steps:,} steps of {list(given.columns)}; a missing value repeats the one before it",
+        "series": "the series' id; one that training did not have gives NaN",
+        "times": "microseconds since 1970-01-01 of the steps in past",
+        "known": f"the next {layout.horizon:,} steps of {layout.known}",
+    }
+    if not (layout.periods and "network" in forecaster.weights_):
+        feed.pop("times", None)
+    forecast = forecaster.forecast(samples)
+    expected = {name: forecast[name].to_numpy().reshape(-1, layout.horizon) for name in outputs}
+    exported = Exported(outputs["prediction"], feed, samples, metadata={"inputs": {name: form[name] for name in feed}})
+    return checked_file(graph, exported, run.record, expected)
+
+
+def _samples(members: Members, given: Panel, steps: int) -> tuple[dict[str, np.ndarray], Panel]:
+    """The ends of some series, as the graph takes them and as the forecaster does. Known inputs repeat their past."""
+    layout = members.layout
+    grid = Grid.of(given.tail(steps), layout.calendar)
+    series = np.sort(np.argsort(-grid.lengths, kind="stable")[:_MOST_SERIES_CHECKED])
+    series = series[grid.lengths[series] >= steps]
+    past = np.nan_to_num(grid.filled[grid.ends[series, None] + np.arange(1 - steps, 1)])
+    future = past[:, np.arange(layout.horizon) % steps]
+    future[..., 0] = np.nan
+    offsets = np.arange(1 - steps, layout.horizon + 1)
+    rows = np.repeat(grid.panel.lasts[series], len(offsets))
+    times = layout.calendar.later(grid.panel.times, rows, np.tile(offsets, len(series)), grid.panel.owner)
+    values = np.concatenate([past, future], axis=1).reshape(len(rows), -1)
+    feed, ids = {"past": past}, None
+    if given.names is not None:
+        feed["series"], ids = given.labels[series], np.repeat(given.names[series], len(offsets))
+    if layout.calendar.dated:
+        feed["times"] = microseconds(times).reshape(len(series), -1)[:, :steps].astype(float)
+    if layout.known:
+        feed["known"] = future[..., -len(layout.known) :].copy()
+    return feed, Panel.of(times, values, given.columns, ids)
+
+
+@dataclass(frozen=True, eq=False)
+class _Writer:
+    """Values in the graph have the sample first, and then the steps."""
+
+    graph: Graph
+    forecaster: Forecaster
+    members: Members
+    steps: int
+    past: str
+    # Each sample's position among the profiles; None for a lone series.
+    codes: str | None
+    known: str | None
+
+    @classmethod
+    def start(cls, graph: Graph, forecaster: Forecaster, steps: int, *, named: bool) -> "_Writer":
+        members = forecaster.combination_.members
+        layout, labels = members.layout, members.profiles.identities.labels
+        past, codes = graph.input("past", float, steps, members.profiles.scales.mean.shape[1]), None
+        if named:
+            codes = graph.codes(graph.input("series", str), {label: at for at, label in enumerate(labels)}, -1)
+        known = graph.input("known", float, layout.horizon, len(layout.known)) if layout.known else None
+        return cls(graph, forecaster, members, steps, past, codes, known)
+
+    def own(self, table: np.ndarray) -> str:
+        """Each sample's row of a table with one row a series."""
+        if self.codes is None:
+            return self.graph("Identity", table.astype(float))
+        return self.graph("Gather", table.astype(float), self.codes)
+
+    def last(self, values: str, count: int, axis: int = 1) -> str:
+        return self.graph("Slice", values, [-count], [2**62], [axis])
+
+    def times_own(self, values: str, matrices: np.ndarray) -> str:
+        """(N, steps) times each sample's own of `matrices`, which is (series, steps, outputs)."""
+        graph = self.graph
+        return graph("Squeeze", graph("MatMul", graph("Unsqueeze", values, [1]), self.own(matrices)), [1])
+
+    def forecasts(self) -> dict[str, str]:
+        graph, members, combination = self.graph, self.members, self.forecaster.combination_
+        profiles, bands, weights = members.profiles, combination.bands, combination.weights
+        target = rest = graph("Gather", self.past, 0, axis=2)
+        if self.known is not None:
+            rest = graph("Sub", target, self._effect(self.last(self.past, len(members.layout.known), axis=2)))
+        mean, unit = self.own(profiles.scales.mean[:, :1]), self.own(profiles.scales.unit[:, None])
+        scaled = graph("Div", graph("Sub", rest, mean), unit)
+        linear = graph.affine(
+            self.last(scaled, members.linear.lags), members.linear.weights.T, members.linear.intercept
+        )
+        size = self._centred_and_size(self.last(scaled, members.layout.window))[1]
+        found, spread = {"linear": graph("Add", mean, graph("Mul", unit, linear))}, graph("Mul", unit, size)
+        if "network" in weights:
+            correction = graph("Mul", graph("Mul", self._network(rest), spread), float(members.error_scale))
+            found["network"] = graph("Add", found["linear"], correction)
+        if "ets" in weights or bands.blend:
+            found["ets"], expected = self._smoothing(rest)
+            spread = graph(
+                "Mul", graph("Pow", spread, 1 - float(bands.blend)), graph("Pow", expected, float(bands.blend))
+            )
+        if "theta" in weights:
+            found["theta"] = self._theta(rest)
+        least = graph("Min", graph("ReduceMin", target, [1]), self.own(profiles.identities.least[:, None]))
+        floor = graph("Where", graph("GreaterOrEqual", least, 0.0), graph("Mul", least, FLOOR_SHARE), -np.inf)
+        effect = 0.0 if self.known is None else self._effect(self.known)
+        parts = [
+            graph("Mul", graph("Max", graph("Add", found[name], effect), floor), weights[name]) for name in weights
+        ]
+        forecast = graph("Sum", *parts)
+        narrowest = graph("Mul", graph("Abs", forecast), bands.relative * (self.steps < FEWEST_TELLING_STEPS))
+        below, above = (graph("Max", graph("Mul", spread, reach), narrowest) for reach in (bands.below, bands.above))
+        low, high = graph("Max", graph("Sub", forecast, below), floor), graph("Add", forecast, above)
+        outputs = {"prediction": forecast, "low": low, "high": high}
+        if self.codes is None:
+            return outputs
+        is_new = graph("Unsqueeze", graph("Less", self.codes, 0), [1])
+        return {name: graph("Where", is_new, np.nan, value) for name, value in outputs.items()}
+
+    def _effect(self, inputs: str) -> str:
+        graph, effects = self.graph, self.members.profiles.effects
+        centred = graph("Sub", inputs, self.own(effects.centres[:, None]))
+        return graph("ReduceSum", graph("Mul", centred, self.own(effects.coefficients[:, None])), [2], keepdims=0)
+
+    def _centred_and_size(self, windows: str) -> tuple[str, str]:
+        graph = self.graph
+        centred = graph("Sub", windows, graph("ReduceMean", windows, [1]))
+        variance = graph("ReduceMean", graph("Mul", centred, centred), [1])
+        return centred, graph("Sqrt", graph("Add", graph("Mul", variance, 1 - USUAL_SHARE), USUAL_SHARE))
+
+    def _levels(self, values: str, columns: slice) -> tuple[str, str]:
+        """Standardised, and that within the range of training."""
+        graph, scales = self.graph, self.members.profiles.scales
+        mean, scale, lowest, highest = (
+            self.own(part[:, None, columns]) for part in (scales.mean, scales.scale, scales.lowest, scales.highest)
+        )
+        standardised = graph("Div", graph("Sub", values, mean), scale)
+        return standardised, graph("Min", graph("Max", standardised, lowest), highest)
+
+    def _network(self, rest: str) -> str:
+        graph, layout, network = self.graph, self.members.layout, self.members.network
+        assert network is not None
+        columns = graph("Concat", graph("Unsqueeze", rest, [2]), graph("Slice", self.past, [1], [2**62], [2]), axis=2)
+        values, levels = self._levels(self.last(columns, layout.window), slice(None))
+        shapes = self._centred_and_size(graph("Div", values, self.own(self.members.profiles.scales.swing[:, None])))
+        parts = [graph("Cast", part, to=FLOAT) for part in (graph("Div", *shapes), levels)]
+        if layout.periods:
+            lengths = np.array([period / harmonic for period in layout.periods for harmonic in (1, 2)])
+            times = graph("Unsqueeze", self.last(graph.input("times", float, self.steps), layout.window), [2])
+            turns = graph("Mod", graph("Div", times, lengths), 1.0, fmod=1)
+            angles = graph("Cast", graph("Mul", turns, 2 * np.pi), to=FLOAT)
+            parts += [graph("Sin", angles), graph("Cos", angles)]
+        windows = graph("Transpose", graph("Concat", *parts, axis=2), perm=[1, 0, 2])
+        state = unrolled(graph, self.forecaster, windows, None)[1]
+        outputs = graph.affine(state, as_array(network.head.weight), as_array(network.head.bias))
+        if (ahead := network.ahead) is not None and self.known is not None:
+            known = graph("Cast", self._levels(self.known, slice(-len(layout.known), None))[1], to=FLOAT)
+            hidden = graph.affine(
+                known, as_array(ahead.from_known.weight), as_array(ahead.from_known.bias + ahead.from_step)
+            )
+            from_state = graph("Unsqueeze", graph("MatMul", state, as_array(ahead.from_state.weight).T), [1])
+            hidden = graph("Relu", graph("Add", hidden, from_state))
+            bent = graph.affine(hidden, as_array(ahead.out.weight), as_array(ahead.out.bias))
+            outputs = graph("Add", outputs, graph("Squeeze", bent, [2]))
+        return graph("Cast", outputs, to=DOUBLE)
+
+    def _positive_and_logarithms(self, rest: str) -> tuple[str, str]:
+        graph, (count, horizon) = self.graph, (len(self.members.profiles.identities.labels), self.forecaster.horizon)
+        if count * self.steps * horizon * (len(FORMS) + 1) > MAX_MATRIX_VALUES:
+            raise InputError(
+                f"Smoothing and Theta take matrices for each of the {count:,} series, which are too large to export. "
+                "Train with --set members=linear,network, which all series share."
+            )
+        positive = graph("Greater", graph("ReduceMin", rest, [1]), 0.0)
+        return positive, graph("Log", graph("Where", positive, rest, 1.0))
+
+    def _smoothing(self, rest: str) -> tuple[str, str]:
+        """The forecast, and the deviation of its error."""
+        graph, layout, smoothing = self.graph, self.members.layout, self.members.profiles.smoothing
+        positive, logarithms = self._positive_and_logarithms(rest)
+        series = np.arange(len(smoothing.criteria))
+        if_positive, otherwise = (
+            smoothing.shares(series, np.full(len(series), sign), np.full(len(series), self.steps), layout.season)
+            for sign in (True, False)
+        )
+        ceiling = graph("Add", graph("ReduceMax", logarithms, [1]), float(np.log(MOST_GROWTH)))
+        forecasts, spreads = [], []
+        for number in np.flatnonzero((if_positive + otherwise).any(axis=0)):
+            form, parameters = FORMS[number], smoothing.parameters[:, number]
+            period = layout.season if form.seasonal else 1
+            matrices = np.array([smoothing_matrix(own, self.steps, period, layout.horizon) for own in parameters])
+            ahead = self.times_own(logarithms if form.logarithmic else rest, matrices)
+            spread = self.own(smoothing.deviations[:, number, None] * error_growth(parameters, period, layout.horizon))
+            if form.logarithmic:
+                ahead = graph("Exp", graph("Min", ahead, ceiling))
+                spread = graph("Mul", spread, ahead)
+            share = graph("Where", positive, self.own(if_positive[:, [number]]), self.own(otherwise[:, [number]]))
+            forecasts.append(graph("Mul", share, ahead))
+            spreads.append(graph("Mul", share, spread))
+        return graph("Sum", *forecasts), graph("Sum", *spreads)
+
+    def _theta(self, rest: str) -> str:
+        graph, layout, smoothing = self.graph, self.members.layout, self.members.profiles.smoothing
+        positive, logarithms = self._positive_and_logarithms(rest)
+        season = layout.season if smoothing.theta_seasonal.any() else 1
+        pattern, matrices = theta_matrices(smoothing.theta_alpha, self.steps, season, layout.horizon)
+        own = graph("MatMul", graph("Where", positive, logarithms, rest), pattern)
+        own = graph("Mul", own, self.own(smoothing.theta_seasonal[:, None]))
+        places = np.arange(self.steps + layout.horizon) % season
+        before, after = (graph("Gather", own, part, axis=1) for part in np.split(places, [self.steps]))
+        adjusted = graph("Where", positive, graph("Div", rest, graph("Exp", before)), graph("Sub", rest, before))
+        ahead = self.times_own(adjusted, matrices)
+        return graph("Where", positive, graph("Mul", ahead, graph("Exp", after)), graph("Add", ahead, after))

@@ -1,0 +1,73 @@
+"""Reading series for a saved run, and continuing them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from thetakit.core.errors import InputError, listing
+from thetakit.core.progress import say
+from thetakit.data.absent_steps import warn_of_missing_values, with_zeros
+from thetakit.data.calendar import zone_of
+from thetakit.data.series import Panel
+from thetakit.io.options import ReadOptions
+from thetakit.io.tabular.series import SeriesColumns, read_series
+from thetakit.io.tabular.timed_columns import TableSource, source_of, table_of
+from thetakit.kinds.forecast.record import OpenForecastRun, Outlook
+from thetakit.neural.forecasting.forecaster import Forecaster
+
+
+def predict(run: OpenForecastRun, data: TableSource | None, reading: ReadOptions) -> pd.DataFrame:
+    forecaster = forecaster_of(run)
+    if data is None:
+        return forecaster.forecast(Panel.of_tree(run.artefacts.series)).rename(columns={"step": "id"})
+    panel, columns, source = read_for(run, data, reading)
+    members = forecaster.combination_.members
+    with about(source):
+        forecast = forecaster.forecast(panel)
+        recent = panel.observed().tail(members.layout.window)
+        # The zeros of a whole series may all lie before its last window.
+        may_be_zeros = columns.gaps is None and not (panel.target == 0).any()
+        warn_of_missing_values(recent, members.layout.calendar, may_be_zeros=may_be_zeros)
+    if panel.names is not None and (new := members.profiles.find(panel.labels) < 0).any():
+        say(f"{new.sum():,} series are new, and were fitted to the values given: {listing(panel.names[new], most=3)}.")
+    return forecast.rename(columns={"step": "id"})
+
+
+def forecaster_of(run: OpenForecastRun) -> Forecaster:
+    return cast(Forecaster, run.model.estimator)
+
+
+def read_for(run: OpenForecastRun, data: TableSource, reading: ReadOptions) -> tuple[Panel, SeriesColumns, str]:
+    """The series in `data`, how they were read, and the file's name."""
+    cells, columns = table_of(data, reading), run.details.columns.under(reading)
+    panel = read_series(cells, columns)
+    if columns.gaps == "zero":
+        with about(source_of(cells)):
+            panel = with_zeros(panel, forecaster_of(run).combination_.members.layout.calendar, columns.indicators)
+    return panel, columns, source_of(cells)
+
+
+def outlook_of(forecaster: Forecaster, panel: Panel) -> Outlook | None:
+    """For the series of `panel` that have a value."""
+    try:
+        forecast = forecaster.forecast(panel)
+    except InputError:
+        if not forecaster.known:
+            raise
+        return None
+    times = pd.Index(forecast["time"])
+    moments = times.to_numpy() if zone_of(times) is None else times.to_numpy("datetime64[us]")
+    parts: list[np.ndarray] = [moments, *(forecast[name].to_numpy() for name in ("prediction", "low", "high"))]
+    return Outlook(*(part.reshape(-1, forecaster.horizon) for part in parts))
+
+
+@contextmanager
+def about(source: str) -> Iterator[None]:
+    """Name the file in errors from code that knows nothing of files."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error.message}") from None

@@ -1,0 +1,54 @@
+"""What a person asks of a forecasting job, and what its run keeps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from thetakit.core.state import Tree
+from thetakit.io.tabular.series import Roles, SeriesColumns
+from thetakit.pipeline.kind import OpenRun
+from thetakit.runs.record import SavedRun
+
+
+@dataclass(frozen=True)
+class ForecastRequest:
+    roles: Roles
+    horizon: int
+
+
+@dataclass(frozen=True)
+class ForecastDetails:
+    columns: SeriesColumns
+    horizon: int
+    series_count: int = 1
+    # The time zone in which times are written.
+    zone: str | None = None
+    season: int | None = None
+    # Each member's share of the forecast.
+    weights: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """The saved model's forecast of what follows the data. Arrays are (series, horizon); zoned times are in UTC."""
+
+    times: np.ndarray
+    predicted: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ForecastArtefacts:
+    # All that the run was given, as `Panel.as_tree` has it.
+    series: Tree = field(default_factory=dict)
+    # How many observations at the end of each series the saved model has not learnt.
+    unlearnt_rows: int = 0
+    # None if the data did not hold the future values of the known inputs.
+    outlook: Outlook | None = None
+    gradients: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+SavedForecastRun = SavedRun[ForecastDetails, ForecastArtefacts]
+OpenForecastRun = OpenRun[ForecastDetails, ForecastArtefacts]

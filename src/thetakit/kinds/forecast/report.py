@@ -1,0 +1,268 @@
+"""The sections of a forecaster's report."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator
+
+from thetakit.core.errors import listing
+from thetakit.core.wording import metric_title, metric_value
+from thetakit.data.calendar import time_text
+from thetakit.data.series import Panel
+from thetakit.evaluation.backtest import in_zone
+from thetakit.evaluation.predictions import HeldOut
+from thetakit.kinds.forecast.record import SavedForecastRun
+from thetakit.kinds.forecast.scoring import by_series
+from thetakit.report import gradients, training
+from thetakit.report.blocks import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    RED,
+    Block,
+    Chart,
+    Section,
+    Table,
+    Text,
+    chart,
+    new_axes,
+    shortened,
+)
+
+_INK = "#111827"
+_COLOURS = {"naive": GREY, "seasonal_naive": ORANGE, "linear": GREEN, "ets": PURPLE, "theta": RED}
+_TITLES = {"ets": "exponential smoothing", "theta": "Theta", "linear": "linear autoregression"}
+_WIDE, _HALF = (10.0, 3.0), (4.8, 2.6)
+_MOST_POINTS, _STEPS_IN_CLOSE_UP = 1500, 120
+_SERIES_DRAWN, _SERIES_LISTED, _STEPS_LISTED = 4, 10, 14
+
+
+@dataclass(frozen=True, eq=False)
+class _Page:
+    run: SavedForecastRun
+    panel: Panel
+
+    @property
+    def coverage(self) -> float:
+        return float(self.run.record.settings["coverage"])
+
+    def clock(self, times: np.ndarray) -> np.ndarray:
+        """Times as the local clock shows them."""
+        zone = self.run.record.details.zone
+        return times if zone is None else in_zone(times, zone).tz_localize(None).to_numpy()
+
+    def values(self, series: int) -> tuple[np.ndarray, np.ndarray]:
+        rows = slice(self.panel.firsts[series], self.panel.lasts[series] + 1)
+        times = self.panel.times[rows]
+        return (times.tz_localize(None) if self.run.record.details.zone else times).to_numpy(), self.panel.target[rows]
+
+    def axes(self, series: int, size: tuple[float, float]) -> Axes:
+        axes = new_axes(self.run.record.details.zone or "", shortened(self.panel.columns[0]), size)
+        if isinstance(self.panel.times, pd.DatetimeIndex):
+            axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=round(1.4 * size[0])))
+            axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        if self.panel.names is not None:
+            axes.set_title(shortened(self.panel.names[series]), loc="left", fontsize="medium")
+        return axes
+
+    def draw_forecast(self, axes: Axes, times: np.ndarray, values: list[np.ndarray], *, labelled: bool) -> None:
+        (middle, low, high), at = values, self.clock(times)
+        labels = ("forecast", f"{self.coverage:.0%} band") if labelled else (None, None)
+        axes.plot(at, middle, color=BLUE, linewidth=1.6, marker="o" if len(at) == 1 else None, label=labels[0])
+        if len(at) == 1:
+            axes.vlines(at, low, high, color=BLUE, alpha=0.3, linewidth=4, label=labels[1])
+        else:
+            axes.fill_between(at, low, high, color=BLUE, alpha=0.14, linewidth=0, label=labels[1])
+
+
+def sections(run: SavedForecastRun) -> list[Section]:
+    page, test = _Page(run, Panel.of_tree(run.artefacts.series).observed()), run.samples.test
+    found = [_outlook(page)]
+    if test is not None:
+        tested = _worst_series(page, test) if "series" in test.extras else _against_truth(page, test)
+        found += [tested, _baselines(page, test), _by_horizon(page, test)]
+    found += [_members(run), training.learning_curves(run.record)]
+    if run.artefacts.gradients:
+        found.append(gradients.through_time(run.artefacts.gradients, run.record.model))
+    return [*found, training.model_choice(run.record), training.details(run.record)]
+
+
+def _outlook(page: _Page) -> Section:
+    title, outlook, details, panel = "The forecast", page.run.artefacts.outlook, page.run.record.details, page.panel
+    if outlook is None:
+        needs = (
+            f"A forecast needs the next {details.horizon:,} values of {listing(details.columns.known)}. Add a row for "
+            f"each, with {details.columns.target!r} left empty, and give the file to thetakit predict."
+        )
+        return Section(title, [Text(needs)] if details.columns.known else [])
+    shown = np.argsort(-np.abs(outlook.predicted).sum(axis=1), kind="stable")[:_SERIES_DRAWN]
+    charts: list[Block] = []
+    for series in shown:
+        axes, (times, values) = page.axes(series, _WIDE if panel.count == 1 else _HALF), page.values(series)
+        recent = slice(-max(4 * details.horizon, 3 * min(details.season or 1, 60), 40), None)
+        axes.plot(times[recent], values[recent], color=_INK, linewidth=1, label="so far")
+        parts = [part[series] for part in (outlook.predicted, outlook.low, outlook.high)]
+        page.draw_forecast(axes, outlook.times[series], parts, labelled=True)
+        if panel.names is None:
+            axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
+        charts.append(chart(axes))
+    text = f"The next {details.horizon:,} step(s), with a band that should hold {page.coverage:.0%} of the true values."
+    if panel.count > 1:
+        largest = f"These are the {len(shown)} largest of {panel.count:,} series. " if len(shown) < panel.count else ""
+        return Section(title, [Text(f"{text} {largest}thetakit predict writes the numbers."), *charts])
+    times = in_zone(outlook.times[0], details.zone)
+    rows = [
+        [
+            time_text(times[step]),
+            *(metric_value("", part[0, step]) for part in (outlook.predicted, outlook.low, outlook.high)),
+        ]
+        for step in range(min(details.horizon, _STEPS_LISTED))
+    ]
+    caption = f"The first {len(rows)} steps. thetakit predict writes them all." if len(rows) < details.horizon else ""
+    return Section(title, [Text(text), *charts, Table(["Time", "Forecast", "Low", "High"], rows, caption)])
+
+
+def _against_truth(page: _Page, test: HeldOut) -> Section:
+    close_up = _close_up(page, test, 0, _WIDE)
+    return Section("Forecast against truth", [_overview(page, test), close_up, Text(_bands_held(page))])
+
+
+def _bands_held(page: _Page) -> str:
+    scores = page.run.record.scores
+    assert scores is not None and scores.bands is not None
+    return f"The {page.coverage:.0%} bands held {scores.bands.held.value:.1%} of the test values."
+
+
+def _worst_series(page: _Page, test: HeldOut) -> Section:
+    table = by_series(test)
+    rows = [
+        [
+            shortened(row.series),
+            *(metric_value("", None if np.isnan(value) else value) for value in row[2:5]),
+            f"{row.in_band:.0%}",
+        ]
+        for row in table.head(_SERIES_LISTED).itertuples()
+    ]
+    text = (
+        f"The model has a smaller error than both naive forecasts on {(table['mae'] < table['naive_mae']).sum():,} of "
+        f"{len(table):,} series. {_bands_held(page)} MASE is a series' error as a multiple of the seasonal naive "
+        "forecast's error before the test period, so a large one often marks a series that has changed."
+    )
+    listed = Table(
+        ["Series", "MASE", "MAE", "Naive MAE", "In the band"], rows, "The run's series.csv lists every series."
+    )
+    charts = [_close_up(page, test, series, _HALF) for series in table.index[:_SERIES_DRAWN]]
+    return Section("The worst series", [Text(text), listed, *charts])
+
+
+def _overview(page: _Page, test: HeldOut) -> Chart:
+    axes, (times, values) = page.axes(0, _WIDE), page.values(0)
+    drawn = _extremes(values)
+    axes.plot(times[drawn], values[drawn], color=GREY, linewidth=0.6, label="truth")
+    ahead = test.extras["step"].max()
+    furthest = np.flatnonzero(test.extras["step"] == ahead)
+    drawn = furthest[_extremes(test.predictions.predicted[furthest])]
+    label = f"forecast {ahead:,} step(s) ahead"
+    axes.plot(page.clock(test.ids[drawn]), test.predictions.predicted[drawn], color=BLUE, linewidth=0.9, label=label)
+    start = page.clock(test.extras["origin"][:1])[0]
+    axes.axvspan(start, times[-1], color=PURPLE, alpha=0.06, linewidth=0, label="test period")
+    axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
+    return chart(axes, "The whole series.")
+
+
+def _extremes(values: np.ndarray) -> np.ndarray:
+    """Few enough positions to draw, keeping every peak and trough."""
+    if len(values) <= _MOST_POINTS:
+        return np.arange(len(values))
+    parts = np.array_split(np.arange(len(values)), _MOST_POINTS // 2)
+    return np.unique([part[pick(values[part])] for part in parts for pick in (np.argmin, np.argmax)])
+
+
+def _close_up(page: _Page, test: HeldOut, series: int, size: tuple[float, float]) -> Chart:
+    """The series' last test forecasts that do not overlap."""
+    own, horizon = test.take(np.flatnonzero(test.extras["owner"] == series)), page.run.record.details.horizon
+    origins, starts = np.unique(own.extras["origin"], return_index=True)
+    entries = np.split(np.arange(len(own)), starts[1:])
+    reaches = np.array([own.ids[rows[-1]] for rows in entries])
+    shown = [len(origins) - 1]
+    while len(shown) < max(_STEPS_IN_CLOSE_UP // horizon, 3) and (earlier := reaches <= origins[shown[0]]).any():
+        shown.insert(0, np.flatnonzero(earlier)[-1])
+    axes, (times, values) = page.axes(series, size), page.values(series)
+    first = int(np.argmax(times >= page.clock(origins[shown[:1]])[0]))
+    span = slice(max(first - (1 if page.panel.names is None else 3) * max(horizon, 8), 0), None)
+    axes.plot(times[span], values[span], color=_INK, linewidth=1, label="truth")
+    groups = [entries[one] for one in shown]
+    # One-step forecasts join up; longer ones each start afresh.
+    for number, rows in enumerate([np.concatenate(groups)] if horizon == 1 else groups):
+        parts = [own.predictions.predicted[rows], own.extras["low"][rows], own.extras["high"][rows]]
+        page.draw_forecast(axes, own.ids[rows], parts, labelled=not number)
+    if page.panel.names is not None:
+        return chart(axes)
+    axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
+    return chart(axes, f"The last {len(shown):,} forecast(s) of the test period that do not overlap.")
+
+
+def _baselines(page: _Page, test: HeldOut) -> Section:
+    record, scores = page.run.record, page.run.record.scores
+    assert scores is not None
+    forecasts = len(pd.DataFrame({name: test.extras[name] for name in ("owner", "origin")}).drop_duplicates())
+    method = (
+        f"{forecasts:,} forecasts of {record.details.horizon:,} step(s) were made from a rolling origin, each from its "
+        "series up to that origin, by a model that had not learnt from the test period."
+    )
+    rows = [
+        [
+            name,
+            *(
+                text
+                for metric in scores.metrics
+                for text in (metric_value(metric, own[metric].value), own[metric].interval_text(metric))
+            ),
+        ]
+        for name, own in {
+            "this model": scores.metrics,
+            **{_title(rule): its for rule, its in scores.baselines.items()},
+        }.items()
+    ]
+    headings = ["Forecast", *(text for metric in scores.metrics for text in (metric_title(metric), "95% interval"))]
+    season = record.details.season or 1
+    seasonal = f"Seasonal naive repeats the last {season:,} steps" if season > 1 else "No season was found"
+    caption = (
+        f"Naive repeats the last value. {seasonal}. Any others are members of the model, each alone. The intervals "
+        "compare long blocks of time or whole series, because neighbouring errors are alike."
+    )
+    return Section("Against the baselines", [Text(method), Table(headings, rows, caption)])
+
+
+def _by_horizon(page: _Page, test: HeldOut) -> Section:
+    steps, scaled = test.extras["step"], page.run.record.details.series_count > 1
+    if steps.max() == 1:
+        return Section("Error by horizon", [])
+    axes = new_axes("Steps ahead", "MASE" if scaled else "MAE", (9.0, 3.4))
+    for name, guess in {"this model": test.predictions, **test.baselines}.items():
+        errors = pd.Series(np.abs(guess.predicted - test.truth) / (test.extras["scale"] if scaled else 1))
+        means = errors.groupby(steps).mean()
+        if name in _COLOURS:
+            axes.plot(means.index, means, label=_title(name), color=_COLOURS[name], linestyle="--", linewidth=1.1)
+        else:
+            axes.plot(means.index, means, label=name, color=BLUE, linewidth=2.4, zorder=3)
+    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
+    axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
+    axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
+    return Section("Error by horizon", [chart(axes)])
+
+
+def _members(run: SavedForecastRun) -> Section:
+    titles = _TITLES | {"network": f"linear autoregression, corrected by the {run.record.model}"}
+    rows = [[titles[name], f"{weight:.0%}"] for name, weight in run.record.details.weights.items()]
+    caption = "The forecast is a weighted mean of these members. Validation data chose the weights."
+    return Section("What the model is made of", [Table(["Member", "Weight"], rows, caption)])
+
+
+def _title(name: str) -> str:
+    return _TITLES.get(name, name.replace("_", " "))

@@ -1,0 +1,196 @@
+"""From a dated table to a job: which rows train, validate and test, and what the run keeps."""
+
+import copy
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.progress import say
+from thetakit.core.state import Estimator
+from thetakit.data.absent_steps import warn_of_missing_values, with_zeros
+from thetakit.data.calendar import Calendar, zone_of
+from thetakit.data.dataset import TEST, TRAIN, VALIDATION, Dataset
+from thetakit.data.fingerprint import sample_digests
+from thetakit.data.series import Panel, ends_held_out, followed_by, lateness
+from thetakit.data.split import DEFAULT_TEST_FRACTION, Split
+from thetakit.evaluation.backtest import scored_steps
+from thetakit.evaluation.models import ModelSpec
+from thetakit.evaluation.predictions import HeldOut
+from thetakit.io.tabular.series import SeriesColumns, find_series_columns, read_series
+from thetakit.io.tabular.timed_columns import TableSource, source_of, table_of
+from thetakit.kinds.forecast.predicting import about, outlook_of
+from thetakit.kinds.forecast.record import ForecastArtefacts, ForecastDetails, ForecastRequest
+from thetakit.kinds.forecast.scoring import evaluator_of
+from thetakit.neural.forecasting.fitting import too_short, validation_rows
+from thetakit.neural.forecasting.forecaster import MAX_HORIZON, Forecaster
+from thetakit.pipeline.job import Candidate, Job, Plan, Trained
+from thetakit.pipeline.options import TrainOptions
+
+_SHORTEST_WINDOW = 2
+
+
+@dataclass(eq=False, kw_only=True)
+class ForecastJob(Job[ForecastDetails, ForecastArtefacts]):
+    """The dataset's inputs are the observations as a Panel."""
+
+    candidate: Candidate
+    details: ForecastDetails
+    # With the rows that have no target.
+    given: Panel
+    final: Forecaster | None = None
+
+    def plan(self, split: Split) -> Plan[ForecastDetails, ForecastArtefacts]:
+        coverage = cast(Forecaster, self.candidate.estimator).coverage
+        evaluator = replace(evaluator_of(self.details, coverage), forecasts_of=self._forecasts_of)
+        artefacts = ForecastArtefacts(
+            self.given.as_tree(), int(np.bincount(self._panel.owner[split.test], minlength=1).max())
+        )
+        return Plan([self.candidate], evaluator, self.details, artefacts)
+
+    def finish(self, trained: Trained[ForecastDetails, ForecastArtefacts]) -> tuple[ForecastDetails, ForecastArtefacts]:
+        scored = cast(Forecaster, trained.model.estimator)
+        if scored.steps_ and "network" not in scored.weights_:
+            warn(
+                "linear-only",
+                f"The {scored.model} gave no steady gain over the linear autoregression on the validation data, so it "
+                f"is switched off. The forecasts come from {listing(scored.weights_)}.",
+            )
+        self.final = copy.copy(scored).refit(self.given) if self.refits_on_all else scored
+        details = replace(self.details, season=scored.season_, weights=scored.weights_)
+        outlook = outlook_of(self.final, self.given)
+        return details, ForecastArtefacts(self.given.as_tree(), 0, outlook, scored.gradients_)
+
+    def refitted_on_all(self, trained: Trained[ForecastDetails, ForecastArtefacts]) -> Estimator:
+        assert self.final is not None
+        return self.final
+
+    @property
+    def _panel(self) -> Panel:
+        return cast(Panel, self.dataset.inputs)
+
+    def _forecasts_of(self, estimator: Estimator, samples: Dataset) -> HeldOut:
+        """From a rolling origin, with all that precedes the samples in their series as its past."""
+        forecaster, whole, held = cast(Forecaster, estimator), self._panel, cast(Panel, samples.inputs)
+        match = whole.series_in(held)[whole.owner]
+        rows = (match >= 0) & (whole.times <= held.times[held.lasts][match])
+        scored = whole.times[rows] >= held.times[held.firsts][match[rows]]
+        panel = whole.take(rows)
+        steps = scored_steps(forecaster.backtest(panel, scored, validation=forecaster.has_learnt(held)), panel)
+        return replace(steps, extras={**steps.extras, "owner": panel.series_in(whole)[steps.extras["owner"]]})
+
+
+def read_job(data: TableSource, request: ForecastRequest, options: TrainOptions, spec: ModelSpec) -> ForecastJob:
+    _check_options(options, request.horizon)
+    forecaster = cast(Forecaster, spec.build("regression", {**options.settings, "horizon": request.horizon}))
+    forecaster.check_settings()
+    cells = table_of(data, options.reading)
+    columns = find_series_columns(cells, request.roles, options.reading, is_file=isinstance(data, str | PathLike))
+    given, source, is_test = read_series(cells, columns), source_of(cells), None
+    del cells
+    with about(source):
+        given = _filled(given, columns)
+    if options.test is not None:
+        given, is_test = _with_test_series(given, table_of(options.test, options.reading), columns)
+    with about(source):
+        panel = given.observed()
+        parts = _parts(panel, is_test, options, forecaster)
+        calendar = Calendar.of(panel.times, panel.owner)
+        _describe(given, columns, calendar)
+    forecaster.set_params(known=columns.known_inputs, series=columns.series[0] if len(columns.series) == 1 else None)
+    dataset = _dataset(replace(panel, calendar=calendar), parts)
+    return ForecastJob(
+        task="regression",
+        dataset=dataset,
+        digests=sample_digests(pd.DataFrame(np.column_stack([panel.values, panel.owner]))),
+        test_is_drawn=True,
+        refits_on_all=bool((parts == TEST).any()),
+        candidate=Candidate(spec, forecaster),
+        details=ForecastDetails(columns, request.horizon, panel.count, zone_of(panel.times)),
+        given=given,
+    )
+
+
+def _check_options(options: TrainOptions, horizon: int) -> None:
+    check_number("--horizon", horizon, at_least=1, at_most=MAX_HORIZON, whole=True)
+    for name in {"horizon", "series", "known"} & {*options.settings, *options.search}:
+        twice = "The horizon is given twice." if name == "horizon" else f"{name} is no setting here."
+        raise InputError(f"{twice} Use only --{name}.")
+    if options.validation_fraction == 0:
+        raise InputError("The prediction bands come from validation data. Give a --validation-fraction above 0.")
+    if options.test is not None and options.test_fraction:
+        raise InputError("--test gives the test set, so --test-fraction cannot apply. Leave it out.")
+
+
+def _filled(panel: Panel, columns: SeriesColumns) -> Panel:
+    if columns.gaps != "zero":
+        return panel
+    return with_zeros(panel, Calendar.of(panel.times, panel.owner, sparse=True), columns.indicators)
+
+
+def _with_test_series(panel: Panel, cells: pd.DataFrame, columns: SeriesColumns) -> tuple[Panel, np.ndarray]:
+    """Both as one, and which of its observations are for testing."""
+    trained = panel.observed()
+    both = _filled(followed_by(trained, read_series(cells, columns), source_of(cells))[0], columns)
+    observed = both.observed()
+    match = observed.series_in(trained)
+    before = np.where(match >= 0, trained.lengths[match], 0)
+    return both, np.arange(len(observed)) >= (observed.firsts + before)[observed.owner]
+
+
+def _parts(panel: Panel, is_test: np.ndarray | None, options: TrainOptions, forecaster: Forecaster) -> np.ndarray:
+    """Each observation's side. Too few rows on any side are refused before training."""
+    horizon, window = forecaster.horizon, forecaster.window or _SHORTEST_WINDOW
+    fraction = DEFAULT_TEST_FRACTION if options.test_fraction is None else options.test_fraction
+    if is_test is None:
+        rows = round(fraction * np.median(panel.lengths))
+        is_test = ends_held_out(panel, max(rows, horizon) if options.test_fraction is None else rows)
+    tested = np.bincount(panel.owner[is_test], minlength=panel.count)
+    if (panel.lengths - tested).max() <= window + horizon:
+        raise InputError(
+            f"{'The series' if panel.count == 1 else 'The longest series'} has {panel.lengths.max():,} row(s), from "
+            f"{panel.span()}. That is too short for a window of {window:,} steps plus a horizon of {horizon:,}, with "
+            f"{tested.max():,} more to test on. Give a longer series, or lower --horizon or the window."
+        )
+    if (fraction or options.test is not None) and tested.max() < horizon:
+        raise InputError(f"{tested.max():,} test row(s) are shorter than the horizon of {horizon:,}. Test on more.")
+    parts = np.where(is_test, TEST, TRAIN)
+    if options.validation_fraction is None and not options.cv:
+        development = panel.take(~is_test)
+        held = ends_held_out(development, validation_rows(development, horizon, forecaster.window))
+        if (longest := np.bincount(development.owner[~held], minlength=1).max()) < window + horizon:
+            raise too_short(development.take(~held) if longest else development, window, horizon)
+        parts[np.flatnonzero(~is_test)[held]] = VALIDATION
+    return parts
+
+
+def _dataset(panel: Panel, parts: np.ndarray) -> Dataset:
+    # Folds take the latest rows of what is left for training, wherever the test rows begin.
+    late = np.zeros(len(panel))
+    late[parts != TEST] = lateness(panel.take(parts != TEST))
+    ids = panel.times.to_numpy() if zone_of(panel.times) is None else panel.times.to_numpy("datetime64[us]")
+    keys = np.arange(len(panel), dtype=np.uint64)
+    return Dataset(panel, ids, panel.target, parts, times=late, keys=keys)
+
+
+def _describe(given: Panel, columns: SeriesColumns, calendar: Calendar) -> None:
+    panel = given.observed()
+    line = f"Read {len(panel):,} values of {columns.target!r}"
+    if panel.names is not None:
+        line += f" in {panel.count:,} series (of {panel.lengths.min():,} to {panel.lengths.max():,} values)"
+    line += f" from {panel.span()} in steps of {calendar}"
+    for role, names in (("covariates", columns.covariates), ("known ahead", columns.known)):
+        if names:
+            line += f"; {role} {listing(names)}"
+    say(f"{line}.")
+    if len(open_ends := given.lasts[np.isnan(given.target[given.lasts])]):
+        line = f"The last row(s) have no {columns.target!r}, so the series ends before them."
+        filled = ~np.isnan(given.values[open_ends, 1:]).any(axis=0)
+        if ahead := [name for name, has_values in zip(columns.covariates, filled, strict=False) if has_values]:
+            line += f" They hold values of {listing(ahead)}: if those are known ahead, name them with --known."
+        say(line)
+    warn_of_missing_values(panel, calendar, may_be_zeros=columns.gaps is None)
