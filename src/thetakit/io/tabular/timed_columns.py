@@ -29,6 +29,9 @@ _COMPACT = {
     r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d": "%Y%m%d",
     r"(19|20)\d\d(0[1-9]|1[0-2])": "%Y%m",
     r"(19|20)\d\d(0[1-9]|[1-4]\d|5[0-3])": WEEKS,
+    # Months are spelt the same way, and come first.
+    r"\d{4}-(0[1-9]|1[0-2])": "ISO8601",
+    r"\d{4}-(0[1-9]|[1-4]\d|5[0-3])": WEEKS,
 }
 _MONTHS = {
     r"\d{4}/\d\d?": "%Y/%m",
@@ -99,7 +102,7 @@ def to_times(
         months = 12 * (parts["year"].fillna(parts["then"]) - 1970) + 3 * parts["quarter"].fillna(parts["first"]) - 3
         return _complete(column, plain_times(pd.Index(months.to_numpy().astype("datetime64[M]")))), None
     compact = next((spelling for shape, spelling in _COMPACT.items() if texts.str.fullmatch(shape).all()), None)
-    if _WEEK.fullmatch(first) or compact == WEEKS or (compact == "%Y%m" and usual_format == WEEKS):
+    if _WEEK.fullmatch(first) or compact == WEEKS or (compact in ("%Y%m", "ISO8601") and usual_format == WEEKS):
         parts = texts.str.extract(_WEEK_NUMBERS).astype(float)
         return _complete(column, mondays(parts[0].to_numpy(), parts[1].to_numpy())), WEEKS
     if compact is None and not holds_dates(column):

@@ -1,0 +1,162 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import thetakit
+from tests.forecast.samples import NO_NETWORK, codes, sales, shops
+from thetakit import InputError
+from thetakit.io.options import ReadOptions
+from thetakit.io.tabular.cells import read_cells
+from thetakit.io.tabular.series import Roles, find_series_columns, read_series
+
+pytestmark = [pytest.mark.filterwarnings("ignore::thetakit.ThetakitWarning"), pytest.mark.usefixtures("no_reports")]
+
+
+def series_of(tmp_path, header, times, **options):
+    lines = [f"{time},{value}" for value, time in enumerate(times)][::-1]
+    (path := tmp_path / "a.csv").write_text("\n".join([f"{header},sales", *lines]))
+    cells = read_cells(path, reading := ReadOptions(**options))
+    return read_series(cells, find_series_columns(cells, Roles("Sales"), reading, is_file=True))
+
+
+@pytest.fixture
+def train(tmp_path):
+    """Trains on the table as a file, and gives the run with its forecast of that file."""
+
+    def trained(table, target=None, horizon=3, **options):
+        number = len(list(tmp_path.glob("*.csv")))
+        table.to_csv(path := tmp_path / f"{number}.csv", index=False)
+        out = tmp_path / f"run{number}"
+        run = thetakit.train_forecast(path, target, horizon=horizon, settings=NO_NETWORK, out=out, **options)
+        return run, run.predict(path)
+
+    return trained
+
+
+@pytest.mark.parametrize(
+    ("frequency", "header", "spelling"),
+    [
+        *[("D", "date", form) for form in ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y%m%d", "%d %b %Y")],
+        *[("D", "day", form) for form in ('"%B %d, %Y"', "%Y/%m/%d", "%Y-%m-%dT00:00:00+02:00")],
+        *[("MS", "month", form) for form in ("%Y-%m", "%b %Y", "%B %Y", "%m/%Y", "%b-%y", "%Y%m", "%YM%m")],
+        *[("MS", "DATE", form) for form in ("%m-%d-%Y", "%d/%m/%Y", "%m/%d/%y")],
+        *[("W-MON", "week", form) for form in ("%G%V", "%G-W%V", "%GW%V", "%G-%V")],
+        ("W-MON", "year,week", "%G,%V"),
+        ("MS", "Year,Month", "%Y,%b"),
+        ("D", "year,month,day", "%Y,%m,%d"),
+        ("h", "when", "%m/%d/%Y %I:%M %p"),
+        ("h", "Date,Time", "%d/%m/%Y,%H:%M"),
+        ("h", "date,hr", "%Y-%m-%d,%H"),
+    ],
+)
+def test_usual_spellings_give_the_same_series(tmp_path, frequency, header, spelling):
+    times = pd.date_range("2020-01-12", periods=60, freq=frequency)
+    series = series_of(tmp_path, header, times.strftime(spelling))
+    assert series.times.tolist() == times.tolist()
+    assert series.values.tolist() == [[value] for value in range(60)]
+
+
+def test_quarters_years_and_summer_time(tmp_path):
+    assert series_of(tmp_path, "period", ["2019 Q4", "2020Q1"]).times.month.tolist() == [10, 1]
+    assert series_of(tmp_path, "year,quarter", ["2019,Q3", "2019,Q4", "2020,Q1"]).times.month.tolist() == [7, 10, 1]
+    assert series_of(tmp_path, "Year", [1999, 2000]).times.tolist() == [1999, 2000]
+    hours = pd.date_range("2021-10-31", periods=6, freq="h", tz="Europe/Berlin")
+    assert series_of(tmp_path, "time", hours).times.tolist() == hours.tolist()
+    assert series_of(tmp_path, "time", hours.tz_localize(None), timezone="Europe/Berlin").times.equals(hours)
+
+
+@pytest.mark.parametrize(
+    ("times", "options", "message"),
+    [
+        (["01/02/2024", "01/03/2024"], {}, "row 2.* day or the month first"),
+        (["2024-01-02", "2024-01-03", "2024-01-02"], {}, "row 4.* repeated time: row 2"),
+        (["2024-02-30", "2024-01-03"], {}, "row 3.* not a time"),
+        (["2023-W52", "2023-W53"], {}, "row 2.* not a time"),
+        (["2023-10-29 01:00", "2023-10-29 02:00", "2023-10-29 02:00"], {}, "clocks went back.*timezone"),
+        (["2023-03-26 01:00", "2023-03-26 02:00"], {"timezone": "Europe/Berlin"}, "row 2.* does not exist"),
+        (["2023-03-26 01:00", "2023-03-26 02:00"], {"timezone": "Berlin"}, "no time zone"),
+    ],
+)
+def test_a_bad_time_is_named(tmp_path, times, options, message):
+    with pytest.raises(InputError, match=message):
+        series_of(tmp_path, "date", times, **options)
+
+
+def test_a_shop_is_not_forecast_while_it_is_shut(train):
+    hours = pd.date_range("2024-01-01", "2024-02-09 23:00", freq="h")
+    hours = hours[(hours.hour >= 9) & (hours.hour < 17)]
+    visitors = 3 * hours.hour + np.random.default_rng(0).poisson(3, len(hours))
+    run, forecast = train(pd.DataFrame({"time": hours, "visitors": visitors}), horizon=8)
+    assert forecast["time"].tolist() == pd.date_range("2024-02-10 09:00", periods=8, freq="h").tolist()
+    assert "gaps" not in codes(run.summary())
+    table = sales(198)
+    run, forecast = train(table[table["date"].dt.day_of_week < 6], "sales")
+    assert forecast["time"].dt.day_of_week.tolist() == [0, 1, 2] and run.summary()["season"] == 6
+
+
+def test_absent_days_may_be_zeros(train):
+    sold = np.random.default_rng(0).poisson(1, (2, 200))
+    sold[:, 0], sold[:, -2:] = 1, [[1, 1], [1, 0]]
+    days = np.tile(pd.date_range("2023-01-01", periods=200), 2)
+    clean = pd.DataFrame({"date": days, "item": np.repeat(["a", "b"], 200), "sold": sold.ravel()})
+    warnings = {it["code"]: it["message"] for it in train(clean[clean["sold"] > 0])[0].summary()["warnings"]}
+    assert "gaps" in warnings["gaps"].split("may be zeros")[1]
+    pd.testing.assert_frame_equal(train(clean[clean["sold"] > 0], gaps="zero")[1], train(clean)[1])
+
+
+def test_local_times_with_their_zone_give_the_run_of_times_with_offsets(train):
+    times = pd.date_range("2023-10-24", periods=200, freq="h", tz="Europe/Berlin")
+    clean = pd.DataFrame({"time": times, "load": times.hour + np.random.default_rng(0).normal(size=200)})
+    run, expected = train(clean)
+    local = clean.assign(time=times.tz_localize(None))
+    assert train(local, timezone="Europe/Berlin")[1].to_csv() == expected.to_csv()
+    assert str(expected["time"][0]) == "2023-11-01 07:00:00+01:00"
+    with pytest.raises(InputError, match="no offset from UTC"):
+        run.predict(local[-60:])
+
+
+def test_a_file_without_times_is_never_forecast_backwards(train):
+    table = pd.DataFrame({"value": np.arange(60.0)})
+    with pytest.raises(InputError, match="which way its rows run"):
+        train(table[::-1])
+    with pytest.raises(InputError, match="perhaps 'nr'"):
+        thetakit.train_forecast(table.assign(nr=range(60))[::-1], "value", horizon=1)
+    np.testing.assert_allclose(train(table[::-1], order="newest-first")[1]["prediction"], [60, 61, 62], atol=0.01)
+
+
+def test_new_files_are_read_as_the_training_file_was(train):
+    table = sales(80)[["date", "sales"]].round(1)
+    run, expected = train(table.assign(sales=table["sales"].map("{} m".format)))
+    centimetres = table.assign(sales=(100 * table["sales"]).map("{:.0f} cm".format))
+    pd.testing.assert_frame_equal(run.predict(centimetres), expected)
+    serials = table.assign(date=np.arange(44197, 44277))
+    with pytest.raises(InputError, match="spreadsheet's day number"):
+        run.predict(serials)
+    assert "day-numbers" in codes(train(serials)[0].summary())
+
+
+def test_rows_of_units_and_totals_are_left_out(train):
+    table = sales(80)[["date", "sales"]].round(1).astype(str)
+    untidy = pd.concat([pd.DataFrame({"sales": ["kg"]}), table, pd.DataFrame({"date": ["Total"], "sales": ["5200"]})])
+    pd.testing.assert_frame_equal(train(untidy[["date", "sales"]])[1], train(table)[1])
+
+
+def test_series_are_recognised_where_times_repeat_by_an_id(train):
+    table = shops(4, 60)
+    assert train(table, "sold")[1]["series"].unique().tolist() == ["s0", "s1", "s2", "s3"]
+    number = table["shop"].str[1].astype(int)
+    pairs = table.assign(shop=np.where(number < 2, "north", "south"), item_id=number % 2)
+    assert train(pairs, "sold")[1]["series"].unique().tolist() == ["north / 0", "north / 1", "south / 0", "south / 1"]
+    with pytest.raises(InputError, match="repeated time in the series 's0'"):
+        train(pd.concat([table, table[:1]]), "sold", series="shop")
+    slip = pd.concat([table[:60], table[:1].assign(promo=1 - table["promo"][0])])
+    with pytest.raises(InputError, match="repeated time: row 2"):
+        train(slip, "sold")
+
+
+def test_a_known_input_may_be_the_names_of_events(train):
+    table = shops(1, 150).drop(columns="shop")
+    table.loc[148, "promo"] = 1
+    table = table.assign(promo=table["promo"].map({1: "Fair"}), sold=table["sold"][:147])
+    forecast = train(table, "sold", known="promo")[1]["prediction"]
+    np.testing.assert_allclose(forecast, 10 + np.arange(3) + 5 * table["promo"][147:].notna(), rtol=0.05)
