@@ -9,7 +9,6 @@ import pytest
 import thetakit
 from tests.forecast.samples import NO_NETWORK, TINY, codes, last_days_emptied, sales, shops
 
-pytestmark = pytest.mark.filterwarnings("ignore::thetakit.ThetakitWarning")
 QUICK = ("--set", "hidden_size=4", "--set", "epochs=2")
 
 

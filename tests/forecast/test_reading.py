@@ -9,7 +9,7 @@ from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import read_cells
 from thetakit.io.tabular.series import Roles, find_series_columns, read_series
 
-pytestmark = [pytest.mark.filterwarnings("ignore::thetakit.ThetakitWarning"), pytest.mark.usefixtures("no_reports")]
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 
 def series_of(tmp_path, header, times, **options):
@@ -125,7 +125,7 @@ def test_a_file_without_times_is_never_forecast_backwards(train):
 
 
 def test_new_files_are_read_as_the_training_file_was(train):
-    table = sales(80)[["date", "sales"]].round(1)
+    table = sales(80)[["date", "sales"]].round({"sales": 1})
     run, expected = train(table.assign(sales=table["sales"].map("{} m".format)))
     centimetres = table.assign(sales=(100 * table["sales"]).map("{:.0f} cm".format))
     pd.testing.assert_frame_equal(run.predict(centimetres), expected)
@@ -136,8 +136,8 @@ def test_new_files_are_read_as_the_training_file_was(train):
 
 
 def test_rows_of_units_and_totals_are_left_out(train):
-    table = sales(80)[["date", "sales"]].round(1).astype(str)
-    untidy = pd.concat([pd.DataFrame({"sales": ["kg"]}), table, pd.DataFrame({"date": ["Total"], "sales": ["5200"]})])
+    table = sales(80)[["date", "sales"]].round({"sales": 1}).astype(str)
+    untidy = pd.concat([pd.DataFrame({"sales": ["kg"]}), table, pd.DataFrame({"date": ["Total"], "sales": ["5000"]})])
     pd.testing.assert_frame_equal(train(untidy[["date", "sales"]])[1], train(table)[1])
 
 

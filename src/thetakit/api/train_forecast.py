@@ -5,8 +5,7 @@ from typing import Any
 
 from thetakit.api.run import Run
 from thetakit.api.training import as_names, train
-from thetakit.io.tabular.series import Roles
-from thetakit.io.tabular.timed_columns import TableSource
+from thetakit.io.tabular.series import Roles, TableSource
 from thetakit.kinds.forecast.record import ForecastRequest
 
 

@@ -1,18 +1,21 @@
 """A dated table as one series or many: the target and its inputs, in order of time."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from os import PathLike
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from thetakit.core.checks import check_choice
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import NumberFormat, cell_error, number_format, parse_numbers, to_labels, to_numbers
+from thetakit.data.columns import NumberFormat, cell_error, fold, number_format, parse_numbers, to_labels, to_numbers
 from thetakit.data.series import Panel, repeated_time, row_numbers
 from thetakit.io.options import ReadOptions
-from thetakit.io.tabular.cells import find_column
+from thetakit.io.tabular.cells import find_column, read_cells
 from thetakit.io.tabular.series_ids import find_id_columns, read_ids
 from thetakit.io.tabular.series_times import (
     TimeColumns,
@@ -26,6 +29,9 @@ from thetakit.io.tabular.timed_columns import holds_numbers, is_row_counter, sou
 
 ORDERS, GAPS = ("oldest-first", "newest-first"), ("repeat", "zero")
 MAX_KNOWN_LEVELS = 50
+_TOTAL = re.compile(r"((grand )?total(e?s|e)?|sum|summe|gesamt|average|mean|итого|合计|总计|合計):?")
+
+TableSource = str | PathLike[str] | ArrayLike
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,25 @@ class SeriesColumns:
         if time is not None and options.timezone is not None:
             time = replace(time, timezone=options.timezone)
         return replace(self, time=time, gaps=options.gaps or self.gaps)
+
+
+def series_cells(data: TableSource, options: ReadOptions) -> pd.DataFrame:
+    """The cells of a file, or of a DataFrame with any index of dates or named index as columns."""
+    if isinstance(data, str | PathLike):
+        cells = read_cells(data, options)
+    else:
+        frame = pd.DataFrame(data)
+        if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) or any(frame.index.names):
+            frame = frame.reset_index(drop=frame.index.name in frame.columns)
+        if frame.empty:
+            raise InputError("The table has no rows.")
+        cells = read_cells(frame.rename(columns=str), options)
+    # Where a time belongs, the word is proof enough, whether or not the numbers add up.
+    totals = [name for name, cell in cells.iloc[-1].items() if _TOTAL.fullmatch(fold(cell))]
+    if len(cells) > 1 and time_column(cells, totals) is not None:
+        warn("total-row", f"{source_of(cells)}, row {cells.index[-1]} holds totals, so it was left out.")
+        return cells.iloc[:-1]
+    return cells
 
 
 def find_series_columns(cells: pd.DataFrame, roles: Roles, options: ReadOptions, *, is_file: bool) -> SeriesColumns:

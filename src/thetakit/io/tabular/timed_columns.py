@@ -4,19 +4,17 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from os import PathLike
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from thetakit.core.errors import InputError
 from thetakit.data.calendar import Calendar, days_apart, plain_times
 from thetakit.data.columns import NOT_A_VALUE, cell_error, date_format, fold, parse_dates, parse_numbers, to_numbers
-from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import read_cells
 
-TableSource = str | PathLike[str] | ArrayLike
 TIME_NAMES = ("time", "timestamp", "datetime", "date", "ds", "t", "step", "timestep", "frame", "period", "seconds")
 CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?")
 _OFFSET = r"(?<=\d\d:\d\d)((?::\d\d(?:\.\d+)?)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
@@ -45,16 +43,18 @@ _MONTHS = {
 }
 
 
-def table_of(data: TableSource, options: ReadOptions) -> pd.DataFrame:
-    """The cells of a file, or of a DataFrame with any index of dates or named index as columns."""
+def table_of(data: Any, encoding: str | None, sheet: str | None) -> pd.DataFrame:
+    """The cells of a file, or a DataFrame with any index of dates or named index as columns."""
     if isinstance(data, str | PathLike):
-        return read_cells(data, options)
+        return read_cells(data, encoding=encoding, sheet=sheet)
+    if encoding is not None or sheet is not None:
+        raise InputError("encoding and sheet apply to files only. Leave them out.")
     frame = pd.DataFrame(data)
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) or any(frame.index.names):
         frame = frame.reset_index(drop=frame.index.name in frame.columns)
     if frame.empty:
         raise InputError("The table has no rows.")
-    return read_cells(frame.rename(columns=str), options)
+    return frame.rename(columns=str)
 
 
 def source_of(cells: pd.DataFrame) -> str:

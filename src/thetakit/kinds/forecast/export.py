@@ -141,7 +141,8 @@ class _Writer:
             graph("Mul", graph("Max", graph("Add", found[name], effect), floor), weights[name]) for name in weights
         ]
         forecast = graph("Sum", *parts)
-        narrowest = graph("Mul", graph("Abs", forecast), bands.relative * (self.steps < FEWEST_TELLING_STEPS))
+        just_begun = self.steps < min(FEWEST_TELLING_STEPS, members.layout.history)
+        narrowest = graph("Mul", graph("Abs", forecast), bands.relative * just_begun)
         below, above = (graph("Max", graph("Mul", spread, reach), narrowest) for reach in (bands.below, bands.above))
         low, high = graph("Max", graph("Sub", forecast, below), floor), graph("Add", forecast, above)
         outputs = {"prediction": forecast, "low": low, "high": high}

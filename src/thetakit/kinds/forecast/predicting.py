@@ -13,8 +13,8 @@ from thetakit.data.absent_steps import warn_of_missing_values, with_zeros
 from thetakit.data.calendar import zone_of
 from thetakit.data.series import Panel
 from thetakit.io.options import ReadOptions
-from thetakit.io.tabular.series import SeriesColumns, read_series
-from thetakit.io.tabular.timed_columns import TableSource, source_of, table_of
+from thetakit.io.tabular.series import SeriesColumns, TableSource, read_series, series_cells
+from thetakit.io.tabular.timed_columns import source_of
 from thetakit.kinds.forecast.record import OpenForecastRun, Outlook
 from thetakit.neural.forecasting.forecaster import Forecaster
 
@@ -42,7 +42,7 @@ def forecaster_of(run: OpenForecastRun) -> Forecaster:
 
 def read_for(run: OpenForecastRun, data: TableSource, reading: ReadOptions) -> tuple[Panel, SeriesColumns, str]:
     """The series in `data`, how they were read, and the file's name."""
-    cells, columns = table_of(data, reading), run.details.columns.under(reading)
+    cells, columns = series_cells(data, reading), run.details.columns.under(reading)
     panel = read_series(cells, columns)
     if columns.gaps == "zero":
         with about(source_of(cells)):

@@ -12,7 +12,7 @@ from thetakit.data.series import Panel, followed_by
 from thetakit.evaluation.backtest import NAIVE_RULES, BacktestEvaluator, scored_steps
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.io.options import ReadOptions
-from thetakit.io.tabular.timed_columns import TableSource
+from thetakit.io.tabular.series import TableSource
 from thetakit.kinds.forecast.record import ForecastDetails, OpenForecastRun, SavedForecastRun
 from thetakit.pipeline.scoring import rescore_predictions
 from thetakit.runs.record import SIDE_NAMES

@@ -21,8 +21,8 @@ from thetakit.data.split import DEFAULT_TEST_FRACTION, Split
 from thetakit.evaluation.backtest import scored_steps
 from thetakit.evaluation.models import ModelSpec
 from thetakit.evaluation.predictions import HeldOut
-from thetakit.io.tabular.series import SeriesColumns, find_series_columns, read_series
-from thetakit.io.tabular.timed_columns import TableSource, source_of, table_of
+from thetakit.io.tabular.series import SeriesColumns, TableSource, find_series_columns, read_series, series_cells
+from thetakit.io.tabular.timed_columns import source_of
 from thetakit.kinds.forecast.predicting import about, outlook_of
 from thetakit.kinds.forecast.record import ForecastArtefacts, ForecastDetails, ForecastRequest
 from thetakit.kinds.forecast.scoring import evaluator_of
@@ -88,14 +88,14 @@ def read_job(data: TableSource, request: ForecastRequest, options: TrainOptions,
     _check_options(options, request.horizon)
     forecaster = cast(Forecaster, spec.build("regression", {**options.settings, "horizon": request.horizon}))
     forecaster.check_settings()
-    cells = table_of(data, options.reading)
+    cells = series_cells(data, options.reading)
     columns = find_series_columns(cells, request.roles, options.reading, is_file=isinstance(data, str | PathLike))
     given, source, is_test = read_series(cells, columns), source_of(cells), None
     del cells
     with about(source):
         given = _filled(given, columns)
     if options.test is not None:
-        given, is_test = _with_test_series(given, table_of(options.test, options.reading), columns)
+        given, is_test = _with_test_series(given, series_cells(options.test, options.reading), columns)
     with about(source):
         panel = given.observed()
         parts = _parts(panel, is_test, options, forecaster)

@@ -89,9 +89,9 @@ class Bands:
             return bands(0.0)
         return bands(_USUAL_BLEND) if few else min(map(bands, _BLENDS), key=score)
 
-    def around(self, forecasts: np.ndarray, spreads: Spreads, steps_seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def around(self, forecasts: np.ndarray, spreads: Spreads, just_begun: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         spread = spreads.blended(self.blend)
-        least = self.relative * np.abs(forecasts) * (steps_seen < FEWEST_TELLING_STEPS)[:, None]
+        least = self.relative * np.abs(forecasts) * just_begun[:, None]
         return forecasts - np.maximum(self.below * spread, least), forecasts + np.maximum(self.above * spread, least)
 
     def as_tree(self) -> Tree:

@@ -10,7 +10,7 @@ from thetakit.core.state import Tree
 from thetakit.data.backtest import Backtest
 from thetakit.data.calendar import time_text
 from thetakit.data.series import Panel
-from thetakit.neural.forecasting.bands import Bands
+from thetakit.neural.forecasting.bands import FEWEST_TELLING_STEPS, Bands
 from thetakit.neural.forecasting.combination import combined
 from thetakit.neural.forecasting.members import Forecasts, Members
 from thetakit.neural.forecasting.profiles import Prepared
@@ -125,7 +125,8 @@ class Combination:
         self, forecasts: Forecasts, series: Prepared, origins: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         values = combined(forecasts.members, self.weights)
-        low, high = self.bands.around(values, forecasts.spreads, series.grid.steps_seen(origins))
+        just_begun = series.grid.steps_seen(origins) < min(FEWEST_TELLING_STEPS, self.members.layout.history)
+        low, high = self.bands.around(values, forecasts.spreads, just_begun)
         if (wild := ~np.isfinite(high - low).all(axis=1)).any():
             about = series.grid.panel.about(series.grid.owner[origins[wild.argmax()]])
             raise InputError(f"{about} gets a forecast that is not finite. Look for extreme values in it.")
