@@ -77,7 +77,7 @@ def flowers():
     """Both sides go from the files to test predictions, with libraries imported and weights downloaded."""
     import thetakit
     import thetakit.neural
-    from thetakit.neural._backbones.hub import DEFAULT_BACKBONE, locate
+    from thetakit.neural.pretrained.hub import DEFAULT_BACKBONE, locate
 
     locate(DEFAULT_BACKBONE)
     root, train_images = data_path("photos/flowers"), thetakit.train_images

@@ -67,7 +67,7 @@ def cli(capsys, tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def hub():
     from thetakit import InputError
-    from thetakit.neural._backbones.hub import DEFAULT_BACKBONE, locate
+    from thetakit.neural.pretrained.hub import DEFAULT_BACKBONE, locate
 
     try:
         locate(DEFAULT_BACKBONE)

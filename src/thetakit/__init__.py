@@ -11,6 +11,7 @@ from thetakit.core.errors import InputError, ThetakitWarning
 
 if TYPE_CHECKING:
     from thetakit.api.augment import contact_sheet
+    from thetakit.api.cache import cache
     from thetakit.api.compare import compare
     from thetakit.api.demo import demo
     from thetakit.api.models import describe_model
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command line starts at once.
 _API_MODULES = {
     "Run": "run",
+    "cache": "cache",
     "compare": "compare",
     "contact_sheet": "augment",
     "demo": "demo",
@@ -45,6 +47,7 @@ __all__ = [
     "Run",
     "ThetakitWarning",
     "__version__",
+    "cache",
     "compare",
     "contact_sheet",
     "demo",

@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from thetakit.cli import augment, evaluation, forecast, images, models, ratings, runs, sequences, stylize, table
+from thetakit.cli import augment, cache, evaluation, forecast, images, models, ratings, runs, sequences, stylize, table
 from thetakit.cli.output import print_warning
 from thetakit.cli.reading import ALL_FLAGS, PICTURE_FLAGS, SERIES_FLAGS, TABLE_FLAGS, GroupedHelp, with_reading_flags
 from thetakit.cli.training import training_command
@@ -45,6 +45,7 @@ _COMMANDS: list[tuple[Callable[..., None], dict[str, Any]]] = [
     (augment.augment, {}),
     (stylize.stylize, {}),
     (models.models, {}),
+    (cache.cache, {}),
 ]
 for _command, _reading_flags in _COMMANDS:
     app.command(cls=GroupedHelp)(with_reading_flags(_command, _reading_flags))

@@ -17,11 +17,14 @@ _DATA_HELP = "Class folders, a table of paths and labels, CIFAR or IDX files, an
 def train_images(
     data: Annotated[str, typer.Argument(metavar="DATA", help=_DATA_HELP)],
     image_size: Annotated[
-        int | None, typer.Option(metavar="PX", help="Side of the square that the model sees. Default: by model.")
+        int | None, typer.Option(metavar="PX", help="Side of the square that the model sees. Default: chosen.")
     ] = None,
     resize: Annotated[
-        str, typer.Option(metavar="crop|pad|stretch", help="How pictures of another shape are made to fit.")
-    ] = "crop",
+        str | None,
+        typer.Option(
+            metavar="crop|pad|stretch", help="How pictures of another shape are made to fit. Default: chosen."
+        ),
+    ] = None,
     augment: AugmentOption = None,
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="Of two classes, the one to detect.")] = None,
     target: Annotated[str | None, typer.Option(metavar="COL", help="Column of the table with the labels.")] = None,
@@ -31,9 +34,13 @@ def train_images(
     time: Annotated[
         str | None, typer.Option(metavar="COL", help="Column of the table; the latest pictures are held out.")
     ] = None,
+    regression: Annotated[
+        bool | None,
+        typer.Option(help="Fit a number to each picture. Default: if the labels are fractions or many numbers."),
+    ] = None,
     **options: Any,
 ) -> "Run":
-    """Train an image classifier."""
+    """Train an image model."""
     from thetakit.api import train_images as images
 
     return images.train_images(
@@ -45,6 +52,7 @@ def train_images(
         target=target,
         group=group,
         time=time,
+        regression=regression,
         **options,
     )
 

@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from thetakit.neural._embedder import ImageEmbedder
     from thetakit.neural._image_classifier import ImageClassifier
+    from thetakit.neural._image_regressor import ImageRegressor
     from thetakit.neural._layers import (
         AveragePool,
         CircularPad,
@@ -43,6 +45,8 @@ _MODULES = {
     "GlobalAveragePool": "_layers",
     "GlobalMaxPool": "_layers",
     "ImageClassifier": "_image_classifier",
+    "ImageEmbedder": "_embedder",
+    "ImageRegressor": "_image_regressor",
     "LeNet5": "_nets.lenet",
     "LpPool": "_layers",
     "MLPClassifier": "_mlp.estimators",
@@ -71,6 +75,8 @@ __all__ = [
     "GlobalAveragePool",
     "GlobalMaxPool",
     "ImageClassifier",
+    "ImageEmbedder",
+    "ImageRegressor",
     "LeNet5",
     "LpPool",
     "MLPClassifier",

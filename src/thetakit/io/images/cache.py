@@ -3,8 +3,10 @@
 import hashlib
 import math
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +16,29 @@ from safetensors.numpy import load_file, save_file
 
 from thetakit._version import __version__
 from thetakit.core.memory import NoRoom, cache_folder, fits_in_memory, folder_with_room, mapped
-from thetakit.core.progress import say
+from thetakit.io.images.cache_limit import mark_used, size_limit, trim
 from thetakit.io.images.picture import Shape
 
-_FEWEST_FILES = 2000
+_FEWEST_FILES = 200
 
 # Fills the given rows of (pixels, aspects). A row that cannot be decoded gets the aspect NaN.
 Decoder = Callable[[Sequence[int], np.ndarray, np.ndarray], None]
+
+
+@dataclass(frozen=True, eq=False)
+class _Decoded:
+    # Of each file's path, size and times.
+    stamps: np.ndarray
+    aspects: np.ndarray
+    pixels: np.ndarray
 
 
 def decoded(source: str, paths: np.ndarray, shape: Shape, decode: Decoder) -> tuple[np.ndarray, np.ndarray] | None:
     """Pixels and aspects, for which only new and changed files are decoded. None for a small set, or without room."""
     dimensions = (len(paths), shape.height, shape.width, shape.channels)
     if len(paths) < _FEWEST_FILES and fits_in_memory(math.prod(dimensions)):
+        return None
+    if math.prod(dimensions) > size_limit():
         return None
     name = hashlib.sha256(ascii((os.path.realpath(source), shape, __version__)).encode()).hexdigest()[:20]
     stamps = np.frombuffer(b"".join(map(_stamp, paths)), np.uint64)
@@ -35,11 +47,13 @@ def decoded(source: str, paths: np.ndarray, shape: Shape, decode: Decoder) -> tu
         # Ranks and jobs that read one set wait for the first of them to decode it.
         with FileLock(folder / "lock"):
             known = _opened(folder, dimensions[1:])
-            if known is None or not np.array_equal(known["stamps"], stamps):
+            if known is None or not np.array_equal(known.stamps, stamps):
                 known = _updated(folder, known, stamps, dimensions, decode)
+        mark_used(folder)
     except (NoRoom, OSError, SafetensorError):
         return None
-    return known["pixels"], known["aspects"]
+    trim()
+    return known.pixels, known.aspects
 
 
 def _stamp(path: Path) -> bytes:
@@ -51,34 +65,40 @@ def _stamp(path: Path) -> bytes:
     return hashlib.sha256(os.fsencode(path.absolute()) + str(facts).encode()).digest()[:8]
 
 
-def _opened(folder: Path, dimensions: tuple[int, ...]) -> dict[str, np.ndarray] | None:
+def _opened(folder: Path, dimensions: tuple[int, ...]) -> _Decoded | None:
     with suppress(OSError, ValueError, KeyError, SafetensorError):
         index = load_file(folder / "index")
-        pixels = np.memmap(folder / "pixels", np.uint8, "r", shape=(len(index["stamps"]), *dimensions))
-        return {"stamps": index["stamps"], "aspects": index["aspects"], "pixels": np.asarray(pixels)}
+        pixels = np.asarray(np.memmap(folder / "pixels", np.uint8, "r", shape=(len(index["stamps"]), *dimensions)))
+        # A damaged picture loses its stamp, and so is decoded again.
+        intact = _checksums(pixels, index["aspects"]) == index["checksums"]
+        return _Decoded(np.where(intact, index["stamps"], 0), index["aspects"], pixels)
     return None
 
 
 def _updated(
-    folder: Path, known: dict[str, np.ndarray] | None, stamps: np.ndarray, dimensions: tuple[int, ...], decode: Decoder
-) -> dict[str, np.ndarray]:
-    row_of = {} if known is None else {stamp: row for row, stamp in enumerate(known["stamps"].tolist())}
+    folder: Path, known: _Decoded | None, stamps: np.ndarray, dimensions: tuple[int, ...], decode: Decoder
+) -> _Decoded:
+    row_of = {} if known is None else {stamp: row for row, stamp in enumerate(known.stamps.tolist())}
     old_rows = np.array([row_of.get(stamp, -1) for stamp in stamps.tolist()])
-    aspects = np.full(len(stamps), np.nan) if known is None else np.r_[known["aspects"], np.nan][old_rows]
+    aspects = np.full(len(stamps), np.nan) if known is None else np.r_[known.aspects, np.nan][old_rows]
     wanted = np.isnan(aspects)
     folder_with_room(f"images/{folder.name}", math.prod(dimensions))
-    say(f"Decoding {wanted.sum():,} of {len(stamps):,} pictures into the cache in {folder}.")
     try:
         with (folder / "draft").open("w+b") as file:
             pixels = mapped(file, dimensions)
-            for row in np.flatnonzero(~wanted) if known else ():
-                pixels[row] = known["pixels"][old_rows[row]]  # type: ignore[index]
+            if known is not None:
+                for row in np.flatnonzero(~wanted):
+                    pixels[row] = known.pixels[old_rows[row]]
             decode(np.flatnonzero(wanted).tolist(), pixels, aspects)
-            os.fsync(file.fileno())
         # Without its index a cache is empty, so it is never half old and half new.
         (folder / "index").unlink(missing_ok=True)
         (folder / "draft").replace(folder / "pixels")
     finally:
         (folder / "draft").unlink(missing_ok=True)
-    save_file({"stamps": stamps, "aspects": aspects}, folder / "index")
-    return {"stamps": stamps, "aspects": aspects, "pixels": pixels}
+    save_file({"stamps": stamps, "aspects": aspects, "checksums": _checksums(pixels, aspects)}, folder / "index")
+    return _Decoded(stamps, aspects, pixels)
+
+
+def _checksums(pixels: np.ndarray, aspects: np.ndarray) -> np.ndarray:
+    pairs = zip(pixels, aspects, strict=True)
+    return np.array([zlib.crc32(picture.data, zlib.crc32(aspect.tobytes())) for picture, aspect in pairs], np.uint32)

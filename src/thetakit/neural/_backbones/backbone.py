@@ -1,141 +1,101 @@
-"""A pretrained network from pixels to features, with the preprocessing that its weights expect."""
+"""A pretrained network in torch, from pixels to vectors, with the preprocessing that its weights expect."""
 
-import hashlib
-import json
-from collections.abc import Mapping
-from functools import lru_cache
+import threading
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
 from thetakit.core.errors import InputError
-from thetakit.core.progress import progress
 from thetakit.neural._backbones.dinov2 import Dinov2
-from thetakit.neural._backbones.hub import CONFIG, WEIGHTS
+from thetakit.neural._backbones.dinov2_weights import Weights, dequantised, positions_for
+from thetakit.neural._backbones.layout import Layout
 from thetakit.neural._nets.pixel_net import PixelNet
 
-_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-# DINOv2 is nearly as good at 8×8 patches as at its usual 16×16, at a quarter of the cost.
-_DINOV2_PATCHES = 8
-_SMALLEST_CNN_SIDE = 96
-_PIXELS_A_BATCH = 200_000
-_MOST_REMEMBERED = 50_000
 # What timm would take as an instruction to open other files.
 _LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir")
 
 
 class Backbone(PixelNet):
-    """Maps grey or colour N×H×W×C pixels of any size to N×`num_features`."""
+    """Maps grey or colour N×`height`×`width`×C pixels to vectors. It is frozen, and has its own copy of the weights."""
 
-    def __init__(self, layout: Mapping[str, Any]) -> None:
-        super().__init__(_body(layout), 3)
-        self.layout, self.side = dict(layout), layout["side"]
-        self.num_features: Any = getattr(self.body, "head_hidden_size", self.body.num_features)
-        self._remembered: dict[bytes, np.ndarray] = {}
+    down: Tensor
+    across: Tensor
+
+    def __init__(self, layout: Layout, weights: Weights, height: int, width: int) -> None:
+        size = (layout.side, layout.side) if layout.fixed_size else (height, width)
+        # The random numbers that go into the first weights are not the caller's to lose.
+        with torch.random.fork_rng(devices=[]):
+            if layout.family == "dinov2":
+                rows, columns = (side // layout.arguments["patch"] for side in size)
+                weights = dequantised(weights) | {"positions": positions_for(weights["positions"], rows, columns)}
+                body: nn.Module = Dinov2(rows * columns, layout.taps, **layout.arguments)
+            else:
+                body = _timm_network(layout)
+        body.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        super().__init__(body, 3)
+        # As matrices, which ONNX can hold where it has no operator for antialiasing.
+        self.resizes = size != (height, width)
+        for name, old, new in zip(("down", "across"), (height, width), size, strict=True):
+            self.register_buffer(name, _resizing(old, new, max(height, width) > max(size)), persistent=False)
+        self.standardise_by(255 * np.array(layout.mean), 255 * np.array(layout.std))
+        self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = self.standardised(pixels)
-        if images.shape[2:] != (self.side, self.side):
-            shrinks = max(images.shape[2:]) > self.side
-            images = functional.interpolate(images, (self.side, self.side), mode="bicubic", antialias=shrinks)
+        if self.resizes:
+            images = self.down @ images @ self.across.T
         return self.body(images)
 
-    @torch.no_grad()
-    def embed(self, pixels: np.ndarray) -> np.ndarray:
-        """Features, computed once for an image however many folds and settings ask for them."""
-        keys = [hashlib.sha256(image.data).digest() + bytes(str(image.shape), "ascii") for image in pixels]
-        found = {key: self._remembered[key] for key in keys if key in self._remembered}
-        new = list({key: row for row, key in enumerate(keys) if key not in found}.values())
-        batch = max(1, _PIXELS_A_BATCH // self.side**2)
-        with progress("Embedding", len(new)) as advance:
-            for rows in (new[start : start + batch] for start in range(0, len(new), batch)):
-                features = self(torch.from_numpy(pixels[rows])).numpy()
-                found.update(zip((keys[row] for row in rows), features, strict=True))
-                advance(len(rows))
-        if len(self._remembered) < _MOST_REMEMBERED:
-            self._remembered |= found
-        return np.array([found[key] for key in keys])
+
+class PretrainedNet(nn.Module):
+    """A backbone and a linear head, whose outputs × (1 + features) `weights` may cover only part of a vector."""
+
+    def __init__(self, backbone: Backbone, weights: np.ndarray) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, nn.utils.skip_init(nn.Linear, weights.shape[1] - 1, len(weights))
+        self.head.load_state_dict({"weight": torch.tensor(weights[:, 1:]), "bias": torch.tensor(weights[:, 0])})
+        self.eval().requires_grad_(False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.head(self.backbone(pixels)[:, : self.head.in_features])
 
 
-def describe(folder: Path, image_side: int | None = None) -> dict[str, Any]:
-    """The layout of the backbone in `folder`, for images of `image_side` or else at its usual size."""
-    try:
-        config = json.loads((folder / CONFIG).read_bytes())
-        if config.get("model_type") == "dinov2" and not config.get("use_swiglu_ffn"):
-            return _dinov2_layout(config, image_side)
-        if "architecture" in config:
-            return _timm_layout(config, image_side)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"The backbone's {CONFIG} is damaged ({error!r}). Download it again.") from None
-    raise InputError(
-        f"The backbone is a {config.get('model_type', 'model')} in neither timm's format nor DINOv2's. "
-        "Choose its timm version, such as resnet50.a1_in1k."
-    )
+class BatchRunner:
+    """Embeds one batch at a time on a device, in half precision on a GPU. Other threads decode meanwhile."""
+
+    def __init__(self, backbone: Backbone, device: str) -> None:
+        self._device, self._lock = torch.device(device), threading.Lock()
+        self._backbone = backbone.to(self._device)
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        halved = self._device.type != "cpu"
+        with self._lock, torch.no_grad(), torch.autocast(self._device.type, torch.float16, enabled=halved):
+            return self._backbone(torch.tensor(pixels, device=self._device)).float().cpu().numpy()
 
 
-def load_backbone(folder: Path, image_side: int) -> Backbone:
-    """Frozen, and shared with other fits so that they share its embeddings. Copy it before changing it."""
-    file = (folder / WEIGHTS).resolve()
-    return _load(file, file.stat().st_mtime_ns, json.dumps(describe(folder, image_side)))
+def timm_weights(layout: Layout, file: Path) -> Weights:
+    """The published weights without their head. One that is absent or of another shape is a KeyError or ValueError."""
+    with torch.random.fork_rng(devices=[]):
+        expected, published = _timm_network(layout).state_dict(), load_file(file)
+    for name, tensor in expected.items():
+        if published[name].shape != tensor.shape:
+            raise ValueError(f"{name} has another shape")
+    return {name: published[name].to(tensor.dtype).numpy() for name, tensor in expected.items()}
 
 
-@lru_cache(maxsize=1)
-def _load(file: Path, modified: int, layout: str) -> Backbone:
-    backbone = Backbone(json.loads(layout))
-    body = backbone.body
-    try:
-        published = load_file(file)
-        weights = body.converted(published) if isinstance(body, Dinov2) else published
-        body.load_state_dict({name: weights[name] for name in body.state_dict()})
-    except (SafetensorError, KeyError, RuntimeError) as error:
-        cause = " ".join(repr(error).split())[:200]
-        raise InputError(
-            f"The backbone's {WEIGHTS} does not match its {CONFIG} ({cause}). Download both again."
-        ) from None
-    backbone.standardise_by(*(255 * np.array(backbone.layout[name]) for name in _IMAGENET))
-    return backbone.eval().requires_grad_(False)
+def _resizing(old: int, new: int, antialias: bool) -> Tensor:
+    """The new × old matrix of bicubic resizing."""
+    return functional.interpolate(torch.eye(old)[None, None], (new, old), mode="bicubic", antialias=antialias)[0, 0]
 
 
-def _dinov2_layout(config: dict[str, Any], image_side: int | None) -> dict[str, Any]:
-    patch, width = config["patch_size"], config["hidden_size"]
-    side = patch * min(max(round((image_side or 0) / patch), _DINOV2_PATCHES), config["image_size"] // patch)
-    arguments = {
-        "patch": patch,
-        "width": width,
-        "hidden": int(width * config["mlp_ratio"]),
-        "depth": config["num_hidden_layers"],
-        "heads": config["num_attention_heads"],
-        "eps": config["layer_norm_eps"],
-    }
-    return {"family": "dinov2", "side": side, "arguments": arguments, **_IMAGENET}
-
-
-def _timm_layout(config: dict[str, Any], image_side: int | None) -> dict[str, Any]:
-    published = config.get("pretrained_cfg", config)
-    side = published.get("input_size", (3, 224, 224))[-1]
-    if image_side is not None and not published.get("fixed_input_size"):
-        side = max(image_side, min(side, _SMALLEST_CNN_SIDE))
-    return {
-        "family": "timm",
-        "side": side,
-        "architecture": config["architecture"],
-        "arguments": config.get("model_args", {}),
-        **{name: published.get(name, usual) for name, usual in _IMAGENET.items()},
-    }
-
-
-def _body(layout: Mapping[str, Any]) -> nn.Module:
-    if layout["family"] == "dinov2":
-        return Dinov2(layout["side"], **layout["arguments"])
+def _timm_network(layout: Layout) -> nn.Module:
     import timm
 
-    name, arguments = layout["architecture"], layout["arguments"]
+    name, arguments = layout.architecture, dict(layout.arguments)
     if ":" in name or not timm.is_model(name) or any(key.startswith(_LOADING_ARGUMENTS) for key in arguments):
         raise InputError(f"timm {timm.__version__} cannot build the backbone {name!r} from its config. Upgrade timm.")
     return timm.create_model(name, **(arguments | {"num_classes": 0}))

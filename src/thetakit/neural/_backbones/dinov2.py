@@ -1,10 +1,7 @@
-"""DINOv2 (Oquab and others, 2023) at one image size, from the weights that its makers publish.
+"""DINOv2 (Oquab and others, 2023) in torch, for a GPU and for fine-tuning.
 
-timm has the network too, but takes seconds to import: longer than a hundred photos take to embed.
+timm has the network too, but takes seconds to import.
 """
-
-import math
-from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -12,48 +9,39 @@ from torch.nn import functional
 
 
 class Dinov2(nn.Module):
-    """Maps N×3×side×side to the class token beside the mean of the patch tokens."""
+    """Maps N×3×H×W to the vectors that `Layout.taps` describes."""
 
-    def __init__(self, side: int, patch: int, width: int, hidden: int, depth: int, heads: int, eps: float) -> None:
+    def __init__(
+        self,
+        patches: int,
+        taps: tuple[int, ...],
+        patch: int,
+        width: int,
+        hidden: int,
+        depth: int,
+        heads: int,
+        eps: float,
+    ) -> None:
         super().__init__()
         self.patches = nn.Conv2d(3, width, patch, patch)
         # The first is the class token.
-        self.positions = nn.Parameter(torch.zeros(1 + (side // patch) ** 2, width))
+        self.positions = nn.Parameter(torch.zeros(1 + patches, width))
         self.blocks = nn.Sequential(*(_Block(width, hidden, heads, eps) for _ in range(depth)))
         self.norm = nn.LayerNorm(width, eps)
-        self.num_features = 2 * width
+        self.taps = taps
 
     def forward(self, images: Tensor) -> Tensor:
         tokens = functional.pad(self.patches(images).flatten(2).transpose(1, 2), (0, 0, 1, 0)) + self.positions
-        tokens = self.norm(self.blocks(tokens))
-        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
-
-    def converted(self, published: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """This module's weights, from those in the layout of Hugging Face's transformers."""
-        positions = published["embeddings.position_embeddings"][0]
-        theirs, ours = math.isqrt(len(positions) - 1), math.isqrt(len(self.positions) - 1)
-        grid = positions[1:].T.reshape(1, -1, theirs, theirs)
-        grid = functional.interpolate(grid, (ours, ours), mode="bicubic")[0].flatten(1).T
-        weights = {"positions": torch.cat([positions[:1] + published["embeddings.cls_token"][0], grid])}
-        sources = {"patches": ["embeddings.patch_embeddings.projection"], "norm": ["layernorm"]}
-        for number in range(len(self.blocks)):
-            block, layer = f"blocks.{number}", f"encoder.layer.{number}"
-            sources |= {f"{block}.{name}": [f"{layer}.{part}" for part in parts] for name, parts in _LAYERS.items()}
-            weights |= {f"{block}.gain{half}": published[f"{layer}.layer_scale{half}.lambda1"] for half in (1, 2)}
-        for name, parts in sources.items():
-            for kind in ("weight", "bias"):
-                weights[f"{name}.{kind}"] = torch.cat([published[f"{part}.{kind}"] for part in parts])
-        return weights
-
-
-_LAYERS = {
-    "norm1": ["norm1"],
-    "qkv": [f"attention.attention.{part}" for part in ("query", "key", "value")],
-    "mix": ["attention.output.dense"],
-    "norm2": ["norm2"],
-    "widen": ["mlp.fc1"],
-    "narrow": ["mlp.fc2"],
-}
+        if not self.taps:
+            tokens = self.norm(self.blocks(tokens))
+            return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
+        summaries = {}
+        for number, block in enumerate(self.blocks, start=1):
+            tokens = block(tokens)
+            if number in self.taps:
+                first, patches = self.norm(tokens).tensor_split([1], dim=1)
+                summaries[number] = [first[:, 0], patches.mean(dim=1), patches.std(dim=1, correction=0)]
+        return torch.cat([part for number in self.taps for part in summaries[number]], dim=1)
 
 
 class _Block(nn.Module):

@@ -1,8 +1,7 @@
-"""How each image model is built and trained."""
+"""How each image network that learns from scratch is built and trained."""
 
 from thetakit.neural._recipes.fastnet import FastNetRecipe
-from thetakit.neural._recipes.fine_tuning import TunableRecipe
 from thetakit.neural._recipes.from_scratch import CLASSICS, MLPRecipe
 from thetakit.neural._recipes.recipe import Recipe
 
-RECIPES: dict[str, Recipe] = {"fastnet": FastNetRecipe(), "pretrained": TunableRecipe(), "mlp": MLPRecipe(), **CLASSICS}
+RECIPES: dict[str, Recipe] = {"fastnet": FastNetRecipe(), "mlp": MLPRecipe(), **CLASSICS}

@@ -46,9 +46,6 @@ _MOST_GREY_TO_SHIFT = 20_000
 class FastNetRecipe(Recipe):
     settings = (*TRAINING_SETTINGS, "size")
 
-    def working_side(self, settings: Mapping[str, Any]) -> int:
-        return 64
-
     def build(self, layout: Mapping[str, Any]) -> PixelNet:
         return PixelNet(FastNet(**layout), layout["shape"][2])
 

@@ -1,102 +1,74 @@
-"""What the pretrained model can do beyond a head on frozen features: augmented views, and fine-tuning."""
+"""Training the last blocks of a pretrained backbone."""
 
-import time
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from thetakit.core import memory, ranks
-from thetakit.core.checks import check_number
-from thetakit.core.errors import InputError, warn
-from thetakit.core.progress import say
-from thetakit.neural._recipes.from_pixels import (
-    TRAINING_SETTINGS,
-    augmenter,
-    class_loss,
-    train_on_pixels,
-    validation_scores,
-)
-from thetakit.neural._recipes.pretrained import PretrainedNet, PretrainedRecipe
-from thetakit.neural._recipes.recipe import FitInputs, Fitted, Images
+from thetakit.core.state import Tree
+from thetakit.io.images.lazy import pixels_of
+from thetakit.neural._backbones.backbone import Backbone, PretrainedNet
+from thetakit.neural._backbones.dinov2_weights import quantised
+from thetakit.neural._backbones.encoder import Encoder, load_encoder
+from thetakit.neural._recipes.from_pixels import class_loss, train_on_pixels
+from thetakit.neural._recipes.recipe import FitInputs, Images
 from thetakit.neural._training.optimisers import chosen_optimisers
 from thetakit.neural._training.schedule import batches_an_epoch
+from thetakit.neural._training.session import torch_session, weights_of
+from thetakit.neural.pretrained.fitting import PretrainedInputs
+from thetakit.neural.pretrained.model import PretrainedModel
+from thetakit.neural.pretrained.settings import USUAL_TUNING_SHARE
 
-_TUNING_SETTINGS = (
-    *(name for name in TRAINING_SETTINGS if name not in ("loss", "augment")),
-    "optimiser",
-    "weight_decay",
-)
-_USUAL_SHARE, _USUAL_EPOCHS, _FEWEST_STEPS, _BATCH_SIZE, _WARMUP = 1 / 3, 4, 20, 16, 10
-_AUGMENTED_VIEWS = 2
+_USUAL_EPOCHS, _FEWEST_STEPS, _BATCH_SIZE, _WARMUP = 4, 20, 16, 10
 _RATES = {"adamw": 5e-5, "sgd": 5e-4, "muon": 5e-4}
 
 
-class TunableRecipe(PretrainedRecipe):
-    settings = (*PretrainedRecipe.settings, "augment", "fine_tune", *_TUNING_SETTINGS)
-
-    def fit(self, inputs: FitInputs) -> Fitted:
-        share = inputs.setting("fine_tune", False)
-        share = _USUAL_SHARE * share if isinstance(share, bool | np.bool_) else share
-        check_number("fine_tune, if not true or false,", share, at_least=0, at_most=1)
-        if share:
-            if inputs.validation is None:
-                raise InputError("Fine-tuning is kept only if validation improves, and there is no validation data.")
-            _try_augmentation(inputs)
-            return self._fine_tuned(super().fit(inputs), inputs, inputs.validation, share)
-        for name in (name for name in _TUNING_SETTINGS if inputs.settings[name] is not None):
-            raise InputError(
-                f"The setting {name} applies to pretrained only with fine_tune=true. Add that, or drop it."
-            )
-        if inputs.settings["augment"] is None:
-            return super().fit(inputs)
-        inputs, augmentation = _with_views(inputs)
-        fitted = super().fit(inputs)
-        return replace(fitted, attributes=fitted.attributes | {"augmentation_": augmentation})
-
-    def _fine_tuned(self, frozen: Fitted, inputs: FitInputs, validation: Images, share: float) -> Fitted:
-        if inputs.deadline is not None and ranks.broadcast(time.perf_counter() >= inputs.deadline):
-            warn("time-budget", "The time budget was spent before fine-tuning could start, so the backbone is frozen.")
-            return frozen
-        # The frozen backbone, and the embeddings that it remembers, are shared with other fits.
-        network = self.build(frozen.layout)
-        network.load_state_dict(frozen.network.state_dict())
-        _unfreeze_last(network, share)
-        loss, batch_size = class_loss(inputs), inputs.setting("batch_size", _BATCH_SIZE)
+def tuned_encoder(
+    start: PretrainedModel, given: PretrainedInputs, share: float | None, deadline: float | None
+) -> tuple[Encoder, Tree]:
+    """The backbone of `start` after training on all but the last fold, and the fitted attributes of that training."""
+    inputs = _fit_inputs(start, given, deadline)
+    # From the weights as published: a small change to rounded ones would be rounded away again.
+    published = load_encoder(given.settings["backbone"], rounded=False)
+    with torch_session(inputs.seed):
+        backbone = Backbone(published.layout, published.weights, start.shape.height, start.shape.width)
+        network = PretrainedNet(backbone, start.weights)
+        _unfreeze_last(network, share or USUAL_TUNING_SHARE)
         rate = inputs.setting("learning_rate", _RATES.get(inputs.setting("optimiser", "adamw")))
         optimisers, clip = chosen_optimisers(network, {**inputs.settings, "learning_rate": rate}, "adamw", rate, 0.01)
-        usual_steps = max(_USUAL_EPOCHS * batches_an_epoch(len(inputs.train), batch_size), _FEWEST_STEPS)
-        if inputs.settings["epochs"] is None:  # A longer time budget would only overfit.
-            inputs = replace(inputs, settings={**inputs.settings, "steps": inputs.setting("steps", usual_steps)})
         attributes = train_on_pixels(
             "the backbone",
             _AsInPrediction(network),
             optimisers,
             inputs,
-            loss=loss,
-            batch_size=batch_size,
-            usual_steps=usual_steps,
-            usual_shift=min(inputs.train.pixels.shape[1:3]) // 8,
+            loss=class_loss(inputs),
+            batch_size=inputs.settings["batch_size"],
+            usual_steps=_FEWEST_STEPS,
+            usual_shift=min(start.shape.height, start.shape.width) // 8,
             warmup=_WARMUP,
             clip=clip,
             from_scratch=False,
         )
-        before, after = (
-            validation_scores(self.scores(candidate, validation.pixels), validation, loss)
-            for candidate in (frozen.network, network)
-        )
-        kept = (after.get("accuracy", 0), -after["loss"]) > (before.get("accuracy", 0), -before["loss"])
-        change = ", ".join(f"{name} {before[name]:.3f} to {after[name]:.3f}" for name in before)
-        say(f"Fine-tuning is {'kept' if kept else 'discarded'}: on validation data, {change}.")
-        outcome = {
-            "fine_tuning_": {"kept": kept, "before": before, "after": after},
-            "steps_": attributes["steps_"],
-            "repeat_": {"steps": attributes["steps_"]},
-        }
-        if not kept:
-            return replace(frozen, attributes=frozen.attributes | outcome)
-        return Fitted(network.requires_grad_(False), frozen.layout, frozen.attributes | attributes | outcome)
+    del attributes["refit_settings_"]  # A refit has folds of its own.
+    weights = {name: np.ascontiguousarray(array) for name, array in weights_of(backbone.body).items()}
+    if published.layout.family == "dinov2":
+        weights = quantised(weights | {"positions": published.weights["positions"]})
+    return Encoder(published.layout, weights), attributes
+
+
+def _fit_inputs(start: PretrainedModel, given: PretrainedInputs, deadline: float | None) -> FitInputs:
+    problem, settings = given.problem, dict(given.settings)
+    train, held = (
+        Images(pixels_of(given.pictures[rows], start.shape), problem.targets[rows]) for rows in problem.folds[-1]
+    )
+    settings["batch_size"] = settings["batch_size"] or _BATCH_SIZE
+    if settings["epochs"] is None and settings["steps"] is None:  # A longer time budget would only overfit.
+        settings["steps"] = max(_USUAL_EPOCHS * batches_an_epoch(len(train), settings["batch_size"]), _FEWEST_STEPS)
+    settings["loss"] = "hinge" if problem.hinge else "cross_entropy"
+    weights = problem.sample_weight[problem.folds[-1][0]]
+    device, relative = torch.device(start.device), weights / weights.mean()
+    return FitInputs(settings, train, held, relative, problem.outputs, given.seed, deadline, device, given.checkpoints)
 
 
 class _AsInPrediction(nn.Module):
@@ -115,26 +87,7 @@ class _AsInPrediction(nn.Module):
 
 def _unfreeze_last(network: PretrainedNet, share: float) -> None:
     """Early layers hold features that suit any picture, and leaving them frozen spares their backward pass."""
-    parameters = list(network.backbone.parameters())
-    network.backbone.requires_grad_(False)
-    for parameter in parameters[int(len(parameters) * (1 - share)) :]:
+    # DINOv2's position table serves every size, and this copy of it only one.
+    parameters = [parameter for name, parameter in network.backbone.named_parameters() if name != "body.positions"]
+    for parameter in (*parameters[int(len(parameters) * (1 - share)) :], *network.head.parameters()):
         parameter.requires_grad_(True)
-
-
-def _try_augmentation(inputs: FitInputs) -> None:
-    """So that a fault in it shows before the images are embedded."""
-    augmenter(inputs, 0)[0](inputs.train.pixels[:2], inputs.train.targets[:2], np.arange(2), 0)
-
-
-def _with_views(inputs: FitInputs) -> tuple[FitInputs, str]:
-    """The training images, then changed copies of them."""
-    augment, description = augmenter(inputs, 0)
-    if description == "none":
-        return inputs, description
-    pixels, targets, rows = inputs.train.pixels, inputs.train.targets, np.arange(len(inputs.train))
-    if augment(pixels[:2], targets[:2], rows[:2], 0)[1].dtype.kind == "f":
-        raise InputError("The head on a frozen backbone cannot learn from Mixup or CutMix. Add --set fine_tune=true.")
-    views = [pixels, *(augment(pixels, targets, rows, view)[0] for view in range(_AUGMENTED_VIEWS))]
-    train = Images(memory.joined(views), np.concatenate([targets] * len(views)))
-    weights = None if inputs.weights is None else np.tile(inputs.weights, len(views))
-    return replace(inputs, train=train, weights=weights), description

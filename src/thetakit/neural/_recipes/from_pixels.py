@@ -92,6 +92,7 @@ def train_on_pixels(
         loss.untrained(inputs.classes),
         inputs.device,
         mixed_precision=True,
+        checkpoints=inputs.checkpoints,
     )
     outcome = train(training, _length(inputs, batches_an_epoch(len(pixels), batch_size), usual_steps))
     refit_settings: dict[str, int | None] = {"validation_fraction": 0, "patience": None}

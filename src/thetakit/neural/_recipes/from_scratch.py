@@ -58,9 +58,6 @@ class FromScratch(Recipe):
     def _initial(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _TrainingDefaults]:
         """The network at the start of training."""
 
-    def working_side(self, settings: Mapping[str, Any]) -> int:
-        return 32
-
     def fit(self, inputs: FitInputs) -> Fitted:
         count, *shape = inputs.train.pixels.shape
         layout = self.layout(inputs.settings, shape, inputs.classes)
@@ -102,12 +99,9 @@ class MLPRecipe(FromScratch):
 class ClassicRecipe(FromScratch):
     settings = (*_SETTINGS, "activation", "padding", "pooling", "batch_norm", "dropout", "width", "flip_filters")
 
-    def __init__(self, name: str, network: Callable[..., nn.Module], side: int, epochs: int, **usual: Any) -> None:
+    def __init__(self, name: str, network: Callable[..., nn.Module], epochs: int, **usual: Any) -> None:
         """`usual` are the arguments in which training departs from the published network."""
-        self.name, self.network, self.side, self.epochs, self.usual = name, network, side, epochs, usual
-
-    def working_side(self, settings: Mapping[str, Any]) -> int:
-        return self.side
+        self.name, self.network, self.epochs, self.usual = name, network, epochs, usual
 
     def layout(self, settings: Mapping[str, Any], shape: list[int], classes: int) -> dict[str, Any]:
         given = {name: settings[name] for name in self.settings[len(_SETTINGS) :] if settings[name] is not None}
@@ -192,8 +186,8 @@ def _with_zero_head(network: PixelNet) -> PixelNet:
 CLASSICS = {
     recipe.name: recipe
     for recipe in (
-        ClassicRecipe("lenet5", LeNet5, 32, 20, activation="relu", pooling="max"),
-        ClassicRecipe("alexnet", AlexNet, 64, 5, batch_norm=True, dropout=0.2),
-        ClassicRecipe("vgg16", VGG16, 64, 5, batch_norm=True, dropout=0.2),
+        ClassicRecipe("lenet5", LeNet5, 20, activation="relu", pooling="max"),
+        ClassicRecipe("alexnet", AlexNet, 5, batch_norm=True, dropout=0.2),
+        ClassicRecipe("vgg16", VGG16, 5, batch_norm=True, dropout=0.2),
     )
 }

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from thetakit.core.checkpoints import NO_CHECKPOINTS, Checkpoints
 from thetakit.neural._device import CPU
 
 _VALUES_A_BATCH = 400_000
@@ -40,6 +41,7 @@ class FitInputs:
     # On the clock of time.perf_counter.
     deadline: float | None
     device: torch.device = CPU
+    checkpoints: Checkpoints = NO_CHECKPOINTS
 
     @property
     def multilabel(self) -> bool:
@@ -64,18 +66,11 @@ class Recipe(ABC):
     settings: tuple[str, ...]
 
     @abstractmethod
-    def working_side(self, settings: Mapping[str, Any]) -> int:
-        """The side to which photos are reduced for this model."""
-
-    @abstractmethod
     def build(self, layout: Mapping[str, Any]) -> nn.Module:
         """The network without its weights. What one release saved as a layout, every later one builds."""
 
     @abstractmethod
     def fit(self, inputs: FitInputs) -> Fitted: ...
-
-    def scores(self, network: nn.Module, pixels: np.ndarray) -> np.ndarray:
-        return in_batches(network, pixels)
 
 
 @torch.no_grad()

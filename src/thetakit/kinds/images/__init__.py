@@ -1,0 +1,1 @@
+"""Pictures, each with a class, several labels or a number."""

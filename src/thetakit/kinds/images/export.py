@@ -1,0 +1,111 @@
+"""An image model as ONNX, from uint8 pictures of any size."""
+
+import io
+import warnings
+from copy import copy
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+from PIL import Image
+
+from thetakit.core.errors import InputError
+from thetakit.export.graph import DOUBLE, FLOAT, OPSET, Exported, Graph
+from thetakit.export.linear import class_logits
+from thetakit.export.onnx_file import predictor_file
+from thetakit.io.images.picture import Shape, read_pixels
+from thetakit.kinds.images.models import NETWORK_SIDES, backbone_of
+from thetakit.kinds.images.record import OpenImageRun
+from thetakit.kinds.images.resize_graph import resized
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from thetakit.neural.pretrained.model import PretrainedModel
+
+_LINEAR_MODELS = ("hinge", "logistic", "perceptron")
+_SAMPLES, _SAMPLES_FOR_A_BACKBONE = 16, 4
+_RULE = "Turn the picture upright by EXIF and lay transparency on white. The model resizes it itself."
+
+
+def to_onnx(run: OpenImageRun) -> tuple[bytes, dict[str, Any]]:
+    graph, shape, model, backbone = Graph(), run.details.shape, run.model, backbone_of(run.model)
+    estimator: Any = copy(model.estimator)
+    pixels = graph.input(
+        "pixels", np.uint8, "height", "width", "channels" if shape.channels in (1, 3) else shape.channels
+    )
+    samples = _samples(shape, _SAMPLES if backbone is None else _SAMPLES_FOR_A_BACKBONE)
+    fitted = np.array([read_pixels(sample, shape)[0] for sample in samples])
+    if backbone is not None:
+        # The file holds 8-bit weights, and computes in float32 as `predict` does for close calls.
+        estimator.pretrained_ = replace(backbone, exact=True)
+        values = _scores_of_backbone(graph, pixels, backbone)
+    elif run.record.model in NETWORK_SIDES:
+        values = _traced(graph, estimator.network_, resized(graph, pixels, shape), shape, "scores")
+    elif run.record.model in _LINEAR_MODELS:
+        flat = graph("Cast", graph("Flatten", graph("Cast", resized(graph, pixels, shape), to=FLOAT)), to=DOUBLE)
+        values = class_logits(graph, graph.affine(flat, estimator.weights_[:, 1:], estimator.weights_[:, 0]), estimator)
+    else:
+        raise InputError(f"{run.record.model} has no form as ONNX. Predict with thetakit, or export another model.")
+    if not model.classifies:
+        values = graph("Clip", values, *estimator.range_)
+    elif run.record.model not in _LINEAR_MODELS:
+        values = graph("Div", values, float(estimator.temperature_))
+    metadata = {"resize": asdict(shape) | {"rule": _RULE}}
+    exported = Exported(values, {"pixels": samples}, fitted if backbone is None else samples, metadata=metadata)
+    checked = replace(model, estimator=estimator)
+    content, facts = predictor_file(graph, exported, run.record, checked, run.details.label_names)
+    return _without_repeated_weights(content), facts
+
+
+def _scores_of_backbone(graph: Graph, pixels: str, backbone: "PretrainedModel") -> str:
+    scores = []
+    for number, view in enumerate(backbone.views):
+        shape, name = view.shape, f"view{number}"
+        seen = resized(graph, pixels, shape)
+        if view.mirrored:
+            seen = graph("Gather", seen, np.arange(shape.width)[::-1], axis=2)
+        if not backbone.encoder.is_quantised:
+            scores.append(_traced(graph, replace(backbone, views=(view,)).network(), seen, shape, name))
+            continue
+        network = onnx.compose.add_prefix(backbone.encoder.graph(shape.height, shape.width), f"{name}/")
+        features = graph("Slice", graph.include(network, seen), [0], [backbone.weights.shape[1] - 1], [1])
+        scores.append(graph.affine(graph("Cast", features, to=DOUBLE), backbone.weights[:, 1:], backbone.weights[:, 0]))
+    return graph("Div", graph("Sum", *scores), float(len(scores)))
+
+
+def _traced(graph: Graph, network: "nn.Module", pixels: str, shape: Shape, name: str) -> str:
+    import torch
+
+    file, example = io.BytesIO(), torch.zeros((2, shape.height, shape.width, shape.channels), dtype=torch.uint8)
+    options: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["scores"], "opset_version": OPSET}
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        # The tracing exporter takes a second, and needs no further package.
+        torch.onnx.export(network, (example,), file, dynamo=False, dynamic_axes={"pixels": {0: "N"}}, **options)  # type: ignore[arg-type]
+    model = onnx.compose.add_prefix(onnx.load_from_string(file.getvalue()), f"{name}/")
+    return graph("Cast", graph.include(model, pixels), to=DOUBLE)
+
+
+def _samples(shape: Shape, count: int) -> np.ndarray:
+    """Blotches of another size and shape than the model's, so that the check covers the resizing."""
+    height, width, channels = shape.height * 3 // 2 + 1, shape.width * 2 + 1, shape.channels
+    coarse = np.random.default_rng(0).integers(256, size=(count * channels, 4, 4), dtype=np.uint8)
+    planes = np.array([np.asarray(Image.fromarray(plane).resize((width, height))) for plane in coarse])
+    return np.ascontiguousarray(planes.reshape(count, channels, height, width).transpose(0, 2, 3, 1))
+
+
+def _without_repeated_weights(content: bytes) -> bytes:
+    """Each view has brought its own copy of the backbone."""
+    model, first_with, renamed = onnx.load_from_string(content), {}, {}
+    constants = model.graph.initializer
+    for constant in constants:
+        if constant.raw_data:
+            key = constant.data_type, tuple(constant.dims), constant.raw_data
+            renamed[constant.name] = first_with.setdefault(key, constant.name)
+    for position in reversed(range(len(constants))):
+        if renamed.get(name := constants[position].name, name) != name:
+            del constants[position]
+    for node in model.graph.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+    return model.SerializeToString()

@@ -1,0 +1,94 @@
+"""The models for pictures, and how the rest of the kind looks into a fitted one."""
+
+from typing import TYPE_CHECKING, cast
+
+from thetakit.evaluation.models import Abilities, Model, ModelSpec, Task, lazily
+from thetakit.kinds.images.record import ImageDetails
+from thetakit.neural.pretrained.settings import CLASSIFIER_SETTINGS
+
+if TYPE_CHECKING:
+    from thetakit.kinds.images.review.inspected import Inspected
+    from thetakit.neural import ImageClassifier
+    from thetakit.neural.pretrained.model import PretrainedModel
+
+PRETRAINED = "pretrained"
+# The side to which photos are reduced for each network that learns from scratch, and for any other model.
+NETWORK_SIDES = {"fastnet": 64, "mlp": 32, "lenet5": 32, "alexnet": 64, "vgg16": 64}
+USUAL_SIDE = 32
+
+_CLASSIFIER = lazily("thetakit.neural:ImageClassifier")
+_CLASS_TASKS: tuple[Task, ...] = ("classification", "multilabel")
+_OF_ALL = ("time_budget", "class_weight", "device", "random_state")
+_OF_TRAINING = (*_OF_ALL, "steps", "epochs", "batch_size", "learning_rate", "loss", "augment", "patience")
+_OF_LAYERS = (*_OF_TRAINING, "optimiser", "weight_decay", "activation", "dropout")
+_OF_CLASSICS = (*_OF_LAYERS, "padding", "pooling", "batch_norm", "width", "flip_filters")
+# The pipeline sets rows aside and calibrates.
+_IN_A_PIPELINE = {"validation_fraction": 0, "calibrate": False}
+
+
+def _network(name: str, summary: str, settings: tuple[str, ...]) -> ModelSpec:
+    abilities = Abilities(weights=True, validation=True, budget=True, device=True, ranks="shared", checkpoints=True)
+    constructors = dict.fromkeys(_CLASS_TASKS, _CLASSIFIER)
+    return ModelSpec(name, summary, constructors, abilities, {"model": name, **_IN_A_PIPELINE}, settings)
+
+
+def _regressor(model: str, calibrate: bool, **settings: object) -> object:
+    return lazily("thetakit.neural:ImageRegressor")(**settings)
+
+
+_SPECS = (
+    ModelSpec(
+        PRETRAINED,
+        "Frozen pretrained backbone with a linear head. Best for photos.",
+        {**dict.fromkeys(_CLASS_TASKS, _CLASSIFIER), "regression": _regressor},
+        Abilities(
+            weights=True,
+            folds=5,
+            out_of_fold=True,
+            budget=True,
+            device=True,
+            ranks="shared",
+            averaging=True,
+            checkpoints=True,
+        ),
+        {"model": PRETRAINED, **_IN_A_PIPELINE},
+        (*_OF_ALL, *CLASSIFIER_SETTINGS),
+    ),
+    _network("fastnet", "Small CNN trained from scratch, sized to the time budget.", (*_OF_TRAINING, "size")),
+    ModelSpec(
+        "hinge",
+        "Linear classifier with the multi-class hinge loss. Fits in seconds.",
+        dict.fromkeys(_CLASS_TASKS, lazily("thetakit.linear:HingeClassifier")),
+        Abilities(weights=True, validation=True, budget=True, averaging=True),
+        _IN_A_PIPELINE,
+    ),
+    ModelSpec(
+        "logistic",
+        "Logistic regression, or softmax regression for more than two classes.",
+        {"classification": lazily("thetakit.linear:LogisticRegression")},
+        Abilities(weights=True, folds=3, averaging=True, ranks="streamed"),
+    ),
+    ModelSpec(
+        "perceptron",
+        "The mistake-driven linear classifier, averaged.",
+        {"classification": lazily("thetakit.linear:Perceptron")},
+        Abilities(weights=True),
+        {"calibrate": False},
+    ),
+    _network("mlp", "Multi-layer perceptron on the pixels.", (*_OF_LAYERS, "hidden")),
+    _network("lenet5", "LeNet-5, the classic small CNN.", _OF_CLASSICS),
+    _network("alexnet", "AlexNet, narrowed for small images.", _OF_CLASSICS),
+    _network("vgg16", "VGG-16, narrowed for small images.", _OF_CLASSICS),
+)
+MODELS: dict[str, ModelSpec] = {spec.name: spec for spec in _SPECS}
+
+
+def backbone_of(model: Model) -> "PretrainedModel | None":
+    return cast("ImageClassifier", model.estimator).pretrained_ if model.spec.name == PRETRAINED else None
+
+
+def inspected(model: Model, details: ImageDetails) -> "Inspected":
+    from thetakit.kinds.images.review.inspected import Inspected
+
+    network = cast("ImageClassifier", model.estimator).network_ if model.spec.name in NETWORK_SIDES else None
+    return Inspected(model, details.shape, details.label_names, backbone_of(model), network)

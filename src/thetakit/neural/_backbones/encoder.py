@@ -1,0 +1,173 @@
+"""A backbone's weights as arrays, and the engines that run them. DINOv2 on the CPU needs no torch."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from thetakit.core.errors import InputError
+from thetakit.core.state import Tree
+from thetakit.neural._backbones.dinov2_weights import Weights, from_published, quantised
+from thetakit.neural._backbones.layout import Layout, describe
+from thetakit.neural.pretrained.hub import CONFIG, DEFAULT_BACKBONE, WEIGHTS, locate
+
+if TYPE_CHECKING:
+    import onnx
+    import onnxruntime
+
+Run = Callable[[np.ndarray], np.ndarray]
+
+# In a narrower network, rounding the activations costs as much time as the integer products save.
+_NARROWEST_FOR_INTEGERS = 128
+_PIXELS_A_CPU_BATCH, _PIXELS_A_GPU_BATCH = 200_000, 3_000_000
+_MOST_ENGINES_KEPT = 4
+
+
+@dataclass(frozen=True)
+class Engine:
+    """One way to compute vectors from pixels of one size. Threads may call `run` side by side."""
+
+    # Engines with one name give the same vectors, up to rounding.
+    name: str
+    batch_size: int
+    # In which its vectors are kept. Half precision is far finer than 8-bit arithmetic.
+    dtype: type[np.floating]
+    run: Run
+
+
+class Encoder:
+    """Immutable, and shared between the fits that use one backbone. It holds no picture's vector."""
+
+    def __init__(self, layout: Layout, weights: Weights) -> None:
+        self.layout, self.weights = layout, weights
+        self._lock = threading.Lock()
+        self._runs: dict[tuple[str, int, int], Run] = {}
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Layout, Weights]]:
+        return type(self), (self.layout, self.weights)
+
+    @property
+    def is_quantised(self) -> bool:
+        return "blocks.0.qkv.scale" in self.weights
+
+    @property
+    def rounds_activations(self) -> bool:
+        return self.is_quantised and self.layout.arguments["width"] >= _NARROWEST_FOR_INTEGERS
+
+    @property
+    def plain_width(self) -> int | None:
+        """How much of a vector is the class token and the mean patch token of the last block. None if all of it."""
+        return 2 * self.layout.arguments["width"] if self.layout.taps else None
+
+    @property
+    def nested_widths(self) -> list[int | None]:
+        """The parts of a vector that a head may read: the last block's alone, then with each further tap."""
+        taps = len(self.layout.taps)
+        return [3 * self.layout.arguments["width"] * count for count in range(1, taps + 1)] if taps else [None]
+
+    @cached_property
+    def digest(self) -> bytes:
+        digest = hashlib.sha256(json.dumps(asdict(self.layout), sort_keys=True).encode())
+        for name in sorted(self.weights):
+            digest.update(name.encode())
+            digest.update(np.ascontiguousarray(self.weights[name]).data)
+        return digest.digest()
+
+    def engine(self, height: int, width: int, device: str = "cpu", exact: bool = False) -> Engine:
+        """`exact` keeps the activations in float32. Nothing is built before the engine first runs."""
+        if device != "cpu":
+            run = partial(self._run, device, height, width)
+            return Engine("half", max(1, _PIXELS_A_GPU_BATCH // (height * width)), np.float32, run)
+        if not self.is_quantised:
+            run = partial(self._run, "cpu", height, width)
+            return Engine("float", max(1, _PIXELS_A_CPU_BATCH // (height * width)), np.float32, run)
+        # One picture a call, and a thread a core: it is quicker than batches, and no vector depends on its batch.
+        if self.rounds_activations and not exact:
+            return Engine("integer", 1, np.float16, partial(self._run, "integer", height, width))
+        return Engine("float", 1, np.float32, partial(self._run, "float", height, width))
+
+    def patch_tokens(self, pixels: np.ndarray) -> np.ndarray:
+        """Of a quantised DINOv2: N × rows × columns × taps × width."""
+        _, height, width, _ = pixels.shape
+        patch = self.layout.arguments["patch"]
+        tokens = np.concatenate([self._run("tokens", height, width, picture[None]) for picture in pixels])
+        return (
+            tokens[:, :, 1:].swapaxes(1, 2).reshape(len(pixels), height // patch, width // patch, -1, tokens.shape[3])
+        )
+
+    def graph(self, height: int, width: int, integer: bool = False) -> "onnx.ModelProto":
+        from thetakit.neural._backbones.dinov2_graph import dinov2_graph
+
+        return dinov2_graph(self.layout, self.weights, height, width, integer)
+
+    def saved_state(self) -> Tree:
+        return {"layout": asdict(self.layout), "weights": self.weights}
+
+    @classmethod
+    def from_state(cls, state: Tree) -> Self:
+        return cls(Layout(**state["layout"]), state["weights"])
+
+    def _run(self, way: str, height: int, width: int, pixels: np.ndarray) -> np.ndarray:
+        with self._lock:
+            if (way, height, width) not in self._runs:
+                if len(self._runs) >= _MOST_ENGINES_KEPT:
+                    del self._runs[next(iter(self._runs))]
+                self._runs[way, height, width] = self._started(way, height, width)
+            run = self._runs[way, height, width]
+        return run(pixels)
+
+    def _started(self, way: str, height: int, width: int) -> Run:
+        """`way` is "integer", "float" or "tokens" on ONNX Runtime, or else a device of torch's."""
+        if way in ("integer", "float", "tokens"):
+            session = _session(self.graph(height, width, integer=way != "float" and self.rounds_activations))
+            output = "tokens" if way == "tokens" else "vectors"
+            return lambda pixels: session.run([output], {"pixels": np.ascontiguousarray(pixels)})[0]
+        from thetakit.neural._backbones.backbone import Backbone, BatchRunner
+
+        return BatchRunner(Backbone(self.layout, self.weights, height, width), way)
+
+
+def load_encoder(backbone: object = None, rounded: bool = True) -> Encoder:
+    """From a folder, a Hugging Face repository or a timm name. The default is DINOv2-small, `rounded` to 8 bits."""
+    folder = locate(str(backbone or DEFAULT_BACKBONE))
+    stamps = [(file.resolve(), file.stat().st_mtime_ns) for file in (folder / CONFIG, folder / WEIGHTS)]
+    return _loaded(folder, tuple(stamps), rounded)
+
+
+@lru_cache(maxsize=1)
+def _loaded(folder: Path, stamps: tuple[tuple[Path, int], ...], rounded: bool) -> Encoder:
+    layout = describe(folder)
+    try:
+        if layout.family == "timm":
+            from thetakit.neural._backbones.backbone import timm_weights
+
+            return Encoder(layout, timm_weights(layout, folder / WEIGHTS))
+        weights = from_published(load_file(folder / WEIGHTS), layout.arguments["depth"])
+        patch, width = layout.arguments["patch"], layout.arguments["width"]
+        if weights["patches.weight"].shape != (width, 3, patch, patch):
+            raise ValueError("its patches have another shape")
+        return Encoder(layout, quantised(weights) if rounded else weights)
+    except InputError:
+        raise
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        cause = " ".join(repr(error).split())[:200]
+        raise InputError(
+            f"The backbone's {WEIGHTS} does not match its {CONFIG} ({cause}). Download both again."
+        ) from None
+
+
+def _session(model: "onnx.ModelProto") -> "onnxruntime.InferenceSession":
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
