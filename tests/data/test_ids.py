@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thetakit.data.row_identity import are_beyond_chance, find_copies, row_digests, twin_share
+from thetakit.data.row_identity import are_beyond_chance, copies_are_telling, id_digests, row_digests, twin_share
 from thetakit.data.schema import Column
 from thetakit.data.schema_ids import id_kind
 
@@ -44,6 +44,11 @@ def test_a_measurement_is_no_id_even_sorted(name, count, digits, seed):
     assert kind(name, np.sort(np.random.default_rng(seed).integers(0, 10**digits, count))) is None
 
 
+@pytest.mark.parametrize("name", ["claim", "Madrid"])
+def test_an_amount_is_no_id_though_its_name_might_be_that_of_one(name):
+    assert kind(name, np.random.default_rng(0).lognormal(9, 1, 200).round()) is None
+
+
 @pytest.mark.parametrize("name", ["year", "x", "Dose (mg)", "day_number"])
 def test_a_quantity_may_count_up(name):
     assert kind(name, range(1950, 2020)) is None
@@ -62,6 +67,12 @@ def test_a_row_is_the_same_in_another_order_of_columns_and_levels():
     assert len(set(row_digests(rows))) == 3
 
 
+def test_an_id_is_the_same_however_it_is_typed():
+    forms = [[7, 12], [7.0, 12.0], ["007", " 12.0"], [7, "12"], [7, 12, None], pd.Categorical([7, 12])]
+    assert len({tuple(id_digests(pd.Series(form))[:2]) for form in forms}) == 1
+    assert len(set(id_digests(pd.Series([2**60 + 1, 2**60 + 2])))) == 2
+
+
 def banded_people(count, seed=0):
     """Twelve answers that hang together, so that many more people agree in all than independence would have it."""
     rng = np.random.default_rng(seed)
@@ -72,7 +83,7 @@ def banded_people(count, seed=0):
 def test_people_who_agree_by_chance_are_no_copies():
     people = banded_people(2000)
     assert people.duplicated().sum() > 50
-    assert find_copies(people) is None
+    assert not copies_are_telling(people, len(people))
 
 
 def test_a_test_set_of_training_rows_is_known_even_among_such_people():
@@ -83,5 +94,4 @@ def test_a_test_set_of_training_rows_is_known_even_among_such_people():
 
 def test_rows_that_were_pasted_twice_are_copies():
     people = banded_people(2000).assign(income=np.random.default_rng(1).normal(size=2000))
-    copies = find_copies(pd.concat([people, people[:3]]))
-    assert copies[-3:].tolist() == copies[:3].tolist() and len(set(copies)) == 2000
+    assert copies_are_telling(pd.concat([people, people[:3]]), 2003)

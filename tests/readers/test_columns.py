@@ -18,7 +18,6 @@ from thetakit.data.columns import (
     to_dates,
     to_labels,
     to_numbers,
-    typed_labels,
     unify_labels,
 )
 from thetakit.data.schema_inference import infer_column
@@ -218,13 +217,19 @@ def test_a_new_label_is_matched_whatever_stands_beside_it(texts):
 
 
 @pytest.mark.parametrize(
-    "values", [[0, 1], [-1.0, 2.5], [True, False], ["0", "1"], pd.Categorical([3, 4]), pd.array([1, 2], "Int64")]
+    ("column", "kind"),
+    [
+        (pd.Series([0, 1]), "integer"),
+        (pd.Series([-1.0, 2.5]), "float"),
+        (pd.Series([True, False, None]), "boolean"),
+        (pd.Series([3, 4], dtype="category"), "integer"),
+        (cells("0", "1"), "text"),
+        (cells("+1", "-1", untyped=True), "integer"),
+        (cells("007", "7", untyped=True), "text"),
+    ],
 )
-def test_labels_get_their_type_back(values):
-    column = pd.Series(values)
-    labels = to_labels(column)
-    restored = typed_labels(np.asarray(labels, object), label_type(column, labels.categories)).tolist()
-    assert [(label, type(label)) for label in restored] == [(value, type(value)) for value in column.tolist()]
+def test_the_type_that_labels_came_in(column, kind):
+    assert label_type(column, to_labels(column).categories) == kind
 
 
 @given(st.lists(st.text("0123456789.,-+()%$ e/:'kmT²", max_size=12), min_size=1, max_size=4))

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from thetakit.data.columns import fold, label_key
 
@@ -25,10 +27,21 @@ def row_digests(rows: pd.DataFrame, *, ignore_case: bool = False) -> np.ndarray:
     return digests
 
 
-def find_copies(rows: pd.DataFrame) -> np.ndarray | None:
-    """A number that the copies of a row share, or None where equal rows are different cases that agree by chance."""
-    digests = row_digests(rows)
-    return pd.factorize(digests)[0] if copies_are_telling(rows, len(rows), digests) else None
+def id_digests(cells: pd.Series) -> np.ndarray:
+    """One uint64 a cell of a column of ids, whether they came as numbers or as text. Letter case is ignored."""
+    if cells.dtype.kind in "iuf" and cells.min() >= 0 and cells.max() < 1e15 and not cells.hasnans:
+        return pd.util.hash_array(cells.to_numpy(float))
+    try:
+        texts = pa.array(cells.convert_dtypes().array, from_pandas=True).cast(pa.large_string())
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+        texts = pa.array([str(cell).encode(errors="replace").decode() for cell in cells])
+    texts = pc.utf8_lower(pc.utf8_trim_whitespace(texts.fill_null("")))
+    # A spreadsheet drops leading zeros, and pandas may add decimals.
+    is_whole = pc.match_substring_regex(texts, r"^\d{1,15}(\.0+)?$").to_numpy(zero_copy_only=False)
+    digests = np.empty(len(cells), np.uint64)
+    digests[is_whole] = pd.util.hash_array(texts.filter(is_whole).cast(pa.float64()).to_numpy(zero_copy_only=False))
+    digests[~is_whole] = pd.util.hash_array(texts.filter(~is_whole).to_numpy(zero_copy_only=False), categorize=False)
+    return digests
 
 
 def copies_are_telling(rows: pd.DataFrame, count: int, digests: np.ndarray | None = None) -> bool:

@@ -21,7 +21,7 @@ _NUMBERED_THINGS = re.compile(
     r"policy|account|customer|client|member|patient|subject|participant|respondent|student|employee|user|order|invoice"
     r"|ticket|transaction|booking|contract|claim|case|record|sample|serial|reference|phone|sku|isbn|ssn|ean"
 )
-_POSTCODE = re.compile(r"zip|zip ?code|post ?code|postal ?code|plz")
+_CODE_NAME = re.compile(rf"(zip|post|postal) ?code|zip|plz|({_NUMBERED_THINGS.pattern}|store|shop|item|product|site)id")
 # Words that begin or end as "id" does.
 _NO_ID = re.compile(
     r"id(le|ea|io|ol|y).*|.*(pa|la|o|u|ac|val|sol|gr|hybr|lip|rap|hum|cov|rig)id|(max|min|top|high|low)?(b|m|k|a)id"
@@ -51,9 +51,9 @@ def id_kind(column: Column, values: np.ndarray | pd.Categorical, *, has_header: 
         return None
     words, distinct = _words(column.name), len(pd.unique(known))
     if distinct <= 0.95 * len(known):
-        is_code = _has_id_in_name(words) or _POSTCODE.fullmatch(" ".join(words))
+        is_code = _ID_WORDS.intersection(words) or _CODE_NAME.fullmatch(" ".join(words))
         return "code" if is_code and distinct > 2 else None
-    if _is_named_id(column.name):
+    if _is_named_id(column.name) and (_ID_WORDS.intersection(words) or _are_like_ids(known, distinct)):
         return "key"
     if _ROW_WORDS.issuperset(words) or words[0] in ("row", "unnamed"):
         return "serial"
@@ -86,6 +86,18 @@ def _has_id_in_name(words: list[str]) -> bool:
         return True
     name = words[0]
     return len(words) == 1 and (name.startswith("id") or name.endswith("id")) and not _NO_ID.fullmatch(name)
+
+
+def _are_like_ids(numbers: np.ndarray, distinct: int) -> bool:
+    """For a name that may also be that of an amount, such as "claim". Amounts crowd together, and ids do not."""
+    ordered = np.sort(numbers)
+    if _is_serial(numbers, distinct) or (
+        ordered[0] >= 10_000 and len(f"{ordered[0]:.0f}") == len(f"{ordered[-1]:.0f}")
+    ):
+        return True
+    # The Kolmogorov distance from numbers that are evenly spread.
+    distance = np.abs((ordered - ordered[0]) / np.ptp(ordered) - np.linspace(0, 1, len(ordered))).max()
+    return bool(distance < 2 / np.sqrt(len(ordered)))
 
 
 def _is_serial(numbers: np.ndarray, distinct: int) -> bool:

@@ -152,9 +152,21 @@ def _are_answers(levels: list[str]) -> bool:
 
 def _as_number(cells: pd.Series) -> tuple[Column, np.ndarray | None]:
     values, unreadable, written = read_numbers(cells)
+    if unreadable.any():
+        _refuse_other_spelling(cells, unreadable)
     if _is_mostly(cells, values, unreadable, "a number"):
         return Column(str(cells.name), "number", number_format=written), values
     return as_category(cells), None
+
+
+def _refuse_other_spelling(cells: pd.Series, unreadable: np.ndarray) -> None:
+    """Numbers with another decimal mark or currency than the rest must not make the column a category."""
+    strays = pd.Series(cells[unreadable].unique())
+    strays.attrs = {"decimal": "."}
+    if cells.nunique() >= 10 and not parse_numbers(strays)[1].any():
+        than = "--decimal says" if cells.attrs.get("decimal_given") else "the rest of the column"
+        problem = f"has another decimal mark or unit than {than}. Write the numbers alike, or use --categorical."
+        raise cell_error(cells, int(unreadable.argmax()), problem)
 
 
 def _as_given_dates(cells: pd.Series) -> Column | None:

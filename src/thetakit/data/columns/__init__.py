@@ -6,6 +6,7 @@ known of the whole file; each may be absent:
 - "source": the file's name, for messages
 - "header": whether the columns came with names
 - "separator": that of delimited text
+- "first_row": the row at which the table starts, with its header
 - "untyped": true where numbers and text are both given as text, as in a CSV file
 - "decimal": the decimal mark that the file's cells prove, and "decimal_given": whether the person named it
 - "date_format", "latest_year" and "letter_case": the flags of those names
@@ -19,7 +20,6 @@ from thetakit.data.columns._labels import (
     label_text,
     label_type,
     to_labels,
-    typed_labels,
     unify_labels,
 )
 from thetakit.data.columns._missing import blank_missing
@@ -61,6 +61,5 @@ __all__ = [
     "to_dates",
     "to_labels",
     "to_numbers",
-    "typed_labels",
     "unify_labels",
 ]

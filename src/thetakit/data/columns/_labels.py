@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import islice
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -32,6 +33,8 @@ _FEW_LEVELS = 20
 
 def label_text(cell: object) -> str:
     """A cell as a label, so that 196, 196.0, "196" and "196.0" are one label."""
+    if isinstance(cell, str) and cell.isascii() and cell.isalnum():
+        return cell
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
     text = " ".join(unicodedata.normalize("NFC", str(cell)).split())
@@ -76,14 +79,14 @@ def to_labels(
     texts = [label_text(cell) for cell in distinct.tolist()]
     if UNCALCULATED in texts:
         raise cell_error(column, int((codes == texts.index(UNCALCULATED)).argmax()), "")
-    totals: Counter[str] = Counter()
+    totals = dict.fromkeys(texts, 0)
     for text, count in zip(texts, np.bincount(codes + 1, minlength=len(texts) + 1)[1:].tolist(), strict=True):
         totals[text] += count
     letter_case = letter_case or column.attrs.get("letter_case")
     spelling = _spellings(totals, list(known), letter_case)
     if report:
         _report(spelling, f"The values of {column.name!r}", letter_case, {"column": str(column.name)})
-    names = sorted(set(spelling.values()) - {""}, key=lambda name: (name.casefold(), name))
+    names = sorted(sorted(set(spelling.values()) - {""}), key=str.casefold)
     code_of = {name: code for code, name in enumerate(names)}
     recoded = np.array([*(code_of.get(spelling[text], -1) for text in texts), -1])[codes]
     dtype = _shared_dtype(tuple(names)) if len(names) <= _FEW_LEVELS else pd.CategoricalDtype(names)
@@ -108,16 +111,6 @@ def label_type(column: pd.Series, classes: Iterable[str]) -> LabelType:
     return types.get(infer_dtype(column.dropna().drop_duplicates().tolist()), "text")
 
 
-def typed_labels(labels: np.ndarray, kind: LabelType) -> np.ndarray:
-    """Text labels, none of them missing, in the type that `label_type` found."""
-    if kind == "text":
-        return labels
-    codes, names = pd.factorize(labels)
-    if kind == "boolean":
-        return np.array([name.lower() == "true" for name in names], bool)[codes]
-    return np.array([int(name) if kind == "integer" else float(name) for name in names])[codes]
-
-
 @lru_cache(maxsize=256)
 def _shared_dtype(levels: tuple[str, ...]) -> pd.CategoricalDtype:
     """Making one takes longer than reading a short column, and a wide table has thousands with the same levels."""
@@ -125,6 +118,8 @@ def _shared_dtype(levels: tuple[str, ...]) -> pd.CategoricalDtype:
 
 
 def _cased_key(text: str) -> str:
+    if text.isascii() and text.isalnum():
+        return text
     if not text.isascii():
         text = " ".join(unicodedata.normalize("NFKC", text).replace("−", "-").split())
     if _SCIENTIFIC.fullmatch(text):
@@ -138,20 +133,23 @@ def _cased_key(text: str) -> str:
 
 def _spellings(counts: Mapping[str, int], known: list[str], letter_case: str | None) -> dict[str, str]:
     spelling = _among_known(counts, known, letter_case) if known else {}
-    variants: dict[str, Counter[str]] = defaultdict(Counter)
-    for text, count in counts.items():
+    variants: dict[str, list[str]] = defaultdict(list)
+    for text in counts:
         if text not in spelling:
-            variants[_cased_key(text).casefold()][text] = count
+            variants[_cased_key(text).casefold()].append(text)
     # Some published test sets, and some typists, end a label with a full stop.
     for key in [key for key in variants if len(key) > 1 and key.endswith(".") and key[:-1] in variants]:
-        variants[key[:-1]].update(variants.pop(key))
-    keys = set(variants) - {"", "?"}
-    holds_words = keys in _ANSWERS or 2 * sum(_letters(key) > 2 for key in keys) >= len(keys)
-    signed = any(key.startswith("-") for key in keys)
+        variants[key[:-1]] += variants.pop(key)
+    some_keys = set(islice(variants, 1000)) - {"", "?"}
+    holds_words = some_keys in _ANSWERS or 2 * sum(_letters(key) > 2 for key in some_keys) >= len(some_keys)
+    signed = any(key.startswith("-") for key in variants)
     for key, texts in variants.items():
-        for same in _same_labels(key, texts, letter_case, holds_words):
+        if texts == [key]:
+            spelling[key] = key
+            continue
+        for same in _same_labels(key, {text: counts[text] for text in texts}, letter_case, holds_words):
             # The commonest wins, and in a tie the one in lower case.
-            name = max(same, key=lambda text: (not text.endswith("."), texts[text], text))
+            name = max(same, key=lambda text: (not text.endswith("."), counts[text], text)) if same[1:] else same[0]
             if _DECIMAL.fullmatch(key) and "." not in key and (signed or not name.startswith("+")):
                 name = key
             spelling.update(dict.fromkeys(same, name))
@@ -184,7 +182,7 @@ def _among_known(texts: Iterable[str], known: list[str], letter_case: str | None
     return spelling
 
 
-def _same_labels(key: str, counts: Counter[str], letter_case: str | None, holds_words: bool) -> list[list[str]]:
+def _same_labels(key: str, counts: Mapping[str, int], letter_case: str | None, holds_words: bool) -> list[list[str]]:
     """The spellings that share `key`, sorted into labels."""
     if len(counts) == 1:
         return [list(counts)]

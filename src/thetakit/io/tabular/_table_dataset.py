@@ -10,10 +10,10 @@ from scipy import sparse
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.data.columns import cell_error, date_format, fold, label_key, to_dates, to_labels, to_numbers
 from thetakit.data.dataset import Dataset
-from thetakit.data.row_identity import row_digests
+from thetakit.data.row_identity import id_digests, row_digests
 from thetakit.data.schema import Column, Schema
 from thetakit.io.tabular._table_schema import read_leniently
-from thetakit.io.tabular.cells import find_column
+from thetakit.io.tabular.cells import find_column, without_missing
 from thetakit.io.tabular.libsvm import Source, SparseRows
 
 
@@ -36,7 +36,7 @@ def to_dataset(
     if isinstance(source, SparseRows):
         dataset = Dataset(_as_in_training(source, schema), source.targets.index.to_numpy())
         return _with_targets(dataset, source.targets, schema.target) if labelled else dataset
-    source = _with_names(source, schema)
+    source = _as_training_cells(source, schema)
     inputs = training_inputs
     if inputs is None:
         read = {column.name: column.read(source[find_column(source, column.name)]) for column in schema.features}
@@ -59,7 +59,7 @@ def whole_rows(source: pd.DataFrame, schema: Schema, dataset: Dataset) -> pd.Dat
 
     Copies are judged on these: two people are no copies because --drop took away what tells them apart.
     """
-    source = _with_names(source, schema)
+    source = _as_training_cells(source, schema)
     if len(dataset) < len(source):
         source = source[~pd.isna(schema.target.read_target(source[find_column(source, schema.target.name)]))]
     return _whole(source, schema, dataset.inputs, schema.id_columns)
@@ -80,10 +80,11 @@ def unseen_levels(dataset: Dataset, schema: Schema, seen: Mapping[str, Collectio
     return names
 
 
-def _with_names(source: pd.DataFrame, schema: Schema) -> pd.DataFrame:
-    if source.attrs.get("header", True):
-        return source
-    return source.set_axis(schema.names_for(source.shape[1], source.attrs.get("source", "The table")), axis=1)
+def _as_training_cells(source: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """The source with the training file's names, if it has none, and without the values that were missing there."""
+    if not source.attrs.get("header", True):
+        source = source.set_axis(schema.names_for(source.shape[1], source.attrs.get("source", "The table")), axis=1)
+    return without_missing(source, schema.missing) if schema.missing else source
 
 
 def _cells_of(source: pd.DataFrame, name: str | None) -> pd.Series | None:
@@ -101,18 +102,15 @@ def _whole(source: pd.DataFrame, schema: Schema, inputs: pd.DataFrame, without: 
 
 
 def _keys(source: pd.DataFrame, schema: Schema, inputs: pd.DataFrame) -> np.ndarray:
-    key_cells = _cells_of(source, schema.key_column)
-    if key_cells is not None:
-        labels = read_leniently(key_cells)[1]
-        if not isinstance(labels, pd.Categorical) and np.abs(labels[~np.isnan(labels)]).max(initial=0) >= 2**53:
-            labels = to_labels(key_cells)
-        return row_digests(pd.DataFrame({"id": labels}), ignore_case=True)
-    # A row's number changes when rows are added above it. A name or a text stays.
-    ids = {name: _cells_of(source, name) for name in schema.id_columns}
-    read = {name: read_leniently(cells)[1] for name, cells in ids.items() if cells is not None}
-    texts = {name: values for name, values in read.items() if isinstance(values, pd.Categorical)}
+    if (cells := _cells_of(source, schema.key_column)) is not None:
+        return id_digests(cells)
     digests = row_digests(_whole(source, schema, inputs, schema.id_columns), ignore_case=True)
-    return digests + row_digests(pd.DataFrame(texts), ignore_case=True) if texts else digests
+    # A row's number changes when rows are added above it. A name or a text stays.
+    for name in schema.id_columns:
+        cells = _cells_of(source, name)
+        if cells is not None and pd.to_numeric(cells.dropna().head(20), errors="coerce").hasnans:
+            digests += id_digests(cells)
+    return digests
 
 
 def _extras(source: pd.DataFrame, schema: Schema, labelled: bool) -> dict[str, np.ndarray]:

@@ -74,6 +74,8 @@ def infer_schema(
     if both := sorted(ignored.keys() & {*keep, *categorical, *references}):
         raise InputError(f"{ignored[both[0]]} takes {both[0]!r} out of the inputs, so no other flag can apply to it.")
 
+    _check_missing_columns(reading, source)
+    chosen = keep | categorical
     features: dict[str, tuple[Column, Values]] = {}
     ids: dict[str, IdKind] = {}
     has_dates = False
@@ -89,7 +91,7 @@ def infer_schema(
         if name in categorical or (kind == "code" and name not in keep):
             column = as_category(cells)
             values = column.read(cells)
-        if kind == "code" and name not in (*keep, *categorical):
+        if kind == "code" and name not in chosen:
             say(f"{name!r} is named like an id, so its numbers are read as a category; --keep reads them as numbers.")
         if name in references:
             column = with_reference(column, references[name])
@@ -98,7 +100,7 @@ def infer_schema(
             ignored[name] = "empty"
         else:
             features[name] = column, values
-    _leave_out_ids([name for name in ids if name in features and name not in (*keep, *categorical)], features, ignored)
+    _leave_out_ids({name: ids[name] for name in ids if name in features and name not in chosen}, features, ignored)
     if not features:
         name = source.attrs.get("source", "The table")
         advice = f" To use {listing(ids)}, name it in --keep." if ids.keys() - drop else ""
@@ -108,6 +110,8 @@ def infer_schema(
     for column, _ in features.values():
         if column.kind == "category":
             _remark_on_levels(column, source[column.name])
+        elif column.kind == "number" and "date" in fold(column.name):
+            _remark_on_day_numbers(column.name, np.asarray(features[column.name][1]))
 
     schema = Schema(
         [column for column, _ in features.values()],
@@ -152,16 +156,27 @@ def _sparse_schema(source: SparseRows, target: Column, options: ColumnOptions) -
     return Schema([], target, sparse_width=matrix.shape[1], first_index=first), matrix
 
 
-def _leave_out_ids(names: list[str], features: dict[str, tuple[Column, Values]], ignored: dict[str, str]) -> None:
-    for name in names:
-        # Numbers that count up are what is to be learnt from, if they are all that there is.
-        if len(features) == 1 and len(names) == 1 and features[name][0].kind == "number" and "id" not in fold(name):
-            return
+def _leave_out_ids(ids: dict[str, IdKind], features: dict[str, tuple[Column, Values]], ignored: dict[str, str]) -> None:
+    # Numbers that count up are what is to be learnt from, if they are all that there is.
+    if list(ids.values()) == ["serial"] and [column.kind for column, _ in features.values()] == ["number"]:
+        return
+    for name in ids:
         what = "an id or free text" if features[name][0].kind == "category" else "an id or a row number"
         del features[name]
         ignored[name] = "an id"
         message = f"{name!r} is {what}, different in nearly every row, so it was left out"
         warn("id-column", f"{message}. To use it, name it in --keep.", column=name)
+
+
+def _check_missing_columns(reading: ReadOptions, source: pd.DataFrame) -> None:
+    for entry in reading.missing:
+        if name := entry.rpartition("=")[0].strip():
+            find_column(source, name)
+
+
+def _remark_on_day_numbers(name: str, values: np.ndarray) -> None:
+    if np.nanmin(values) >= 10_000 and np.nanmax(values) < 80_000:
+        say(f"{name!r} seems to hold a spreadsheet's day numbers. They are used as numbers; format them as dates.")
 
 
 def _refuse_date_options(reading: ReadOptions, source: pd.DataFrame) -> None:

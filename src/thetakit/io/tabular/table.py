@@ -74,4 +74,4 @@ def batches_like(data: object, schema: Schema, options: ReadOptions) -> Iterator
 def _as_in_training(data: object, schema: Schema, options: ReadOptions) -> ReadOptions:
     is_file = isinstance(data, str | os.PathLike) and not Path(data).is_dir()
     header = schema.header if is_file and options.header is None else options.header
-    return replace(options, header=header, missing=[*schema.missing, *options.missing])
+    return replace(options, header=header)
