@@ -12,7 +12,6 @@ from PIL import Image
 
 from tests.cases import Case
 from tests.samples import coloured_images, policies, write_class_folders, write_parquet_parts
-from thetakit.workflow import saving
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -64,10 +63,8 @@ def cases():
 
 
 @pytest.mark.parametrize("page", list(cases()))
-def test_examples_run(page, files, cli, tmp_path, monkeypatch):
+def test_examples_run(page, files, cli, tmp_path, no_reports):
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
-    # Reports have tests of their own, and take longer to draw than these models take to train.
-    monkeypatch.setattr(saving, "write_report", lambda run, path: None)
     names = {}
     for example in examples(page):
         if isinstance(example, str):

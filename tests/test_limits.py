@@ -9,7 +9,7 @@ from tests.cases import Case
 from tests.samples import policies, write_class_folders
 from thetakit.io.images import source as image_source
 from thetakit.io.tabular import delimited
-from thetakit.workflow import table_stream
+from thetakit.kinds.table import stream as table_stream
 
 
 @pytest.fixture(scope="module")

@@ -6,21 +6,19 @@ import pytest
 
 from tests.cases import Case
 from thetakit import InputError
-from thetakit.evaluation import selection
 from thetakit.neural._training import saving
 from thetakit.neural._training.log import Log
+from thetakit.pipeline import selection
 from thetakit.runs import folder, unfinished
-from thetakit.workflow import saving as run_saving
 
 FASTNET = Case("images", "fastnet", "classification")
 
 
 @pytest.fixture(autouse=True)
-def eager_checkpoints(monkeypatch):
+def eager_checkpoints(monkeypatch, no_reports):
     monkeypatch.setattr(saving, "_LEAST_SECONDS_APART", 0)
     monkeypatch.setattr(saving, "_MOST_SHARE_OF_TIME", 1e9)
     monkeypatch.setattr(selection, "_KEPT_FROM_SECONDS", 0)
-    monkeypatch.setattr(run_saving, "write_report", lambda run, path: None)
 
 
 @pytest.fixture

@@ -10,14 +10,13 @@ import thetakit
 from tests.samples import policies, write_parquet_parts
 from thetakit.io.tabular import batches as table_batches
 from thetakit.io.tabular import parquet
-from thetakit.workflow import saving, table_stream
+from thetakit.kinds.table import stream as table_stream
 
 
 @pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
+def small_batches(monkeypatch, no_reports):
     monkeypatch.setattr(table_stream, "_SAMPLE_ROWS", 600)
     monkeypatch.setattr(parquet, "_CELLS_A_BATCH", 1)
-    monkeypatch.setattr(saving, "write_report", lambda run, path: None)
 
 
 def coefficients(run):
@@ -100,6 +99,9 @@ def test_a_given_test_set_is_checked_for_copies(tmp_path):
     folder = write_parquet_parts(frame[:4000], tmp_path / "parts")
     run = thetakit.train_table(folder, "renewed", test=frame[3998:], out=tmp_path / "run")
     assert [warning["ids"] for warning in run.summary()["warnings"] if warning["code"] == "leak"] == [[3998, 3999]]
+    assert run.summary()["rows"]["train"] == 3998
+    with pytest.raises(thetakit.InputError, match="learnt from some of these rows"):
+        run.evaluate(frame)
 
 
 def test_partitions_are_columns_and_other_models_read_the_folder_whole(tmp_path):

@@ -1,16 +1,15 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 
 import thetakit
-from thetakit.evaluation.comparison import paired_test
-from thetakit.evaluation.scoring_statistics import Predictions, Scorer
-from thetakit.metrics._statistic import Sampling
+from tests.conftest import reports_skipped
 
-pytestmark = pytest.mark.filterwarnings("ignore::thetakit.ThetakitWarning")
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 
 def table(seed=0):
@@ -23,10 +22,11 @@ def table(seed=0):
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     options = {"full": {}, "twin": {"drop": "c"}, "blind": {"drop": "a"}}
-    return {
-        name: thetakit.train_table(table(), target="y", out=folder / name, **chosen).path
-        for name, chosen in options.items()
-    }
+    with reports_skipped():
+        return {
+            name: thetakit.train_table(table(), "y", model="logistic", out=folder / name, **chosen).path
+            for name, chosen in options.items()
+        }
 
 
 def right(run):
@@ -61,41 +61,47 @@ def test_one_test_file_in_any_order_serves_runs_on_other_training_data(tmp_path)
     assert thetakit.compare(first, third)["rows"] == 100
 
 
+@pytest.mark.parametrize("options", [{"seed": 1}, {"seed": 1, "drop": "c"}, {"test_fraction": 0.1}])
+def test_only_the_samples_that_both_held_out_are_compared(cli, runs, options):
+    other = thetakit.train_table(table(), "y", model="logistic", out="other", **options)
+    ours, theirs = (pd.read_csv(run / "predictions.csv", index_col="id") for run in (runs["full"], other.path))
+    shared = ours.loc[ours.index.intersection(theirs.index)]
+    result = thetakit.compare(runs["full"], other)
+    accuracy = next(run["value"] for run in result["runs"] if run["run"] == str(runs["full"]))
+    assert (result["rows"], accuracy) == (len(shared), pytest.approx((shared.truth == shared.prediction).mean()))
+    assert f"the {len(shared)} samples that every run held out" in cli("compare", runs["full"], "other").stdout
+
+
 @pytest.mark.parametrize(
     ("data", "options", "phrase"),
     [
-        (table(), {"seed": 1}, "different data"),
-        (table(), {"seed": 1, "drop": "c"}, "different data"),
-        (table(1), {}, "0 of 120"),
-        (table(), {"test_fraction": 0.1}, "120 against 60"),
-        (table(), {"test_fraction": 0}, "no test set"),
+        (table(1), {}, "no test sample in common"),
+        (table().assign(y=np.arange(600) // 2 % 2), {}, "other true values"),
+        (table(), {"test_fraction": 0}, "no test samples"),
     ],
 )
 def test_other_test_data_is_refused(cli, runs, data, options, phrase):
-    thetakit.train_table(data, target="y", out="other", **options)
-    assert cli("compare", runs["full"], "other").refused(phrase)
+    thetakit.train_table(data, "y", model="logistic", out="other", **options)
+    assert cli("compare", runs["full"], "other").refused(phrase, "--on")
+
+
+def test_on_new_data_each_run_is_judged_by_what_neither_learnt(cli, runs):
+    other = thetakit.train_table(table(1), "y", model="logistic", test_fraction=0, out="other")
+    pd.concat([table(1)[:50], table(2)]).to_csv("new.csv", index=False, float_format="%.17g")
+    result = cli("compare", runs["full"], "other", "--on", "new.csv", "--json").json
+    accuracy = next(run["value"] for run in result["runs"] if run["run"] == "other")
+    assert result["rows"] == 600
+    assert accuracy == pytest.approx((other.predict(table(2))["prediction"] == table(2)["y"]).mean())
+
+
+def test_runs_of_the_first_format_are_compared_by_their_samples_names():
+    saved = Path(__file__).parents[1] / "saved_runs" / "format-1"
+    runs = [thetakit.load(saved / f"table-{model}-classification" / "run") for model in ("logistic", "hinge")]
+    compared = thetakit.compare(*runs, metric="log_loss")
+    assert {run["value"] for run in compared["runs"]} == {run.metrics["log_loss"]["value"] for run in runs}
 
 
 def test_bad_usage(cli, runs):
     assert cli("compare", runs["full"]).refused("from 2")
     assert cli("compare", runs["full"], runs["full"]).refused("twice")
     assert cli("compare", runs["full"], runs["twin"], "--metric", "rmse").refused("no value of rmse")
-
-
-def test_absolute_errors_get_the_paired_t_test():
-    truth, first, second = np.random.default_rng(0).normal(size=(3, 40))
-    statistics = [Scorer(truth, Predictions(guess)).statistic("mae") for guess in (first, second)]
-    expected = stats.ttest_rel(abs(first - truth), abs(second - truth)).pvalue
-    assert paired_test(*statistics, Sampling()).p_value == pytest.approx(expected, rel=1e-4)
-
-
-@pytest.mark.parametrize("metric", ["accuracy", "f1", "roc_auc"])
-def test_equal_models_rarely_seem_to_differ(metric):
-    rng, found = np.random.default_rng(0), 0
-    for _ in range(200):
-        truth = rng.integers(2, size=150)
-        scores = truth - 0.5 + rng.normal(size=150) * 0.6 + rng.normal(size=(2, 150)) * 0.4
-        guesses = [Predictions(1 * (own > 0), np.c_[-own, own], np.arange(2)) for own in scores]
-        statistics = [Scorer(truth, guess, 1).statistic(metric) for guess in guesses]
-        found += paired_test(*statistics, Sampling(replicates=200)).p_value < 0.05
-    assert 1 <= found <= 17

@@ -7,18 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import thetakit
-from tests.samples import coloured_images
+from tests.conftest import reports_skipped
+from tests.pipeline.samples import patients
 from thetakit import InputError
 from thetakit.runs.trees import read_tree, write_tree
-from thetakit.workflow import saving
 
-DATA = coloured_images()
-QUICK = {"model": "hinge", "settings": {"epochs": 5}}
+pytestmark = pytest.mark.usefixtures("no_reports")
+DATA = patients()
+QUICK = {"target": "y", "model": "logistic"}
 
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    return thetakit.train_images(DATA, out=tmp_path_factory.mktemp("runs") / "run", **QUICK).path
+    with reports_skipped():
+        return thetakit.train_table(DATA, out=tmp_path_factory.mktemp("runs") / "run", **QUICK).path
 
 
 @pytest.fixture
@@ -33,13 +35,13 @@ def contents(folder):
 def test_a_run_is_replaced_only_when_asked(folder):
     before = contents(folder)
     with pytest.raises(InputError, match="already holds a run"):
-        thetakit.train_images(DATA, out=folder, **QUICK)
+        thetakit.train_table(DATA, out=folder, **QUICK)
     assert contents(folder) == before
-    thetakit.train_images(DATA, out=folder, seed=1, overwrite=True, **QUICK)
+    thetakit.train_table(DATA, out=folder, seed=1, overwrite=True, **QUICK)
     assert contents(folder)["model.safetensors"] != before["model.safetensors"]
     (folder / "notes.txt").touch()
     with pytest.raises(InputError, match=r"would lose notes\.txt"):
-        thetakit.train_images(DATA, out=folder, overwrite=True, **QUICK)
+        thetakit.train_table(DATA, out=folder, overwrite=True, **QUICK)
 
 
 def test_a_failed_write_leaves_the_old_run_whole(folder, monkeypatch):
@@ -47,14 +49,14 @@ def test_a_failed_write_leaves_the_old_run_whole(folder, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = contents(folder)
-    monkeypatch.setattr(saving, "write_report", full_disk)
+    monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
-        thetakit.train_images(DATA, out=folder, seed=1, overwrite=True, **QUICK)
+        thetakit.train_table(DATA, out=folder, seed=1, overwrite=True, **QUICK)
     assert contents(folder) == before
     assert list(folder.parent.iterdir()) == [folder]
 
 
-@pytest.mark.parametrize("name", ["run.json", "model.safetensors", "evidence.safetensors"])
+@pytest.mark.parametrize("name", ["run.json", "model.safetensors", "artefacts.safetensors"])
 def test_a_file_cut_short_is_refused(folder, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-9])
     with pytest.raises(InputError, match="damaged or edited"):
