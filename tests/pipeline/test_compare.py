@@ -98,7 +98,8 @@ def test_runs_of_the_first_format_are_compared_by_their_samples_names():
     saved = Path(__file__).parents[1] / "saved_runs" / "format-1"
     runs = [thetakit.load(saved / f"table-{model}-classification" / "run") for model in ("logistic", "hinge")]
     compared = thetakit.compare(*runs, metric="log_loss")
-    assert {run["value"] for run in compared["runs"]} == {run.metrics["log_loss"]["value"] for run in runs}
+    losses = sorted(run.metrics["log_loss"]["value"] for run in runs)
+    assert [run["value"] for run in compared["runs"]] == pytest.approx(losses)
 
 
 def test_bad_usage(cli, runs):

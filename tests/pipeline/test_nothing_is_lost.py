@@ -124,7 +124,7 @@ def test_a_crash_in_the_report_keeps_the_model_and_its_scores(trained, monkeypat
 
 def test_a_test_row_that_cannot_be_scored_keeps_the_model():
     frame = patients().assign(y=lambda frame: (frame["a"].abs() * 3).round())
-    with pytest.raises(InputError, match="no finite prediction.*The fitted model is saved in kept"):
+    with pytest.raises(InputError, match=r"no finite prediction.*The fitted model is saved in kept"):
         thetakit.train_table(frame, "y", model="poisson", test=frame[:5].assign(a=1e9), out="kept")
     kept = thetakit.load("kept")
     assert kept.metrics == {} and "unfinished" in warnings_of(kept.summary())

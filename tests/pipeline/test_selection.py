@@ -55,7 +55,7 @@ def test_an_error_names_its_fold():
 
 def test_no_validation_data_means_that_every_row_is_learnt():
     def weights(frame):
-        options = {"validation_fraction": 0, "test_fraction": 0, "settings": {"epochs": 1, "hidden": [2]}}
+        options = {"validation_fraction": 0, "test_fraction": 0, "settings": {"epochs": 4, "hidden": [8]}}
         return thetakit.train_table(frame, "y", model="mlp", **options).predict(frame)["p_1"].to_numpy()
 
     frame = patients(12)

@@ -47,9 +47,9 @@ def compare(
             scored = [contents(run) if on is None else evaluated(run, on, None, False, options) for run in opened]
         tests = [_test_set(*pair) for pair in zip(opened, scored, strict=True)]
         metric = _metric(opened, [scores for scores, _ in tests], metric)
-        shared = _shared(opened, [held for _, held in tests])
-        sampling = sampling_of(shared[0])
         kind = kind_named(opened[0].kind)
+        shared = kind.evaluator(scored[0].record).comparable(_shared(opened, [held for _, held in tests]))
+        sampling = sampling_of(shared[0])
         statistics = [
             kind.evaluator(run.record).statistic(metric, held) for run, held in zip(scored, shared, strict=True)
         ]

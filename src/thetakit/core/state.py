@@ -31,12 +31,10 @@ class Stateful:
     saved_attributes: ClassVar[tuple[str, ...]] = ()
 
     def saved_state(self) -> Tree:
-        names = self.saved_attributes or [name for name in vars(self) if name.endswith("_")]
-        return {name: vars(self)[name] for name in names if name in vars(self)}
+        return {name: vars(self)[name] for name in self.saved_attributes if name in vars(self)}
 
     def restore_state(self, state: Tree) -> None:
-        names = self.saved_attributes or [name for name in state if name.endswith("_")]
-        vars(self).update({name: state[name] for name in names if name in state})
+        vars(self).update({name: state[name] for name in self.saved_attributes if name in state})
 
     def fit_summary(self) -> FitSummary:
         return FitSummary()

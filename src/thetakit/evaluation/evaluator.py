@@ -97,6 +97,10 @@ class Evaluator(ABC):
         """`scores` with whatever else this evaluator reports, after its own warnings."""
         return scores
 
+    def comparable(self, tests: list[HeldOut]) -> list[HeldOut]:
+        """Several runs' predictions for the same entries, with whatever else a metric depends on made the same."""
+        return tests
+
     def table(self, held: HeldOut, label_type: LabelType) -> pd.DataFrame:
         """The predictions beside the truth, as predictions.csv holds them."""
         table = prediction_table(held.ids, held.predictions, label_type)

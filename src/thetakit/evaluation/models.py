@@ -28,6 +28,8 @@ class Abilities:
     weights: bool = False
     # `fit` and the predicting methods take `offset`.
     offset: bool = False
+    # `fit` takes `groups`, the label of each row's group, for standard errors that allow for them.
+    groups: bool = False
     # `fit` takes `X_val` and `y_val`, with `sample_weight_val` and `offset_val` where it takes weights and offsets.
     validation: bool = False
     # `fit` takes `folds` for its own choices, and would like this many.

@@ -41,6 +41,8 @@ class Fitter:
             validation = self.dataset.take(validation_rows)
             offered = {"X": validation.inputs, "y": validation.y, **validation.extras}
             arguments |= {f"{name}_val": value for name, value in offered.items()}
+        if abilities.groups and self.splitter.groups is not None:
+            arguments["groups"] = self.splitter.groups[rows]
         if abilities.folds:
             arguments["folds"] = self.splitter.tuning_folds(rows, abilities.folds)
         if abilities.checkpoints:

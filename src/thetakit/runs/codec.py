@@ -38,7 +38,8 @@ def as_json(value: object) -> Any:
 def from_tree(kind: type[Value], tree: Any) -> Value:
     """An instance of the dataclass `kind`. A field that the tree lacks takes its default; an unknown one is an error.
 
-    A field may be a dataclass, a list, tuple, sequence or mapping of them, any of those or None, or a plain value.
+    A field may be a dataclass, a named tuple of plain values, a list, tuple, sequence or mapping of them, any
+    of those or None, or a plain value.
     """
     return _typed(kind, tree)
 
@@ -54,6 +55,8 @@ def _typed(annotation: Any, tree: Any) -> Any:
     if isinstance(annotation, type) and is_dataclass(annotation):
         hints = _hints(annotation)
         return annotation(**{name: _typed(hints[name], item) for name, item in tree.items()})
+    if isinstance(annotation, type) and issubclass(annotation, tuple):
+        return annotation(*tree)
     if origin in (dict, Mapping):
         return {key: _typed(arguments[1], item) for key, item in tree.items()}
     if origin in (list, Sequence):
