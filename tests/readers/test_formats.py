@@ -17,6 +17,7 @@ from thetakit.core.errors import ThetakitWarning
 from thetakit.data.columns import to_labels, to_numbers
 from thetakit.data.schema_inference import infer_column
 from thetakit.io.options import ReadOptions
+from thetakit.io.tabular.batches import cell_batches
 from thetakit.io.tabular.cells import read_cells
 from thetakit.io.tabular.table import read_table
 
@@ -201,3 +202,13 @@ def test_a_slip_in_the_first_row_is_no_row_of_units(read):
 
 def test_a_missing_value_in_a_file_of_one_column_is_a_row(read):
     assert read(pd.DataFrame({"x": [1, None, 3]}).to_csv(index=False))["x"].isna().tolist() == [False, True, False]
+
+
+@pytest.mark.filterwarnings("ignore::thetakit.core.errors.ThetakitWarning")
+@pytest.mark.parametrize("heading", ["", "x,y\n", 'Export\n\n"x\n(net)",y\nkg,$\n'])
+def test_a_large_file_in_batches_has_the_same_cells(tmp_path, monkeypatch, heading):
+    path = tmp_path / "t.csv"
+    path.write_text(heading + "".join(f"{n},{n}.5\n" for n in range(60)))
+    monkeypatch.setattr("thetakit.io.tabular.batches._CHARACTERS_A_BATCH", 200)
+    batches = list(cell_batches(path, ReadOptions()))
+    assert len(batches) == 3 and pd.concat(batches).to_dict() == read_cells(path).to_dict()

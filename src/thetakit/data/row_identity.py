@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from thetakit.data.columns import fold, label_key
 
 _SAMPLE, _MOST_COLUMNS = 50_000, 100
+_CELLS_AT_ONCE = 100_000
 # Repeats must be this many times as common as chance would make them.
 _BEYOND_CHANCE = 4
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
@@ -22,8 +23,14 @@ def row_digests(rows: pd.DataFrame, *, ignore_case: bool = False) -> np.ndarray:
     It depends on neither the order of the columns, that of their levels, nor on columns that are empty.
     """
     digests = np.zeros(len(rows), np.uint64)
-    for hashes in _column_hashes(rows, ignore_case):
+    is_number = np.array([dtype == np.float64 for dtype in rows.dtypes], bool)
+    for hashes in _column_hashes(rows.iloc[:, ~is_number], ignore_case):
         digests += hashes
+    # A wide table's numbers are taken many columns at a time.
+    numbers, step = rows.iloc[:, is_number], 1 + _CELLS_AT_ONCE // max(1, len(rows))
+    for start in range(0, numbers.shape[1], step):
+        block = numbers.iloc[:, start : start + step]
+        digests += _number_hashes(block.to_numpy(), _salts(block)).sum(axis=1, dtype=np.uint64)
     return digests
 
 
@@ -106,9 +113,12 @@ def _equal_pairs(values: np.ndarray) -> float:
     return float(counts @ (counts - 1) / 2)
 
 
+def _salts(rows: pd.DataFrame) -> np.ndarray:
+    return pd.util.hash_array(np.array([fold(name) for name in rows.columns], object), categorize=False)
+
+
 def _column_hashes(rows: pd.DataFrame, ignore_case: bool) -> Iterator[np.ndarray]:
-    salts = pd.util.hash_array(np.array([fold(name) for name in rows.columns], object), categorize=False)
-    for salt, (_, column) in zip(salts, rows.items(), strict=True):
+    for salt, (_, column) in zip(_salts(rows), rows.items(), strict=True):
         values = column.array
         if isinstance(values, pd.Categorical):
             levels = [label_key(level) if ignore_case else str(level) for level in values.categories.tolist()]
@@ -125,7 +135,7 @@ def _level_hashes(levels: list[str], salt: np.uint64) -> np.ndarray:
     return hashes if np.isnan(numbers).all() else np.where(np.isnan(numbers), hashes, _number_hashes(numbers, salt))
 
 
-def _number_hashes(values: np.ndarray, salt: np.uint64) -> np.ndarray:
+def _number_hashes(values: np.ndarray, salt: np.uint64 | np.ndarray) -> np.ndarray:
     # Programs differ in the last digits that they write of a fraction. Adding zero turns -0 into 0.
     fraction, exponent = np.frexp(values)
     rounded = np.where(values == np.floor(values), values, np.ldexp(np.round(fraction * 2**36), exponent - 36)) + 0.0
