@@ -76,6 +76,11 @@ class ImageKind(Kind[ImageRequest, ImageDetails, ImageArtefacts]):
 
         return sections(run, run.artefacts.review, run.record.details.shape, _facts(run.record.details))
 
+    def facts(self, run: SavedImageRun) -> list[str]:
+        details = run.record.details
+        size = f"{details.shape.width}×{details.shape.height} pixels"
+        return [size if details.backbone is None else f"{details.backbone} at {size}"]
+
     def advice(self, run: SavedImageRun) -> str | None:
         from thetakit.kinds.images.report.sections import advice
 
@@ -108,7 +113,8 @@ class ImageKind(Kind[ImageRequest, ImageDetails, ImageArtefacts]):
         tables = outputs.tables(review)
         if run.samples.test is not None and review.test_unfamiliar is not None:
             predictions = self.evaluator(run.record).table(run.samples.test, run.record.label_type)
-            tables[PREDICTIONS] = predictions.assign(unfamiliar=review.test_unfamiliar)
+            # The table is sorted by id, and its index gives each row's place among the test pictures.
+            tables[PREDICTIONS] = predictions.assign(unfamiliar=pd.Series(review.test_unfamiliar))
         return tables
 
     def export(self, run: OpenImageRun) -> tuple[bytes, dict[str, Any]]:

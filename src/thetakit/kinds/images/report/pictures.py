@@ -5,7 +5,7 @@ from thetakit.kinds.images.review.showing import unpacked
 from thetakit.report.blocks import Gallery, Picture, Section, Text
 
 MAP_LEGEND = (
-    "Orange marks the parts that counted most for the prediction. A dark margin was cropped off before the model saw "
+    "Orange marks the parts that counted most for the prediction. Any dark margin was cropped off before the model saw "
     "the picture. Orange on the background suggests that the model has learnt the setting and not the subject."
 )
 # Pictures smaller than this have no detail that a large tile would bring out.
@@ -45,7 +45,12 @@ def mistakes(review: Review, regression: bool) -> Section:
     if not worst.count:
         return Section(title, [Text("The model made no mistake on the held-out pictures.")])
     pictures = [Picture(unpacked(one.content), _claim(one), _caption(one)) for one in worst.shown]
-    note = f"{len(pictures)} of its {worst.count:,} {'misses' if regression else 'mistakes'} on the held-out pictures."
+    if regression:
+        note = "The held-out pictures whose numbers were missed by the most."
+    elif len(pictures) < worst.count:
+        note = f"The first {len(pictures)} of its {worst.count:,} mistakes on the held-out pictures."
+    else:
+        note = "All its mistakes on the held-out pictures."
     return Section(title, [Text(note), gallery(pictures)])
 
 
@@ -55,7 +60,7 @@ def evidence(review: Review) -> Section:
     pictures = [Picture(unpacked(one.evidence), _claim(one), one.id) for one in shown if one.evidence is not None]
     if not pictures:
         return Section(title, [])
-    note = f"The first of those pictures again. {MAP_LEGEND} The command thetakit explain draws this for any picture."
+    note = f"The same pictures, from the first. {MAP_LEGEND} The command thetakit explain draws this for any picture."
     return Section(title, [Text(note), gallery(pictures)])
 
 

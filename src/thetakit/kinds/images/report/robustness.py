@@ -14,10 +14,10 @@ def robustness(review: Review, test_pictures: int) -> Section:
     result = review.robustness
     if result is None:
         how = (
-            "To learn whether the model stands up to turned, darkened, blurred or partly hidden pictures, run "
-            "thetakit evaluate RUN DATA --robustness --report robustness.html on pictures that it did not learn from."
+            "To learn whether the model stands up to turned, darkened, blurred or partly hidden pictures, run this on "
+            "pictures that it did not learn from:"
         )
-        return Section(_TITLE, [Text(how)])
+        return Section(_TITLE, [Text(how), Text("thetakit evaluate RUN DATA --robustness --report robustness.html")])
     note = (
         f"Accuracy on {result.pictures:,} of the {test_pictures:,} held-out pictures, changed in seven ways. "
         f"Unchanged, the model gets {result.unchanged.value:.1%} of them right."

@@ -71,7 +71,8 @@ def examine(found: ImageSource) -> Findings:
     natural = found.natural_shape()
     decoded = found.read_readable(_at_most(natural, _COMPARED_SIDE))
     source, thumbnails = decoded.source, decoded.dataset.inputs
-    vectors = first_pass(source)
+    vectors = first_pass(source).vectors()
+    assert vectors is not None
     copies = image_copies(thumbnails)
     related = find_related(source, copies, vectors, thumbnails)
     units = split_groups(len(source), source.found.groups, related)
