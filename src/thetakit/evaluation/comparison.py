@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from thetakit.metrics._statistic import Mean, Sampling, Share, Statistic
+from thetakit.metrics.statistics import Mean, Sampling, Share, Statistic
 
 
 @dataclass(frozen=True)
