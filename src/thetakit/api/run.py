@@ -177,6 +177,16 @@ def contents(run: Run) -> SavedRun[Any, Any]:
     return run._saved
 
 
+def settled_options(run: Run, options: dict[str, Any]) -> dict[str, Any]:
+    """Options for many calls of `predict`: checked now, and with a rule for the threshold replaced by its number."""
+    with run._command("predict", options) as (opened, _, own):
+        if "min_confidence" in own and not opened.model.classifies:
+            raise InputError("--min-confidence needs confidences, which this model does not give. Leave it out.")
+        if "threshold" not in options:
+            return options
+        return options | {"threshold": f"{opened.record.decision.threshold:.40f}"}
+
+
 def evaluated(
     run: Run, data: Any, report: PathLike | None, overwrite: bool, options: dict[str, Any]
 ) -> SavedRun[Any, Any]:

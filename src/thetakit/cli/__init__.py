@@ -8,7 +8,20 @@ from typing import Any
 
 import typer
 
-from thetakit.cli import augment, cache, evaluation, forecast, images, models, ratings, runs, sequences, stylize, table
+from thetakit.cli import (
+    augment,
+    cache,
+    evaluation,
+    forecast,
+    images,
+    models,
+    ratings,
+    runs,
+    sequences,
+    serve,
+    stylize,
+    table,
+)
 from thetakit.cli.output import print_warning
 from thetakit.cli.reading import ALL_FLAGS, PICTURE_FLAGS, SERIES_FLAGS, TABLE_FLAGS, GroupedHelp, with_reading_flags
 from thetakit.cli.training import training_command
@@ -42,6 +55,7 @@ _COMMANDS: list[tuple[Callable[..., None], dict[str, Any]]] = [
     (evaluation.score, TABLE_FLAGS),
     (ratings.recommend, {}),
     (runs.export, {}),
+    (serve.serve, {}),
     (augment.augment, {}),
     (stylize.stylize, {}),
     (models.models, {}),

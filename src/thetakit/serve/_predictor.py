@@ -1,0 +1,88 @@
+"""The run's own `predict`, for what a request holds."""
+
+import io
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from PIL import Image
+
+from thetakit.api.run import Run, settled_options
+from thetakit.core.errors import InputError, ThetakitWarning, listing, warnings_to
+from thetakit.runs.codec import as_json
+from thetakit.serve._requests import Upload
+
+SERVED_KINDS = ("images", "table")
+
+Answer = dict[str, list[dict[str, Any]]]
+
+
+class Predictor:
+    def __init__(self, run: Run, options: Mapping[str, Any]) -> None:
+        if run.kind not in SERVED_KINDS:
+            raise InputError(f"Only runs on images and tables can be served, and {run.path} is a run on {run.kind}.")
+        self.run, self.options = run, settled_options(run, dict(options))
+        # One prediction uses every core, and thread limits belong to the whole process, so requests take turns.
+        self._turn = threading.Lock()
+
+    @property
+    def takes_pictures(self) -> bool:
+        return self.run.kind == "images"
+
+    def warm_up(self) -> None:
+        """Load a backbone now, so that the first client does not wait for it or learn that it is missing."""
+        if self.takes_pictures:
+            Image.new("RGB", (64, 64), "gray").save(picture := io.BytesIO(), "PNG")
+            self.files([Upload("", picture.getvalue())])
+
+    def rows(self, rows: pd.DataFrame) -> Answer:
+        return _answer(*self._predict(rows))
+
+    def files(self, uploads: Sequence[Upload]) -> Answer:
+        if self.takes_pictures:
+            return self._pictures(uploads)
+        if len(uploads) > 1:
+            raise InputError("Upload one table at a time.")
+        return self._table(uploads[0])
+
+    def _pictures(self, uploads: Sequence[Upload]) -> Answer:
+        try:
+            table, warnings = self._predict([upload.content for upload in uploads])
+        except InputError as error:
+            raise InputError(f"{listing((upload.name for upload in uploads), most=3)}: {error.message}") from None
+        return _answer(table.assign(id=[upload.name for upload in uploads]), warnings)
+
+    def _table(self, upload: Upload) -> Answer:
+        if not _is_text(upload.content):
+            # A workbook, Parquet or gzip file may unpack to far more than the limit on uploads.
+            raise InputError(f"{upload.name} is not a table in UTF-8 text. Save it as CSV in UTF-8.")
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "upload.csv")).write_bytes(upload.content)
+            try:
+                table, warnings = self._predict(path)
+            except InputError as error:
+                raise InputError(error.message.replace(str(path), upload.name)) from None
+        renamed = [ThetakitWarning(str(each).replace(str(path), upload.name), each.code) for each in warnings]
+        return _answer(table, renamed)
+
+    def _predict(self, data: Path | pd.DataFrame | list[bytes]) -> tuple[pd.DataFrame, list[ThetakitWarning]]:
+        warnings: list[ThetakitWarning] = []
+        with self._turn, warnings_to(warnings.append):
+            return self.run.predict(data, **self.options), warnings
+
+
+def _is_text(content: bytes) -> bool:
+    try:
+        return "\0" not in content.decode()
+    except UnicodeDecodeError:
+        return False
+
+
+def _answer(table: pd.DataFrame, warnings: Sequence[ThetakitWarning]) -> Answer:
+    answer = {"predictions": as_json(table.astype(object).where(table.notna(), None).to_dict("records"))}
+    if warnings:
+        answer["warnings"] = [{"code": warning.code, "message": str(warning)} for warning in warnings]
+    return answer
