@@ -7,7 +7,7 @@ shared: a copy loses detail or gains noise, whereas two photos that look alike e
 
 import hashlib
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,9 @@ from scipy.sparse.csgraph import connected_components
 
 from thetakit.core.seeds import generator
 from thetakit.core.threads import parallel_map, serial_blas, spans
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Cosine waves kept along each side: for brightness, and for colour, which JPEG keeps less well.
 _WAVES, _COLOUR_WAVES = 8, 3
@@ -33,8 +36,8 @@ _MOST_OF_NEXT_GAP = 0.25
 _CHUNK_VALUES = 1 << 19
 
 
-def row_copies(rows: Any) -> np.ndarray:
-    """Groups of identical rows in a DataFrame, an array or a sparse matrix. A gap equals a gap."""
+def row_copies(rows: "pd.DataFrame | np.ndarray | sparse.sparray") -> np.ndarray:
+    """Groups of identical rows in a DataFrame, an array or a sparse matrix. Missing values are equal."""
     if sparse.issparse(rows):
         matrix = sparse.csr_array(rows, copy=True)
         matrix.sum_duplicates()
@@ -74,13 +77,19 @@ def sketches(pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def sketched_before(pixels: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Which pictures are copies of those whose `sketches` are `known`. Among look-alikes it finds none."""
+    """Which pictures are copies of those whose `sketches` are `known`, perhaps flipped or turned.
+
+    Among look-alikes it finds none.
+    """
     copied = np.zeros(len(pixels), bool)
     if len(known) < 2:
         return copied
+    views = [pixels[:, ::down, ::across] for down in (1, -1) for across in (1, -1)]
+    if pixels.shape[1] == pixels.shape[2]:
+        views += [view.transpose(0, 2, 1, 3) for view in views]
     with serial_blas():
-        coarse, frequency = _coarse(pixels, np.arange(len(pixels)))
-        coarse = np.concatenate([known.astype(np.float32), coarse])
+        parts, frequencies = zip(*(_coarse(view, np.arange(len(pixels))) for view in views), strict=True)
+        coarse, frequency = np.concatenate([known.astype(np.float32), *parts]), frequencies[0]
         shapes, _ = _shapes(coarse, frequency)
         next_gap = np.full(len(known), np.inf, np.float32)
         for order, gap in zip(*_hash_orders(shapes[: len(known)]), strict=True):
@@ -88,11 +97,11 @@ def sketched_before(pixels: np.ndarray, known: np.ndarray) -> np.ndarray:
         pairs, _ = _close_pairs(coarse, frequency)
     old, new = pairs[:, (pairs[0] < len(known)) & (pairs[1] >= len(known))]
     gap = np.linalg.norm(shapes[old] - shapes[new], axis=1)
-    copied[new[gap < _MOST_OF_NEXT_GAP * next_gap[old]] - len(known)] = True
+    copied[(new[gap < _MOST_OF_NEXT_GAP * next_gap[old]] - len(known)) % len(pixels)] = True
     return copied
 
 
-def _equal_bytes(items: Iterable[Any]) -> np.ndarray:
+def _equal_bytes(items: Iterable[bytes | memoryview]) -> np.ndarray:
     seen: dict[bytes, int] = {}
     return np.array([seen.setdefault(hashlib.sha256(item).digest(), len(seen)) for item in items], np.int64)
 

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import pickletools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -74,6 +75,10 @@ def _class_names(name: str, content: bytes) -> list[str]:
 
 
 def _load_inert(content: bytes) -> dict[str, Any]:
+    # The unpickler reserves memory for any length or index that a damaged file states. This walk checks them first.
+    for operation, argument, _ in pickletools.genops(content):
+        if operation.name.endswith("PUT") and isinstance(argument, int) and argument > len(content):
+            raise ValueError("it is damaged")
     return {_text(key): value for key, value in _InertUnpickler(io.BytesIO(content), encoding="bytes").load().items()}
 
 

@@ -13,6 +13,7 @@ from thetakit.io.options import ReadOptions
 from thetakit.kinds.images.models import PRETRAINED, backbone_of, inspected
 from thetakit.kinds.images.reading import read_held_out
 from thetakit.kinds.images.record import OpenImageRun, SavedImageRun
+from thetakit.kinds.images.related import related_to_known
 from thetakit.kinds.images.review.familiarity import warn_if_many
 from thetakit.kinds.images.review.training import review_evaluation
 from thetakit.pipeline.scoring import rescore, seen_in_training
@@ -40,6 +41,9 @@ def evaluate(
         leaked |= sketched_before(dataset.inputs, artefacts.sketches)
     if run.record.model == PRETRAINED:
         dataset = replace(dataset, inputs=lazy_pictures(source.found.inputs, source.decoding))
+    backbone, familiarity = backbone_of(run.model), artefacts.review.familiarity
+    if backbone is not None and familiarity is not None:
+        leaked |= related_to_known(decoded.dataset.inputs, backbone.vectors(dataset.inputs), familiarity.vectors)
     scored = rescore(run, evaluator, dataset, leaked)
     review = review_evaluation(
         scored,
@@ -51,7 +55,7 @@ def evaluate(
         robustness=robustness is True,
         by=by,
     )
-    if (backbone := backbone_of(run.model)) is not None and artefacts.review.familiarity is not None:
+    if backbone is not None and familiarity is not None:
         unfamiliar = artefacts.review.unfamiliar(backbone.vectors(dataset.inputs))
         warn_if_many(int(unfamiliar.sum()), len(unfamiliar))
         review = replace(review, test_unfamiliar=unfamiliar[~leaked])

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from thetakit.core.errors import InputError
 from thetakit.data.dataset import Dataset
-from thetakit.evaluation.predictions import Predictions, emptied, prediction_table
+from thetakit.evaluation.predictions import Predictions, emptied, prediction_table, typed_labels
 from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.picture import UnreadablePicture
 from thetakit.io.images.source import ImageSource, warn_of_cropping, warn_of_unreadable
@@ -17,12 +19,18 @@ from thetakit.kinds.images.models import backbone_of
 from thetakit.kinds.images.reading import read_unlabelled
 from thetakit.kinds.images.record import OpenImageRun
 from thetakit.kinds.images.review.familiarity import warn_if_many
+from thetakit.kinds.images.sorting import Sorter
 
 
 def predict(
-    run: OpenImageRun, data: object, reading: ReadOptions, min_confidence: float | None = None
+    run: OpenImageRun,
+    data: object,
+    reading: ReadOptions,
+    min_confidence: float | None = None,
+    sort_into: str | PathLike[str] | None = None,
 ) -> Iterator[pd.DataFrame]:
     """A row for every picture. One that cannot be read has no prediction, and the cause in `reason`."""
+    sorter = None if sort_into is None else _sorter(run, Path(sort_into))
     source = read_unlabelled(data, reading, run.details.reading, run.details.shape)
     index = data.index if isinstance(data, pd.DataFrame | pd.Series) and len(data) == len(source) else None
     done = readable = unfamiliar = 0
@@ -38,9 +46,21 @@ def predict(
         # Every batch must have the same columns, and what later files hold is not known yet.
         if failures or (len(batch) < len(source) and source.found.inputs.ndim == 1):
             table = _with_unreadable(table, batch.found.ids, failures)
+        if sorter is not None:
+            sorter.copy(batch, table, failures)
         yield table if index is None else table.set_axis(index[done : done + len(batch)])
         done += len(batch)
     warn_if_many(unfamiliar, readable)
+    if sorter is not None:
+        sorter.sum_up()
+
+
+def _sorter(run: OpenImageRun, folder: Path) -> Sorter:
+    if not run.model.classifies:
+        raise InputError("--sort-into needs classes, and this model predicts a number. Leave it out.")
+    multilabel, classes = run.record.task == "multilabel", np.array(run.details.labels or run.model.classes, object)
+    predicted = classes if multilabel else typed_labels(classes, classes, run.record.label_type)
+    return Sorter(folder, dict(zip(predicted.tolist(), map(str, classes), strict=True)), multilabel, run.path)
 
 
 def _readable(run: OpenImageRun, batch: ImageSource) -> tuple[Dataset, dict[int, UnreadablePicture]]:

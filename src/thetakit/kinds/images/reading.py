@@ -12,7 +12,7 @@ from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.pixels import PixelRange
 from thetakit.core.progress import say
 from thetakit.core.threads import parallel_map
-from thetakit.data.dataset import TEST, TRAIN, VALIDATION
+from thetakit.data.dataset import TEST, TRAIN
 from thetakit.data.labels import is_multilabel, known_class, names_in, respelt, with_label_matrix
 from thetakit.io.images.folder_tables import like_training
 from thetakit.io.images.layouts import open_images
@@ -63,7 +63,7 @@ class TrainingPictures:
     source: ImageSource
     # "classification", "multilabel" or "regression".
     task: str
-    # Of the training part, and none in a regression.
+    # Of the training part, or the columns of the label matrix. There are none in a regression.
     classes: list[str]
     positive: str | None
     reading: Reading
@@ -95,12 +95,13 @@ def read_training(
     decoding = decoding_for(source.outside_test(), _given_decoding(options, DEFAULT_DECODING))
     source = _with_variants_grouped(replace(source, decoding=decoding)).with_keys()
     if task != "regression":
-        source = _with_matching_classes(source, classes)
+        source = _with_matching_classes(source, classes, options.letter_case)
     _describe(source, task)
     _warn_of_pages(source)
     _warn_of_contradictions(source)
     if task == "multilabel":
-        source = replace(source, found=with_label_matrix(source.found, classes))
+        source = replace(source, found=with_label_matrix(source.found, classes, keep_unseen=True))
+        classes = np.asarray(source.found.label_names).tolist()
     reading = Reading(decoding, target, group, options.label_separator, options.letter_case, options.subfolders)
     positive = None if positive is None else known_class(str(positive), classes)
     return TrainingPictures(source, task, classes, positive, reading)
@@ -132,9 +133,11 @@ def read_held_out(
     _check_flags(Request(options), source)
     source = _with_variants_grouped(_as_in_training(source, options, reading)).with_keys()
     if task != "regression":
-        source = source.with_fields(targets=respelt(source.found.y, classes))
+        source = source.with_fields(targets=respelt(source.found.y, classes, letter_case=saved.letter_case))
     _describe(source, task)
-    return replace(source, found=with_label_matrix(source.found, classes)) if task == "multilabel" else source
+    if task == "multilabel":
+        return replace(source, found=with_label_matrix(source.found, classes, keep_unseen=True))
+    return source
 
 
 def read_unlabelled(data: object, options: ReadOptions, reading: Reading, shape: Shape | None = None) -> ImageSource:
@@ -243,18 +246,12 @@ def _with_test_set(source: ImageSource, test: ImageSource) -> ImageSource:
     return joined(with_matching_groups([source, test]))
 
 
-def _with_matching_classes(source: ImageSource, classes: list[str]) -> ImageSource:
+def _with_matching_classes(source: ImageSource, classes: list[str], letter_case: str | None) -> ImageSource:
     parts = source.found.parts
     if parts is None:
         return source
     targets, held = source.found.y.copy(), parts != TRAIN
-    targets[held] = respelt(targets[held], classes)
-    if unseen := sorted(set(names_in(targets[parts == VALIDATION])) - set(classes)):
-        warn(
-            "unseen-class",
-            f"The validation pictures have the classes {listing(unseen)}, which no training picture has, so the model "
-            "can never predict them. Add training pictures of them, or correct their names.",
-        )
+    targets[held] = respelt(targets[held], classes, letter_case=letter_case)
     return source.with_fields(targets=targets)
 
 

@@ -25,6 +25,7 @@ from thetakit.kinds.images.embedding import FirstPass, duration, first_pass
 from thetakit.kinds.images.models import NETWORK_SIDES, PRETRAINED, backbone_of, inspected
 from thetakit.kinds.images.reading import TrainingPictures, read_training
 from thetakit.kinds.images.record import ImageArtefacts, ImageDetails, ImageRequest
+from thetakit.kinds.images.related import find_related
 from thetakit.kinds.images.review.training import review_training
 from thetakit.neural.pretrained.embedding import DEFAULT_BACKBONE
 from thetakit.neural.pretrained.planning import MAX_IMAGE_SIZE
@@ -134,10 +135,11 @@ def read_job(
         decoded, shape = _decoded(found.source, working_shape(name, natural, request.image_size, request.resize))
         first, details = None, ImageDetails(shape, shape, found.reading)
     pixels, augment = decoded.dataset.inputs, estimator.get_params(deep=False).get("augment")
+    vectors = None if first is None else first.vectors()
     return ImageJob(
         task=task,
         dataset=decoded.dataset,
-        copies=image_copies(pixels),
+        copies=find_related(decoded.source, image_copies(pixels), vectors, pixels),
         digests=sample_digests(pixels),
         candidate=Candidate(spec, estimator, reason),
         options=options,

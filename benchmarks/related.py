@@ -1,0 +1,99 @@
+"""Both errors of the search for related pictures, and its time.
+
+    python -m benchmarks.related FOLDER...     each a folder of pictures, such as ELPV's or TrashNet's
+    python -m benchmarks.related --scale       made-up pictures, up to 100,000
+
+Each folder is searched as it is, and again with changed copies of 150 of its pictures planted in it.
+"""
+
+import argparse
+import io
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from thetakit.core.errors import ignoring
+from thetakit.data.duplicates import image_copies
+from thetakit.io.images.layouts import open_images
+from thetakit.io.images.picture import Shape, read_picture
+from thetakit.io.images.request import Request
+from thetakit.kinds.images.related import find_related
+
+CHANGES = ("flipped or turned", "tilted", "cropped", "exposed", "all at once")
+
+
+def changed(image: Image.Image, change: str, rng: np.random.Generator) -> bytes:
+    everything = change == "all at once"
+    if change == "flipped or turned":
+        image = image.transpose(Image.Transpose(rng.integers(7)))
+    if change == "tilted" or everything:
+        image = image.rotate(rng.uniform(-15, 15), Image.Resampling.BICUBIC)
+    if change == "cropped" or everything:
+        share = rng.uniform(0.7, 0.9)
+        left, top = rng.uniform(0, 1 - share, 2) * image.size
+        image = image.crop((left, top, left + share * image.width, top + share * image.height))
+    if everything and rng.random() < 0.5:
+        image = ImageOps.mirror(image)
+    if change == "exposed" or everything:
+        noise = rng.normal(0, 3, (image.height, image.width, 1))
+        image = Image.fromarray((np.asarray(image) * rng.uniform(0.7, 1.2) + noise).clip(0, 255).astype(np.uint8))
+    image.save(file := io.BytesIO(), "JPEG", quality=85)
+    return file.getvalue()
+
+
+def search(pictures: object, vectors: np.ndarray | None = None) -> tuple[np.ndarray, float]:
+    """The groups, and the processor time of the search alone."""
+    source = open_images(pictures, Request(labelled=False))
+    thumbnails = source.read(Shape(64, 64, resize="stretch")).dataset.inputs
+    copies = image_copies(thumbnails)
+    start = time.process_time()
+    with ignoring("related"):
+        return find_related(source, copies, vectors, thumbnails), time.process_time() - start
+
+
+def measure(folder: Path, backbone: bool) -> None:
+    paths = list(open_images(folder, Request(labelled=False)).found.inputs)
+    rng = np.random.default_rng(1)
+    originals = rng.choice(len(paths), 150, replace=False)
+    changes = np.resize(CHANGES, len(originals))
+    planted = [changed(read_picture(paths[row]), change, rng) for row, change in zip(originals, changes, strict=True)]
+    vectors = None
+    if backbone:
+        from thetakit.neural import ImageEmbedder
+
+        vectors = ImageEmbedder().fit_transform([*paths, *planted])
+    groups, seconds = search(paths, None if vectors is None else vectors[: len(paths)])
+    sizes = np.bincount(groups)
+    print(
+        f"{folder.name}: {sizes[sizes > 1].sum():,} of {len(paths):,} pictures in {(sizes > 1).sum():,} groups, "
+        f"the largest of {sizes.max()}; {seconds:.1f} s"
+    )
+    groups, _ = search([*paths, *planted], vectors)
+    found = groups[originals] == groups[len(paths) :]
+    print("  planted copies found: " + ", ".join(f"{name} {found[changes == name].mean():.0%}" for name in CHANGES))
+
+
+def scale() -> None:
+    rng = np.random.default_rng(0)
+    for count in (12_500, 25_000, 100_000):
+        pictures = rng.integers(0, 256, (count, 8, 8, 3), dtype=np.uint8).repeat(4, axis=1).repeat(4, axis=2)
+        pictures[-500:] = pictures[:500, :, ::-1]
+        source, start = open_images(pictures, Request(labelled=False)), time.process_time()
+        with ignoring("related"):
+            groups = find_related(source, np.arange(count), thumbnails=pictures)
+        found = (groups[:500] == groups[-500:]).mean()
+        print(f"{count:,} pictures: {time.process_time() - start:.1f} s, {found:.0%} of 500 mirrored copies found")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="*", type=Path)
+    parser.add_argument("--backbone", action="store_true", help="also use the vectors of the default backbone")
+    parser.add_argument("--scale", action="store_true")
+    arguments = parser.parse_args()
+    for each in arguments.folders:
+        measure(each, arguments.backbone)
+    if arguments.scale:
+        scale()

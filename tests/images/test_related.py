@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from tests.samples import coloured_images
+from thetakit import ThetakitWarning
+from thetakit.data.neighbours import near_pairs
+from thetakit.io.images.layouts import open_images
+from thetakit.io.images.request import Request
+from thetakit.kinds.images.related import find_related
+
+
+def scene(rng, side=96):
+    """Colour with detail at every scale, as a photo has."""
+    layers = [ndimage.gaussian_filter(rng.normal(size=(side, side, 3)), (s, s, 0)) * s * 60 for s in (1.5, 4, 10)]
+    return Image.fromarray((sum(layers) + rng.uniform(80, 170, 3)).clip(0, 255).astype(np.uint8))
+
+
+def variant(image, rng):
+    left, top = rng.integers(6, 15, 2)
+    image = image.rotate(rng.uniform(-10, 10), Image.Resampling.BICUBIC).crop((left, top, left + 76, top + 76))
+    return (ImageOps.mirror(image) if rng.random() < 0.5 else image).resize((64, 64))
+
+
+def groups_of(pictures, vectors=None):
+    return find_related(open_images(pictures, Request(labelled=False)), np.arange(len(pictures)), vectors).tolist()
+
+
+def test_turned_cropped_and_mirrored_variants_are_found():
+    rng = np.random.default_rng(0)
+    pictures = [variant(image, rng) for image in [scene(rng) for _ in range(10)] for _ in range(4)]
+    with pytest.warns(ThetakitWarning, match="40 pictures show only 10"):
+        assert groups_of(pictures) == np.repeat(range(10), 4).tolist()
+
+
+def test_quarter_turns_and_other_exposures_are_found():
+    rng = np.random.default_rng(1)
+    pictures = [scene(rng) for _ in range(20)]
+    changed = [pictures[0].rotate(90), pictures[1].point(lambda level: level * 0.6)]
+    assert groups_of([*pictures, *changed]) == [*range(20), 0, 1]
+
+
+def test_the_frames_of_a_video_stay_together():
+    rng = np.random.default_rng(2)
+    frames = [
+        wide.crop((left, 0, left + 64, 64)) for wide in [scene(rng, 128) for _ in range(4)] for left in range(0, 60, 4)
+    ]
+    assert groups_of(frames) == np.repeat(range(4), 15).tolist()
+
+
+def test_look_alikes_stay_apart():
+    rng = np.random.default_rng(3)
+    make = np.asarray(scene(rng, 64))
+    cells = (0.7 * make + 0.3 * np.array([scene(rng, 64) for _ in range(30)])).astype(np.uint8)
+    assert groups_of(np.concatenate([cells, cells[:1, :, ::-1]])) == [*range(30), 0]
+    assert groups_of(coloured_images(40, side=64)[0]) == list(range(40))
+
+
+def test_a_backbone_joins_views_that_cannot_be_aligned():
+    rng = np.random.default_rng(4)
+    vectors = rng.normal(size=(24, 64))
+    vectors[-1] = vectors[0] + rng.normal(0, 0.2, 64)
+    assert groups_of([scene(rng, 64) for _ in vectors], vectors) == [*range(23), 0]
+
+
+def test_the_search_in_leaves_finds_what_a_full_search_finds():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(6000, 12))
+    points[-200:] = points[:200] + rng.normal(0, 0.03, (200, 12))
+    pairs, _ = near_pairs(points, np.arange(len(points)), 2)
+    assert len(set(map(tuple, pairs.T[:200].tolist())) & KDTree(points).query_pairs(0.3)) >= 198
