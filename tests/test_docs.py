@@ -39,7 +39,10 @@ def files(tmp_path_factory):
     write_parquet_parts(claims, folder / "policies", [100])
     ratings = Case("ratings", "mf", "regression").samples().set_axis(["userId", "movieId", "rating"], axis=1)
     words = np.random.default_rng(0).choice(["fine", "good", "poor", "bad"], (40, 3))
+    grams = np.arange(300, 3000, 45)
+    orders = {"weight": [f"{gram} g" for gram in grams], "price": [f"{20 + gram // 100},50 €" for gram in grams]}
     tables = {
+        "orders": pd.DataFrame(orders),
         "claims": claims,
         "ratings": ratings,
         "movies": pd.DataFrame({"movieId": range(15), "title": [f"Film {number}" for number in range(15)]}),

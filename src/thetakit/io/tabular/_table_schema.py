@@ -14,12 +14,11 @@ from thetakit.data.schema import Column, Schema
 from thetakit.data.schema_ids import IdKind, id_kind
 from thetakit.data.schema_inference import as_category, read_column, with_reference
 from thetakit.io.options import ReadOptions
+from thetakit.io.tabular._table_remarks import remark_on_column, remark_on_units
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.libsvm import Source, SparseRows
 
 Values = np.ndarray | pd.Categorical
-
-_TRAINING_PARTS, _HELD_OUT_PARTS = {"train", "training"}, {"test", "testing", "val", "valid", "validation"}
 
 
 @dataclass(frozen=True)
@@ -107,11 +106,9 @@ def infer_schema(
         raise InputError(f"{name} has no column left to predict {target.name!r} from.{advice}")
     if not has_dates:
         _refuse_date_options(reading, source)
-    for column, _ in features.values():
-        if column.kind == "category":
-            _remark_on_levels(column, source[column.name])
-        elif column.kind == "number" and "date" in fold(column.name):
-            _remark_on_day_numbers(column.name, np.asarray(features[column.name][1]))
+    remark_on_units([*(column for column, _ in features.values()), target])
+    for column, values in features.values():
+        remark_on_column(column, values, source)
 
     schema = Schema(
         [column for column, _ in features.values()],
@@ -174,11 +171,6 @@ def _check_missing_columns(reading: ReadOptions, source: pd.DataFrame) -> None:
             find_column(source, name)
 
 
-def _remark_on_day_numbers(name: str, values: np.ndarray) -> None:
-    if np.nanmin(values) >= 10_000 and np.nanmax(values) < 80_000:
-        say(f"{name!r} seems to hold a spreadsheet's day numbers. They are used as numbers; format them as dates.")
-
-
 def _refuse_date_options(reading: ReadOptions, source: pd.DataFrame) -> None:
     for flag, value in (("--date-format", reading.date_format), ("--latest-year", reading.latest_year)):
         if value is not None:
@@ -186,15 +178,3 @@ def _refuse_date_options(reading: ReadOptions, source: pd.DataFrame) -> None:
             raise InputError(
                 f"{name} has no column of dates to which {flag} {value} applies. Correct it or leave it out."
             )
-
-
-def _remark_on_levels(column: Column, cells: pd.Series) -> None:
-    folded = {level.casefold() for level in column.levels}
-    if len(folded) < len(column.levels) or len(cells.array.factorize()[1]) > len(column.levels):
-        to_labels(cells, report=True)
-    if folded & _TRAINING_PARTS and folded & _HELD_OUT_PARTS and folded <= _TRAINING_PARTS | _HELD_OUT_PARTS:
-        message = (
-            f"{column.name!r} seems to mark a split ({listing(column.levels)}), but the rows were split anew. To keep "
-            "it, give the test rows as a file of their own with --test. Otherwise, leave the column out with --drop."
-        )
-        warn("unused-split", message, column=column.name)
