@@ -18,6 +18,7 @@ _SETTINGS = {
     "alexnet": {"steps": 4, "width": 0.01},
     "vgg16": {"steps": 4, "width": 0.01},
     **dict.fromkeys(("mf", "pmf", "fm"), {"rank": 2}),  # noqa: RUF024
+    "als": {"rank": 2},
     **dict.fromkeys(("rnn", "gru", "lstm"), _RECURRENT),
 }
 

@@ -58,8 +58,11 @@ def test_renaming_labels_and_ids_changes_nothing(case, run, data, tmp_path):
     frame = case.samples()
     if case.task == "classification":
         frame["label"] = np.array(["no", "yes", "yes!"])[frame["label"]]
-    for name in frame.columns.intersection(["id", "user", "item"]):
+    for name in frame.columns.intersection(["id"]):
         frame[name] = frame[name].map("x{}".format)
+    if case.kind == "ratings":
+        # A pair's ids decide its side and its fold, so they are only written in another way.
+        frame = frame.astype({"user": float, "item": float})
     if case.kind == "table":
         frame["shop"] = frame["shop"].str.upper()
     if case.kind == "forecast":
@@ -78,7 +81,12 @@ def test_held_out_data_changes_nothing_that_was_fitted(case, run, data, tmp_path
     else:
         assert sum(rows.values()) == (frame["id"].nunique() if case.kind == "sequences" else len(frame))
         assert pd.read_csv(run.path / "predictions.csv")["id"].nunique() == rows["test"]
-        tests = [case.write(case.samples(seed), tmp_path, f"test-{seed}") for seed in (1, 2)]
+        others = [case.samples(seed) for seed in (1, 2)]
+        if case.kind == "ratings":
+            # A training rating that the test file repeats is left out, which does change the fit.
+            rated = pd.MultiIndex.from_frame(frame[["user", "item"]])
+            others = [other[~pd.MultiIndex.from_frame(other[["user", "item"]]).isin(rated)] for other in others]
+        tests = [case.write(other, tmp_path, f"test-{at}") for at, other in enumerate(others)]
         runs = [case.train(data, tmp_path / test.stem, test=test) for test in tests]
     assert runs[0].metrics != runs[1].metrics
     assert np.array_equal(*(numbers(each.predict(data)) for each in runs))
@@ -93,6 +101,10 @@ def test_a_moved_run_predicts_what_the_model_did_before_it_was_saved(case, run, 
         first = held[held["origin"] == held["origin"].min()]
         again = moved.predict(frame[frame["date"] <= first["origin"].min()])
         assert_same(again["prediction"].to_numpy(), first["prediction"].to_numpy())
+        return
+    if case.task == "ranking":
+        # The saved model has learnt the test rows since they were scored.
+        assert_same(numbers(moved.predict(data)), numbers(run.predict(data)))
         return
     again = moved.predict(data).astype({"id": str}).set_index("id").loc[held["id"]]
     column = "prediction" if case.task == "regression" or "confidence" not in held else "confidence"

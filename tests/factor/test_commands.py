@@ -22,11 +22,12 @@ def log(planted):
 @pytest.fixture(scope="module")
 def films():
     titles = [
-        "=SUM(A1) <script>x</script>",
+        "=SUM(A1)",
         "Twin (1990)",
         "Twin (2005)",
         *(f"Film {at} (1999)" for at in range(3, 80)),
     ]
+    titles[20:] = [f"{title} <script>x</script>" for title in titles[20:]]
     return pd.DataFrame({"movieId": range(80), "title": titles, "genres": ["Comedy|War", "Drama"] * 40})
 
 
@@ -49,7 +50,7 @@ def held_out(run, log):
     return log.drop(predictions["id"]), log.loc[predictions["id"]], predictions["prediction"].to_numpy()
 
 
-def test_scores_and_baselines_equal_independent_ones(run, log):
+def test_scores_and_baselines_equal_independent_ones(run, log, tmp_path, no_reports):
     train, test, predictions = held_out(run, log)
     summary, dummies = run.summary(), pd.get_dummies(log[["userId", "movieId"]].astype(str))
     ridge = Ridge(3, fit_intercept=False).fit(dummies.loc[train.index], train["rating"] - train["rating"].mean())
@@ -62,8 +63,9 @@ def test_scores_and_baselines_equal_independent_ones(run, log):
         (test["rating"] - train["rating"].mean()).abs().mean()
     )
 
+    without_test = thetakit.train_ratings(train, test_fraction=0, out=tmp_path / "run")
     liked = test[test["rating"] > train["rating"].mean()].groupby("userId")["movieId"].agg(set)
-    lists = run.estimator.recommend(liked.index, 10).groupby("user")["item"].agg(list)
+    lists = without_test.recommend(liked.index, 10).groupby("user")["item"].agg(list)
     seen = train.groupby("userId")["movieId"].agg(set)
     by_count = train["movieId"].value_counts(sort=False).sort_values(ascending=False, kind="stable").index
     popular = [[item for item in by_count if item not in seen[user]] for user in liked.index]
@@ -73,15 +75,63 @@ def test_scores_and_baselines_equal_independent_ones(run, log):
     assert "popularity-wins" not in codes(summary)
 
 
-def test_it_says_so_when_popularity_wins(cli):
+def test_lists_do_not_lose_to_popularity_where_predicted_ratings_would(cli, no_reports):
     rng = np.random.default_rng(0)
     # Everyone watches the first items, though the others are better.
     users, items = np.nonzero(rng.random((150, 60)) < np.where(np.arange(60) < 8, 0.9, 0.3))
-    ratings = rng.normal(np.where(items < 8, 3, 4), 0.8).round(1)
+    ratings = rng.normal(np.where(items < 8, 3.6, 4), 0.8).round(1)
     pd.DataFrame({"user": users, "item": items, "rating": ratings}).to_csv("log.csv", index=False)
-    outcome = cli("train", "ratings", "log.csv", "--model", "mf")
-    assert "Popularity wins" in outcome.stderr
-    assert all(name in outcome.stdout for name in ("The mean", "Biases only", "Popularity", "NDCG at 10"))
+    summary = cli("train", "ratings", "log.csv", "--model", "mf", "--out", "run", "--json").json
+    assert summary["metrics"]["ndcg_at_10"]["value"] > 0.9 * summary["baseline"]["ndcg_at_10"]
+    unseen = len(set(range(8)) - set(items[users == (user := np.bincount(users[items < 8]).argmin())]))
+    assert (rows(cli("recommend", "run", "--user", user, "-n", unseen))["item"] < 8).all()
+    assert (rows(cli("recommend", "run", "--user", user, "-n", unseen, "--caution", 0))["item"] >= 8).all()
+
+
+def test_a_log_with_times_holds_out_the_latest_of_each_user(log, tmp_path, no_reports):
+    # Users come one after another, so a cut at one time would test only strangers.
+    timed = log.assign(timestamp=10**9 + 10**4 * log["userId"] + log["day"]).drop(columns="day")
+    train, test, _ = held_out(thetakit.train_ratings(timed, model="mf", out=tmp_path / "run"), timed)
+    assert (len(test), test["userId"].nunique()) == (800, 150)
+    assert (test.groupby("userId")["timestamp"].min() > train.groupby("userId")["timestamp"].max()).all()
+
+
+def test_pairs_keep_their_side_when_the_log_grows_or_is_reordered(run, log, planted, tmp_path, no_reports):
+    more = pd.DataFrame(planted[0][4000:4400], columns=["userId", "movieId"], index=range(4000, 4400))
+    grown = pd.concat([log, more.assign(rating=3, day=0)]).sample(frac=1, random_state=0).astype({"userId": str})
+    again = thetakit.train_ratings(grown, model="mf", out=tmp_path / "run")
+    assert held_out(run, log)[1].index.isin(held_out(again, grown)[1].index).mean() > 0.95
+    assert thetakit.compare(run, again, metric="ndcg_at_10")["rows"] > 760
+
+
+def test_intervals_resample_users(run, log):
+    # Each user's errors go one way, so twenty users tell as little as twenty ratings would.
+    test = held_out(run, log)[1].query("userId < 20")
+    spoilt = test.assign(rating=run.predict(test)["prediction"] + test["userId"] / 10)
+    scored = run.evaluate(spoilt)
+    error = (test["userId"].unique() / 10).std(ddof=1) / 20**0.5
+    assert scored["groups"] == test["userId"].nunique()
+    assert scored["metrics"]["mae"]["high"] - scored["metrics"]["mae"]["low"] > 3.5 * error
+
+
+def test_ids_and_the_index_come_back_as_they_came_in(run):
+    pairs = pd.DataFrame({"userId": ["3", "4"], "movieId": [5.0, 6.0]}, index=["b", "a"])
+    found = run.predict(pairs)
+    pd.testing.assert_frame_equal(found[["user", "item"]].set_axis(pairs.columns, axis=1), pairs)
+    assert (found["unknown"] == "").all()
+
+
+def test_the_report_names_no_user(log, tmp_path):
+    named = log[:600].assign(
+        userId=[
+            f"Secret{user}" if day % 50 else f"secret{user}" for user, day in log[:600][["userId", "day"]].to_numpy()
+        ]
+    )
+    people = pd.DataFrame({"id": named["userId"].unique()[5:]}).assign(age=lambda frame: frame.index / 2)
+    strangers = named[:60].assign(userId=named["userId"] + "x")
+    run = thetakit.train_ratings(named, user_features=people, test=strangers, out=tmp_path / "run")
+    assert {"similar-ids", "missing-features", "unknown-ids"} <= set(codes(run.summary()))
+    assert "secret" not in run.report_path.read_text(encoding="utf-8").lower()
 
 
 def test_a_moved_run_predicts_the_same_with_intervals(cli, run, log):
@@ -112,14 +162,14 @@ def test_evaluate_repeats_the_scores_and_flags_learnt_pairs(run, log, tmp_path):
     assert (
         next(warning["ids"] for warning in mixed["warnings"] if warning["code"] == "leak") == train.index[:5].tolist()
     )
-    assert mixed["metrics_without_leaks"]["rmse"]["value"] == pytest.approx(run.metrics["rmse"]["value"])
+    assert mixed["metrics"]["rmse"]["value"] == pytest.approx(run.metrics["rmse"]["value"])
 
 
 def test_lists_for_everyone_leave_out_all_that_was_rated(cli, run, log):
     lists = rows(cli("recommend", run.path, "-n", 80))
     assert len(lists) == 150 * 80 - len(log)
     assert lists.merge(log, left_on=["user", "item"], right_on=["userId", "movieId"]).empty
-    assert set(lists.loc[lists["item"] == 0, "title"]) == {"'=SUM(A1) <script>x</script>"}
+    assert set(lists.loc[lists["item"] == 0, "title"]) == {"'=SUM(A1)"}
     own = rows(cli("recommend", run.path, "--user", 7, "-n", 3))
     assert own["item"].tolist() == lists.loc[lists["user"] == 7, "item"][:3].tolist()
 
@@ -154,7 +204,9 @@ def test_similar_items_by_title(cli, run):
         (["--rated", "3"], "ITEM=RATING"),
         (["--rated", "3=5", "--rated", "3=1"], "twice"),
         (["--rated", "3=nan"], "ITEM=RATING"),
-        (["--rated", "900=5"], "none of the rated items"),
+        (["--rated", "900=5"], "none of the items"),
+        (["--rated", "3=50"], "far outside"),
+        (["--basket", "3"], "--rated"),
         (["-n", "0"], "at least 1"),
         (["--encoding", "gbk"], "--encoding applies"),
     ],
@@ -163,14 +215,14 @@ def test_recommend_refuses(cli, run, flags, message):
     assert cli("recommend", run.path, *flags).refused(message)
 
 
-def test_the_report_shows_lists_and_keeps_titles_as_text(run):
+def test_the_report_shows_neighbours_and_keeps_titles_as_text(run):
     page = run.report_path.read_text(encoding="utf-8")
-    assert all(title in page for title in ("Error by user activity", "Example lists", "Neighbours", "Film "))
+    assert all(title in page for title in ("Error by user activity", "Neighbours", "Film "))
     assert "&lt;script&gt;x" in page
     assert "<script>x" not in page
 
 
-def test_a_split_by_time_tests_on_the_future_and_learns_nothing_from_it(log, tmp_path):
+def test_a_split_by_time_tests_on_the_future_and_learns_nothing_from_it(log, tmp_path, no_reports):
     future = log["day"] >= 3200
     changed = log.assign(rating=log["rating"].mask(future, 1), userId=log["userId"].mask(future, log["day"]))
     first, second = (
@@ -183,13 +235,13 @@ def test_a_split_by_time_tests_on_the_future_and_learns_nothing_from_it(log, tmp
     assert "unknown-ids" not in codes(second.summary())
 
 
-def test_repeats_go_before_the_split(log, tmp_path):
+def test_repeats_go_before_the_split(log, tmp_path, no_reports):
     summary = thetakit.train_ratings(pd.concat([log[:500]] * 2, ignore_index=True), out=tmp_path / "run").summary()
-    assert sum(summary["rows"].values()) == summary["warnings"][0]["count"] == 500
+    assert sum(summary["rows"].values()) == summary["warnings"][codes(summary).index("repeated-pairs")]["count"] == 500
     assert "leak" not in codes(summary)
 
 
-def test_features_choose_fm_and_a_search_keeps_them(cli, log, films):
+def test_features_choose_fm_and_a_search_keeps_them(cli, log, films, no_reports):
     log[:3000].to_csv("log.csv", index=False)
     log[3000:].to_csv("test.csv", index=False)
     films.to_csv("films.csv", index=False)
@@ -209,6 +261,8 @@ def test_features_choose_fm_and_a_search_keeps_them(cli, log, films):
         (["--cv", "2", "--final", "average"], "convex"),
         (["--time-budget", "5"], "--time-budget"),
         (["--threshold", "f1"], "--threshold"),
+        (["--split", "time"], "--time"),
+        (["--implicit", "--model", "mf"], "ease or als"),
         (["--model", "fm", "--set", "item_features=films.csv"], "--item-features"),
         (["--rating", "stars"], "no column 'stars'"),
     ],
@@ -218,7 +272,7 @@ def test_training_refuses(cli, log, flags, message):
     assert cli("train", "ratings", "log.csv", *flags).refused(message)
 
 
-def test_fm_learns_clicks_from_a_table_and_from_libsvm(cli):
+def test_fm_learns_clicks_from_a_table_and_from_libsvm(cli, no_reports):
     rng = np.random.default_rng(0)
     sites, adverts = rng.integers(10, size=(2, 2000))
     clicks = (rng.logistic(size=2000) < np.where(sites % 2 == adverts % 2, 2, -3)).astype(int)
@@ -238,9 +292,10 @@ def test_movielens(real_data, tmp_path):
     run = thetakit.train_ratings(folder, items=folder / "movies.csv", out=tmp_path / "run")
     assert run.metrics["rmse"]["value"] < run.summary()["baseline"]["rmse"] - 0.02
     assert "Empire Strikes Back" in run.recommend(similar=260, n=1)["title"][0]
-    lists = run.recommend()
+    summary, lists = run.summary(), run.recommend(caution=5)
+    assert summary["metrics"]["ndcg_at_10"]["low"] > summary["baseline"]["ndcg_at_10"]
     assert pd.read_csv(folder / "ratings.csv")["movieId"].value_counts()[lists["item"]].min() >= 10
-    assert lists["item"].nunique() > 150
+    assert lists["item"].nunique() > 100
 
 
 def test_a_stray_word_among_a_features_numbers_gets_its_row(cli, tmp_path):

@@ -53,7 +53,7 @@ _COMMANDS: list[tuple[Callable[..., None], dict[str, Any]]] = [
     (runs.suggest, TABLE_FLAGS | PICTURE_FLAGS),
     (evaluation.compare, ALL_FLAGS),
     (evaluation.score, TABLE_FLAGS),
-    (ratings.recommend, {}),
+    (ratings.recommend, TABLE_FLAGS),
     (runs.export, {}),
     (serve.serve, {}),
     (augment.augment, {}),

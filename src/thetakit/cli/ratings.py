@@ -1,12 +1,12 @@
 """The commands that train on ratings and recommend."""
 
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from thetakit.cli.output import OverwriteOption, RunArgument, ThreadsOption, given, write_frames
+from thetakit.cli.runs import TableOutOption
 from thetakit.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,24 +24,32 @@ def _features(what: str) -> Any:
 
 
 def train_ratings(
-    data: Annotated[str, typer.Argument(metavar="FILE", help="A table of user, item and rating, or MovieLens files.")],
+    data: Annotated[str, typer.Argument(metavar="FILE", help="A table of users and items, or a folder of them.")],
     user: Annotated[str | None, _column("user ids")] = None,
     item: Annotated[str | None, _column("item ids")] = None,
-    rating: Annotated[str | None, _column("ratings")] = None,
+    rating: Annotated[str | None, _column("ratings or counts")] = None,
     time: Annotated[
-        str | None, typer.Option(metavar="COL", help="Hold out the latest ratings by this column, not random ones.")
+        str | None, typer.Option(metavar="COL", help="Hold out the latest rows of the whole log by this column.")
+    ] = None,
+    implicit: Annotated[
+        bool | None,
+        typer.Option("--implicit/--no-implicit", help="The rows are clicks or purchases. Default: by the columns."),
+    ] = None,
+    split: Annotated[
+        str | None,
+        typer.Option(metavar="random|time|user-time", help="Hold out random pairs, the latest, or each user's latest."),
     ] = None,
     items: _ItemsOption = None,
     user_features: Annotated[str | None, _features("user")] = None,
     item_features: Annotated[str | None, _features("item")] = None,
     **options: Any,
 ) -> "Run":
-    """Train a recommender."""
+    """Train a recommender on ratings, clicks or purchases."""
     from thetakit.api import train_ratings as ratings
 
-    columns = {"user": user, "item": item, "rating": rating, "time": time}
-    tables = {"items": items, "user_features": user_features, "item_features": item_features}
-    return ratings.train_ratings(data, **columns, **tables, **options)
+    columns = given(user=user, item=item, rating=rating, time=time, split=split)
+    tables = given(items=items, user_features=user_features, item_features=item_features)
+    return ratings.train_ratings(data, implicit=implicit, **columns, **tables, **options)
 
 
 def recommend(
@@ -51,27 +59,30 @@ def recommend(
     rated: Annotated[
         list[str] | None, typer.Option(metavar="ITEM=RATING", help="A new user's rating of an id or title. Repeatable.")
     ] = None,
+    basket: Annotated[
+        list[str] | None, typer.Option(metavar="ITEM", help="An id or title that was just bought or seen. Repeatable.")
+    ] = None,
     ratings: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Ratings by new users: item, rating and perhaps user.")
+        str | None, typer.Option(metavar="FILE", help="New ratings or purchases: item, rating and perhaps user.")
     ] = None,
     similar: Annotated[
         list[str] | None, typer.Option(metavar="ITEM", help="List the items nearest to this id or title. Repeatable.")
     ] = None,
     items: _ItemsOption = None,
     caution: Annotated[
-        float | None, typer.Option(metavar="C", help="How far to distrust items with few ratings. Default: 5.")
+        float | None, typer.Option(metavar="C", help="Rank by predicted rating alone, less C times its doubt; try 5.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Default: print the rows.")] = None,
-    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of a text table, if not UTF-8.")] = None,
+    out: TableOutOption = None,
     threads: ThreadsOption = None,
     overwrite: OverwriteOption = False,
+    **reading: Any,
 ) -> None:
-    """List the best unseen items for users, or similar items."""
+    """List the best unseen items for users or a basket, or similar items."""
     from thetakit.api.run import load
     from thetakit.runs.tables import check_table_file
 
     if out is not None:
-        check_table_file(out, overwrite)
+        check_table_file(out, overwrite, inputs=[ratings, items])
     if rated and ratings is not None:
         raise InputError("--rated and --ratings both give a new user's ratings. Give only one.")
     options = given(
@@ -79,10 +90,10 @@ def recommend(
         similar=similar or None,
         items=items,
         caution=caution,
-        encoding=encoding,
+        basket=basket or None,
         threads=threads,
     )
-    write_frames([load(run).recommend(user or None, n, **options).round(4)], out)
+    write_frames([load(run).recommend(user or None, n, **options, **reading).round(4)], out)
 
 
 def _ratings(texts: list[str]) -> dict[str, float]:

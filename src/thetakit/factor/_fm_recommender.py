@@ -73,7 +73,10 @@ class FMRecommender(MachineSettings, Recommender):
                     )
                 if len(missing):
                     message = f"{len(missing):,} of {len(rated):,} rated {what}s have no features"
-                    warn("missing-features", f"{message}: {listing(missing, 4)}.", count=len(missing))
+                    # A warning can end up in a report, which names no user.
+                    if what == "item":
+                        message += f": {listing(missing, 4)}"
+                    warn("missing-features", f"{message}. They are known by their ratings alone.", count=len(missing))
                 rated = extended(rated, described)
             found.append(rated)
         return found[0], found[1]

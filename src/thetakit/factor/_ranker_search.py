@@ -13,7 +13,7 @@ from thetakit.core.seeds import generator
 from thetakit.factor._baskets import Events
 from thetakit.factor._hold_out import HoldOut
 from thetakit.factor._list_tuning import LIST_LENGTH, Ladder, Targets, climb, is_better
-from thetakit.factor.log_splits import after_one_time, latest_of_each_user, pair_numbers, users_return
+from thetakit.factor.log_splits import after_one_time, pair_numbers, places_in_history, users_return
 from thetakit.factor.top import map_blocks
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def own_hold_out(events: Events, fraction: float, seed: int) -> HoldOut | None:
     else:
         held = after_one_time(pairs, events.times, fraction)
         if not users_return(events.users, held):
-            held = latest_of_each_user(events.users, pairs, events.times, fraction, draws)
+            held = places_in_history(events.users, pairs, events.times, draws) > 1 - fraction
     return HoldOut(~held, held)
 
 

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from thetakit.core.errors import ignoring
 from thetakit.data.id_codes import Ids, Pairs, positions, take
-from thetakit.factor._id_model import warn_of_unknown_users
 from thetakit.factor._list_tuning import LIST_LENGTH, is_better
 from thetakit.factor._ranker_search import affinities_by_block, targets_for
+from thetakit.factor.id_model import warn_of_unknown_users
 from thetakit.factor.ranker import Ranker
 from thetakit.factor.recommender import CAUTION, Recommender
 

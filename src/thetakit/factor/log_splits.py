@@ -1,4 +1,4 @@
-"""Holding out the latest part of a log of users and items. Each function gives a mask of the held-out rows."""
+"""Holding out the latest part of a log of users and items."""
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ def first_times(pairs: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 def after_one_time(pairs: np.ndarray, times: np.ndarray, fraction: float) -> np.ndarray:
-    """Every row after the time by which all but `fraction` of the distinct pairs had occurred."""
+    """A mask of the rows after the time by which all but `fraction` of the distinct pairs had occurred."""
     firsts = first_times(pairs, times)
     last_kept = max(round(len(firsts) * (1 - fraction)) - 1, 0)
     return times > np.partition(firsts, last_kept)[last_kept]
@@ -31,22 +31,18 @@ def users_return(users: np.ndarray, held: np.ndarray) -> bool:
     return bool(after.any() and before[after].mean() >= _SHARE_RETURNING)
 
 
-def latest_of_each_user(
-    users: np.ndarray, pairs: np.ndarray, times: np.ndarray, fraction: float, draws: np.ndarray
-) -> np.ndarray:
-    """All rows of each user's latest pairs, but never a user's only pair.
+def places_in_history(users: np.ndarray, pairs: np.ndarray, times: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """How far through its user's distinct items each row comes, from 0 to 1. Rows of the first item's turn have 0.
 
-    `draws` holds a number in [0, 1) for each row. They break ties in time, and round each user's share up or down.
+    `draws` holds a number in [0, 1) for each row, the same for all rows of a pair. They break ties in time, and shift
+    each user's places a little, so that a cut at 0.8 holds out a fifth of short histories too.
     """
-    first_rows = np.empty(int(pairs.max()) + 1, np.intp)
-    first_rows[pairs[::-1]] = np.arange(len(pairs))[::-1]
-    owners, pair_draws = users[first_rows], draws[first_rows]
-    order = np.lexsort((pair_draws, first_times(pairs, times), owners))
-    sizes = np.bincount(owners)
-    stops = np.cumsum(sizes)
+    order = np.lexsort((draws, times, users))
+    owners, is_new = users[order], ~pd.Series(pairs[order]).duplicated().to_numpy()
+    sizes = np.bincount(owners, is_new)
+    earlier_items = np.cumsum(is_new) - 1 - (np.cumsum(sizes) - sizes)[owners]
     # The fractional part of a sum of uniform draws is uniform too.
-    rounding = np.bincount(owners, pair_draws) % 1
-    quotas = np.minimum(np.floor(fraction * sizes + rounding), sizes - 1)
-    held = np.empty(len(owners), bool)
-    held[order] = np.arange(len(order)) >= (stops - quotas)[owners[order]]
-    return held[pairs]
+    shifts = np.bincount(owners, is_new * draws[order]) % 1
+    places = np.empty(len(users))
+    places[order] = np.where(earlier_items > 0, (earlier_items + shifts[owners]) / sizes[owners], 0)
+    return places

@@ -17,10 +17,10 @@ from thetakit.core.state import FitSummary
 from thetakit.data.id_codes import Ids, Pairs, encode, extended, positions, take
 from thetakit.factor._baskets import Baskets, Events, as_strengths, as_times
 from thetakit.factor._hold_out import Folds, check_validation_fraction, last_fold
-from thetakit.factor._id_model import IdModel, warn_of_unknown_users
 from thetakit.factor._list_tuning import Ladder
 from thetakit.factor._ranker_search import Search, own_hold_out, targets_for
 from thetakit.factor._rows import count_codes
+from thetakit.factor.id_model import IdModel, warn_of_unknown_users
 from thetakit.factor.top import map_blocks, top_of_blocks
 
 # The item with this many later ones in its basket has its weight halved at recency=1.
@@ -85,8 +85,11 @@ class Ranker(IdModel):
         ladders = self._ladders()
         given = {name: getattr(self, name) for name in ladders}
         self.settings_ = {name: ladders[name].usual if value is None else value for name, value in given.items()}
+        idle = self._idle_settings()
+        if "strength_power" in idle and self.strength_power is None:
+            self.settings_["strength_power"] = 0.0
         self.history_ = {}
-        open_ladders = {name: ladders[name] for name in self._open_settings(given)}
+        open_ladders = {name: ladders[name] for name in ladders if given[name] is None and name not in idle}
         seed = resolve_seed(self.random_state)
         if open_ladders and X_val is not None:
             if targets := targets_for(self, *self._codes(X_val), seed):
@@ -178,12 +181,12 @@ class Ranker(IdModel):
         check_number("popularity", self.popularity, at_least=0, at_most=10**6, optional=True)
         check_validation_fraction(self.validation_fraction)
 
-    def _open_settings(self, given: dict[str, float | None]) -> list[str]:
-        """Those that were left to be chosen, and that can make a difference on this data."""
+    def _idle_settings(self) -> list[str]:
+        """Those that can make no difference on this data."""
         idle = [] if len(self.seen_times_) else list(_NEED_TIMES)
         if np.ptp(self.seen_strengths_) == 0:
             idle.append("strength_power")
-        return [name for name, value in given.items() if value is None and name not in idle]
+        return idle
 
     @property
     def _baskets(self) -> Baskets:

@@ -21,9 +21,9 @@ from thetakit.data.id_codes import (
     take_rows,
 )
 from thetakit.factor._hold_out import Folds, HoldOut, last_fold
-from thetakit.factor._id_model import IdModel, warn_of_unknown_users
 from thetakit.factor._pairs import Coded, Vectors, as_ratings, least_rated, pair_scores, summary
 from thetakit.factor._rows import Rows, count_codes
+from thetakit.factor.id_model import IdModel, warn_of_unknown_users
 from thetakit.factor.top import top_items
 
 CAUTION = 5.0
@@ -149,13 +149,6 @@ class Recommender(RegressorMixin, IdModel):
         offsets, seen = self.item_biases_ - self._doubt(caution), self._seen_spans(users)
         found, values = top_items(self.user_factors_[users], self.item_factors_, offsets, n, seen, self.seen_items_)
         return found, values + (self.mean_ + self.user_biases_[users, None].astype(float))
-
-    def _most_rated(self, users: np.ndarray, n: int) -> np.ndarray:
-        """Codes of the most rated items that each of the known `users` has not seen."""
-        nothing = np.zeros((max(len(users), len(self.items_)), 1), np.float32)
-        seen = self.seen_starts_[users[:, None] + [0, 1]]
-        queries, items = nothing[: len(users)], nothing[: len(self.items_)]
-        return top_items(queries, items, self.item_counts_, n, seen, self.seen_items_)[0]
 
     def _check_settings(self) -> None:
         raise NotImplementedError

@@ -1,186 +1,211 @@
-"""A log of (user, item, rating) rows, from MovieLens in any spelling or from any table."""
+"""A log of users and items: with ratings, as in MovieLens, or of clicks and purchases, as in a shop's invoices."""
 
-import os
-import re
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_integer_dtype
 
-from thetakit.core.errors import InputError, listing, warn
-from thetakit.data.columns import cell_error, fold, label_text, parse_numbers, to_dates, to_numbers
+from thetakit.core.errors import InputError, warn
+from thetakit.data.columns import (
+    UNRECORDED,
+    NumberFormat,
+    blank_missing,
+    cell_error,
+    date_format,
+    fold,
+    number_format,
+    parse_numbers,
+    to_dates,
+    to_numbers,
+)
 from thetakit.data.dataset import Dataset
-from thetakit.data.id_codes import encode
-from thetakit.io.tabular.cells import find_column, read_cells
+from thetakit.io.options import ReadOptions
+from thetakit.io.tabular.ratings_columns import Columns, find_columns, has_usual_name
+from thetakit.io.tabular.ratings_ids import id_hashes, missing_ids, read_ids
+from thetakit.io.tabular.ratings_values import looks_like_counts, stray_ratings, unrated_marks
 
-ROLES = ("user", "item", "rating")
-_USUAL_NAMES = {
-    "user": r"(u|user|customer|cust|member|reviewer|client|person|profile|account|reader|viewer)(id|name|no)?",
-    "item": r"(i|item|movie|film|product|book|song|track|anime|game|business|article|recipe)(id|no)?|asin|isbn|sku",
-    "rating": r"(user|book|movie|star|review)?(ratings?|score)|stars?|overall|grade",
-    "time": r"(unix)?(review|rating)?(time|timestamp|date|datetime)|ts|(created|rated|updated)at",
-}
-_MOVIELENS_FILES = ("ratings.csv", "ratings.dat", "u.data")
-_PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,17})"
+# For each of "user" and "item", the ids as a model spells them.
+KnownIds = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The column of each role; None leaves it to be found."""
+class LogFormat:
+    """All that was decided about a training file. A run saves it, and reads later files by it."""
 
-    user: str | None = None
-    item: str | None = None
-    rating: str | None = None
-    time: str | None = None
-
-
-def open_table(data: Any, encoding: str | None = None, sheet: str | None = None) -> pd.DataFrame:
-    """Cells from a file, a MovieLens folder, a DataFrame or an array."""
-    if isinstance(data, str | os.PathLike):
-        inside = (Path(data, name) for name in _MOVIELENS_FILES)
-        return read_cells(next((path for path in inside if path.is_file()), data), encoding=encoding, sheet=sheet)
-    if encoding is not None or sheet is not None:
-        raise InputError("encoding and sheet apply to files, not to data in memory. Leave them out.")
-    cells = pd.DataFrame(data).infer_objects()
-    if cells.empty or cells.columns.has_duplicates:
-        raise InputError("The table needs at least one row, and columns with different names.")
-    named = not is_integer_dtype(cells.columns)
-    cells = cells.rename(columns=str if named else "column{}".format)
-    cells.attrs = {"source": "The table", "header": named}
-    return cells
+    columns: Columns
+    # Whether the rows are events, with counts or without, and not ratings.
+    implicit: bool = False
+    numbers: NumberFormat = UNRECORDED
+    # The entries of --missing, or else the values that were found to stand for "not rated".
+    missing: Sequence[str] = ()
+    date_format: str | None = None
+    latest_year: int | None = None
+    ignore_case: bool = False
 
 
-def usual_columns(cells: pd.DataFrame, role: str) -> list[str]:
-    """The columns whose names suggest the role; ids come before names."""
-    found = [name for name in cells.columns if re.fullmatch(_USUAL_NAMES[role], re.sub(r"[\W_]", "", fold(name)))]
-    return [name for name in found if fold(name).endswith("id")] or found
-
-
-def find_columns(
-    cells: pd.DataFrame, asked: Columns, roles: tuple[str, ...] = ROLES, *, strict: bool = True
-) -> Columns:
-    """The columns of `roles` by the names asked for, else by their usual names, else by position or elimination.
-
-    Unless `strict`, the names are those of another file, and may be absent from this one.
-    """
-    header, source = cells.attrs["header"], cells.attrs["source"]
-    present = set(map(fold, cells.columns))
-    found = {}
-    for role in (*roles, "time"):
-        name = getattr(asked, role)
-        if role == "time" and not header and len(cells.columns) == 4 and fold(name) in ("time", "timestamp"):
-            found[role] = cells.columns[3]
-        elif name is not None and (strict or fold(name) in present):
-            found[role] = find_column(cells, name)
-    if len(set(found.values())) < len(found):
-        raise InputError(f"{source}: one column cannot play two parts. Give --user, --item and --rating one each.")
-    for role in roles:
-        usual = [name for name in usual_columns(cells, role) if name not in found.values()]
-        if role not in found and len(usual) == 1:
-            found[role] = usual[0]
-    open_roles = [role for role in roles if role not in found]
-    taken = {*found.values(), *usual_columns(cells, "time"), *usual_columns(cells, "rating")}
-    free = [name for name in cells.columns if name not in taken]
-    if len(free) == len(open_roles) == 1 or (not header and len(free) >= len(open_roles)):
-        found |= dict(zip(open_roles, free, strict=False))
-        if header and not strict and "user" in roles:
-            role = open_roles[0]
-            message = f"{source} has no column {getattr(asked, role)!r}, so {free[0]!r} was read as the {role}."
-            warn("guessed-column", f"{message} If that is wrong, name the columns as in training.")
-    elif open_roles:
-        fix = "Name them with " + " ".join(f"--{role} COL" for role in open_roles) if strict else "Name them so"
+def find_format(
+    cells: pd.DataFrame, asked: Columns, options: ReadOptions, *, implicit: bool | None, timed: bool
+) -> tuple[LogFormat, str | None]:
+    """How to read a training file; and if `implicit` was left open and comes out true, why."""
+    columns = find_columns(cells, asked, implicit=implicit, timed=timed)
+    found = LogFormat(
+        columns, missing=options.missing, latest_year=options.latest_year, ignore_case=options.letter_case == "ignore"
+    )
+    if columns.time is not None and not _is_numeric(cells[columns.time]):
+        found = replace(found, date_format=date_format(cells[columns.time]))
+    if columns.rating is None:
+        if implicit is False:
+            raise InputError(
+                f"{cells.attrs['source']} has no column of ratings. Name it with --rating COL, or for clicks and "
+                "purchases use --model ease or --model als."
+            )
+        return replace(found, implicit=True), None if implicit else "it has no column of ratings"
+    column = blank_missing(cells[columns.rating], options.missing)
+    values = to_numbers(column, fix="Correct it or remove the row.")
+    if np.isnan(values).all():
         raise InputError(
-            f"{source}: it is not clear which of the columns {listing(cells.columns, 12)} hold the "
-            f"{', '.join(open_roles)}. {fix}."
+            f"{cells.attrs['source']}: {columns.rating!r} holds no numbers. Name the right one with --rating."
         )
-    return Columns(**found)
+    values, found = values[~np.isnan(values)], replace(found, numbers=number_format(column))
+    reason = _why_implicit(columns.rating, values) if implicit is None else None
+    if implicit or reason:
+        return replace(found, implicit=True), reason
+    if np.ptp(values) == 0:
+        raise InputError(
+            f"{cells.attrs['source']}: every value in {columns.rating!r} is {values[0]:g}, so nothing tells liked "
+            "items from others. Name a column of ratings with --rating, or use --model ease or --model als."
+        )
+    if not options.missing:
+        found = replace(found, missing=_marks_for_unrated(column, values))
+    return found, None
 
 
-def read_ids(column: pd.Series) -> Any:
-    """Integers if the file has nothing else, and otherwise text; "007" stays text."""
-    codes, distinct = pd.factorize(column)
-    if codes.min() < 0:
-        raise cell_error(column, int(codes.argmin()), "is not an id. Fill it in or remove the row.")
-    if is_integer_dtype(distinct):
-        return distinct.to_numpy()[codes]
-    texts = pd.Series([label_text(cell) for cell in distinct.tolist()], dtype=str)
-    # What a program writes for whole numbers that it held as floats.
-    if texts.str.fullmatch(_PLAIN_INTEGER + r"(?:\.0+)?").all():
-        return texts.str.replace(r"\.0+$", "", regex=True).to_numpy(np.int64)[codes]
-    rounded = texts.str.fullmatch(r"\d[.,]\d+E\+\d\d").to_numpy(bool)
-    if rounded.any():
-        problem = "looks like a long id that a spreadsheet has rounded. Export the column again, as text."
-        raise cell_error(column, int(rounded[codes].argmax()), problem)
-    merged, names = pd.factorize(texts)
-    if len(alike := names[names.str.normalize("NFKC").str.lower().str.rstrip(".").duplicated(keep=False)]):
-        message = f"{column.name!r} has ids that are spelt almost alike: {listing(sorted(alike, key=str.lower), 4)}."
-        warn("similar-ids", f"{message} They count as different; respell them if they are the same.")
-    return pd.Categorical.from_codes(merged[codes], names)
+def read_pairs(cells: pd.DataFrame, log: LogFormat, known: KnownIds | None = None) -> Dataset:
+    ids = {
+        role: read_ids(cells[name], role, ignore_case=log.ignore_case, known=None if known is None else known[role])
+        for role, name in (("user", log.columns.user), ("item", log.columns.item))
+    }
+    # Hashed once more, so that user 1 with item 2 is not user 2 with item 1.
+    keys = pd.util.hash_array(id_hashes(ids["user"])) ^ id_hashes(ids["item"])
+    return Dataset(pd.DataFrame(ids, copy=False), cells.index.to_numpy(), keys=keys)
 
 
-def read_pairs(cells: pd.DataFrame, columns: Columns) -> Dataset:
-    pairs = pd.DataFrame({"user": read_ids(cells[columns.user]), "item": read_ids(cells[columns.item])}, copy=False)
-    return Dataset(pairs, cells.index.to_numpy())
+def read_log(cells: pd.DataFrame, log: LogFormat, known: KnownIds | None = None) -> Dataset:
+    """Targets are ratings, or counts above 0. Times, if there are any, are numbers that sort as time does.
+
+    Of a pair that is rated twice only the latest rating is kept. Repeated events all stay.
+    """
+    columns, values = log.columns, np.ones(len(cells))
+    if columns.rating is not None:
+        column = blank_missing(cells[columns.rating], log.missing)
+        values = to_numbers(column, log.numbers, fix="Correct it or remove the row.")
+    usable = _usable_events(cells, log, values) if log.implicit else _usable_ratings(cells, log, values)
+    if not usable.any():
+        what = "a user, an item and a count above 0" if log.implicit else "a rating"
+        raise InputError(f"{cells.attrs['source']} has no row with {what}. Check the columns.")
+    if not usable.all():
+        cells, values = cells[usable], values[usable]
+    dataset = replace(read_pairs(cells, log, known), targets=values, times=_times(cells, log))
+    return dataset if log.implicit else _without_repeats(dataset, cells.attrs["source"])
 
 
-def read_ratings(cells: pd.DataFrame, columns: Columns) -> Dataset:
-    """Rows without a rating are left out, and of a repeated pair only the latest rating is kept."""
-    source, ratings = cells.attrs["source"], to_numbers(cells[columns.rating], fix="Correct it or remove the row.")
-    if (gaps := np.isnan(ratings)).all():
-        raise InputError(f"{source}: the column {columns.rating!r} holds no ratings. Name the right one with --rating.")
-    if gaps.any():
-        message = f"{source}: {gaps.sum():,} row(s) have no rating and were left out, first row {cells.index[gaps][0]}."
-        warn("missing-ratings", message, count=int(gaps.sum()))
-        cells, ratings = cells[~gaps], ratings[~gaps]
-    _warn_of_outliers(cells[columns.rating], ratings)
-    times = None if columns.time is None else _times(cells[columns.time])
-    dataset = replace(read_pairs(cells, columns), targets=ratings, times=times)
-    return _without_repeats(dataset, cells)
-
-
-def _times(column: pd.Series) -> np.ndarray:
-    """Anything that sorts as time does: numbers such as Unix seconds, or dates."""
-    if column.dtype.kind != "M" and parse_numbers(column.head(100))[1].mean() < 0.5:
-        return to_numbers(column, allow_missing=False)
-    return to_dates(column, allow_missing=False)
-
-
-def _likely_times(cells: pd.DataFrame, rows: np.ndarray) -> np.ndarray | None:
-    """The times of `rows`, if a column that nobody named looks like a clock and can be read as one."""
-    as_in_movielens = not cells.attrs["header"] and len(cells.columns) == 4
-    for name in cells.columns[3:] if as_in_movielens else usual_columns(cells, "time"):
-        # The whole column, since it may take every date to tell the day from the month.
-        with suppress(InputError):
-            return _times(cells[name])[rows]
+def _why_implicit(name: str, values: np.ndarray) -> str | None:
+    if np.ptp(values) == 0:
+        return f"every value in {name!r} is {values[0]:g}"
+    if has_usual_name(name, "count") or looks_like_counts(values, called_ratings=has_usual_name(name, "rating")):
+        return f"{name!r} holds counts"
     return None
 
 
-def _without_repeats(dataset: Dataset, cells: pd.DataFrame) -> Dataset:
-    (users, _), (items, item_ids) = (encode(dataset.inputs[role], role) for role in ("user", "item"))
-    keys = users.astype(np.int64) * len(item_ids) + items
+def _marks_for_unrated(column: pd.Series, ratings: np.ndarray) -> list[str]:
+    marks = unrated_marks(ratings)
+    scale = ratings[~np.isin(ratings, marks)]
+    for mark in marks:
+        count = int((ratings == mark).sum())
+        warn(
+            "unrated-value",
+            f"{column.attrs['source']}: {count:,} rows have {mark:g} in {column.name!r}, apart from the scale of "
+            f'{scale.min():g} to {scale.max():g}. They were taken for "not rated" and left out, as with '
+            f"--missing {mark:g}. If {mark:g} is a real rating, add --missing none.",
+            value=mark,
+            count=count,
+        )
+    return [f"{mark:g}" for mark in marks]
+
+
+def _leave_out(cells: pd.DataFrame, usable: np.ndarray, rows: np.ndarray, code: str, problem: str) -> None:
+    """Take `rows` out of the mask `usable`, and count those that were still in it."""
+    if (rows := rows & usable).any():
+        message = f"{rows.sum():,} row(s) {problem} and were left out, first row {cells.index[rows.argmax()]}."
+        warn(code, f"{cells.attrs['source']}: {message}", count=int(rows.sum()))
+        usable[rows] = False
+
+
+def _usable_ratings(cells: pd.DataFrame, log: LogFormat, ratings: np.ndarray) -> np.ndarray:
+    usable = np.ones(len(cells), bool)
+    _leave_out(cells, usable, np.isnan(ratings), "missing-ratings", "have no rating")
+    for role, name in (("user", log.columns.user), ("item", log.columns.item)):
+        if entries := _entries_for(str(name), log.missing):
+            declared = blank_missing(cells[name], entries).isna() & cells[name].notna()
+            _leave_out(cells, usable, declared.to_numpy(), f"missing-{role}s", f"have no {role}")
+    if usable.any() and (stray := stray_ratings(ratings[usable])).any():
+        rows, scale = np.flatnonzero(usable)[stray], ratings[usable][~stray]
+        problem = f"and {len(rows) - 1:,} more lie far outside the usual {scale.min():g} to {scale.max():g}"
+        message = cell_error(cells[log.columns.rating], int(rows[0]), problem).message
+        warn("odd-ratings", f"{message}, and were left out. Correct them to have them count.", count=len(rows))
+        usable[rows] = False
+    return usable
+
+
+def _usable_events(cells: pd.DataFrame, log: LogFormat, counts: np.ndarray) -> np.ndarray:
+    """A return is left out. It does not undo its purchase, which still shows that the item caught the user's eye."""
+    usable, columns = np.ones(len(cells), bool), log.columns
+    for role, name in (("user", columns.user), ("item", columns.item)):
+        missing = missing_ids(blank_missing(cells[name], _entries_for(str(name), log.missing)))
+        _leave_out(cells, usable, missing, f"missing-{role}s", f"have no {role} in {name!r}")
+    _leave_out(cells, usable, np.isnan(counts), "missing-ratings", f"have no count in {columns.rating!r}")
+    _leave_out(cells, usable, counts <= 0, "returns", f"have 0 or less in {columns.rating!r}, as returns do,")
+    return usable
+
+
+def _entries_for(name: str, missing: Sequence[str]) -> list[str]:
+    """Only an entry of --missing that names its column applies to ids and times."""
+    return [entry for entry in missing if fold(entry.rpartition("=")[0]) == fold(name)]
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return column.dtype.kind != "M" and parse_numbers(column.dropna().head(100))[1].mean() < 0.5
+
+
+def _times(cells: pd.DataFrame, log: LogFormat) -> np.ndarray | None:
+    """Numbers as they are, and dates as seconds since 1970. A row without a time counts as the oldest."""
+    if (name := log.columns.time) is None:
+        return None
+    column = blank_missing(cells[name], _entries_for(name, log.missing))
+    if _is_numeric(column):
+        times = to_numbers(column, fix="Correct it, or ignore the times with --split random.")
+    else:
+        times = (to_dates(column, log.date_format, log.latest_year) - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    if (missing := np.isnan(times)).all():
+        return None
+    if missing.any():
+        message = f"{missing.sum():,} row(s) have no time in {name!r}, first row {cells.index[missing.argmax()]}."
+        warn("missing-times", f"{cells.attrs['source']}: {message} They count as the oldest.", count=int(missing.sum()))
+    return np.where(missing, np.nanmin(times) - 1, times)
+
+
+def _without_repeats(dataset: Dataset, source: str) -> Dataset:
+    keys = np.asarray(dataset.keys)
     ordered = np.sort(keys)
     twice = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(twice):
         return dataset
     rows = np.flatnonzero(pd.Series(keys).isin(twice))
-    times = _likely_times(cells, rows) if dataset.times is None else dataset.times[rows]
-    if times is not None:
-        rows = rows[np.argsort(times, kind="stable")]
+    if dataset.times is not None:
+        rows = rows[np.argsort(dataset.times[rows], kind="stable")]
     dropped = rows[pd.Series(keys[rows]).duplicated(keep="last")]
-    rule = "the last in the file" if times is None else "the latest by time"
-    message = f"{cells.attrs['source']}: {len(dropped):,} rating(s) repeat a user and item, first in row"
-    message += f" {dataset.ids[dropped.min()]}. Of each pair, {rule} is kept."
-    warn("repeated-pairs", message, count=len(dropped))
+    rule = "the last in the file" if dataset.times is None else "the latest by time"
+    message = f"{source}: {len(dropped):,} rating(s) repeat a user and item, first in row {dataset.ids[dropped.min()]}."
+    warn("repeated-pairs", f"{message} Of each pair, {rule} is kept.", count=len(dropped))
     return dataset.take(np.delete(np.arange(len(keys)), dropped))
-
-
-def _warn_of_outliers(column: pd.Series, ratings: np.ndarray) -> None:
-    low, high = np.quantile(ratings[:: len(ratings) // 100_000 + 1], [0.02, 0.98], method="nearest")
-    far = (ratings < low - 2 * (high - low)) | (ratings > high + 2 * (high - low))
-    if high > low and far.any():
-        problem = f"and {far.sum() - 1:,} more lie far outside the usual {low:g} to {high:g}, and will sway the model."
-        warn("odd-ratings", f"{cell_error(column, int(far.argmax()), problem)} Check them.", count=int(far.sum()))

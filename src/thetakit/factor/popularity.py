@@ -1,0 +1,31 @@
+"""Lists of the most popular items, which any model should beat."""
+
+import numpy as np
+
+from thetakit.factor.id_model import IdModel
+from thetakit.factor.ranker import Ranker
+from thetakit.factor.top import top_items
+
+# For recent popularity, a pair counts half once this share of all pairs has come after it.
+RECENT_SHARE = 0.03
+
+
+def recent_counts(model: Ranker) -> np.ndarray | None:
+    """Each item's users, of whom the latest count most. None without times."""
+    if not len(model.seen_times_):
+        return None
+    return np.bincount(model.seen_items_, 0.5 ** (model._ages() / RECENT_SHARE), len(model.items_))
+
+
+def most_popular(model: IdModel, counts: np.ndarray, users: np.ndarray, n: int) -> np.ndarray:
+    """Codes of the `n` unseen items with the highest `counts` for each of the coded `users`. Short lists end in -1."""
+    queries, items = np.zeros((len(users), 1), np.float32), np.zeros((len(model.items_), 1), np.float32)
+    return top_items(queries, items, counts, n, model._seen_spans(users), model.seen_items_)[0]
+
+
+def have_seen(model: IdModel, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Whether the model has learnt each coded pair."""
+    width = len(model.items_)
+    learnt = np.sort(np.repeat(np.arange(len(model.users_)) * width, np.diff(model.seen_starts_)) + model.seen_items_)
+    asked = users.astype(np.int64) * width + items
+    return (learnt[np.searchsorted(learnt, asked).clip(max=len(learnt) - 1)] == asked) & (items >= 0)

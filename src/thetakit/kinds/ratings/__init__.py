@@ -1,0 +1,1 @@
+"""Logs of users and items: ratings, clicks and purchases."""

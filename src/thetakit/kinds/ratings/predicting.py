@@ -1,0 +1,66 @@
+"""Reading later files as the training file was read, and predicting for their pairs."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from thetakit.core.errors import ignoring, warn
+from thetakit.data.id_codes import look_up
+from thetakit.evaluation.predictions import prediction_table
+from thetakit.factor import ProbabilisticMF
+from thetakit.factor.id_model import IdModel
+from thetakit.io.options import ReadOptions
+from thetakit.io.tabular.ratings import KnownIds, LogFormat, read_pairs
+from thetakit.io.tabular.ratings_columns import Columns, find_saved_columns
+from thetakit.io.tabular.ratings_files import Source, open_table
+from thetakit.kinds.ratings.record import OpenRatingsRun
+
+INTERVAL_LEVEL = 0.9
+
+
+def later_format(cells: pd.DataFrame, log: LogFormat, wanted: Columns, reading: ReadOptions) -> LogFormat:
+    """The training file's format, with the `wanted` columns as `cells` names them and with this call's flags."""
+    return replace(
+        log,
+        columns=find_saved_columns(cells, wanted),
+        missing=(*log.missing, *reading.missing),
+        ignore_case=log.ignore_case if reading.letter_case is None else reading.letter_case == "ignore",
+    )
+
+
+def known_ids(model: IdModel) -> KnownIds:
+    return {"user": model.users_, "item": model.items_}
+
+
+def pair_codes(model: IdModel, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Positions among the model's users and items, or -1."""
+    return look_up(pairs["user"], model.users_, "user"), look_up(pairs["item"], model.items_, "item")
+
+
+def intervals(model: IdModel, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None:
+    """Only sampling gives them."""
+    if not isinstance(model, ProbabilisticMF) or model.method != "gibbs":
+        return None
+    with ignoring("unknown-ids"):
+        return model.predict_interval(pairs, INTERVAL_LEVEL)
+
+
+def predict(run: OpenRatingsRun, data: Source, reading: ReadOptions) -> pd.DataFrame:
+    """id, prediction, user, item, which of the two is unknown, and from Gibbs sampling a 90% interval."""
+    cells, model, saved = open_table(data, reading), cast(IdModel, run.model.estimator), run.details.log
+    log = later_format(cells, saved, Columns(saved.columns.user, saved.columns.item), reading)
+    dataset = read_pairs(cells, log, known_ids(model))
+    table = prediction_table(dataset.ids, run.model.predict(dataset))
+    for role, name in log.columns.named().items():
+        # Text is read as ids; a column that has a type of its own comes back as it is.
+        table[role] = (dataset.inputs[role] if cells.attrs.get("untyped") else cells[name]).array
+    users, items = pair_codes(model, dataset.inputs)
+    table["unknown"] = np.select([(users < 0) & (items < 0), users < 0, items < 0], ["both", "user", "item"], "")
+    if count := np.count_nonzero((users < 0) | (items < 0)):
+        message = f"{count:,} of {len(table):,} rows have a user or item that the model has not learnt."
+        warn("some-unknown-ids", f"{message} The column 'unknown' marks them.", count=int(count))
+    if (ends := intervals(model, dataset.inputs)) is not None:
+        table["low"], table["high"] = ends
+    return table.set_axis(data.index) if isinstance(data, pd.DataFrame) else table

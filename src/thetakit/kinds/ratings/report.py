@@ -1,0 +1,113 @@
+"""The sections of a report on a log. They name items, and no user."""
+
+import numpy as np
+
+from thetakit.core.wording import metric_title, metric_value, settings_text
+from thetakit.kinds.ratings.evaluators import BIASES_ONLY
+from thetakit.kinds.ratings.ranked_lists import NDCG
+from thetakit.kinds.ratings.record import SavedRatingsRun
+from thetakit.kinds.ratings.splitting import DESCRIPTIONS
+from thetakit.report import training
+from thetakit.report.blocks import BLUE, GREY, Section, Table, Text, chart, new_axes
+
+# Each setting of a ranker that needs no knowledge of the model, with what it means when it is above 0.
+_FINDINGS = {
+    "trend": "Items that have sold well lately are moved up.",
+    "recency": "A user's latest items count for more than their earlier ones.",
+    "strength_power": "An item counts for more the more often a user has had it.",
+    "novelty": "Less popular items are moved up.",
+}
+
+
+def sections(run: SavedRatingsRun) -> list[Section]:
+    record, ranks = run.record, run.record.task == "ranking"
+    facts = {
+        "Columns": ", ".join(f"{role}: {name}" for role, name in record.details.log.columns.named().items()),
+        "Chosen settings": settings_text(record.fit.refit_settings) if ranks else None,
+        "Ranker for lists": None if run.artefacts.ranker is None else run.artefacts.ranker.model,
+    }
+    return [
+        _meaning(run),
+        _by_activity(run),
+        _findings(run) if ranks else training.learning_curves(record),
+        _neighbours(run),
+        training.model_choice(record),
+        training.details(record, facts),
+    ]
+
+
+def _meaning(run: SavedRatingsRun) -> Section:
+    details, artefacts, notes = run.record.details, run.artefacts, []
+    if (lists := artefacts.lists) is not None and run.record.scores is not None:
+        notes.append(f"When training draws a test set, it holds out {DESCRIPTIONS[details.split]}.")
+        sought = "the new items that the user went on to pick"
+        if artefacts.biases is not None:
+            sought = f"the test items that the user rated above the mean of {artefacts.biases.mean:.3g}"
+            notes.append(
+                "RMSE and MAE measure predicted ratings. “Biases only” knows how generous each user is and how well "
+                "each item is liked, but nothing of taste."
+            )
+        notes.append(
+            f"Each of {lists.users:,} users gets a list of ten, chosen among all the items that they had not seen. "
+            f"Recall is the share of {sought} that the list names. NDCG also rewards naming them early, and is 1 for "
+            "a perfect list. Coverage is the share of all items that some list names."
+        )
+        rules = "“Popularity” offers everyone the items that most users have."
+        if "recent popularity" in run.record.scores.baselines:
+            rules += " “Recent popularity” counts the latest rows of the training data most."
+        notes.append(rules)
+        if lists.new_users:
+            notes.append(
+                f"The lists of {lists.new_users:,} test users are not scored, since training had not seen them."
+            )
+    if (check := artefacts.intervals) is not None:
+        notes.append(
+            f"The 90% intervals hold {check.held:.1%} of the test ratings, and are {check.width:.3g} wide on average."
+        )
+    for name, columns in details.features.items():
+        notes.append(f"{name.replace('_', ' ').capitalize()}: {', '.join(columns)}.")
+    return Section("What was measured", [Text(note) for note in notes])
+
+
+def _by_activity(run: SavedRatingsRun) -> Section:
+    bands, scores = run.artefacts.by_activity, run.record.scores
+    if not bands or scores is None:
+        return Section("By user activity", [])
+    if run.record.task == "ranking":
+        title, metric, baseline = "Lists by user activity", NDCG, scores.baseline_name
+        headings = ["Items in training", "Test users"]
+    else:
+        title, metric, baseline = "Error by user activity", "rmse", BIASES_ONLY
+        headings = ["Ratings in training", "Test ratings"]
+    axes = new_axes(f"The user's {headings[0].lower()}", metric_title(metric), (6.4, 3.2))
+    places = np.arange(len(bands))
+    axes.bar(places - 0.2, [band.model for band in bands], 0.4, color=BLUE, label=run.record.model)
+    axes.bar(places + 0.2, [band.baseline for band in bands], 0.4, color=GREY, label=baseline)
+    axes.set_xticks(places, [band.band for band in bands])
+    axes.xaxis.grid(False)
+    axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    rows = [
+        [band.band, f"{band.size:,}", metric_value(metric, band.model), metric_value(metric, band.baseline)]
+        for band in bands
+    ]
+    return Section(title, [chart(axes), Table([*headings, metric_title(metric), baseline.capitalize()], rows)])
+
+
+def _findings(run: SavedRatingsRun) -> Section:
+    title, fit = "What helped the lists", run.record.fit
+    if not fit.history:
+        return Section(title, [])
+    trials, ndcg = fit.history.values()
+    sentences = [
+        f"{len(trials)} settings were tried on a part of the training data, where they took the NDCG of lists of "
+        f"twenty from {ndcg[0]:.3f} to {ndcg[-1]:.3f}."
+    ]
+    sentences += [finding for name, finding in _FINDINGS.items() if fit.refit_settings[name] > 0]
+    return Section(title, [Text(" ".join(sentences))])
+
+
+def _neighbours(run: SavedRatingsRun) -> Section:
+    rows = [[found.item, " · ".join(found.nearest)] for found in run.artefacts.neighbours]
+    shared = "pick" if run.record.task == "ranking" else "like and dislike"
+    caption = f"Some popular items, each with those that the same users {shared}, nearest first."
+    return Section("Neighbours", [Table(["Item", "Nearest"], rows, caption, left=2)] if rows else [])
