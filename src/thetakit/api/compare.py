@@ -113,9 +113,9 @@ def _shared(runs: list[Run], tests: list[HeldOut]) -> list[HeldOut]:
         raise _different(runs, "they have no test sample in common")
     aligned = [held.take(pd.Index(own).get_indexer(common)) for held, own in zip(tests, identities, strict=True)]
     for held in aligned:
-        if held.truth.ndim == 2 and not np.array_equal(held.predictions.classes, aligned[0].predictions.classes):
+        if held.truth.ndim == 2 and not np.array_equal(_classes(held), _classes(aligned[0])):
             raise _different(runs, "they know different labels")
-        if not np.array_equal(*(np.ones(len(held)) if it.weights is None else it.weights for it in (held, aligned[0]))):
+        if not np.array_equal(_weights(held), _weights(aligned[0])):
             raise _different(runs, "their samples have different weights")
     changed = np.any([_truth(held) != _truth(aligned[0]) for held in aligned], axis=0)
     # A name, unlike a key, says nothing of what a sample holds, so then only the very same test set will do.
@@ -131,16 +131,22 @@ def _shared(runs: list[Run], tests: list[HeldOut]) -> list[HeldOut]:
     return [replace(held, groups=groups).take(np.flatnonzero(~changed)) for held in aligned]
 
 
+def _classes(held: HeldOut) -> np.ndarray:
+    return np.asarray(held.predictions.classes)
+
+
+def _weights(held: HeldOut) -> np.ndarray:
+    return np.ones(len(held)) if held.weights is None else held.weights
+
+
 def _names(held: HeldOut) -> np.ndarray:
     return numbered(pd.util.hash_array(held.ids.astype(str).astype(object)))
 
 
 def _truth(held: HeldOut) -> np.ndarray:
     """One value a sample that is equal where the truth is."""
-    if held.truth.dtype.kind == "f":
+    if held.predictions.classes is None:
         return pd.util.hash_pandas_object(pd.DataFrame(held.truth.reshape(len(held), -1)), index=False).to_numpy()
-    if held.truth.ndim == 2 and held.predictions.classes is None:
-        return pd.util.hash_pandas_object(pd.DataFrame(held.truth), index=False).to_numpy()
     return label_text(held.truth, held.predictions.classes).astype(str)
 
 

@@ -39,7 +39,8 @@ class ScoredFile:
 
     def summary(self) -> dict[str, Any]:
         rows, warnings = RowCounts(0, 0, len(self.held)).named(), [warning.as_json() for warning in self.warnings]
-        summary = {"model": None, "fit_seconds": None, "task": self.task, "rows": rows, "warnings": warnings}
+        summary: dict[str, Any] = {"model": None, "fit_seconds": None, "task": self.task}
+        summary |= {"rows": rows, "warnings": warnings}
         if self.scores.per_class:
             summary["labels"] = [row.label for row in self.scores.per_class]
         if self.task == "classification" and len(self.scores.per_class) <= _MOST_CONFUSION_CLASSES:

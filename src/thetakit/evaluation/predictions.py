@@ -1,6 +1,6 @@
 """Predictions, alone and beside the truth, and the table in which people read them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -120,9 +120,9 @@ def typed_labels(labels: np.ndarray, classes: np.ndarray | None, label_type: Lab
     if labels.ndim == 2 or label_type == "text" or labels.dtype.kind not in "OU":
         return label_text(labels, classes)
     codes, names = pd.factorize(labels)
-    parse = {"integer": int, "float": float, "boolean": _truth_value}[label_type]
+    parsers: dict[str, Callable[[str], object]] = {"integer": int, "float": float, "boolean": _truth_value}
     try:
-        return np.array([parse(str(name)) for name in names])[codes]
+        return np.array([parsers[label_type](str(name)) for name in names])[codes]
     except ValueError:
         return labels
 

@@ -149,8 +149,8 @@ def _colours(count: int) -> list[Any]:
 
 
 def _finish(axes: Axes, title: str, in_use: dict[str, Any] | None, x: str, y: str) -> None:
-    if in_use and None not in (point := (in_use.get(x), in_use.get(y))):
-        axes.plot(*point, "D", color=ORANGE, markersize=5, label="as predicted")
+    if in_use and in_use.get(x) is not None and in_use.get(y) is not None:
+        axes.plot(in_use[x], in_use[y], "D", color=ORANGE, markersize=5, label="as predicted")
     axes.figure.legend(title=title, loc="outside right upper", fontsize=8, handlelength=1, alignment="left")
 
 

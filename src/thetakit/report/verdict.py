@@ -35,7 +35,7 @@ def run_page(record: RunRecord[Any], own_facts: Sequence[str], own_advice: str |
         title=f"{record.model} on {record.provenance.data_name}" if record.provenance.data_name else record.model,
         facts=facts,
         opening=[how_good(record.scores, record.rows.test), _advice(record.warnings) or own_advice or usual],
-        verdict=record.scores and verdict(record.scores, record.rows.test),
+        verdict=None if record.scores is None else verdict(record.scores, record.rows.test),
         warnings=record.warnings,
         remarks=remarks,
     )
