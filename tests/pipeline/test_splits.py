@@ -108,6 +108,12 @@ def test_groups_of_a_given_test_set_are_left_out_of_training():
         thetakit.train_table(frame, "y", group="clinic", test=test.drop(columns="clinic"))
 
 
+def test_evaluate_scores_only_new_groups():
+    run = thetakit.train_table(clinics(), "y", model="linear", group="clinic", test_fraction=0)
+    scored = run.evaluate(clinics(75, seed=1))
+    assert (scored["rows"]["test"], scored["groups"]) == (300, 15) and "leak" in warnings_of(scored)
+
+
 def test_a_penalty_is_tuned_on_whole_groups():
     # Each clinic has inputs of its own and a target drawn by lot, which shuffled folds would learn by heart.
     rng, clinic = np.random.default_rng(0), np.repeat(np.arange(40), 10)

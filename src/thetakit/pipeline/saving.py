@@ -14,6 +14,7 @@ import pandas as pd
 from thetakit._version import __version__
 from thetakit.core import ranks
 from thetakit.core.errors import InputError
+from thetakit.core.progress import say
 from thetakit.core.severity import severity
 from thetakit.core.threads import thread_count
 from thetakit.pipeline.kind import Kind
@@ -80,6 +81,8 @@ def kept_despite(failure: BaseException, folder: Path) -> BaseException:
     note = f"The fitted model is saved in {folder}, without a report; `predict` and `evaluate` can use it."
     if isinstance(failure, InputError):
         return InputError(f"{failure.message} {note}")
+    if isinstance(failure, KeyboardInterrupt):
+        say(note)
     failure.add_note(note)
     return failure
 

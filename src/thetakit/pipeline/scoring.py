@@ -10,6 +10,7 @@ from thetakit.core.errors import ignoring, listing, warn
 from thetakit.core.wording import metric_value
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import numbered, sample_digests
+from thetakit.data.split import keys_of_groups
 from thetakit.evaluation.classes import ClassEvaluator
 from thetakit.evaluation.evaluator import Evaluator, estimate, sampling_of
 from thetakit.evaluation.predictions import HeldOut
@@ -45,6 +46,14 @@ def seen_in_training(run: OpenRun[Details, Artefacts], digests: np.ndarray) -> n
     return np.zeros(len(digests), bool) if known is None else np.isin(digests, known)
 
 
+def in_training_groups(run: OpenRun[Details, Artefacts], dataset: Dataset) -> np.ndarray:
+    """Which samples belong to a --group that the model learnt from, and so say nothing of new groups."""
+    known = run.saved.samples.training_groups
+    if known is None or dataset.groups is None:
+        return np.zeros(len(dataset), bool)
+    return np.isin(keys_of_groups(dataset.groups), known)
+
+
 def rescore(
     run: OpenRun[Details, Artefacts], evaluator: Evaluator, dataset: Dataset, leaked: np.ndarray | None = None
 ) -> SavedRun[Details, Artefacts]:
@@ -71,14 +80,15 @@ def rescore_predictions(
         saved = with_scores(saved, evaluator, clean, None)
         scores, consequence = saved.record.scores, "They are left out of the scores."
     else:
-        nothing = Estimate(None, reason="the model learnt from every sample")
+        nothing = Estimate(None, reason="no sample is new to the model")
         scores = Scores(dict.fromkeys(with_leaks, nothing), headline, "none", {})
         saved = replace(saved, samples=replace(saved.samples, test=None))
         consequence = "Nothing is left to score: evaluate on other data."
     assert scores is not None
+    how = "also occur in" if run.saved.samples.training_groups is None else "share a group with, or occur in,"
     warn(
         "leak",
-        f"{len(held) - len(clean):,} of {len(held):,} samples also occur in the data that the model learnt from: "
+        f"{len(held) - len(clean):,} of {len(held):,} samples {how} the data that the model learnt from: "
         f"{listing(ids, most=3)}. {consequence} With them, {headline} would be "
         f"{metric_value(headline, with_leaks[headline].value)}.",
         ids=ids.tolist(),

@@ -17,7 +17,7 @@ from thetakit.core.severity import grouped_warnings
 from thetakit.core.threads import thread_budget, thread_count
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import fingerprint, numbered, sample_digests
-from thetakit.data.split import Split, Splitter
+from thetakit.data.split import Split, Splitter, keys_of_groups
 from thetakit.evaluation.calibration import decided
 from thetakit.evaluation.models import Model
 from thetakit.pipeline import saving
@@ -127,6 +127,9 @@ def _fit(
         ids=None if job.stream else dataset.ids,
         sides=None if job.stream else _sides(split, len(dataset)),
         training_digests=np.unique(digests[split.development]),
+        training_groups=None
+        if splitter.groups is None
+        else np.unique(keys_of_groups(splitter.groups[split.development])),
     )
     run = SavedRun(record, estimator.saved_state(), samples, plan.artefacts)
     model = Model(spec, job.task, estimator, decision)

@@ -146,6 +146,8 @@ class Samples:
     sides: np.ndarray | None = None
     # Digests of the inputs that the model learnt from, by which `evaluate` knows them again.
     training_digests: np.ndarray | None = None
+    # The same for the names of their groups.
+    training_groups: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
