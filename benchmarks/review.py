@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from benchmarks.harness import data_path, image_set_source, peer, show
 
@@ -86,7 +87,7 @@ def suggest():
     for name, start, added in (("flowers", 15, 20), ("trashnet", 60, 60), ("trashnet", 240, 120), ("elpv", 60, 60)):
         (vectors, labels), results = embedded(name), []
         classes = np.unique(labels)
-        for seed in range(20):
+        for seed in range(100 if len(labels) < 1000 else 20):
             rng = np.random.default_rng(seed)
             test, rest = np.split(rng.permutation(len(labels)), [len(labels) // 3])
             known = np.concatenate([rest[labels[rest] == code][: start // len(classes)] for code in classes])
@@ -103,18 +104,20 @@ def suggest():
             )
         table = pd.DataFrame(results)
         gain = 100 * (table["suggest"] - table["random"])
+        reach = stats.t.ppf(0.975, len(gain) - 1) * gain.sem()
         show(
             f"suggest, {name}, {added} labels after {start}",
             f"{', '.join(f'{way} {accuracy:.1%}' for way, accuracy in table.mean().items())}; "
-            f"{gain.mean():+.1f} ± {2.09 * gain.sem():.1f} points over random, {len(table)} seeds",
+            f"{gain.mean():+.1f} ± {reach:.1f} points over random, {len(table)} seeds",
             "better than a random choice, by more than chance",
-            gain.mean() > 2.09 * gain.sem(),
+            gain.mean() > reach,
         )
 
 
 def explain():
-    import thetakit
     from PIL import Image, ImageOps
+
+    import thetakit
 
     side, patch, held = 196, 42, 40
     rng = np.random.default_rng(0)

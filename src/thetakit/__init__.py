@@ -10,6 +10,7 @@ from thetakit._version import __version__
 from thetakit.core.errors import InputError, ThetakitWarning
 
 if TYPE_CHECKING:
+    from thetakit.api.audit import audit
     from thetakit.api.augment import contact_sheet
     from thetakit.api.cache import cache
     from thetakit.api.compare import compare
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _API_MODULES = {
     "Run": "run",
     "cache": "cache",
+    "audit": "audit",
     "compare": "compare",
     "contact_sheet": "augment",
     "demo": "demo",
@@ -48,6 +50,7 @@ __all__ = [
     "ThetakitWarning",
     "__version__",
     "cache",
+    "audit",
     "compare",
     "contact_sheet",
     "demo",

@@ -8,6 +8,7 @@ from scipy import ndimage
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+from sklearn.preprocessing import normalize
 
 from thetakit.core.errors import recorded_warnings
 from thetakit.kinds.images.review import kernel, suspects
@@ -41,7 +42,7 @@ def first(score, count):
 def test_the_closed_form_is_a_fit_without_each_group(groups):
     groups, rng = np.array(groups), np.random.default_rng(len(groups))
     points, targets = kernel.unit_rows(rng.normal(size=(len(groups), 5))), rng.normal(size=(len(groups), 2))
-    matrix, penalties = kernel.similarity(points, points), rng.uniform(0.1, 2, len(groups))
+    matrix, penalties = kernel.similarity(points, points, 2), rng.uniform(0.1, 2, len(groups))
     fit, mean = kernel.fit_ridge(matrix, targets.astype(np.float32), penalties, groups), targets.mean(axis=0)
     for group in set(groups):
         kept = groups != group
@@ -107,7 +108,8 @@ def test_identical_vectors_give_finite_answers(count):
 def test_neighbours_match_scikit_learn_across_chunks(monkeypatch):
     monkeypatch.setattr(kernel, "_ROWS_A_CHUNK", 16)
     references, queries = clusters(65)[0], clusters(40, seed=1)[0]
-    distances, rows = NearestNeighbors(n_neighbors=3, metric="cosine").fit(references).kneighbors(queries)
+    balanced = [normalize(vectors.reshape(-1, 12)).reshape(-1, 24) for vectors in (references, queries)]
+    distances, rows = NearestNeighbors(n_neighbors=3, metric="cosine").fit(balanced[0]).kneighbors(balanced[1])
     found, cosines = nearest(queries, references, 3)
     assert np.array_equal(found, rows) and 1 - cosines == pytest.approx(distances, abs=1e-5)
 

@@ -46,6 +46,7 @@ def audit(
     target: str | None = None,
     group: str | None = None,
     regression: bool | None = None,
+    backbone: str | os.PathLike[str] | None = None,
     threads: int | None = None,
     overwrite: bool = False,
     **reading: Any,
@@ -60,7 +61,8 @@ def audit(
         check_output_folder(folder, overwrite, inputs=[data])
     with thread_budget(threads):
         with recorded_warnings() as warnings, grouped_warnings():
-            findings = examine(read_training(data, options, target=target, group=group, regression=regression).source)
+            source = read_training(data, options, target=target, group=group, regression=regression).source
+            findings = examine(source, None if backbone is None else str(backbone))
         suspects, table = suspects_table(findings.suspects), findings.table()
         if folder is not None:
             with replacing_files(folder) as draft:

@@ -16,6 +16,7 @@ from thetakit.cli import (
     images,
     models,
     ratings,
+    review,
     runs,
     sequences,
     serve,
@@ -47,6 +48,7 @@ for _name, _command, _reading_flags in (
 # Each command, with the reading flags that it takes.
 _COMMANDS: list[tuple[Callable[..., None], dict[str, Any]]] = [
     (images.demo, {}),
+    (review.audit, TABLE_FLAGS | PICTURE_FLAGS),
     (runs.predict, ALL_FLAGS),
     (runs.evaluate, ALL_FLAGS),
     (runs.explain, TABLE_FLAGS | PICTURE_FLAGS),

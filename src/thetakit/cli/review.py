@@ -20,6 +20,9 @@ def audit(
         bool | None,
         typer.Option("--regression/--no-regression", help="Whether the labels are numbers. Default: guessed."),
     ] = None,
+    backbone: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A folder, a Hugging Face or a timm name. Default: DINOv2-small.")
+    ] = None,
     threads: ThreadsOption = None,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
@@ -29,7 +32,15 @@ def audit(
     from thetakit.api.audit import audit as audit_pictures
 
     result = audit_pictures(
-        data, out, target=target, group=group, regression=regression, threads=threads, overwrite=overwrite, **reading
+        data,
+        out,
+        target=target,
+        group=group,
+        regression=regression,
+        backbone=backbone,
+        threads=threads,
+        overwrite=overwrite,
+        **reading,
     )
     if as_json:
         print_json({**result.summary, "report": str(result.report_path)})

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from thetakit.kinds.images.report.pictures import suspect_labels
+from thetakit.kinds.images.report.pictures import gallery, suspect_labels
 from thetakit.kinds.images.review.audit import Findings
-from thetakit.kinds.images.review.showing import SMALL, label_name, place, shown_pixels
+from thetakit.kinds.images.review.showing import LARGE, SMALL, label_name, place, shown_pixels
 from thetakit.report.blocks import Block, Gallery, Picture, Section, Table, Text
 from thetakit.report.page import Page, write_page
 from thetakit.runs.record import RecordedWarning
 
-_MOST_PICTURES, _MOST_SETS, _MOST_OF_A_SET, _MOST_ROWS = 21, 8, 7, 200
+_MOST_PICTURES, _MOST_SETS, _MOST_OF_A_SET, _MOST_ROWS = 12, 8, 7, 200
 # A class with fewer pictures gets under four test pictures.
 _FEW_PICTURES = 20
 # These have sections of their own.
@@ -48,7 +48,7 @@ def opening(findings: Findings) -> list[str]:
     if findings.shortcuts:
         advice = "See to the shortcuts first, since a test score cannot reveal them."
     elif findings.suspects.likely:
-        advice = "Check those labels first, and then train."
+        advice = "Check the labels first, and then train."
     elif len(findings.blank) or len(findings.blurred) or len(findings.outliers):
         advice = "Remove any picture that does not belong, and then train."
     else:
@@ -104,7 +104,7 @@ def _pictures(title: str, note: str, findings: Findings, rows: np.ndarray) -> Se
     if not len(rows):
         return Section(title, [])
     shown = rows[:_MOST_PICTURES]
-    return Section(title, [Text(f"{note} {_shown(len(shown), len(rows))}"), _gallery(findings, shown)])
+    return Section(title, [Text(f"{note} {_shown(len(shown), len(rows))}"), gallery(_shown_pictures(findings, shown, LARGE))])
 
 
 def _sets(title: str, note: str, findings: Findings, sets: Sequence[np.ndarray]) -> Section:
@@ -116,7 +116,7 @@ def _sets(title: str, note: str, findings: Findings, sets: Sequence[np.ndarray])
         heading = f"Set {number}: {len(rows):,} pictures"
         if len(set(labels[rows])) > 1:
             heading += ", whose labels disagree"
-        blocks.append(_gallery(findings, rows[:_MOST_OF_A_SET], heading))
+        blocks.append(Gallery(_shown_pictures(findings, rows[:_MOST_OF_A_SET], SMALL), heading))
     return Section(title, blocks)
 
 
@@ -135,12 +135,11 @@ def _classes(findings: Findings) -> Section:
     return Section("Classes", [Table(["Class", "Pictures", "Share"], rows, caption)])
 
 
-def _gallery(findings: Findings, rows: np.ndarray, heading: str = "") -> Gallery:
+def _shown_pictures(findings: Findings, rows: np.ndarray, side: int) -> list[Picture]:
     source, labels = findings.source, findings.labels
-    pictures = [
-        Picture(shown_pixels(source, row, SMALL), label_name(labels[row]), place(source.found.ids[row])) for row in rows
+    return [
+        Picture(shown_pixels(source, row, side), label_name(labels[row]), place(source.found.ids[row])) for row in rows
     ]
-    return Gallery(pictures, heading)
 
 
 def _shown(shown: int, count: int) -> str:

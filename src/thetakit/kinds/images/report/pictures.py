@@ -5,8 +5,9 @@ from thetakit.kinds.images.review.showing import unpacked
 from thetakit.report.blocks import Gallery, Picture, Section, Text
 
 MAP_LEGEND = (
-    "Orange marks the parts that counted most for the prediction. Any dark margin was cropped off before the model saw "
-    "the picture. Orange on the background suggests that the model has learnt the setting and not the subject."
+    "Orange marks the parts that counted most for the predicted class, or that raised a predicted number. "
+    "Any dark margin was cropped off before the model saw the picture. Orange on the background suggests "
+    "that the model has learnt the setting and not the subject."
 )
 # Pictures smaller than this have no detail that a large tile would bring out.
 _SMALLEST_LARGE = 100
@@ -22,9 +23,9 @@ def suspect_labels(suspects: Suspects | None, remark: str = "") -> Section:
         return Section(title, [])
     if suspects.likely:
         verb = "looks" if suspects.likely == 1 else "look"
-        finding = f"Of {len(suspects.ids):,} labels, {suspects.likely:,} {verb} more likely wrong than right."
+        finding = f"Of {len(suspects.ids):,} labels, {suspects.likely:,} {verb} wrong, with a score of a half or more."
     else:
-        finding = f"None of the {len(suspects.ids):,} labels looks more likely wrong than right."
+        finding = f"None of the {len(suspects.ids):,} labels looks wrong, which takes a score of a half or more."
     note = (
         f"{finding} These {len(suspects.shown)} are the most doubtful, and suspects.csv ranks them all. Each picture "
         f"was judged by a fit that never saw it. A hard picture can look like a wrong label, so decide by eye. {remark}"

@@ -67,11 +67,11 @@ class Findings:
         return pd.DataFrame(rows, columns=["id", "label", "finding", "detail"])
 
 
-def examine(found: ImageSource) -> Findings:
+def examine(found: ImageSource, backbone: str | None = None) -> Findings:
     natural = found.natural_shape()
     decoded = found.read_readable(_at_most(natural, _COMPARED_SIDE))
     source, thumbnails = decoded.source, decoded.dataset.inputs
-    vectors = first_pass(source).vectors()
+    vectors = first_pass(source, settings={"backbone": backbone}).vectors()
     assert vectors is not None
     copies = image_copies(thumbnails)
     related = find_related(source, copies, vectors, thumbnails)

@@ -1,6 +1,5 @@
 """Pictures that are unlike the training pictures, on which a model's confidence means nothing."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ from thetakit.kinds.images.review.kernel import chunks, unit_rows
 # The share of pictures from the training pictures' own source that is flagged.
 USUAL_SHARE = 0.02
 # More than one, so that a stray file among the training pictures does not make its like familiar.
-_NEIGHBOURS = 3
+_NEIGHBOURS = 5
 _MOST_ROWS_CALIBRATED = 2000
 # Enough that a few stray files of one sort do not vouch for each other.
 _OUTLIER_NEIGHBOURS, _MOST_OUTLIER_REFERENCES = 8, 10_000
@@ -42,7 +41,8 @@ class Familiarity:
             return cls(vectors, 2.0)
         # Stray files among the training pictures would push the threshold out to where they lie.
         distances = np.sort(distances[distances <= _fence(distances, _FAR_OUT)])
-        rank = min(math.ceil((len(distances) + 1) * (1 - USUAL_SHARE)), len(distances))
+        # A new picture passes the r-th of n distances with the chance 1 - r / (n + 1).
+        rank = min(round((len(distances) + 1) * (1 - USUAL_SHARE)), len(distances))
         return cls(vectors, float(distances[rank - 1]))
 
     def unfamiliar(self, vectors: np.ndarray) -> np.ndarray:
@@ -62,9 +62,9 @@ def nearest(
     count = min(count, len(references))
     found, cosines = np.zeros((len(vectors), count), int), np.full((len(vectors), count), -np.inf, np.float32)
     for columns in chunks(np.arange(len(references))):
-        points = unit_rows(references[columns])
+        points = _balanced(references[columns])
         for rows in chunks(np.arange(len(vectors))):
-            block = unit_rows(vectors[rows]) @ points.T
+            block = _balanced(vectors[rows]) @ points.T
             if groups is not None:
                 block[groups[0][rows, None] == groups[1][columns]] = -np.inf
             block = np.hstack([cosines[rows], block])
@@ -101,6 +101,12 @@ def warn_if_many(count: int, total: int) -> None:
             count=count,
             total=total,
         )
+
+
+def _balanced(vectors: np.ndarray) -> np.ndarray:
+    """Unit vectors whose halves count alike. DINOv2's are the class token and the much shorter mean patch token."""
+    half = vectors.shape[1] // 2
+    return unit_rows(np.hstack([unit_rows(vectors[:, :half]), unit_rows(vectors[:, half:])]))
 
 
 def _mean_distances(cosines: np.ndarray) -> np.ndarray:

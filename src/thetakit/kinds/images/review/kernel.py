@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-# The kernel is exp(_DECAY * (cosine - 1)).
-_DECAY = 2.0
 # The solve is cubic, so more pictures than this are divided into regions that are solved apart.
 _MOST_IN_A_REGION = 3000
 _ROWS_FOR_MOMENTS, _ROWS_A_CHUNK = 4000, 2048
@@ -37,11 +35,11 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
-def similarity(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The kernel between two sets of unit vectors."""
+def similarity(first: np.ndarray, second: np.ndarray, decay: float) -> np.ndarray:
+    """The kernel exp(decay × (cosine - 1)) between two sets of unit vectors."""
     kernel = first @ second.T
     kernel -= 1
-    kernel *= _DECAY
+    kernel *= decay
     return np.exp(kernel, out=kernel)
 
 

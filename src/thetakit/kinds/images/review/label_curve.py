@@ -100,7 +100,7 @@ def ridge_losses(vectors: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarr
             return 1.0 * (estimates.argmax(axis=1) != targets[held])
         if targets.ndim == 2:
             return 1.0 * ((estimates > 0.5) != targets[held]).any(axis=1)
-        return np.abs(estimates[:, 0] - targets[held])
+        return np.abs(estimates[:, 0].clip(targets[train].min(), targets[train].max()) - targets[held])
 
     return losses
 

@@ -9,8 +9,9 @@ from thetakit.kinds.images.review.kernel import Directions, chunks, similarity
 
 # The search holds the similarity of every pair of candidates, so it looks only at the most uncertain ones.
 _MOST_CANDIDATES = 4000
+_DECAY = 2.0
 # Even a picture that the model is sure of may teach something, if it is unlike those that have labels.
-_LEAST_UNCERTAINTY = 0.02
+_LEAST_UNCERTAINTY = 0.1
 
 
 def uncertainty_of(probabilities: np.ndarray, multilabel: bool = False) -> np.ndarray:
@@ -35,11 +36,11 @@ def most_instructive(
     candidates = np.lexsort((lots, -uncertainty))[: max(_MOST_CANDIDATES, count)]
     directions = Directions.of(vectors)
     points = directions(vectors[candidates])
-    weights = np.maximum(uncertainty[candidates] ** 2, _LEAST_UNCERTAINTY).astype(np.float32)
+    weights = (uncertainty[candidates] + _LEAST_UNCERTAINTY).astype(np.float32)
     cover = np.zeros(len(points), np.float32)
     for rows in chunks(np.arange(len(labelled))):
-        cover = np.maximum(cover, similarity(points, directions(labelled[rows])).max(axis=1))
-    kernel = similarity(points, points)
+        cover = np.maximum(cover, similarity(points, directions(labelled[rows]), _DECAY).max(axis=1))
+    kernel = similarity(points, points, _DECAY)
 
     def gain(place: int) -> float:
         return float(np.maximum(kernel[place] - cover, 0) @ weights)

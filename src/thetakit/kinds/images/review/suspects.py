@@ -13,15 +13,16 @@ from scipy import optimize, special
 from thetakit.core.seeds import generator
 from thetakit.kinds.images.review.kernel import Directions, chunks, fit_ridge, regions, similarity
 
-_FIRST_PENALTY, _LATER_PENALTY = 0.3, 0.1
+_DECAY = 1.0
+_FIRST_PENALTY, _LATER_PENALTY = 0.25, 0.12
 _REFITS = 2
 _SHARED_BY_REGIONS = 500
 # A label keeps half its weight where a rival class leads it by this much, on a scale where a sure class has 1.
-_HALF_WEIGHT_LEAD, _STEEPNESS, _LEAST_WEIGHT = 0.25, 8.0, 0.02
+_HALF_WEIGHT_LEAD, _STEEPNESS, _LEAST_WEIGHT = 0.4, 8.0, 0.02
 # Classes beyond the strongest few have no share worth keeping.
 _RIVALS_KEPT = 10
-# The share of wrong labels is estimated within these bounds. Few real sets are cleaner than the first.
-_WRONG_SHARES = (0.01, 0.4)
+# The share of wrong labels is estimated within these bounds. Left free, a small set's would often come out as 0.
+_WRONG_SHARES = (0.03, 0.4)
 _SHARPNESSES = (1.0, 30.0)
 _MOST_ROWS_CALIBRATED = 20_000
 # A number is doubted as much as it is trusted at this many standard deviations from its estimate.
@@ -125,14 +126,14 @@ def _held_out_estimates(
     for own, unseen in regions(vectors, directions, teachers, np.setdiff1d(everyone, teachers)):
         known = np.concatenate([own, np.setdiff1d(shared, own)])
         points, targets = directions(vectors[known]), targets_of(known)
-        kernel = similarity(points, points)
+        kernel = similarity(points, points, _DECAY)
         fit = fit_ridge(kernel, targets, np.full(len(known), _FIRST_PENALTY), groups[known])
         for _ in range(_REFITS):
             weights = special.expit(_STEEPNESS * (_HALF_WEIGHT_LEAD - doubt(targets, fit.left_out)))
             fit = fit_ridge(kernel, targets, _LATER_PENALTY / np.maximum(weights, _LEAST_WEIGHT), groups[known])
         yield own, fit.left_out[: len(own)]
         for rows in chunks(unseen):
-            yield rows, fit.estimates(similarity(directions(vectors[rows]), points))
+            yield rows, fit.estimates(similarity(directions(vectors[rows]), points, _DECAY))
 
 
 def _chance_of_wrong_label(ranked: np.ndarray, classes: int, known: np.ndarray) -> np.ndarray:
@@ -156,6 +157,6 @@ def _chance_of_wrong_label(ranked: np.ndarray, classes: int, known: np.ndarray) 
 
 
 def _relative_misses(residuals: np.ndarray) -> np.ndarray:
-    """1 at the doubtful distance. The standard deviation comes from the mean miss, which wrong numbers move less."""
-    deviation = np.sqrt(np.pi / 2) * np.abs(residuals).mean()
+    """1 at the doubtful distance."""
+    deviation = np.sqrt(np.mean(residuals**2))
     return np.abs(residuals) / (_DOUBTFUL_DEVIATIONS * deviation or 1.0)
