@@ -197,6 +197,7 @@ def test_rows_that_are_no_data_are_left_out(read, content):
 
 def test_a_slip_in_the_first_row_is_no_row_of_units(read):
     assert len(read("shop,age,size\neast,old,big\n" + "east,1,2\n" * 6)) == 7
+    assert len(read("length,mass\n500 cm,3 lb\n" + "5 m,2 kg\n" * 6)) == 7
     assert len(read("age,size\nold,3\n" + "1,2\n" * 6)) == 7
 
 

@@ -1,4 +1,5 @@
 import io
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -54,3 +55,19 @@ def test_libsvm_pairs_may_come_in_any_order(rows):
 def test_a_bad_libsvm_line_is_named():
     with pytest.raises(InputError, match="row 3"):
         read_libsvm(io.BytesIO(b"1 1:2\n# note\n0 1:x\n"), "f")
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([b"\xff", b"a"], "category"),
+        (pd.interval_range(0, 2), "category"),
+        ([2**62, 2**62 + 1], "category"),
+        ([Decimal("1.250"), Decimal(850)], "number"),
+        ([True, None], "boolean"),
+        (pd.period_range("2024-01", periods=2, freq="M"), "date"),
+    ],
+)
+def test_a_data_frames_rarer_types(values, kind):
+    column = infer_column(pd.Series(values))
+    assert column.kind == kind and len(set(column.read(pd.Series(values)))) == 2

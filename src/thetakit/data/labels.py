@@ -48,7 +48,7 @@ def known_label(name: object, labels: Iterable[str], what: str) -> str:
     return label
 
 
-def with_label_matrix(dataset: Dataset, names: list[str], *, keep_unseen: bool = False) -> Dataset:
+def with_label_matrix(dataset: Dataset, names: list[str], *, keep_unseen: bool = True) -> Dataset:
     """The data with one boolean column a name as its targets.
 
     With `keep_unseen`, labels that are not among `names` get further columns, so that the scores count them as missed.

@@ -51,7 +51,7 @@ def _inferred(cells: pd.Series) -> tuple[Column, np.ndarray | None]:
         return column, None
     if is_numeric_dtype(cells) or cells.dtype.kind == "m":
         return _as_number(cells)
-    texts = pa.array(cells.astype(str).array if cells.dtype == object else cells.array, from_pandas=True)
+    texts = _as_text(cells)
     if not _start_with_plain_numbers(texts):
         sample = pc.unique(texts.drop_null()[:: max(1, len(cells) // _SAMPLE)]).to_pylist()
         sample = [text for text in map(str, sample) if fold(text) not in NOT_A_VALUE]
@@ -71,9 +71,28 @@ def _by_type(cells: pd.Series) -> Column | None:
         return as_category(cells)
     if cells.dtype.kind == "c":
         raise cell_error(cells, 0, "is a complex number. Give its parts as two columns.")
-    if cells.dtype == object:
+    if cells.dtype.kind == "O" and not isinstance(cells.dtype, pd.StringDtype):
         _refuse_nested_values(cells)
+    if cells.dtype.kind in "iu" and _lose_digits(cells):
+        return as_category(cells)
     return None
+
+
+def _lose_digits(integers: pd.Series) -> bool:
+    """Whether some of the whole numbers are equal as floats. Only ids are that long and that close."""
+    floats = integers.to_numpy(float, na_value=0)
+    return bool(np.abs(floats).max() >= 2**53) and len(pd.unique(floats)) < integers.nunique()
+
+
+def _as_text(cells: pd.Series) -> pa.Array:
+    if isinstance(cells.dtype, pd.StringDtype):
+        return pa.array(cells.array, from_pandas=True)
+    texts = [None if missing else str(cell) for cell, missing in zip(cells, cells.isna(), strict=True)]
+    try:
+        return pa.array(texts, pa.large_string())
+    except UnicodeError as error:
+        broken = texts.index(error.object) if isinstance(error, UnicodeEncodeError) else 0
+        raise cell_error(cells, broken, "is not valid text. Read the table again in its own encoding.") from None
 
 
 def _of_text(cells: pd.Series, sample: list[str]) -> Column:

@@ -73,7 +73,7 @@ def to_labels(
     """The column as sorted labels, spelt as by `unify_labels`. Only an empty cell is missing."""
     try:
         codes, distinct = column.array.factorize()
-    except TypeError:
+    except (TypeError, NotImplementedError):
         nested = [isinstance(cell, list | dict | set | np.ndarray) for cell in column]
         raise cell_error(column, int(np.argmax(nested)), "is not a single value. Give one value a cell.") from None
     texts = [label_text(cell) for cell in distinct.tolist()]
@@ -89,7 +89,11 @@ def to_labels(
     names = sorted(sorted(set(spelling.values()) - {""}), key=str.casefold)
     code_of = {name: code for code, name in enumerate(names)}
     recoded = np.array([*(code_of.get(spelling[text], -1) for text in texts), -1])[codes]
-    dtype = _shared_dtype(tuple(names)) if len(names) <= _FEW_LEVELS else pd.CategoricalDtype(names)
+    try:
+        dtype = _shared_dtype(tuple(names)) if len(names) <= _FEW_LEVELS else pd.CategoricalDtype(names)
+    except UnicodeEncodeError as error:
+        problem = "is not valid text. Read the table again in its own encoding."
+        raise cell_error(column, int((recoded == code_of[error.object]).argmax()), problem) from None
     return pd.Categorical.from_codes(recoded, dtype=dtype, validate=False)
 
 

@@ -19,7 +19,7 @@ def blank_missing(column: pd.Series, missing: Sequence[str]) -> pd.Series:
         return column
     try:
         codes, distinct = pd.factorize(column)
-    except TypeError:  # Lists hold no single value that could be missing.
+    except (TypeError, NotImplementedError):  # Lists hold no single value that could be missing.
         return column
     declared = np.array([*(_key(cell) in keys for cell in distinct.tolist()), False])[codes]
     if not declared.any():

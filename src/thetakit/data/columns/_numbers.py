@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -148,7 +149,7 @@ def _written_numbers(
     digits, units, missing = _digits_and_units(cells)
     fits = {mark: _matches(digits, _NUMBER[mark]) for mark in ".,"}
     # A Python number in a column of text has no spelling to be judged by.
-    typed = np.array([isinstance(cell, float) for cell in cells])
+    typed = np.array([isinstance(cell, float | Decimal) for cell in cells])
     mark = _decimal_mark_of(column, codes, digits, {mark: fit & ~typed for mark, fit in fits.items()}, saved)
     readable = fits[mark or "."] & ~typed
     written = digits.filter(readable)
@@ -156,7 +157,7 @@ def _written_numbers(
     written = pc.replace_substring_regex(written, f"[{_OTHER_MARK[mark or '.']} ']", "")
     values = np.full(len(cells), np.nan)
     values[readable] = pc.replace_substring(written, ",", ".").cast(pa.float64()).to_numpy()
-    values[typed] = [cell for cell in cells if isinstance(cell, float)]
+    values[typed] = [cell for cell in cells if isinstance(cell, float | Decimal)]
     units[np.isnan(values)] = ""
     unreadable = ~(readable | typed | missing)
     return values[codes], unreadable[codes], NumberFormat(mark, bool(thousands)), units[codes] if units.any() else None
@@ -202,7 +203,7 @@ def _decimal_mark_of(
         if saved == UNRECORDED or not (padded or column.attrs.get("separator") == ";"):
             return "."
     name = "comma" if written == "," else "point"
-    problem = f"may have a decimal {name} or a thousands {name}. Name the decimal mark with --decimal point or comma."
+    problem = f"may have a decimal {name} or a thousands {name}. Add --decimal point or --decimal comma."
     raise cell_error(column, int((unclear & (has_comma == (written == ",")))[codes].argmax()), problem)
 
 

@@ -178,7 +178,9 @@ def _is_like_data(cell: str, values: list[str]) -> bool:
     def shape(text: str) -> str:
         return re.sub(r"[-+]?\d[\d.,]*", "0", text.casefold())
 
-    return bool(_NUMBER_OR_DATE.fullmatch(cell)) or shape(cell) in map(shape, values)
+    # A unit may end in a digit, as m2 does, but a digit that follows no letter starts a number.
+    is_amount = re.search(r"(?<![\w^])\d", cell) and not is_unit(cell)
+    return bool(is_amount) or shape(cell) in map(shape, values)
 
 
 def _without_repeated_headers(rows: np.ndarray, header: Row, columns: list[pa.ChunkedArray], name: str) -> np.ndarray:

@@ -6,7 +6,7 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import cast
@@ -108,7 +108,7 @@ def with_options(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
 def without_missing(frame: pd.DataFrame, missing: Sequence[str]) -> pd.DataFrame:
     if not missing:
         return frame.copy(deep=False)
-    blanked = pd.DataFrame({name: blank_missing(cells, missing).array for name, cells in frame.items()}, frame.index)
+    blanked = pd.concat([blank_missing(cells, missing) for _, cells in frame.items()], axis=1)
     blanked.attrs = frame.attrs
     return blanked
 
@@ -161,7 +161,10 @@ def _frame_cells(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
         raise InputError("--encoding, --sheet and --header apply to files only. Leave them out.")
     if frame.empty:
         raise InputError("The table has no rows of data.")
-    cells = frame.infer_objects().set_axis([str(name) for name in frame.columns], axis=1)
+    cells = frame.set_axis([str(name) for name in frame.columns], axis=1)
+    # The name of a file need not be valid text.
+    with suppress(UnicodeError):
+        cells = cells.infer_objects()
     if cells.columns.has_duplicates:
         repeated = cells.columns[cells.columns.duplicated()].unique()
         raise InputError(f"The table has more than one column named {listing(repeated)}. Rename or drop one.")

@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from thetakit.core.errors import InputError
@@ -49,7 +51,7 @@ def read_table(data: object, options: ReadOptions) -> Source:
         matrix = sparse.csr_array(data)
         return SparseRows(matrix, pd.Series(np.nan, range(matrix.shape[0]), name="target"), from_file=False)
     try:
-        frame = pd.DataFrame(data) if np.ndim(data) == 2 else None
+        frame = pd.DataFrame(data) if np.ndim(cast(ArrayLike, data)) == 2 else None
     except ValueError:
         frame = None
     if frame is None or frame.empty:
