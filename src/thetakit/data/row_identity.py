@@ -65,7 +65,7 @@ def copies_are_telling(rows: pd.DataFrame, count: int, digests: np.ndarray | Non
 
     # If the columns were independent, two rows would agree in all with the product of their chances to agree in each.
     chance, pairs = 1.0, max(1, len(distinct) * (len(distinct) - 1) / 2)
-    varying = []
+    varying: list[np.ndarray] = []
     for hashes in (hashes[distinct] for hashes in _column_hashes(rows, ignore_case=False)):
         agreement = (_equal_pairs(hashes) + 0.5) / pairs
         chance *= agreement

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from thetakit.io.tabular._table_remarks import remark_on_column, remark_on_units
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.libsvm import Source, SparseRows
 
-Values = np.ndarray | pd.Categorical
+Values: TypeAlias = np.ndarray | pd.Categorical
 
 
 @dataclass(frozen=True)
