@@ -25,7 +25,7 @@ def test_levels_keep_their_order_and_unused_ones_go():
 
 @pytest.mark.filterwarnings("ignore")
 def test_new_rows_are_matched_by_name_and_label_with_counts():
-    encoder = Encoder(**Encoder.fit(TRAIN).state())
+    encoder = Encoder.from_state(Encoder.fit(TRAIN).state())
     new = pd.DataFrame({"shop": [196.0, 7.0], "price": [None, 3.0], "size": ["M", None]})
     with recorded_warnings() as warnings:
         matrix = encoder.matrix(new).toarray()

@@ -24,16 +24,17 @@ def train_table(
     positive: str | None = None,
     group: str | None = None,
     time: str | None = None,
+    terms: Sequence[str] | str = (),
     **options: Any,
 ) -> Run:
     """Fit a model to a table, score it on held-out rows, and save the run with its report.
 
     `data` is a file, a folder of Parquet files or a DataFrame. `model` is a name, or any scikit-learn estimator.
-    Every keyword is the flag of the same name; `settings={...}` is `--set`,
+    Every keyword is the flag of the same name; `terms=[...]` is `--term`, `settings={...}` is `--set`,
     `search={...}` is `--search`, and `reference={"tension": "L"}` is `--reference`.
     """
     roles = {"exposure": exposure, "offset": offset, "weight": weight, "group": group, "time": time}
     given = {role: name for role, name in roles.items() if name}
     columns = ColumnOptions(target, given, as_names(drop), as_names(keep), as_names(categorical), reference or {})
     estimator = None if isinstance(options.get("model", "auto"), str) else options.pop("model")
-    return train("table", data, TableRequest(columns, positive, frequency_weights, estimator), options)
+    return train("table", data, TableRequest(columns, positive, frequency_weights, estimator, as_names(terms)), options)

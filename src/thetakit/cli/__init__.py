@@ -38,7 +38,7 @@ train = typer.Typer(help="Train a model, score it on held-out data and write a r
 app.add_typer(train, name="train")
 for _name, _command, _reading_flags in (
     ("images", training_command(images.train_images), TABLE_FLAGS | PICTURE_FLAGS),
-    ("table", training_command(table.train_table, table.print_coefficients), TABLE_FLAGS),
+    ("table", training_command(table.train_table, table.print_model), TABLE_FLAGS),
     ("ratings", training_command(ratings.train_ratings), TABLE_FLAGS),
     ("sequences", training_command(sequences.train_sequences), TABLE_FLAGS),
     ("forecast", training_command(forecast.train_forecast), TABLE_FLAGS | SERIES_FLAGS),

@@ -10,6 +10,7 @@ from thetakit.core.progress import printable
 
 if TYPE_CHECKING:
     from thetakit.api.run import Run
+    from thetakit.kinds.table.record import CoefficientTable, EffectTable
 
 _MOST_PRINTED, _EXCERPT = 120, 25
 
@@ -36,6 +37,14 @@ def train_table(
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class to detect.")] = None,
     group: Annotated[str | None, column_option("Rows of one group are never split.")] = None,
     time: Annotated[str | None, column_option("The latest rows are held out.")] = None,
+    term: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SPEC",
+            help="A term of the additive model: spline(COL), linear(COL), log(COL), bands(COL,EDGE,...), "
+            "increasing(COL), decreasing(COL), cycle(COL,PERIOD) or pair(COL,COL). Repeatable.",
+        ),
+    ] = None,
     **options: Any,
 ) -> "Run":
     """Fit a model to a table."""
@@ -55,6 +64,7 @@ def train_table(
         positive=positive,
         group=group,
         time=time,
+        terms=term or (),
         **options,
     )
 
@@ -66,12 +76,31 @@ def _references(texts: list[str]) -> dict[str, str]:
     return dict(text.split("=", 1) for text in texts)
 
 
-def print_coefficients(run: "Run") -> None:
+def print_model(run: "Run") -> None:
     from thetakit.api.run import contents
+    from thetakit.kinds.table.latest import describe
 
-    table = contents(run).artefacts.coefficients
-    if table is None:
-        return
+    saved = contents(run)
+    artefacts, record = saved.artefacts, saved.record
+    if artefacts.coefficients:
+        _print_coefficients(artefacts.coefficients)
+    elif artefacts.effects:
+        _print_effects(artefacts.effects)
+    if record.details.latest and record.scores:
+        print(printable(f"\n{describe(record.details.latest, record.scores)}"))
+
+
+def _print_effects(table: "EffectTable") -> None:
+    from thetakit.kinds.table.effects import overview
+
+    headings, rows, count = overview(table)
+    print(printable("\nEffects, as relativities:" if table.multiplies else f"\nEffects on {table.scale}:"))
+    print_table(headings, rows)
+    shown = f"Shown: the {len(rows)} strongest of {count} terms. " if count > len(rows) else ""
+    print(f"{shown}Each is measured from the average row; effects.csv has every level.")
+
+
+def _print_coefficients(table: "CoefficientTable") -> None:
     rows = table.rows()
     print(printable(f"\nCoefficients, as changes in {table.scale}:"))
     shown = rows if len(rows) <= _MOST_PRINTED else [rows[at] for at in table.clearest[:_EXCERPT]]

@@ -2,7 +2,7 @@
 
 import re
 
-_RENAMED = {"set": "settings"}
+_RENAMED = {"set": "settings", "term": "terms"}
 _SWITCHES = ("overwrite", "resume", "robustness", "regression", "implicit", "header", "frequency_weights")
 # Words that follow a flag as its value, and not as the rest of the sentence.
 _CHOICES = {

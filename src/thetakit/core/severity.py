@@ -19,6 +19,7 @@ _WORST_FIRST = (
     "group-leak",
     "validation-leak",
     "related",
+    "worse-on-latest",
     "small-test-set",
 )
 _MOST_LISTED_APART = 2

@@ -9,7 +9,7 @@ from scipy import sparse
 from thetakit.core.errors import InputError
 from thetakit.linear._coded_design import CodedDesign
 from thetakit.linear._design import Design, SparseDesign
-from thetakit.linear.encoding import MISSING, Encoder, one_hot
+from thetakit.linear.encoding import Encoder, one_hot
 from thetakit.linear.summary import INTERCEPT
 
 _DENSE_UP_TO_CELLS = 300_000
@@ -74,9 +74,7 @@ def term_names(encoder: Encoder | None, columns: Sequence[int] | np.ndarray) -> 
     """The names of some design columns, such as "price" and "country[DE]"."""
     if encoder is None:
         return [f"x{column - 1}" if column else INTERCEPT for column in columns]
-    names = [INTERCEPT]
-    for name, level in encoder.terms():
-        names.append(name if level is None else f"{name} {level}" if level == MISSING else f"{name}[{level}]")
+    names = [INTERCEPT, *encoder.term_names()]
     return [names[column] for column in columns]
 
 

@@ -18,6 +18,7 @@ from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import Stateful, Tree
 from thetakit.core.threads import serial_blas
 from thetakit.linear._additive.search import Specification, grow
+from thetakit.linear._contributions import as_table
 from thetakit.linear._design import Design
 from thetakit.linear._objective import Likelihood
 from thetakit.linear._softmax import Softmax
@@ -39,14 +40,19 @@ from thetakit.linear.inputs import (
 from thetakit.linear.summary import INTERCEPT
 from thetakit.linear.terms import MONOTONE, check_columns, parse_terms
 
-# Fewer rows can show no curve, and get slopes and levels.
 _FEWEST_TO_VALIDATE = 20
 
 
 class AdditiveModel(Stateful, BaseEstimator):
     """X is a DataFrame or an array. Numbers may be missing."""
 
-    saved_attributes: ClassVar[tuple[str, ...]] = ("n_features_in_", "feature_names_in_", "intercepts_", "tuning_")
+    saved_attributes: ClassVar[tuple[str, ...]] = (
+        "n_features_in_",
+        "feature_names_in_",
+        "intercepts_",
+        "tuning_",
+        "evidence_",
+    )
 
     terms: Sequence[str] | str
     pairs: int
@@ -57,6 +63,8 @@ class AdditiveModel(Stateful, BaseEstimator):
     # One for each output: the score of an average row.
     intercepts_: np.ndarray
     effects_: list[Effect]
+    # The logarithm of the factor by which curves and pairs raise the marginal likelihood, less what chance would give.
+    evidence_: float
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -99,10 +107,7 @@ class AdditiveModel(Stateful, BaseEstimator):
         index, names = X.index if isinstance(X, pd.DataFrame) else None, [INTERCEPT, *self.terms_]
         parts = [np.repeat(self.intercepts_[:, None], rows, axis=1)]
         parts += [effect.contributions(columns) for effect in self.effects_]
-        values = np.stack(parts, axis=1).reshape(-1, rows).T
-        if len(self.intercepts_) == 1:
-            return pd.DataFrame(values, index, names)
-        return pd.DataFrame(values, index, pd.MultiIndex.from_product([self.classes_, names], names=["class", "term"]))
+        return as_table(names, parts, index, self.classes_ if len(self.intercepts_) > 1 else None)
 
     def _multiplies(self) -> bool:
         return False
@@ -136,7 +141,7 @@ class AdditiveModel(Stateful, BaseEstimator):
         # The matrices are small, and threads would only wait for each other.
         with serial_blas():
             outcome = grow(self.encoder_.read(frame), likelihood, specification, folds)
-        self.intercepts_, self.tuning_ = outcome.intercepts, outcome.trials
+        self.intercepts_, self.tuning_, self.evidence_ = outcome.intercepts, outcome.trials, outcome.evidence
         self.effects_ = sorted(outcome.effects, key=lambda effect: -effect.strength)
 
     def _date_columns(self, frame: pd.DataFrame) -> set[str]:
@@ -234,7 +239,10 @@ class GAMRegressor(RegressorMixin, AdditiveModel):
         *,
         folds: Folds | None = None,
     ) -> Self:
-        """For an exposure, pass its logarithm as `offset`. `folds` are the rows on which the terms are chosen."""
+        """For an exposure, pass its logarithm as `offset`.
+
+        `folds` are the rows on which terms are chosen; with [], none are held out.
+        """
         targets = read_targets(X, y, np.float64)
         family = family_for(targets, self.family, self.power, self.theta, self.link)
         weights, offsets = read_weights(sample_weight, len(targets)), read_per_row(offset, len(targets), "offset")
@@ -303,7 +311,10 @@ class GAMClassifier(ClassifierMixin, AdditiveModel):
         *,
         folds: Folds | None = None,
     ) -> Self:
-        """`offset` adds to the log odds of two classes. `folds` are the rows on which the terms are chosen."""
+        """`offset` adds to the log odds of two classes.
+
+        `folds` are the rows on which terms are chosen; with [], none are held out.
+        """
         classes, codes = read_classes(read_targets(X, y, None))
         weights = weigh_classes(self.class_weight, classes, codes, read_weights(sample_weight, len(codes)))
         if weights is not None and np.count_nonzero(np.bincount(codes, weights)) < 2:

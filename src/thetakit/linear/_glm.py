@@ -88,9 +88,13 @@ class GLM(RegressorMixin, LikelihoodModel):
         offset: ArrayLike | None = None,
         *,
         folds: Folds | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
-        """For an exposure, pass its logarithm as `offset`. `folds` are the rows on which alpha="auto" is chosen."""
-        problem = self._pose(X, y, sample_weight, offset, folds)
+        """For an exposure, pass its logarithm as `offset`. `folds` are the rows on which alpha="auto" is chosen.
+
+        `groups` labels the rows that are not independent, such as those of one clinic; standard errors allow for it.
+        """
+        problem = self._grouped(self._pose(X, y, sample_weight, offset, folds), groups, y, sample_weight)
         if not self.family_.has_unknown_theta:
             return self._solve(problem)
         likelihood = problem.likelihood
@@ -103,7 +107,7 @@ class GLM(RegressorMixin, LikelihoodModel):
             point = with_family(family).solve(alpha).solution.point
             return family.inverse_link(likelihood.scores_at(point)[0])
 
-        with ignoring("aliased", "separation", "not-converged", "unchecked"):
+        with ignoring("aliased", "separation", "not-converged", "unchecked", "overdispersion"):
             alpha = self._solve(problem).alpha_
         self._solve(with_family(settle_theta(self.family_, means, likelihood.y, likelihood.weights)))
         # Theta is one more parameter that was estimated.

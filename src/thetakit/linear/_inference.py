@@ -9,6 +9,7 @@ from scipy import special
 from thetakit.core.errors import InputError
 from thetakit.core.state import Tree
 from thetakit.linear._cholesky import Cholesky, diagonal_of, symmetric
+from thetakit.linear._clusters import group_score_products
 from thetakit.linear._design import Design
 from thetakit.linear._objective import Likelihood, Point
 from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
@@ -132,7 +133,7 @@ def _saturated_log_likelihood(likelihood: Likelihood) -> float:
 def standard_errors(problem: Problem, fit: Fit, kind: str, dispersion: float, copies: bool) -> np.ndarray:
     """Outputs × design columns. Under a ridge penalty they give the spread of the shrunken estimate, not its bias."""
     likelihood, penalty = problem.likelihood, fit.penalty
-    sandwich = kind == "robust" or bool(penalty)
+    sandwich = kind in ("robust", "clustered") or bool(penalty)
     if sandwich and likelihood.size > MAX_HESSIAN:
         raise InputError(f"These standard errors stop at {MAX_HESSIAN:,} parameters. Leave covariance out.")
     separate = np.zeros(likelihood.size)
@@ -154,7 +155,9 @@ def standard_errors(problem: Problem, fit: Fit, kind: str, dispersion: float, co
 
     if sandwich:
         bread = uncentred(root @ root.T + np.diag(separate))
-        if kind == "robust":
+        if kind == "clustered" and problem.groups is not None:
+            meat = group_score_products(likelihood, fit.solution.point, problem.groups)
+        elif kind == "robust":
             meat = likelihood.total(lambda part: _score_products(part, fit, copies))
         else:
             meat = dispersion * symmetric(information)

@@ -1,9 +1,11 @@
 """Fitting by penalised likelihood, shared by `GLM` and `LogisticRegression`."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
@@ -13,6 +15,8 @@ from thetakit.core.errors import InputError
 from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import Tree
 from thetakit.linear import _diagnostics
+from thetakit.linear._clusters import read_groups
+from thetakit.linear._contributions import as_table, linear_contributions
 from thetakit.linear._design import PixelDesign
 from thetakit.linear._features import build_design, check_finite, column_scales, term_names
 from thetakit.linear._inference import fit_statistics, overdispersion, standard_errors
@@ -23,7 +27,7 @@ from thetakit.linear._softmax import Softmax
 from thetakit.linear._solvers.plain import PLAIN_SOLVERS, Descent
 from thetakit.linear._tuning import Choice, choose_alpha, penalty_grid
 from thetakit.linear.families import Bernoulli, Family, Gaussian, Poisson
-from thetakit.linear.inputs import Folds, read_folds
+from thetakit.linear.inputs import Folds, read_folds, read_weights
 from thetakit.linear.summary import Summary, coefficient_table
 
 _PIXELS_IN_FLOAT32_FROM = 2_000_000
@@ -172,6 +176,14 @@ class LikelihoodModel(LinearModel):
             if conflict:
                 raise InputError(message)
 
+    def _grouped(
+        self, problem: Problem, groups: ArrayLike | None, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> Problem:
+        if groups is None:
+            return problem
+        rows = len(np.asarray(y))
+        return replace(problem, groups=read_groups(groups, rows, read_weights(sample_weight, rows)))
+
     def _solve(self, problem: Problem, *, reweighted: bool = False, choice: Choice | None = None) -> Self:
         """`reweighted` says that the weights are class weights, under which only robust errors hold."""
         self.tuning_, exact, start = None, self.covariance is not None, None
@@ -203,6 +215,8 @@ class LikelihoodModel(LinearModel):
         kind = self._covariance_kind(problem, fit, statistics, reweighted=reweighted, overdispersed=bool(excess))
         if kind == "quasi":
             statistics |= {"dispersion": statistics["pearson_ratio"], "aic": np.nan, "log_likelihood": np.nan}
+        if kind == "clustered" and problem.groups is not None:
+            statistics["groups"] = int(problem.groups.max()) + 1
         self.statistics_ = statistics | {"covariance": kind}
         self.std_errors_ = standard_errors(problem, fit, kind, statistics["dispersion"], copies) if kind else None
         runaway = fit.solution.runaway
@@ -222,6 +236,8 @@ class LikelihoodModel(LinearModel):
         cheap = not fit.penalty or (fit.solver == "newton" and problem.likelihood.size <= 1500)
         if self.l1_ratio or not cheap or not problem.has_hessian:
             return None
+        if problem.groups is not None:
+            return "clustered" if problem.groups.max() > 0 and problem.likelihood.size <= MAX_HESSIAN else None
         if reweighted:
             return "robust"
         if not overdispersed:
@@ -257,6 +273,8 @@ class LikelihoodModel(LinearModel):
         )
         by_t = (loss.has_dispersion or statistics["covariance"] == "quasi") and not self.alpha_
         df = statistics["residual_df"] if by_t else None
+        if statistics["covariance"] == "clustered":
+            df = statistics["groups"] - 1
         tested = not (self.alpha_ or _diagnostics.fits_exactly(loss, statistics))
         table = coefficient_table(index, estimates, errors, df=df, tested=tested, level=level)
         # With no reference class, exp(coefficient) is no ratio of odds.
@@ -269,8 +287,21 @@ class LikelihoodModel(LinearModel):
         extras = {"iterations": self.n_iter_, "link": family.get("link"), "theta": family.get("theta")}
         return Summary(table, loss.name, ratio, level, self.alpha_, **extras, **statistics)
 
+    def contributions(self, X: pd.DataFrame) -> pd.DataFrame:
+        """What each column adds to each row's score, beside the score of an average row as the intercept's.
+
+        They sum to the score without any offset. With more than two classes, the columns are (class, term).
+        """
+        check_is_fitted(self)
+        if self.encoder_ is None:
+            raise InputError("Contributions are measured from the columns' means, so the model needs a DataFrame.")
+        parts = linear_contributions(X, self.encoder_, self.weights_)
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return as_table(list(parts), list(parts.values()), index, self.classes_ if len(self.weights_) > 1 else None)
+
     def average_of(self, folds: list[Self]) -> Self:
         model = super().average_of(folds)
         # No one fit's statistics describe the mean of several.
         model.std_errors_, model.statistics_ = None, dict.fromkeys(model.statistics_, np.nan) | {"covariance": None}
+        model.statistics_.pop("groups", None)
         return model

@@ -76,9 +76,14 @@ class LogisticRegression(ClassifierMixin, LikelihoodModel):
         offset: ArrayLike | None = None,
         *,
         folds: Folds | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
-        """`offset` adds to the log odds of two classes. `folds` are the rows on which alpha="auto" is chosen."""
-        return self._solve(self._pose(X, y, sample_weight, offset, folds), reweighted=self.class_weight is not None)
+        """`offset` adds to the log odds of two classes. `folds` are the rows on which alpha="auto" is chosen.
+
+        `groups` labels the rows that are not independent, such as those of one clinic; standard errors allow for it.
+        """
+        problem = self._grouped(self._pose(X, y, sample_weight, offset, folds), groups, y, sample_weight)
+        return self._solve(problem, reweighted=self.class_weight is not None)
 
     def decision_function(self, X: Any, offset: ArrayLike | None = None) -> np.ndarray:
         """The log odds of `classes_[1]`, or with more classes a score for each."""

@@ -14,7 +14,7 @@ from thetakit.core.pixels import as_batch, as_pixels, pixel_range_of
 from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.linear._features import display_order, linear_scores, term_names
 from thetakit.linear.encoding import Encoder
-from thetakit.linear.inputs import is_images, read_classes, read_targets, read_weights, weigh_classes  # noqa: F401
+from thetakit.linear.inputs import is_images
 
 
 class LinearModel(Stateful, BaseEstimator):
@@ -140,6 +140,3 @@ class LinearModel(Stateful, BaseEstimator):
         self.pixel_range_ = None
         super().restore_state(state)
         self.encoder_ = Encoder.from_state(state["encoder_"]) if state["encoder_"] else None
-
-
-_is_images = is_images

@@ -52,6 +52,8 @@ class Problem:
     descent: Descent
     # For choosing the penalty; None if the rows may be shuffled.
     folds: Folds | None = None
+    # A number for each row, shared by rows that are not independent.
+    groups: np.ndarray | None = None
 
     @cached_property
     def references(self) -> np.ndarray:

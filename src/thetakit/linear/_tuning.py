@@ -38,10 +38,11 @@ def penalty_grid(problem: Problem, count: int = 20) -> np.ndarray:
     return typical * 10.0 ** np.arange(2, -np.log10(len(likelihood.y)) - 2, -0.5)
 
 
-def shuffled_folds(rows: int, seed: int) -> Folds:
-    """Five folds for rows that are taken to be independent."""
-    fold_of = generator(seed, "penalty").permutation(rows) % _FOLDS
-    count = min(rows, _FOLDS) if rows > 1 else 0
+def shuffled_folds(rows: int, seed: int, groups: np.ndarray | None = None) -> Folds:
+    """Five folds of rows, or of whole `groups`, that are taken to be independent."""
+    units = np.arange(rows) if groups is None else groups
+    fold_of = generator(seed, "penalty").permutation(units.max() + 1)[units] % _FOLDS
+    count = min(units.max() + 1, _FOLDS) if units.any() else 0
     return [(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in reversed(range(count))]
 
 
@@ -50,7 +51,7 @@ def choose_alpha(problem: Problem, folds: Folds | None = None) -> Choice:
     likelihood, alphas = problem.likelihood, penalty_grid(problem, 13)
     rows = len(likelihood.y)
     if folds is None:
-        folds = shuffled_folds(rows, problem.descent.seed)
+        folds = shuffled_folds(rows, problem.descent.seed, problem.groups)
     if rows > 2000 and rows * likelihood.size > 1e6:
         folds = folds[-1:]
     validators = []

@@ -54,7 +54,7 @@ class EncoderStats:
         names = sorted(factors, key=lambda name: len(factors[name]))
         return replace(
             self.guess,
-            with_gaps=list(self.missing_counts()),
+            with_missing=list(self.missing_counts()),
             means=self.guess.means + shift,
             deviations=np.sqrt(variances),
             categorical=names,

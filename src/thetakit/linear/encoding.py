@@ -16,6 +16,7 @@ from scipy import sparse
 from thetakit.core.errors import InputError, listing, unknown_name, warn
 from thetakit.core.state import Tree
 from thetakit.core.threads import parallel_map
+from thetakit.linear.summary import readable
 
 MISSING = "(missing)"
 # Its square still fits a float. Larger values are usually some program's mark for a missing value.
@@ -29,7 +30,7 @@ class Encoder:
     # Every column, in the training frame's order.
     columns: list[str]
     numeric: list[str]
-    with_gaps: list[str]
+    with_missing: list[str]
     means: np.ndarray
     deviations: np.ndarray
     # The categorical columns, fewest levels first, and the levels of each with their shares of the training rows.
@@ -47,7 +48,7 @@ class Encoder:
         each = _column_map(frame)
         moments = np.array(each(lambda name: _moments(columns[name], weights), numeric), float).reshape(-1, 3)
         means, deviations, missing = moments.T.copy()
-        with_gaps = [name for name, count in zip(numeric, missing, strict=True) if count]
+        with_missing = [name for name, count in zip(numeric, missing, strict=True) if count]
         others = [name for name, column in columns.items() if not _holds_numbers(column)]
         factors = dict(zip(others, each(lambda name: level_shares(columns[name], weights), others), strict=True))
         names = sorted(factors, key=lambda name: len(factors[name]))
@@ -55,14 +56,14 @@ class Encoder:
             [list(factors[name]) for name in names],
             [np.array([*factors[name].values()]) for name in names],
         )
-        return cls(list(columns), numeric, with_gaps, means, deviations, names, levels, shares)
+        return cls(list(columns), numeric, with_missing, means, deviations, names, levels, shares)
 
     def state(self) -> Tree:
         """Arrays plus JSON, for `from_state`."""
         return {
             "columns": self.columns,
             "numeric": self.numeric,
-            "with_gaps": self.with_gaps,
+            "with_gaps": self.with_missing,
             "means": self.means,
             "deviations": self.deviations,
             "categorical": self.categorical,
@@ -77,7 +78,7 @@ class Encoder:
 
     @property
     def number_count(self) -> int:
-        return len(self.numeric) + len(self.with_gaps)
+        return len(self.numeric) + len(self.with_missing)
 
     @property
     def starts(self) -> np.ndarray:
@@ -87,9 +88,16 @@ class Encoder:
     def terms(self) -> Iterator[tuple[str, str | None]]:
         """The (column, level) of each encoded column; the level of a number is None."""
         yield from ((name, None) for name in self.numeric)
-        yield from ((name, MISSING) for name in self.with_gaps)
+        yield from ((name, MISSING) for name in self.with_missing)
         for name, levels in zip(self.categorical, self.levels, strict=True):
             yield from ((name, level) for level in levels)
+
+    def term_names(self) -> list[str]:
+        """The name of each encoded column, such as "price" and "country[DE]"."""
+        return [
+            name if level is None else f"{name} {level}" if level == MISSING else f"{name}[{level}]"
+            for name, level in self.terms()
+        ]
 
     def encode(self, frame: Any, *, quiet: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Unscaled numbers (columns × rows) and codes (categorical columns × rows). Columns are found by name."""
@@ -98,12 +106,12 @@ class Encoder:
         for at, name in enumerate(self.numeric):
             numbers[at] = _numbers(columns[name])
             missing = np.isnan(numbers[at])
-            if name in self.with_gaps:
-                numbers[len(self.numeric) + self.with_gaps.index(name)] = missing
+            if name in self.with_missing:
+                numbers[len(self.numeric) + self.with_missing.index(name)] = missing
             if missing.any():
                 numbers[at, missing] = self.means[at]
                 if not quiet:
-                    remedy = f"the training mean, {self.means[at]:.6g}, stands in"
+                    remedy = f"the training mean, {readable(self.means[at], 6)}, stands in"
                     _warn_of_rows("missing-values", columns[name], missing, "is missing", remedy)
         return numbers, self._codes(columns, len(frame), quiet=quiet)
 
@@ -112,7 +120,7 @@ class Encoder:
         columns = self._find(frame)
         values = {name: _numbers(columns[name]) for name in self.numeric}
         for name, numbers in values.items():
-            if name not in self.with_gaps and (missing := np.isnan(numbers)).any():
+            if name not in self.with_missing and (missing := np.isnan(numbers)).any():
                 remedy = "training had no such rows, so they get the column's average effect"
                 _warn_of_rows("missing-values", columns[name], missing, "is missing", remedy)
         return values | dict(zip(self.categorical, self._codes(columns, len(frame), quiet=False), strict=True))

@@ -1,6 +1,9 @@
 """The coefficient table and the statistics beneath it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,6 +44,8 @@ class Summary:
     # The link, if it is not the family's usual one, and the negative binomial's theta.
     link: str | None = None
     theta: float | None = None
+    # How many groups cluster-robust errors rest on.
+    groups: int | None = None
 
     def negated(self) -> "Summary":
         """The summary for the other of two classes."""
@@ -62,9 +67,9 @@ class Summary:
         if np.isfinite(self.aic):
             parts.append(f"AIC {_figure(self.aic)}")
         if np.isfinite(self.dispersion) and self.dispersion != 1:
-            parts.append(f"dispersion {self.dispersion:.6g}")
+            parts.append(f"dispersion {readable(self.dispersion, 6)}")
         if self.theta:
-            parts.append(f"theta {self.theta:.5g}")
+            parts.append(f"theta {readable(self.theta, 5)}")
         if self.link:
             parts.append(f"{self.link} link")
         remarks = ["; ".join(parts) + "."] if parts else []
@@ -77,17 +82,20 @@ class Summary:
             remarks.append(
                 f"Standard errors are {'robust (HC0)' if self.covariance == 'robust' else 'quasi-likelihood'}."
             )
+        if self.groups:
+            remarks.append(f"Standard errors allow for the rows' {self.groups:,} groups (cluster-robust).")
         return remarks
 
     def cells(self) -> pd.DataFrame:
         """The table as text, without the columns that are empty."""
         table = self.coefficients.drop(columns=["ratio_low", "ratio_high"], errors="ignore")
         table = table.loc[:, table.notna().any() & (table != "").any() | (table.columns == "estimate")]
-        formats = {"z": "{:.3f}", "t": "{:.3f}", "p_value": "{:.3g}", "low": "{:.4g}", "high": "{:.4g}"}
-        formats |= {"ratio": "{:.4g}", "note": "{}"}
+        formats: dict[str, Callable[[Any], str]] = {"z": "{:.3f}".format, "t": "{:.3f}".format, "note": str}
+        formats |= dict.fromkeys(("estimate", "std_error"), partial(readable, digits=7))
+        formats |= dict.fromkeys(("low", "high", "ratio"), partial(readable, digits=4)) | {"p_value": "{:.3g}".format}
         text = pd.DataFrame(index=table.index)
         for name, column in table.items():
-            text[name] = ["–" if pd.isna(value) else formats.get(name, "{:.7g}").format(value) for value in column]
+            text[name] = ["–" if pd.isna(value) else formats[name](value) for value in column]
         if "p_value" in table:
             text.loc[table["p_value"] < 2e-16, "p_value"] = "<2e-16"
         tail = 50 * (1 - self.level)
@@ -96,6 +104,12 @@ class Summary:
 
     def __repr__(self) -> str:
         return printable("\n".join([self.cells().to_string(index_names=False), *self.remarks()]))
+
+
+def readable(value: float, digits: int) -> str:
+    """To that many significant digits, but 70,051 and never 7.005e+04. Only extreme numbers keep an exponent."""
+    short = f"{value:,.{digits}g}"
+    return f"{value:,.0f}" if "e+" in short and abs(value) < 1e15 else short
 
 
 def _figure(value: float) -> str:

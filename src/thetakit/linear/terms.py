@@ -30,6 +30,11 @@ class TermSpec:
     # The edges of bands, or the period of a cycle.
     numbers: tuple[float, ...] = ()
 
+    def __str__(self) -> str:
+        names = ['"' + name.replace('"', '""') + '"' if re.search('[,"]', name) else name for name in self.columns]
+        numbers = [repr(number).removesuffix(".0") for number in self.numbers]
+        return f"{self.shape}({', '.join([*names, *numbers])})"
+
 
 def parse_terms(terms: Sequence[str] | str) -> list[TermSpec]:
     """Check how the terms are written, which needs no data."""

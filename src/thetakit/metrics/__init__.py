@@ -3,6 +3,7 @@
 A metric takes the true values first. Where it is undefined it returns NaN and warns with the reason.
 """
 
+from thetakit.metrics._amounts import gamma_deviance, gini, tweedie_deviance
 from thetakit.metrics._classification import (
     accuracy,
     confusion_matrix,
@@ -29,6 +30,8 @@ __all__ = [
     "f1",
     "f_beta",
     "false_positive_rate",
+    "gamma_deviance",
+    "gini",
     "information",
     "interval",
     "kl_divergence",
@@ -45,4 +48,5 @@ __all__ = [
     "roc_auc",
     "roc_curve",
     "top_k_accuracy",
+    "tweedie_deviance",
 ]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from thetakit.core.errors import InputError, ignoring, unknown_name, warn
 from thetakit.core.seeds import generator, resolve_seed
-from thetakit.metrics import _checks, _classification, _curves, _probability, _regression
+from thetakit.metrics import _amounts, _checks, _classification, _curves, _probability, _regression
 from thetakit.metrics._areas import Area, area
 from thetakit.metrics._counts import count_ratio, share_right
 from thetakit.metrics._sampling import Sampling
@@ -25,6 +25,9 @@ _ERRORS = ("rmse", "mae", "r2", "poisson_deviance")
 # Each public metric, and the function of the same arguments that measures it as a Statistic.
 _STATISTICS: dict[Callable[..., Any], Callable[..., Statistic]] = {
     _classification.accuracy: share_right,
+    _amounts.gamma_deviance: _amounts.mean_gamma_deviance,
+    _amounts.gini: _amounts.gini_index,
+    _amounts.tweedie_deviance: _amounts.mean_tweedie_deviance,
     _probability.log_loss: _probability.mean_log_loss,
     _probability.top_k_accuracy: _probability.share_in_top,
     **{getattr(_classification, name): partial(count_ratio, name) for name in _COUNT_RATIOS},

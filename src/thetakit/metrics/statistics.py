@@ -1,5 +1,6 @@
 """What the rest of thetakit needs of the metrics: each one as a `Statistic` that knows its own sampling error."""
 
+from thetakit.metrics._amounts import gini_index, mean_gamma_deviance, mean_tweedie_deviance
 from thetakit.metrics._areas import Area, area
 from thetakit.metrics._checks import SUM_TOLERANCE, numbers, paired
 from thetakit.metrics._counts import CountRatio, Outcomes
@@ -29,9 +30,12 @@ __all__ = [
     "encode",
     "ends",
     "fit_temperature",
+    "gini_index",
     "list_statistics",
     "mean_error",
+    "mean_gamma_deviance",
     "mean_log_loss",
+    "mean_tweedie_deviance",
     "numbers",
     "opposite",
     "paired",

@@ -8,33 +8,28 @@ import pandas as pd
 from thetakit.core.errors import ignoring, listing
 from thetakit.core.seeds import generator
 from thetakit.data.dataset import Dataset
-from thetakit.data.schema import Schema
 from thetakit.evaluation.models import Model
 from thetakit.evaluation.predictions import Predictions
+from thetakit.kinds.table.effects import family_of, scale_of
+from thetakit.kinds.table.rates import Rates
 from thetakit.kinds.table.record import CoefficientTable, ObservedAndPredicted, Points, TableArtefacts, TableDetails
 from thetakit.kinds.table.regions import decision_regions
 from thetakit.linear import GLM, LogisticRegression
-from thetakit.linear.families import Family, Gaussian
-from thetakit.linear.summary import INTERCEPT, Summary
+from thetakit.linear.families import Gaussian
+from thetakit.linear.summary import INTERCEPT
 
 _MOST_COEFFICIENTS = 2000
 _MOST_POINTS = 1000
 _BINS = 20
 
 
-def family_of(model: Model) -> Family | None:
-    return model.estimator.family_ if isinstance(model.estimator, GLM) else None
-
-
 def with_coefficients(
-    details: TableDetails, artefacts: TableArtefacts, model: Model, positive: str | None
+    details: TableDetails, artefacts: TableArtefacts, model: Model, flipped: bool
 ) -> tuple[TableDetails, TableArtefacts]:
-    """The table of a linear model; of a very long one, the largest effects. `positive` is the class that it is for."""
+    """The table of a linear model; of a very long one, the largest effects. `flipped` gives it for the first of two classes."""
     estimator = model.estimator
     if not isinstance(estimator, GLM | LogisticRegression):
         return details, artefacts
-    classes = model.classes if model.classifies else []
-    flipped = len(classes) == 2 and positive == classes[0]
     summary = estimator.summary().negated() if flipped else estimator.summary()
     table, remarks = summary.coefficients, []
     total, units = len(table), _units(estimator, table.index.get_level_values("term"))
@@ -48,8 +43,11 @@ def with_coefficients(
     cells, effects = summary.cells().reset_index(), table[["estimate", "low", "high"]].to_numpy() * units[:, None]
     # The end of its interval nearest zero says how large an effect surely is.
     sure = np.abs(effects[:, 0]) - np.nan_to_num(effects[:, 2] - effects[:, 0])
+    scale = scale_of(model, details.schema.target.name, flipped)
+    if model.classifies and len(model.classes) > 2 and not summary.alpha:
+        scale += f" against {model.classes[0]!r}"
     printed = CoefficientTable(
-        scale=_scale(details.schema.target.name, summary, classes, flipped),
+        scale=scale,
         headings=list(cells.columns),
         cells=cells.astype(str).to_numpy(object).reshape(-1),
         remarks=[*remarks, *summary.remarks()],
@@ -61,11 +59,16 @@ def with_coefficients(
     return details, replace(artefacts, coefficients=printed)
 
 
-def with_pictures(artefacts: TableArtefacts, model: Model, schema: Schema, shown: Dataset) -> TableArtefacts:
+def with_pictures(artefacts: TableArtefacts, model: Model, details: TableDetails, shown: Dataset) -> TableArtefacts:
     # Scoring has said these of the same rows already.
     with ignoring("missing-values", "unseen-level", "out-of-range"):
-        regions = decision_regions(model, schema, shown) if model.classifies else None
-        return replace(artefacts, fit=_observed_and_predicted(model, shown), regions=regions)
+        regions = decision_regions(model, details.schema, shown) if model.classifies else None
+        predictions = model.predict(shown)
+    artefacts = replace(artefacts, fit=_observed_and_predicted(model, shown, predictions), regions=regions)
+    if details.baseline and details.baseline.has_rates:
+        rates = Rates(shown, predictions.predicted)
+        artefacts = replace(artefacts, lift=rates.lift(), by_factor=rates.by_factor(details.schema))
+    return artefacts
 
 
 def _units(estimator: GLM | LogisticRegression, terms: pd.Index) -> np.ndarray:
@@ -75,26 +78,15 @@ def _units(estimator: GLM | LogisticRegression, terms: pd.Index) -> np.ndarray:
     return np.array([np.nan if term == INTERCEPT else deviations.get(term, 1.0) for term in terms])
 
 
-def _scale(target: str, summary: Summary, classes: list[str], flipped: bool) -> str:
-    if len(classes) == 2:
-        return f"the log odds that {target} is {classes[not flipped]!r}"
-    if classes:
-        return f"the log odds of each class of {target}" + ("" if summary.alpha else f" against {classes[0]!r}")
-    return {"gaussian": target, "bernoulli": f"the log odds of {target}"}.get(
-        summary.family, f"the log of mean {target}"
-    )
-
-
-def _observed_and_predicted(model: Model, shown: Dataset) -> ObservedAndPredicted:
+def _observed_and_predicted(model: Model, shown: Dataset, predictions: Predictions) -> ObservedAndPredicted:
     """Observed and predicted values and residuals: the means of equal groups of rows, and a sample of single rows."""
-    predictions = model.predict(shown)
     observed, predicted, event = shown.y, predictions.predicted, None
     if model.classifies:
         observed, predicted, event = _chances(shown.y, predictions, model.decision.positive)
     observed, predicted = observed.astype(float), predicted.astype(float)
     weights, family = shown.extras.get("sample_weight", np.ones(len(shown))), family_of(model)
     misses = residuals = observed - predicted
-    if pearson := family is not None and not isinstance(family, Gaussian):
+    if pearson := family is not None and not isinstance(family.base, Gaussian):
         residuals = misses / np.sqrt(np.maximum(family.unit_variance(predicted), 1e-12))
     counted = np.flatnonzero(weights)
     ordered = counted[np.argsort(predicted[counted], kind="stable")]

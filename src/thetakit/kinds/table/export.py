@@ -1,5 +1,6 @@
 """Table models, from one input a column. Levels pick rows of the weights, so no one-hot matrix is formed."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from thetakit.data.schema import Schema
+from thetakit.core.errors import ignoring
+from thetakit.data.schema import Column, Schema
 from thetakit.export.graph import DOUBLE, FLOAT, INT64, Exported, Graph, log_sigmoid
-from thetakit.export.linear import class_logits, mean_of_family
+from thetakit.export.linear import class_logits, inverse_link
 from thetakit.export.onnx_file import predictor_file
+from thetakit.kinds.table.export_additive import additive_scores
 from thetakit.kinds.table.record import OpenTableRun
 from thetakit.linear.encoding import MISSING, Encoder
 
@@ -20,7 +23,7 @@ _FORMS = {
     "number": "float64, NaN if missing",
     "boolean": "float64 0 or 1, NaN if missing",
     "date": "float64 days since 1970-01-01 UTC, NaN if missing",
-    "category": "text spelt as one of the levels, empty if missing",
+    "category": "text, empty if missing; a level may be in lower, upper or title case, with a space on either side",
 }
 
 
@@ -61,12 +64,21 @@ def _build(graph: Graph, schema: Schema, model: str, estimator: Any, classifies:
         inputs: Any = sparse.random_array(shape, density=min(0.5, 30 / width), rng=np.random.default_rng(0)).tocsr()
         feed = {"features": inputs.toarray()}
     else:
-        columns, inputs = _read(graph, encoder, standardised=model in ("mlp", "fm")), _samples(encoder)
+        given, inputs = _inputs(graph, encoder, schema), _samples(encoder)
+        if model != "gam":
+            columns = _encoded(graph, encoder, given, standardised=model in ("mlp", "fm"))
         feed = {name: column.to_numpy() for name, column in inputs[encoder.numeric].items()}
         feed |= {name: column.fillna("").to_numpy(object) for name, column in inputs[encoder.categorical].items()}
     forms = {column.name: _FORMS[column.kind] for column in schema.features}
     exported = Exported("", feed, inputs, metadata={"inputs": forms or {"features": "float64, a row of the matrix"}})
-    if model == "mlp":
+    if model == "gam":
+        scores = additive_scores(graph, given, estimator.intercepts_, estimator.effects_)
+        scores = _with_offsets(graph, scores, schema, exported)
+        if not classifies:
+            exported.values = inverse_link(graph, scores, estimator.family_.link_name)
+        else:
+            exported.values = graph("Mul", scores, np.array([0.0, 1.0])) if len(estimator.classes_) == 2 else scores
+    elif model == "mlp":
         exported.values = _perceptron(columns, estimator, classifies)
     elif model == "fm":
         exported.values = _machine(columns, estimator, classifies)
@@ -77,7 +89,7 @@ def _build(graph: Graph, schema: Schema, model: str, estimator: Any, classifies:
         exported.values = (
             class_logits(graph, scores, estimator)
             if classifies
-            else mean_of_family(graph, scores, estimator.family_.name)
+            else inverse_link(graph, scores, estimator.family_.link_name)
         )
     return exported
 
@@ -88,24 +100,54 @@ def _encoder(model: str, estimator: Any) -> Encoder | None:
     return estimator.features_.encoder if model == "mlp" else estimator.encoder_
 
 
-def _read(graph: Graph, encoder: Encoder, *, standardised: bool) -> _Columns:
-    given = {name: graph.input(name, float if name in encoder.numeric else str) for name in encoder.columns}
+def _inputs(graph: Graph, encoder: Encoder, schema: Schema) -> dict[str, str]:
+    """Each column's numbers, or its codes, of which the last is for an unseen level."""
+    levels = dict(zip(encoder.categorical, encoder.levels, strict=True))
+    features = {column.name: column for column in schema.features}
+    given = {name: graph.input(name, str if name in levels else float) for name in encoder.columns}
+    for name, own in levels.items():
+        given[name] = graph.codes(name, _codes_of_spellings(features[name], own), len(own))
+    return given
+
+
+def _codes_of_spellings(column: Column, levels: list[str]) -> dict[str, int]:
+    """ONNX cannot fold or trim text everywhere, so the usual spellings are listed with what `predict` makes of them."""
+    code_of = {level: code for code, level in enumerate(levels)}
+    spellings = {"": code_of[MISSING], "?": code_of[MISSING]} if MISSING in code_of else {}
+    names = [level for level in levels if level != MISSING]
+    for respell in (
+        str.lower,
+        str.upper,
+        str.title,
+        str.capitalize,
+        lambda name: unicodedata.normalize("NFD", name),
+        str,
+    ):
+        texts = [respell(name) for name in names]
+        with ignoring("merged-labels", "letter-case"):
+            read = pd.Series(column.read(pd.Series(texts, dtype="str", name=column.name)))
+        for text, level in zip(texts, read, strict=True):
+            if level in code_of:
+                spellings |= dict.fromkeys((text, f" {text}", f"{text} ", f" {text} "), code_of[level])
+    return spellings | {name: code_of[name] for name in names}
+
+
+def _encoded(graph: Graph, encoder: Encoder, given: dict[str, str], *, standardised: bool) -> _Columns:
     numbers = None
     if encoder.numeric:
         raw = graph("Concat", *(graph("Unsqueeze", given[name], [1]) for name in encoder.numeric), axis=1)
-        gaps = graph("Not", graph("Equal", raw, raw))
-        numbers = graph("Where", gaps, encoder.means, raw)
+        missing = graph("Not", graph("Equal", raw, raw))
+        numbers = graph("Where", missing, encoder.means, raw)
         if standardised:
             deviations = np.where(encoder.deviations > 0, encoder.deviations, np.inf)
             numbers = graph("Div", graph("Sub", numbers, encoder.means), deviations)
             # As the estimators round them, which decides the band of a value on an edge.
             numbers = graph("Cast", graph("Cast", numbers, to=FLOAT), to=DOUBLE)
-        if marked := [encoder.numeric.index(name) for name in encoder.with_gaps]:
-            numbers = graph("Concat", numbers, graph("Gather", graph("Cast", gaps, to=DOUBLE), marked, axis=1), axis=1)
-    factors = []
-    for name, levels in zip(encoder.categorical, encoder.levels, strict=True):
-        code_of = {"" if level == MISSING else level: code for code, level in enumerate(levels)}
-        factors.append((graph.codes(given[name], code_of, len(levels)), len(levels)))
+        if marked := [encoder.numeric.index(name) for name in encoder.with_missing]:
+            numbers = graph(
+                "Concat", numbers, graph("Gather", graph("Cast", missing, to=DOUBLE), marked, axis=1), axis=1
+            )
+    factors = [(given[name], len(levels)) for name, levels in zip(encoder.categorical, encoder.levels, strict=True)]
     return _Columns(graph, numbers, encoder.number_count, factors)
 
 
@@ -170,7 +212,7 @@ def _machine(columns: _Columns, estimator: Any, classifies: bool) -> str:
 
 
 def _samples(encoder: Encoder) -> pd.DataFrame:
-    """Rows like the training rows, with gaps and new levels among them."""
+    """Rows like the training rows, with missing values and new levels among them."""
     rng, columns = np.random.default_rng(0), {}
     for name, mean, deviation in zip(encoder.numeric, encoder.means, encoder.deviations, strict=True):
         columns[name] = np.where(rng.random(_SAMPLES) < 0.05, np.nan, mean + deviation * rng.standard_t(4, _SAMPLES))

@@ -1,6 +1,7 @@
 """Tables as a kind of data."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -27,7 +28,7 @@ class TableKind(Kind[TableRequest, TableDetails, TableArtefacts]):
     details_type = TableDetails
     artefacts_type = TableArtefacts
     reading_options = TABLE_OPTIONS
-    commands = {"predict": ("min_confidence",), "evaluate": ()}  # noqa: RUF012
+    commands = {"predict": ("min_confidence",), "evaluate": (), "explain": ()}  # noqa: RUF012
 
     def read(self, data: Any, request: TableRequest, options: "TrainOptions") -> "TableJob":
         from thetakit.kinds.table.training import read_job
@@ -75,7 +76,21 @@ class TableKind(Kind[TableRequest, TableDetails, TableArtefacts]):
 
     def summary(self, run: SavedTableRun) -> dict[str, Any]:
         details = run.record.details
-        return {"coefficients": details.coefficients, "statistics": details.statistics}
+        latest = None
+        if details.latest:
+            metrics = {name: estimate.as_json() for name, estimate in details.latest.metrics.items()}
+            latest = asdict(details.latest) | {"metrics": metrics}
+        return {"coefficients": details.coefficients, "statistics": details.statistics, "latest": latest}
+
+    def tables(self, run: SavedTableRun) -> dict[str, pd.DataFrame]:
+        from thetakit.kinds.table.effects import as_frame
+
+        return {} if run.artefacts.effects is None else {"effects.csv": as_frame(run.artefacts.effects)}
+
+    def explain(self, run: OpenTableRun, data: Any, reading: ReadOptions, **options: Any) -> pd.DataFrame:
+        from thetakit.kinds.table.explain import explain
+
+        return explain(run, data, reading, **options)
 
     def export(self, run: OpenTableRun) -> tuple[bytes, dict[str, Any]]:
         if not run.record.holds_model:

@@ -12,6 +12,15 @@ MODELS = {
     spec.name: spec
     for spec in (
         ModelSpec(
+            "gam",
+            "Additive model: a curve for each column and a few pairs. Nearly as accurate as boosting, and readable.",
+            {
+                "classification": lazily("thetakit.linear:GAMClassifier"),
+                "regression": lazily("thetakit.linear:GAMRegressor"),
+            },
+            Abilities(weights=True, offset=True, folds=5, calibrated=True),
+        ),
+        ModelSpec(
             "logistic",
             "Logistic regression, or softmax regression for more than two classes.",
             {"classification": lazily("thetakit.linear:LogisticRegression")},
@@ -23,7 +32,7 @@ MODELS = {
         ),
         ModelSpec(
             "glm",
-            "Any family, with --set family=gaussian, binomial, poisson, gamma or tweedie.",
+            "Any family, with --set family=gaussian, binomial, poisson, gamma, tweedie or negative-binomial.",
             {"regression": _GLM},
             _BY_LIKELIHOOD,
         ),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from thetakit.data.schema import Schema
+from thetakit.evaluation.scores import Estimate
 from thetakit.io.tabular.table import ColumnOptions
 from thetakit.pipeline.kind import OpenRun
 from thetakit.runs.record import SavedRun
@@ -19,6 +20,7 @@ class TableRequest:
     frequency_weights: bool = False
     # A scikit-learn estimator of the person's own, in place of a model's name.
     estimator: Any = None
+    terms: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,20 @@ class Baseline:
     multiplies: bool
     # The metric that suits the family.
     headline: str
+    # Of the Tweedie deviance.
+    power: float = 1.5
+    # Whether the target is a count or an amount, whose rates can be ranked.
+    has_rates: bool = False
+
+
+@dataclass(frozen=True)
+class LatestScores:
+    """On the latest rows by a date `column`, of a model that learnt from the earlier ones."""
+
+    column: str
+    since: str
+    rows: int
+    metrics: Mapping[str, Estimate]
 
 
 @dataclass(frozen=True)
@@ -44,6 +60,7 @@ class TableDetails:
     # A linear model's table, a row a term, and the figures beneath it.
     coefficients: Sequence[Mapping[str, Any]] | None = None
     statistics: Mapping[str, Any] | None = None
+    latest: LatestScores | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +80,36 @@ class CoefficientTable:
 
     def rows(self) -> list[list[str]]:
         return self.cells.reshape(-1, len(self.headings)).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class EffectTable:
+    """Each array has an entry for each level of each term."""
+
+    # What the effects add to, or their logarithms if they multiply.
+    scale: str
+    multiplies: bool
+    # Whether they are for the first of two classes, and so the opposite of the estimator's.
+    flipped: bool
+    terms: np.ndarray
+    levels: np.ndarray
+    classes: np.ndarray | None
+    # Entries × (effect, low, high).
+    values: np.ndarray
+    rows: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ActualAndExpected:
+    """Rates over some groups of rows, such as the levels of the factor `name`."""
+
+    name: str
+    labels: np.ndarray
+    exposure: np.ndarray
+    actual: np.ndarray
+    expected: np.ndarray
+    # The standard errors of the actual rates.
+    errors: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +164,9 @@ class TableArtefacts:
     coefficients: CoefficientTable | None = None
     fit: ObservedAndPredicted | None = None
     regions: Regions | None = None
+    effects: EffectTable | None = None
+    lift: ActualAndExpected | None = None
+    by_factor: Sequence[ActualAndExpected] = ()
 
 
 SavedTableRun = SavedRun[TableDetails, TableArtefacts]

@@ -6,8 +6,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from thetakit.core.errors import listing
+from thetakit.core.wording import metric_title, metric_value
 from thetakit.data.columns import label_text
 from thetakit.data.schema import Schema
+from thetakit.kinds.table import effect_charts
+from thetakit.kinds.table.latest import describe
 from thetakit.kinds.table.record import Regions, SavedTableRun
 from thetakit.report import classification, curves, network, training
 from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes, shortened
@@ -20,7 +23,10 @@ _MOST_COLOURS = 9
 def sections(run: SavedTableRun) -> list[Section]:
     record, test = run.record, run.samples.test
     return [
+        _latest(run),
         _coefficients(run),
+        effect_charts.effects(run),
+        effect_charts.rates(run),
         _fit(run),
         _regions(run),
         classification.confusion(test),
@@ -28,12 +34,30 @@ def sections(run: SavedTableRun) -> list[Section]:
         curves.ranking(record.scores, test),
         curves.false_alarms(run),
         curves.confidence(record.scores, test),
-        _penalty(run) if run.artefacts.coefficients else training.learning_curves(record),
+        _tuning(run),
         network.gradients(run.state),
         training.model_choice(record),
         _columns(record.details.schema),
         training.details(record),
     ]
+
+
+def _latest(run: SavedTableRun) -> Section:
+    latest, scores = run.record.details.latest, run.record.scores
+    if latest is None or scores is None:
+        return Section("On the latest rows", [])
+    rows = [
+        (metric_title(name), metric_value(name, own.value), own.interval_text(name), metric_value(name, usual.value))
+        for name, own, usual in ((name, latest.metrics[name], scores.metrics[name]) for name in latest.metrics)
+    ]
+    table = Table(["Metric", "Latest rows", "95% interval", "Test set"], rows)
+    return Section("On the latest rows", [Text(describe(latest, scores)), table])
+
+
+def _tuning(run: SavedTableRun) -> Section:
+    if run.record.model == "gam":
+        return effect_charts.steps(run)
+    return _penalty(run) if run.artefacts.coefficients else training.learning_curves(run.record)
 
 
 def _coefficients(run: SavedTableRun) -> Section:

@@ -15,17 +15,42 @@ from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.table import read_like, to_dataset
 from thetakit.kinds.table.choice import check_support
 from thetakit.kinds.table.copies import learnt_rows
-from thetakit.kinds.table.exhibits import family_of, with_pictures
+from thetakit.kinds.table.effects import family_of
+from thetakit.kinds.table.exhibits import with_pictures
 from thetakit.kinds.table.record import Baseline, OpenTableRun, SavedTableRun, TableDetails
-from thetakit.linear.families import Bernoulli, Family, Gaussian
+from thetakit.linear.families import Family, Tweedie
+from thetakit.metrics.statistics import Statistic, gini_index, mean_gamma_deviance, mean_tweedie_deviance
 from thetakit.pipeline.scoring import class_evaluator, rescore
 from thetakit.runs.record import RunRecord
+
+# The negative binomial's own deviance depends on its theta, and so could not be compared between runs.
+_HEADLINES = {
+    "poisson": "poisson_deviance",
+    "negative-binomial": "poisson_deviance",
+    "gamma": "gamma_deviance",
+    "tweedie": "tweedie_deviance",
+}
 
 
 class TargetEvaluator(NumberEvaluator):
     def __init__(self, baseline: Baseline) -> None:
         super().__init__(baseline.headline)
         self.baseline = baseline
+
+    def metric_names(self, held: HeldOut) -> list[str]:
+        names = super().metric_names(held)
+        return ["gini", *names] if self.baseline.has_rates else names
+
+    def statistic(self, metric: str, held: HeldOut) -> Statistic:
+        truth, predicted = held.truth, held.predictions.predicted
+        if metric == "gini":
+            exposure = np.exp(held.extras["offset"]) if "offset" in held.extras else None
+            return gini_index(truth, predicted, exposure, held.weights)
+        if metric == "gamma_deviance":
+            return mean_gamma_deviance(truth, predicted, held.weights)
+        if metric == "tweedie_deviance":
+            return mean_tweedie_deviance(truth, predicted, self.baseline.power, held.weights)
+        return super().statistic(metric, held)
 
     def hold_out(self, model: Model, samples: Dataset, learnt: Dataset | None) -> HeldOut:
         offset, baseline = samples.extras.get("offset", np.zeros(len(samples))), self.baseline
@@ -39,10 +64,12 @@ def fit_baseline(development: Dataset, family: Family | None) -> Baseline:
     if weights is not None and not weights.any():
         raise InputError("Every training row has a weight of zero. Check the column given to --weight.")
     offset, mean = development.extras.get("offset", np.zeros(len(y))), np.average(y, weights=weights)
-    headline = "poisson_deviance" if family and family.name == "poisson" else "rmse"
-    if family is None or isinstance(family, Gaussian | Bernoulli):
-        return Baseline(float(mean - np.average(offset, weights=weights)), False, headline)
-    return Baseline(float(mean / np.average(np.exp(offset), weights=weights)), True, headline)
+    headline = _HEADLINES.get(family.name, "rmse") if family else "rmse"
+    power = family.base.power if family and isinstance(family.base, Tweedie) else Tweedie().power
+    if family is None or family.link_name != "log":
+        return Baseline(float(mean - np.average(offset, weights=weights)), False, headline, power)
+    constant = float(mean / np.average(np.exp(offset), weights=weights))
+    return Baseline(constant, True, headline, power, has_rates=headline != "rmse")
 
 
 def evaluator_of(record: RunRecord[TableDetails]) -> Evaluator:
@@ -58,7 +85,9 @@ def evaluate(run: OpenTableRun, data: Any, reading: ReadOptions, *, report: bool
         check_support(family, dataset, source)
     leaked = learnt_rows(run, source, dataset)
     scored = rescore(run, evaluator_of(run.record), dataset, leaked)
+    # The score on the latest rows was about the training file.
+    scored = replace(scored, record=replace(scored.record, details=replace(run.details, latest=None)))
     if not report:
         return scored
     shown = dataset if leaked.all() else dataset.take(np.flatnonzero(~leaked))
-    return replace(scored, artefacts=with_pictures(scored.artefacts, run.model, schema, shown))
+    return replace(scored, artefacts=with_pictures(scored.artefacts, run.model, run.details, shown))

@@ -45,6 +45,7 @@ def why_not_streamable(request: TableRequest, options: TrainOptions) -> str | No
     """What in this job needs every row at once."""
     needs_all = {
         f"--model {options.model}": options.model not in ("auto", "logistic", *GLMS),
+        "--term": request.terms or "pairs" in options.settings,
         "--cv": options.cv,
         "--search": options.search,
         "--final": options.final,
@@ -52,7 +53,7 @@ def why_not_streamable(request: TableRequest, options: TrainOptions) -> str | No
         "--validation-fraction": options.validation_fraction,
         "--time": "time" in request.columns.roles,
         "your own estimator": request.estimator is not None,
-        "this solver, scale or firth setting": not can_stream(dict(options.settings)),
+        "this solver, family, scale or firth setting": not can_stream(dict(options.settings)),
     }
     return next((name for name, given in needs_all.items() if given), None)
 

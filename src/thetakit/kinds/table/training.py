@@ -31,9 +31,11 @@ from thetakit.io.tabular.table import (
 )
 from thetakit.kinds.table import copies
 from thetakit.kinds.table.choice import Choice, check_support, choose_model, read_target
+from thetakit.kinds.table.effects import effect_table
 from thetakit.kinds.table.exhibits import with_coefficients, with_pictures
+from thetakit.kinds.table.latest import score_latest
 from thetakit.kinds.table.record import TableArtefacts, TableDetails, TableRequest
-from thetakit.kinds.table.scoring import TargetEvaluator, fit_baseline
+from thetakit.kinds.table.scoring import TargetEvaluator, evaluator_of, fit_baseline
 from thetakit.kinds.table.stream import TableStream, why_not_streamable
 from thetakit.pipeline.job import Job, Plan, Trained
 from thetakit.pipeline.kind import Kind
@@ -68,7 +70,7 @@ class TableJob(Job[TableDetails, TableArtefacts]):
         else:
             asked, details = self.request.positive, self.details
             positive = None if asked is None else known_class(str(asked), schema.target.levels)
-            metric = "log_loss" if choice.candidates[0].spec.name == "logistic" else "accuracy"
+            metric = "log_loss" if choice.candidates[0].spec.name in ("logistic", "gam") else "accuracy"
             evaluator = ClassEvaluator.for_training(development.y, positive, self.options.threshold_rule, metric)
         digests = copies.input_digests(development) if schema.ignored or self.stream else None
         artefacts = TableArtefacts(
@@ -78,16 +80,22 @@ class TableJob(Job[TableDetails, TableArtefacts]):
         if (own := self.request.estimator) is not None:
             settings = {"estimator": " ".join(repr(own).split())}
             return Plan(choice.candidates, evaluator, details, artefacts, recorded_settings=settings, saves_model=False)
-        return Plan(choice.candidates, evaluator, details, artefacts)
+        return Plan(choice.candidates, evaluator, details, artefacts, folds=choice.folds)
 
     def finish(self, trained: Trained[TableDetails, TableArtefacts]) -> tuple[TableDetails, TableArtefacts]:
         split, run = trained.split, trained.run
         # The coefficients are for the class that was asked for or scored. Without one they are for the second, as in R.
         is_named = self.request.positive is not None or run.record.scores is not None
-        positive = trained.model.decision.positive if is_named else None
-        details, artefacts = with_coefficients(run.record.details, run.artefacts, trained.model, positive)
-        shown = trained.dataset.take(split.test if len(split.test) else split.train)
-        return details, with_pictures(artefacts, trained.model, details.schema, shown)
+        model, dataset = trained.model, trained.dataset
+        flipped = is_named and model.classifies and model.classes[:-1] == [model.decision.positive]
+        details, artefacts = with_coefficients(run.record.details, run.artefacts, model, flipped)
+        effects = effect_table(
+            model, details.schema.target.name, dataset.take(trained.learnt), flipped, not self.stream
+        )
+        if not self.stream and self.options.time_budget is None:
+            details = replace(details, latest=score_latest(trained, evaluator_of(run.record)))
+        shown = dataset.take(split.test if len(split.test) else split.train)
+        return details, with_pictures(replace(artefacts, effects=effects), model, details, shown)
 
 
 def read_job(data: Any, request: TableRequest, options: TrainOptions, kind: Kind[Any, Any, Any]) -> TableJob:
@@ -139,7 +147,9 @@ def _streamed_job(
     with warnings_to(stream.remark_on_sample):
         schema, sample = _read(with_options(stream.sample, options.reading), request, options, kind, "Sampled")
     given = None if options.test is None else _given_test(options, schema)
-    choice = choose_model(kind, schema, stream.training_sample(schema, sample, given and given[0]), request, options)
+    choice = choose_model(
+        kind, schema, stream.training_sample(schema, sample, given and given[0]), request, options, streamed=True
+    )
     if choice.family and given:
         check_support(choice.family, *given)
     test = stream.count(choice.family) or (given and to_dataset(given[1], stream.schema, labelled=True))

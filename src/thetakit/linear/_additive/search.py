@@ -116,6 +116,7 @@ class Outcome:
     effects: list[Effect]
     # Each step that was tried, with its held-out deviance a row and whether it was kept.
     trials: dict[str, list[str | float | bool]]
+    evidence: float
 
 
 class _Validation:
@@ -165,19 +166,36 @@ class _Validation:
 
 
 def grow(columns: Columns, likelihood: Likelihood, specification: Specification, folds: Folds) -> Outcome:
-    """Find on `folds` which steps pay, then take those steps on all rows."""
-    whole, steps, trials = Builder(columns, likelihood, specification), [], {}
+    """Find on `folds` which steps pay, then take those steps on all rows. Without folds, take the first few."""
+    whole, trials = Builder(columns, likelihood, specification), {}
     with progress("Fitting the additive model", 5) as advance:
         if folds:
             validation = _Validation(whole, _folds_needed(folds, likelihood.rows * likelihood.outputs * len(columns)))
             _try_steps(validation, specification, advance)
             steps, trials = validation.steps, validation.trials
+        else:
+            steps = [partial(Builder.with_curves, caution=1.0)]
+            if specification.dates:
+                steps.append(Builder.with_trend)
+            if count := min(_PAIRS_A_ROUND[0], specification.most_pairs):
+                steps.append(partial(Builder.with_pairs, count=count))
         fit = whole.start()
         for step in steps:
             fit = step(whole, fit)
         fit = fit.improved(tol=1e-3, max_iter=60)
         advance()
-    return Outcome(*effects_of(fit, with_errors=True), trials)
+    return Outcome(*effects_of(fit, with_errors=True), trials, _evidence_beyond_lines(fit))
+
+
+def _evidence_beyond_lines(fit: AdditiveFit) -> float:
+    """The best of n useless terms has evidence of about log(n), so that much is taken off each."""
+    columns = max(1, sum(len(fitted.term.axes) == 1 for fitted in fit.terms))
+    return sum(
+        max(0.0, block.evidence - len(fitted.term.axes) * float(np.log(columns)))
+        for fitted in fit.terms
+        for part, block in zip(fitted.term.parts, fitted.blocks, strict=True)
+        if block and part.role is not Role.PLAIN
+    )
 
 
 def _folds_needed(folds: Folds, work: int) -> Folds:

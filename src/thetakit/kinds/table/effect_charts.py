@@ -1,0 +1,196 @@
+"""The report's sections on the effects of an additive model, and on actual against expected rates."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis as ChartAxis
+from matplotlib.colors import CenteredNorm
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from thetakit.kinds.table.effects import overview
+from thetakit.kinds.table.record import ActualAndExpected, EffectTable, SavedTableRun
+from thetakit.linear.effects import Effect, Knots, Levels
+from thetakit.linear.summary import readable
+from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes, shortened
+
+_MOST_MAIN_EFFECTS, _MOST_PAIRS = 24, 6
+_MOST_LEVELS, _MOST_TICKS, _MOST_CLASSES = 24, 12, 9
+_REACH = 1.96
+_SIZE, _PAIR_SIZE = (3.2, 2.6), (4.8, 3.4)
+
+
+def effects(run: SavedTableRun) -> Section:
+    table = run.artefacts.effects
+    if run.record.model != "gam" or table is None:
+        return Section("Effects", [])
+    fitted = [Effect.from_state(state) for state in run.state["effects_"]]
+    if not fitted:
+        return Section("Effects", [Text("No column showed any effect, so every row gets the same prediction.")])
+    classes = [str(name) for name in run.state.get("classes_", ())]
+    mains, pairs = ([effect for effect in fitted if len(effect.axes) == count] for count in (1, 2))
+    how = "Effects are relativities: they multiply" if table.multiplies else f"Effects add to {table.scale},"
+    if table.multiplies:
+        how += " the prediction,"
+    caveat = "A band takes the rows to be independent, and ignores that the terms were chosen from the same rows"
+    blocks: list[Block] = [
+        Text(
+            f"{how} and are measured from the average row. The strongest come first, with 95% bands; grey bars show "
+            f"where the training rows lie. {caveat}, so it is somewhat narrow. effects.csv has every figure."
+        ),
+        *(_main_effect(effect, table, classes) for effect in mains[:_MOST_MAIN_EFFECTS]),
+    ]
+    if pairs:
+        blocks.append(
+            Text("A pair is what two columns do together, beyond their own effects. Blank cells had no rows.")
+        )
+        blocks += [_pair(effect, table, classes) for effect in pairs[:_MOST_PAIRS]]
+    headings, rows, count = overview(table)
+    caption = f"The {len(rows)} strongest of {count} terms." if count > len(rows) else ""
+    return Section("Effects", [*blocks, Table(headings, rows, caption)])
+
+
+def steps(run: SavedTableRun) -> Section:
+    trials = run.state["tuning_"]
+    if not trials:
+        return Section("Choosing the terms", [])
+    rows = [
+        (step.capitalize(), readable(deviance, 4), "kept" if kept else "not kept")
+        for step, deviance, kept in zip(trials["step"], trials["deviance"], trials["kept"], strict=True)
+    ]
+    text = "The model grew in steps. Each was tried on rows held out from the training data, and kept if it helped."
+    return Section("Choosing the terms", [Text(text), Table(["Step", "Held-out deviance a row", ""], rows)])
+
+
+def rates(run: SavedTableRun) -> Section:
+    lift, factors = run.artefacts.lift, run.artefacts.by_factor
+    if lift is None:
+        return Section("Actual against expected", [])
+    schema = run.record.details.schema
+    exposure = schema.roles.get("exposure")
+    rate = shortened(schema.target.name) + (f" per {shortened(exposure, 16)}" if exposure else "")
+    where = "held-out" if run.record.rows.test else "training"
+    text = (
+        f"On the {where} rows. Orange points are what happened, with 95% intervals, and blue is what the model "
+        f"expected. Grey bars show the {'exposure' if exposure else 'number of rows'}."
+    )
+    axes = _actual_and_expected(lift, "Tenths, from the lowest predicted rate to the highest", rate, (6.4, 3.2))
+    blocks: list[Block] = [Text(text), chart(axes, "The lift chart: a steeper line tells the risks apart better.")]
+    if factors:
+        blocks.append(Text("By factor. Points that stray from the blue show where the model is too high or too low."))
+        blocks += [chart(_actual_and_expected(each, shortened(each.name), rate, _SIZE)) for each in factors]
+    return Section("Actual against expected", blocks)
+
+
+def _actual_and_expected(sums: ActualAndExpected, xlabel: str, ylabel: str, size: tuple[float, float]) -> Axes:
+    axes, places = new_axes(xlabel, ylabel, size), np.arange(len(sums.labels))
+    axes.plot(places, sums.expected, "_-", color=BLUE, linewidth=1.2, markersize=8)
+    reach = _REACH * sums.errors
+    axes.errorbar(
+        places, sums.actual, [np.minimum(reach, sums.actual), reach], fmt="o", color=ORANGE, markersize=3, linewidth=1
+    )
+    axes.set_ylim(bottom=0)
+    _density(axes, places - 0.4, places + 0.4, sums.exposure)
+    _label_cells(axes.xaxis, list(sums.labels), _MOST_LEVELS)
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: readable(value, 4)))
+    return axes
+
+
+def _main_effect(effect: Effect, table: EffectTable, classes: list[str]) -> Chart:
+    axis, axes = effect.axes[0], new_axes(shortened(effect.name), size=_SIZE)
+    totals, margins = (-effect.totals if table.flipped else effect.totals)[:_MOST_CLASSES], _REACH * effect.errors
+    lines = [(total, total - margin, total + margin) for total, margin in zip(totals, margins, strict=False)]
+    if table.multiplies:
+        lines = [(np.exp(total), np.exp(low), np.exp(high)) for total, low, high in lines]
+    axes.axhline(int(table.multiplies), color=GREY, linewidth=0.8)
+    caption = ""
+    if isinstance(axis, Knots) and len(axis.knots) > 2 and axis.variable.form != "weekday":
+        _draw_curve(axes, axis, lines, effect.rows[:-1])
+        if effect.rows[-1]:
+            sizes = ", ".join(readable(line[0][-1], 3) for line in lines)
+            caption = f"Where it is missing ({effect.rows[-1]:,} rows): {sizes}."
+    else:
+        cells = _commonest(effect.rows)
+        if isinstance(axis, Levels):
+            cells = cells[np.argsort(totals[0, cells], kind="stable")]
+        places, labels = np.arange(len(cells)), axis.labels()
+        for at, (total, low, high) in enumerate(lines):
+            shifted, colour = places + 0.5 * ((at + 0.5) / len(lines) - 0.5), _colour(at, len(lines))
+            axes.vlines(shifted, low[cells], high[cells], color=colour, linewidth=1)
+            axes.plot(shifted, total[cells], "o", color=colour, markersize=3.5)
+        _density(axes, places - 0.4, places + 0.4, effect.rows[cells])
+        _label_cells(axes.xaxis, [labels[cell] for cell in cells], _MOST_LEVELS)
+        if len(cells) < np.count_nonzero(effect.rows):
+            caption = f"The {len(cells)} commonest of {np.count_nonzero(effect.rows):,} levels."
+    if len(lines) > 1:
+        names = [shortened(name, 12) for name in classes[: len(lines)]]
+        axes.legend(axes.get_lines()[1:], names, fontsize="x-small", ncols=3, handlelength=1, columnspacing=0.8)
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: readable(round(value, 12), 4)))
+    return chart(axes, caption)
+
+
+def _draw_curve(axes: Axes, axis: Knots, lines: list[tuple[np.ndarray, ...]], counts: np.ndarray) -> None:
+    x = axis.variable.in_own_units(axis.knots)
+    shares = np.cumsum(counts) / counts.sum()
+    # A few far values would squeeze all the others into a corner.
+    first, last = np.searchsorted(shares, [0.002, 0.998])
+    shown = slice(first, last + 1) if last > first + 1 and np.ptp(x) > 2 * (x[last] - x[first]) else slice(len(x))
+    x, counts = x[shown], counts[shown]
+    for at, (total, low, high) in enumerate(lines):
+        colour = _colour(at, len(lines))
+        axes.fill_between(x, low[shown], high[shown], color=colour, alpha=0.2, linewidth=0)
+        axes.plot(x, total[shown], color=colour, linewidth=1.3 if len(x) < 300 else 0.7)
+    if len(x) <= 40:
+        half = 0.4 * max(np.diff(x).min(), np.ptp(x) / 80)
+        _density(axes, x - half, x + half, counts)
+    else:
+        heights, edges = np.histogram(x, 30, weights=counts)
+        _density(axes, edges[:-1], edges[1:], heights)
+    is_date = axis.variable.form == "date"
+    axes.xaxis.set_major_locator(MaxNLocator(3 if is_date else 5))
+    axes.xaxis.set_major_formatter(
+        FuncFormatter(lambda value, _: axis.variable.label(round(value)) if is_date else readable(round(value, 12), 6))
+    )
+
+
+def _pair(effect: Effect, table: EffectTable, classes: list[str]) -> Chart:
+    shape = [axis.size for axis in effect.axes]
+    output = int(np.argmax(np.square(effect.values) @ effect.rows))
+    values, rows = effect.values[output].reshape(shape), effect.rows.reshape(shape)
+    across, up = _commonest(rows.sum(axis=1), 33), _commonest(rows.sum(axis=0), 33)
+    values = np.ma.masked_where(rows == 0, -values if table.flipped else values)[np.ix_(across, up)]
+    axes = new_axes(shortened(effect.axes[0].name), shortened(effect.axes[1].name), _PAIR_SIZE)
+    reach = float(np.quantile(np.abs(values.compressed()), 0.99)) or 1.0
+    image = axes.imshow(
+        values.T, cmap="RdBu_r", norm=CenteredNorm(0, reach), origin="lower", aspect="auto", interpolation="none"
+    )
+    as_size = FuncFormatter(lambda value, _: readable(np.exp(value) if table.multiplies else round(value, 12), 2))
+    axes.figure.colorbar(image, format=as_size)
+    for axis, cells, own in zip((axes.xaxis, axes.yaxis), (across, up), effect.axes, strict=True):
+        labels = [label.replace(" to under ", "–") for label in own.labels()]
+        _label_cells(axis, [labels[cell] for cell in cells], 16 if isinstance(own, Levels) else _MOST_TICKS)
+    axes.grid(False)
+    return chart(axes, f"For the class {classes[output]!r}." if len(effect.values) > 1 else "")
+
+
+def _commonest(counts: np.ndarray, most: int = _MOST_LEVELS) -> np.ndarray:
+    """In their own order."""
+    return np.sort(np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts))])
+
+
+def _colour(at: int, count: int) -> str:
+    return BLUE if count == 1 else f"C{at}"
+
+
+def _density(axes: Axes, lefts: np.ndarray, rights: np.ndarray, heights: np.ndarray) -> None:
+    """Bars along the bottom fifth, drawn as one shape."""
+    x = np.column_stack([lefts, lefts, rights, rights]).ravel()
+    tops = np.outer(0.2 * heights / heights.max(), [0, 1, 1, 0]).ravel()
+    limits = axes.get_ylim()
+    axes.fill_between(x, tops, transform=axes.get_xaxis_transform(), color=GREY, alpha=0.25, linewidth=0, zorder=0)
+    axes.set_ylim(limits)
+
+
+def _label_cells(axis: ChartAxis, labels: list[str], most: int) -> None:
+    step = -(-len(labels) // most)
+    shown = [shortened(label, 14) for label in labels[::step]]
+    crowded = axis.axis_name == "x" and len(shown) * (max(map(len, shown)) + 1) > 40
+    axis.set_ticks(range(0, len(labels), step), shown, fontsize="x-small", rotation=90 if crowded else 0)

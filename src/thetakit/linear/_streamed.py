@@ -1,1 +1,0 @@
-from thetakit.linear.streaming import Batch, can_stream, fit_streamed  # noqa: F401

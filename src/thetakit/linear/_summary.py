@@ -1,1 +1,0 @@
-from thetakit.linear.summary import Summary  # noqa: F401
