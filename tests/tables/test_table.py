@@ -248,7 +248,7 @@ def test_libsvm(train):
     expected = thetakit.train_table(
         pd.DataFrame(X).assign(y=SALES["bought"]), "y", test_fraction=0, out="frame"
     ).estimator
-    assert_allclose(table.loc[["x0", "x1"], "estimate"], expected.coef_[0])
+    assert_allclose(table.loc[["x1", "x2"], "estimate"], expected.coef_[0])
 
 
 def test_a_piped_table_needs_neither_a_compiler_nor_torch(tmp_path):

@@ -10,7 +10,6 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from thetakit.core.errors import InputError
-from thetakit.core.pixels import as_batch, as_pixels, pixel_range_of
 from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.linear._features import display_order, linear_scores, term_names
 from thetakit.linear.encoding import Encoder
@@ -83,6 +82,9 @@ class LinearModel(Stateful, BaseEstimator):
             delattr(self, name)
         self.image_shape_ = self.pixel_range_ = None
         if is_images(X):
+            # Pillow takes a while to load, and a table does without it.
+            from thetakit.core.pixels import as_batch, as_pixels, pixel_range_of
+
             X = as_batch(X)
             if found := pixel_range_of(X):
                 self.pixel_range_ = list(found)
@@ -103,6 +105,8 @@ class LinearModel(Stateful, BaseEstimator):
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         if self.image_shape_ and is_images(X):
+            from thetakit.core.pixels import as_pixels
+
             pixels = as_pixels(X, self.pixel_range_)
             if pixels.shape[1:] != self.image_shape_:
                 raise InputError(f"The images are {pixels.shape[1:]}, but the model takes {self.image_shape_}. Resize.")

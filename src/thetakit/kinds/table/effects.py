@@ -12,7 +12,8 @@ from thetakit.linear.families import Family
 from thetakit.linear.summary import readable
 
 _PER_UNIT = "per unit"
-_MOST_SUMMED_UP, _LONGEST_LEVEL = 25, 36
+_MOST_SUMMED_UP, _LONGEST_LEVEL = 15, 36
+_ENOUGH_ROWS = 20
 _SCALES = {
     "identity": "{}",
     "log": "the log of mean {}",
@@ -71,7 +72,7 @@ def overview(table: EffectTable) -> tuple[list[str], list[list[str]], int]:
     terms = frame.groupby("term", sort=False)
     for term, own in list(terms)[:_MOST_SUMMED_UP]:
         # The extremes of a handful of rows say little.
-        common = own[own["rows"] >= own["rows"].quantile(0.25)]
+        common = own[own["rows"] >= min(own["rows"].quantile(0.25), _ENOUGH_ROWS)]
         cells = [str(term)]
         for end in (common.loc[common["effect"].idxmin()], common.loc[common["effect"].idxmax()]):
             where = end["level"] if table.classes is None else f"{end['level']} ({end['class']})"

@@ -26,12 +26,15 @@ _BINS = 20
 def with_coefficients(
     details: TableDetails, artefacts: TableArtefacts, model: Model, flipped: bool
 ) -> tuple[TableDetails, TableArtefacts]:
-    """The table of a linear model; of a very long one, the largest effects. `flipped` gives it for the first of two classes."""
+    """A linear model's table, or the largest effects of a long one. `flipped` is for the first of two classes."""
     estimator = model.estimator
     if not isinstance(estimator, GLM | LogisticRegression):
         return details, artefacts
     summary = estimator.summary().negated() if flipped else estimator.summary()
     table, remarks = summary.coefficients, []
+    if first := details.schema.first_index:
+        table = table.rename(lambda term: term if term == INTERCEPT else f"x{int(term[1:]) + first}", level="term")
+        summary = replace(summary, coefficients=table)
     total, units = len(table), _units(estimator, table.index.get_level_values("term"))
     if total > _MOST_COEFFICIENTS:
         sizes = np.abs(table["estimate"].to_numpy() * np.nan_to_num(units, nan=1e30))

@@ -5,7 +5,9 @@ from thetakit.evaluation.models import Abilities, ModelSpec, lazily
 GLMS = ("linear", "poisson", "glm")
 
 _GLM = lazily("thetakit.linear:GLM")
-_BY_LIKELIHOOD = Abilities(weights=True, offset=True, folds=5, calibrated=True, ranks="streamed", averaging=True)
+_BY_LIKELIHOOD = Abilities(
+    weights=True, offset=True, folds=5, groups=True, calibrated=True, ranks="streamed", averaging=True
+)
 _NETWORK = Abilities(weights=True, validation=True, budget=True, device=True, ranks="shared", checkpoints=True)
 
 MODELS = {

@@ -55,6 +55,10 @@ class TableDetails:
     baseline: Baseline | None = None
     # Whether two equal rows are copies, and not different cases that agree by chance.
     finds_copies: bool = False
+    # Whether rows that differ only in the --time column count as equal.
+    copies_ignore_time: bool = False
+    # The share of the training file's rows that equal another. New rows that match far more often are copies too.
+    twin_share: float | None = None
     # False where the rows were streamed, and the run can know only a sample of them again.
     knows_every_row: bool = True
     # A linear model's table, a row a term, and the figures beneath it.

@@ -29,7 +29,7 @@ def decision_regions(model: Model, schema: Schema, shown: Dataset) -> Regions | 
 
     plain = decide(sample.inputs)
     chances = np.asarray(plain.probabilities)
-    frame, as_inputs = _candidates(sample.inputs, chances)
+    frame, as_inputs = _candidates(sample.inputs, chances, schema.first_index)
     moved = {}
     for name in frame.columns:
         shuffled = frame.assign(**{name: frame[name].array[rng.permutation(len(frame))]})
@@ -55,7 +55,9 @@ def decision_regions(model: Model, schema: Schema, shown: Dataset) -> Regions | 
     )
 
 
-def _candidates(inputs: Any, chances: np.ndarray) -> tuple[pd.DataFrame, Callable[[pd.DataFrame, bool], Any]]:
+def _candidates(
+    inputs: Any, chances: np.ndarray, first_index: int
+) -> tuple[pd.DataFrame, Callable[[pd.DataFrame, bool], Any]]:
     """The features worth shuffling, and a way from them to the model's inputs: of the same rows, or of typical ones."""
     centred = chances - chances.mean(axis=0)
     if sparse.issparse(inputs):
@@ -69,7 +71,7 @@ def _candidates(inputs: Any, chances: np.ndarray) -> tuple[pd.DataFrame, Callabl
             placed = sparse.csr_array(frame.to_numpy(float)) @ placing
             return placed if typical else placed + rest
 
-        return pd.DataFrame(inputs[:, chosen].toarray(), columns=[f"x{at}" for at in chosen]), as_matrix
+        return pd.DataFrame(inputs[:, chosen].toarray(), columns=[f"x{at + first_index}" for at in chosen]), as_matrix
 
     numbers = inputs.select_dtypes("number")
     relevance = ((numbers - numbers.mean()) / numbers.std()).fillna(0).T.dot(centred).abs().max(axis=1)

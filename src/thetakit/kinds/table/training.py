@@ -110,17 +110,17 @@ def read_job(data: Any, request: TableRequest, options: TrainOptions, kind: Kind
         )
     source = read_table(data, options.reading)
     schema, dataset = _read(source, request, options, kind, "Read")
-    files, finds_copies = [(dataset, source)], copies.equal_rows_are_copies(source, schema, dataset)
-    digests = copied = copies.digests_of(source, schema, dataset)
+    digests, details = copies.identify(source, schema, dataset)
+    files, copied, finds_copies = [(dataset, source)], digests, details.finds_copies
     if options.test is not None:
         test, test_source = _given_test(options, schema)
         files.append((test, test_source))
-        digests = copied = np.concatenate([digests, copies.digests_of(test_source, schema, test)])
+        test_digests = copies.digests_of(test_source, details, test)
+        finds_copies = copies.are_copies(np.isin(test_digests, digests), details)
+        digests = copied = np.concatenate([digests, test_digests])
         dataset = _joined(dataset, test, schema)
-        if (
-            not copies.has_every_column(test_source, schema)
-            and (by_inputs := copies.input_digests(dataset)) is not None
-        ):
+        by_inputs = None if copies.has_every_column(test_source, schema) else copies.input_digests(dataset)
+        if by_inputs is not None:
             copied = by_inputs
     return TableJob(
         task=_task(schema),
@@ -130,7 +130,7 @@ def read_job(data: Any, request: TableRequest, options: TrainOptions, kind: Kind
         kind=kind,
         request=request,
         options=options,
-        details=TableDetails(schema, finds_copies=finds_copies),
+        details=details,
         files=files,
     )
 
