@@ -135,9 +135,13 @@ def test_folds_that_respect_groups_stop_it_learning_them_by_heart():
     group = np.repeat(np.arange(120), 12)
     X = rng.normal(size=(120, 3))[group]
     y = X[:, 0] + rng.normal(size=120)[group] + rng.normal(0, 0.2, len(group))
-    folds = [(np.flatnonzero(group % 4 != fold), np.flatnonzero(group % 4 == fold)) for fold in range(4)]
     fresh = rng.normal(size=(500, 3))
-    assert error(GAMRegressor().fit(X, y, folds=folds).predict(fresh), fresh[:, 0]) < 0.3
+    model = GAMRegressor().fit(X, y, groups=group)
+    assert error(model.predict(fresh), fresh[:, 0]) < 0.3
+    # 120 groups give the slope a standard error of about 1/√120, which single rows would put far lower.
+    curve = model.effects().query("term == 'x0'")
+    at_one = curve.iloc[np.abs(curve["level"].astype(float) - X[:, 0].mean() - 1).argmin()]
+    assert 0.6 < (at_one["high"] - at_one["effect"]) / (1.96 / 120**0.5) < 2
 
 
 def test_several_classes():

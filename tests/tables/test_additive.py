@@ -151,7 +151,7 @@ def test_a_dated_table_is_also_scored_on_its_latest_rows(cli, no_reports):
     summary = cli("train", "table", "data.csv", "--target", "sales", "--model", "linear", "--json").json
     assert "--time day" in codes(summary)["worse-on-latest"]
     by_time = train(frame, "sales", model="linear", time="day", keep="day").summary()
-    assert by_time["latest"] is None and summary["latest"]["since"] == "2024-03-21"
+    assert "latest" not in by_time and summary["latest"]["since"] == "2024-03-21"
     early = smf.ols("sales ~ x + I(index // 5)", frame.reset_index()[:400]).fit()
     expected = metrics.root_mean_squared_error(frame["sales"][400:], early.predict(frame.reset_index()[400:]))
     assert summary["latest"]["metrics"]["rmse"]["value"] == pytest.approx(expected)

@@ -70,4 +70,4 @@ def test_sparse_rows(model, tmp_path):
     X = np.random.default_rng(0).normal(size=(120, 6)).clip(0)
     dump_svmlight_file(X, X[:, 0] > X[:, 1], str(tmp_path / "rows.svm"))
     run = thetakit.train_table(tmp_path / "rows.svm", model=model, out=tmp_path / "run")
-    assert_exports(run, {"features": X}, run.predict(tmp_path / "rows.svm"), tmp_path)
+    assert_exports(run, {"features": X}, run.predict(tmp_path / "rows.svm").astype({"prediction": str}), tmp_path)

@@ -18,6 +18,7 @@ from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import Stateful, Tree
 from thetakit.core.threads import serial_blas
 from thetakit.linear._additive.search import Specification, grow
+from thetakit.linear._clusters import read_groups
 from thetakit.linear._contributions import as_table
 from thetakit.linear._design import Design
 from thetakit.linear._objective import Likelihood
@@ -120,12 +121,14 @@ class AdditiveModel(Stateful, BaseEstimator):
         weights: np.ndarray | None,
         offset: np.ndarray | None,
         folds: Folds | None,
+        groups: ArrayLike | None,
     ) -> None:
         check_number("pairs", self.pairs, at_least=0, whole=True)
         by_hand, seed = parse_terms(self.terms), resolve_seed(self.random_state)
         if isinstance(loss, Softmax) and any(spec.shape in MONOTONE for spec in by_hand):
             raise InputError("A monotone effect needs a number or two classes as the target. Use spline instead.")
         frame, folds = self._as_frame(X, reset=True), read_folds(folds, len(y), weights)
+        units = read_groups(groups, len(y), weights)
         if weights is not None:
             rows = np.flatnonzero(weights)
             frame, y, offset = frame.iloc[rows], y[rows], None if offset is None else offset[rows]
@@ -135,12 +138,12 @@ class AdditiveModel(Stateful, BaseEstimator):
         if len(y) < _FEWEST_TO_VALIDATE:
             folds = []
         elif folds is None:
-            folds = shuffled_folds(len(y), seed)
+            folds = shuffled_folds(len(y), seed, units)
         likelihood = Likelihood(Design(np.empty((len(y), 0))), loss, y, weights, offset)
         specification = Specification(self.encoder_, self._date_columns(frame), by_hand, self.pairs)
         # The matrices are small, and threads would only wait for each other.
         with serial_blas():
-            outcome = grow(self.encoder_.read(frame), likelihood, specification, folds)
+            outcome = grow(self.encoder_.read(frame), likelihood, specification, folds, units)
         self.intercepts_, self.tuning_, self.evidence_ = outcome.intercepts, outcome.trials, outcome.evidence
         self.effects_ = sorted(outcome.effects, key=lambda effect: -effect.strength)
 
@@ -238,10 +241,12 @@ class GAMRegressor(RegressorMixin, AdditiveModel):
         offset: ArrayLike | None = None,
         *,
         folds: Folds | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """For an exposure, pass its logarithm as `offset`.
 
-        `folds` are the rows on which terms are chosen; with [], none are held out.
+        `folds` are the rows on which terms are chosen; with [], none are held out. `groups` labels the rows
+        that are not independent, and widens the bands.
         """
         targets = read_targets(X, y, np.float64)
         family = family_for(targets, self.family, self.power, self.theta, self.link)
@@ -249,7 +254,7 @@ class GAMRegressor(RegressorMixin, AdditiveModel):
 
         def means(family: Family) -> np.ndarray:
             self.family_ = family
-            self._fit(X, family, targets, weights, offsets, folds)
+            self._fit(X, family, targets, weights, offsets, folds, groups)
             with ignoring("unseen-level", "missing-values"):
                 return self.predict(X, offsets)
 
@@ -257,7 +262,7 @@ class GAMRegressor(RegressorMixin, AdditiveModel):
             # More digits of theta would not change the curves.
             family = settle_theta(family, means, targets, weights, rounds=1)
         self.family_ = family
-        self._fit(X, family, targets, weights, offsets, folds)
+        self._fit(X, family, targets, weights, offsets, folds, groups)
         return self
 
     def predict(self, X: Any, offset: ArrayLike | None = None) -> np.ndarray:
@@ -310,20 +315,24 @@ class GAMClassifier(ClassifierMixin, AdditiveModel):
         offset: ArrayLike | None = None,
         *,
         folds: Folds | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """`offset` adds to the log odds of two classes.
 
-        `folds` are the rows on which terms are chosen; with [], none are held out.
+        `folds` are the rows on which terms are chosen; with [], none are held out. `groups` labels the rows
+        that are not independent, and widens the bands.
         """
         classes, codes = read_classes(read_targets(X, y, None))
         weights = weigh_classes(self.class_weight, classes, codes, read_weights(sample_weight, len(codes)))
         if weights is not None and np.count_nonzero(np.bincount(codes, weights)) < 2:
             raise InputError("Only one class has any weight; a classifier needs two or more.")
         if len(classes) == 2:
-            self._fit(X, Bernoulli(), codes.astype(float), weights, self._read_offset(offset, len(codes), 1), folds)
+            self._fit(
+                X, Bernoulli(), codes.astype(float), weights, self._read_offset(offset, len(codes), 1), folds, groups
+            )
         else:
             offsets = self._read_offset(offset, len(codes), len(classes))
-            self._fit(X, Softmax(len(classes)), codes, weights, offsets, folds)
+            self._fit(X, Softmax(len(classes)), codes, weights, offsets, folds, groups)
         self.classes_ = classes
         return self
 

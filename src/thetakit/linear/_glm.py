@@ -36,6 +36,8 @@ class GLM(RegressorMixin, LikelihoodModel):
         `learning_rate` and `batch_size`.
     """
 
+    family_: Family
+
     def __init__(
         self,
         family: Family | str = "gaussian",
@@ -104,11 +106,12 @@ class GLM(RegressorMixin, LikelihoodModel):
             return replace(problem, likelihood=replace(likelihood, loss=family))
 
         def means(family: Family) -> np.ndarray:
-            point = with_family(family).solve(alpha).solution.point
+            point = with_family(family).solve(self.alpha_).solution.point
             return family.inverse_link(likelihood.scores_at(point)[0])
 
+        # The penalty is chosen once, at the first theta.
         with ignoring("aliased", "separation", "not-converged", "unchecked", "overdispersion"):
-            alpha = self._solve(problem).alpha_
+            self._solve(problem)
         self._solve(with_family(settle_theta(self.family_, means, likelihood.y, likelihood.weights)))
         # Theta is one more parameter that was estimated.
         self.statistics_["aic"] += 2

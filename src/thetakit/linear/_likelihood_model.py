@@ -65,6 +65,7 @@ class LikelihoodModel(LinearModel):
     learning_rate: float | None
     batch_size: int | None
     random_state: Any
+    alpha_: float
     statistics_: dict[str, Any]
 
     def _pose(self, X: Any, y: Any, sample_weight: Any, offset: Any, folds: Folds | None = None) -> Problem:
@@ -284,7 +285,7 @@ class LikelihoodModel(LinearModel):
                 table[["ratio", "ratio_low", "ratio_high"]] = np.exp(table[["estimate", "low", "high"]].to_numpy())
         table["note"] = notes
         family = loss.state() if isinstance(loss, Family) else {}
-        extras = {"iterations": self.n_iter_, "link": family.get("link"), "theta": family.get("theta")}
+        extras: Tree = {"iterations": self.n_iter_, "link": family.get("link"), "theta": family.get("theta")}
         return Summary(table, loss.name, ratio, level, self.alpha_, **extras, **statistics)
 
     def contributions(self, X: pd.DataFrame) -> pd.DataFrame:

@@ -17,11 +17,11 @@ def settle_theta(
     """`family` with the theta of greatest likelihood. `fit` gives the means that a family leads to."""
     theta = _likeliest(y, np.full(len(y), np.average(y, weights=weights)), weights)
     for _ in range(rounds):
-        means = fit(as_family(**family.state() | {"theta": theta}))
+        means = fit(as_family(family, theta=theta))
         last, theta = theta, _likeliest(y, means, weights)
         if abs(np.log(theta / last)) < 1e-6:
             break
-    return as_family(**family.state() | {"theta": theta})
+    return as_family(family, theta=theta)
 
 
 def _likeliest(y: np.ndarray, means: np.ndarray, weights: np.ndarray | None) -> float:

@@ -75,7 +75,7 @@ class Variable:
             return str(moment).removesuffix("T00:00:00").replace("T", " ")
         if self.form == "weekday":
             return _WEEKDAYS[int(value) % 7]
-        number = float(self.in_own_units(np.float64(value)))
+        number = float(self.in_own_units(np.array(value)))
         return np.format_float_positional(number, precision=10, fractional=False, trim="-")
 
     def state(self) -> Tree:

@@ -25,13 +25,13 @@ def read_targets(X: Any, y: ArrayLike | None, dtype: type | None) -> np.ndarray:
     """y as a vector of numbers, or of labels if `dtype` is None."""
     if y is None:
         raise InputError("fit requires y to be passed, but the target y is None.")
-    y = column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
-    if len(y) != (rows := X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))):
-        raise InputError(f"X has {rows:,} rows but y has {len(y):,}.")
+    targets: np.ndarray = column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
+    if len(targets) != (rows := X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))):
+        raise InputError(f"X has {rows:,} rows but y has {len(targets):,}.")
     if dtype is None:
         # On the distinct labels, which spares a sort; twice each, or scikit-learn would suspect a regression target.
-        check_classification_targets(np.tile(pd.unique(y), 2) if y.dtype == object else y)
-    return y
+        check_classification_targets(np.tile(pd.unique(targets), 2) if targets.dtype == object else targets)
+    return targets
 
 
 def read_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -44,7 +44,7 @@ def digests_of(source: Source, details: TableDetails, dataset: Dataset) -> np.nd
 
 
 def are_copies(matched: np.ndarray, details: TableDetails) -> bool:
-    """Whether the new rows that are `matched` by training rows are copies of them, and not cases that agree by chance."""
+    """Whether the new rows that are `matched` by training rows are copies, and not cases that agree by chance."""
     return details.finds_copies or (details.twin_share is not None and are_beyond_chance(matched, details.twin_share))
 
 

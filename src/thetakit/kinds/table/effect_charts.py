@@ -30,7 +30,7 @@ def effects(run: SavedTableRun) -> Section:
     how = "Effects are relativities: they multiply" if table.multiplies else f"Effects add to {table.scale},"
     if table.multiplies:
         how += " the prediction,"
-    caveat = "A band takes the rows to be independent, and ignores that the terms were chosen from the same rows"
+    caveat = "A band ignores that the terms were chosen from the same rows"
     blocks: list[Block] = [
         Text(
             f"{how} and are measured from the average row. The strongest come first, with 95% bands; grey bars show "

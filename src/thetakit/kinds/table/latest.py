@@ -26,6 +26,7 @@ _ABOUT_THE_REFIT = (
     *("missing-values", "unseen-level", "out-of-range", "undefined-metric"),
 )
 _LEAST_DATED = 0.9
+_MUCH_WORSE = 0.2
 
 
 def score_latest(trained: Trained[TableDetails, TableArtefacts], evaluator: Evaluator) -> LatestScores | None:
@@ -85,10 +86,10 @@ def _date_of_rows(schema: Schema, trained: Trained[TableDetails, TableArtefacts]
 
 
 def _is_clearly_worse(latest: LatestScores, scores: Scores) -> bool:
-    """Whether each score lies outside the other's interval."""
+    """Whether the score lies outside the test set's interval, and is either surely or much worse."""
     ours, usual = latest.metrics[scores.headline], scores.metrics[scores.headline]
-    if not higher_is_better(scores.headline):
-        ours, usual = usual, ours
-    if ours.value is None or ours.high is None or usual.value is None or usual.low is None:
+    if ours.value is None or usual.value is None or usual.low is None or usual.high is None:
         return False
-    return ours.value < usual.low and ours.high < usual.value
+    is_worse = ours.value < usual.low if higher_is_better(scores.headline) else ours.value > usual.high
+    surely = ours.low is not None and ours.high is not None and not ours.low <= usual.value <= ours.high
+    return is_worse and (surely or abs(ours.value - usual.value) > _MUCH_WORSE * abs(usual.value))

@@ -20,7 +20,7 @@ MODELS = {
                 "classification": lazily("thetakit.linear:GAMClassifier"),
                 "regression": lazily("thetakit.linear:GAMRegressor"),
             },
-            Abilities(weights=True, offset=True, folds=5, calibrated=True),
+            Abilities(weights=True, offset=True, folds=5, groups=True, calibrated=True),
         ),
         ModelSpec(
             "logistic",

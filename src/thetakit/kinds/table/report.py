@@ -141,7 +141,12 @@ def _region_chart(regions: Regions) -> Chart:
         if feature.discrete:
             labels = ["no", "yes"] if feature.kind == "boolean" else [shortened(label_text(v), 18) for v in values]
             slanted = axis is axes.xaxis and sum(map(len, labels)) > 40
-            axis.set_ticks(range(len(values)), labels, **({"rotation": 35, "ha": "right"} if slanted else {}))
+            axis.set_ticks(
+                range(len(values)),
+                labels,
+                rotation=35 if slanted else 0,
+                ha="right" if slanted or axis is axes.yaxis else "center",
+            )
             extent += [-0.5, len(values) - 0.5]
             points.append(where + rng.uniform(-0.3, 0.3, len(where)))
         else:
@@ -154,8 +159,13 @@ def _region_chart(regions: Regions) -> Chart:
         extent, points = [*extent, 0, 1], [*points, rng.uniform(0.1, 0.9, len(points[0]))]
         axes.set_yticks([])
     depth = 0.12 + 0.35 * np.clip((regions.confidence - 1 / len(classes)) / (1 - 1 / len(classes)), 0, 1)
+    left, right, bottom, top = extent
     axes.imshow(
-        np.dstack([colours[decided], depth]), extent=extent, origin="lower", aspect="auto", interpolation="none"
+        np.dstack([colours[decided], depth]),
+        extent=(left, right, bottom, top),
+        origin="lower",
+        aspect="auto",
+        interpolation="none",
     )
     known = regions.truth >= 0
     axes.scatter(

@@ -20,7 +20,7 @@ from thetakit.kinds.table.exhibits import with_pictures
 from thetakit.kinds.table.record import Baseline, OpenTableRun, SavedTableRun, TableDetails
 from thetakit.linear.families import Family, Tweedie
 from thetakit.metrics.statistics import Statistic, gini_index, mean_gamma_deviance, mean_tweedie_deviance
-from thetakit.pipeline.scoring import class_evaluator, rescore
+from thetakit.pipeline.scoring import class_evaluator, in_training_groups, rescore
 from thetakit.runs.record import RunRecord
 
 # The negative binomial's own deviance depends on its theta, and so could not be compared between runs.
@@ -83,7 +83,7 @@ def evaluate(run: OpenTableRun, data: Any, reading: ReadOptions, *, report: bool
     dataset = to_dataset(source, schema, labelled=True)
     if family := family_of(run.model):
         check_support(family, dataset, source)
-    leaked = learnt_rows(run, source, dataset)
+    leaked = learnt_rows(run, source, dataset) | in_training_groups(run, dataset)
     scored = rescore(run, evaluator_of(run.record), dataset, leaked)
     # The score on the latest rows was about the training file.
     scored = replace(scored, record=replace(scored.record, details=replace(run.details, latest=None)))

@@ -198,9 +198,10 @@ def _given_test(options: TrainOptions, schema: Schema) -> tuple[Dataset, Source]
 
 
 def _joined(training: Dataset, test: Dataset, schema: Schema) -> Dataset:
-    # The given test rows count as later than all others.
-    times = None if training.times is None else np.full(len(test), training.times.max())
-    joined = with_test_set(training, replace(test, times=times))
+    # Test rows without times of their own count as later than all others.
+    if training.times is not None and test.times is None:
+        test = replace(test, times=np.full(len(test), training.times.max()))
+    joined = with_test_set(training, test)
     for column in schema.features:
         if column.kind == "category":
             joined.inputs[column.name] = column.in_order(joined.inputs[column.name])

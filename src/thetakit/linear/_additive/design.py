@@ -32,7 +32,7 @@ class AdditiveDesign(Design):
         self.cells = CodedDesign(self.numbers, codes, starts, compiled=codes.size * outputs > _COMPILE_FROM)
 
     @property
-    def blocks(self) -> list[tuple[slice, Design]]:  # type: ignore[override]
+    def blocks(self) -> list[tuple[slice, Design]]:
         """The bases are expanded once for all rows, and `self.cells` then works through those in blocks."""
         return [(slice(None), self)]
 

@@ -11,7 +11,7 @@ from thetakit.linear._additive.fitting import AdditiveFit, FittedTerm
 from thetakit.linear._additive.main_terms import Role, Term, main_terms
 from thetakit.linear._additive.pairs import Margin, margin_of, most_screened, pair_term, promising_pairs
 from thetakit.linear._additive.smoothing import fit_part
-from thetakit.linear._additive.uncertainty import effects_of
+from thetakit.linear._additive.uncertainty import effects_of, widened_for_groups
 from thetakit.linear._objective import Likelihood
 from thetakit.linear.effects import DATE_CYCLES, Columns, Effect, Knots
 from thetakit.linear.encoding import Encoder
@@ -165,7 +165,9 @@ class _Validation:
         return np.nan_to_num(np.concatenate(losses), nan=_HOPELESS, posinf=_HOPELESS)
 
 
-def grow(columns: Columns, likelihood: Likelihood, specification: Specification, folds: Folds) -> Outcome:
+def grow(
+    columns: Columns, likelihood: Likelihood, specification: Specification, folds: Folds, groups: np.ndarray | None
+) -> Outcome:
     """Find on `folds` which steps pay, then take those steps on all rows. Without folds, take the first few."""
     whole, trials = Builder(columns, likelihood, specification), {}
     with progress("Fitting the additive model", 5) as advance:
@@ -184,7 +186,10 @@ def grow(columns: Columns, likelihood: Likelihood, specification: Specification,
             fit = step(whole, fit)
         fit = fit.improved(tol=1e-3, max_iter=60)
         advance()
-    return Outcome(*effects_of(fit, with_errors=True), trials, _evidence_beyond_lines(fit))
+    intercepts, effects = effects_of(fit, with_errors=True)
+    if groups is not None:
+        effects = [widened_for_groups(effect, fit, columns, groups) for effect in effects]
+    return Outcome(intercepts, effects, trials, _evidence_beyond_lines(fit))
 
 
 def _evidence_beyond_lines(fit: AdditiveFit) -> float:

@@ -4,12 +4,14 @@ Main effects are taken together, so columns that tell the same story widen each 
 all else held as it is. Nothing here allows for the choice of the terms and of their penalties.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import linalg
 
 from thetakit.linear._additive.fitting import AdditiveFit, FittedTerm
 from thetakit.linear._additive.main_terms import Role, Term
-from thetakit.linear.effects import Effect
+from thetakit.linear.effects import Columns, Effect
 
 # Coefficients beyond these limits, those that the data say least about, are taken one at a time.
 _MOST_JOINT, _JOINT_WORK = 1500, 1e11
@@ -36,6 +38,15 @@ def effects_of(fit: AdditiveFit, *, with_errors: bool) -> tuple[np.ndarray, list
         values[:, _unknown_cells(term)] = 0
         effects.append(Effect(term.axes, values, spikes, np.sqrt(variance), term.counts))
     return intercepts, effects
+
+
+def widened_for_groups(effect: Effect, fit: AdditiveFit, columns: Columns, groups: np.ndarray) -> Effect:
+    """By the design effect: how much more the term's gradient varies between groups than it would between rows."""
+    gradients = (fit.parabola[0] * effect.contributions(columns)).sum(axis=0)
+    by_rows = np.square(gradients).sum()
+    design_effect = np.square(np.bincount(groups, gradients)).sum() / by_rows if by_rows else 1.0
+    # The fit's caution has widened the band already.
+    return replace(effect, errors=effect.errors * np.sqrt(max(1.0, design_effect / max(fit.caution, 1))))
 
 
 def _unknown_cells(term: Term) -> np.ndarray:
