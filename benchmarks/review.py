@@ -79,6 +79,7 @@ def suggest():
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
+    from thetakit.kinds.images.review.familiarity import Familiarity
     from thetakit.kinds.images.review.selection import most_instructive, uncertainty_of
 
     def fitted(vectors, labels):
@@ -93,8 +94,9 @@ def suggest():
             known = np.concatenate([rest[labels[rest] == code][: start // len(classes)] for code in classes])
             pool = rng.permutation(np.setdiff1d(rest, known))
             doubt = uncertainty_of(fitted(vectors[known], labels[known]).predict_proba(vectors[pool]))
+            strange = Familiarity.fit(vectors[known]).unfamiliar(vectors[pool])
             choices = {
-                "suggest": most_instructive(vectors[pool], doubt, vectors[known], added)[0],
+                "suggest": most_instructive(vectors[pool], doubt, vectors[known], added, strange)[0],
                 "least sure": np.argsort(-doubt)[:added],
                 "random": np.arange(added),
             }

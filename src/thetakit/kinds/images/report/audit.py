@@ -104,7 +104,9 @@ def _pictures(title: str, note: str, findings: Findings, rows: np.ndarray) -> Se
     if not len(rows):
         return Section(title, [])
     shown = rows[:_MOST_PICTURES]
-    return Section(title, [Text(f"{note} {_shown(len(shown), len(rows))}"), gallery(_shown_pictures(findings, shown, LARGE))])
+    return Section(
+        title, [Text(f"{note} {_shown(len(shown), len(rows))}"), gallery(_shown_pictures(findings, shown, LARGE))]
+    )
 
 
 def _sets(title: str, note: str, findings: Findings, sets: Sequence[np.ndarray]) -> Section:

@@ -44,7 +44,7 @@ def more_labels(curve: LabelCurve | None, regression: bool) -> Section:
     title = "Would more labels help?"
     if curve is None:
         return Section(title, [])
-    axes = new_axes("Labelled pictures", "Mean absolute error" if regression else "Share of mistakes", (7, 3.2))
+    axes = new_axes("Labelled pictures", "Mean absolute error" if regression else "Share of mistakes", (5.2, 3.2))
     errors, reach = np.array(curve.errors), 1.96 * np.array(curve.standard_errors)
     axes.fill_between(curve.labels, (errors - reach).clip(0), errors + reach, color=BLUE, alpha=0.15, linewidth=0)
     axes.plot(curve.labels, errors, "o-", color=BLUE, markersize=4)

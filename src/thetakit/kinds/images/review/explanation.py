@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from thetakit.core.errors import InputError
+from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import progress, say
 from thetakit.core.threads import parallel_map
 from thetakit.data.dataset import LabelType
@@ -170,7 +170,8 @@ def _write_file(explanations: list[Explanation], out: Path, suffix: str) -> pd.D
 
 
 def _write_folder(explanations: Iterator[Explanation], folder: Path) -> pd.DataFrame:
-    rows, first = [], []
+    rows: list[pd.DataFrame] = []
+    first: list[Explanation] = []
     with replacing_files(folder) as draft:
         for number, one in enumerate(explanations, start=1):
             # The number keeps names apart, and nothing is left of an id that could lead out of the folder.
@@ -189,7 +190,7 @@ def _write_folder(explanations: Iterator[Explanation], folder: Path) -> pd.DataF
 
 def _write_page(explanations: list[Explanation], total: int, path: Path) -> None:
     from thetakit.kinds.images.report.pictures import MAP_LEGEND
-    from thetakit.report.blocks import Gallery, Picture, Section
+    from thetakit.report.blocks import Gallery, Picture, Section, Text
     from thetakit.report.page import Page, write_page
 
     galleries = []
@@ -200,8 +201,11 @@ def _write_page(explanations: list[Explanation], total: int, path: Path) -> None
     facts = [f"{total:,} picture(s)"]
     if total > len(explanations):
         facts.append(f"the first {len(explanations)} are on this page")
-    sections = [Section("Pictures and their evidence", galleries)]
-    write_page(Page("Why each picture got its prediction", facts, [MAP_LEGEND]), lambda: sections, path)
+    sections = [Section("Pictures and their evidence", [Text(MAP_LEGEND), *galleries])]
+    opening = ["Each picture stands beside a map of the evidence for its prediction."]
+    if unfamiliar := [one.name for one in explanations if one.facts.iloc[0].get("unfamiliar")]:
+        opening.append(f"Do not trust those that are unlike the training pictures: {listing(unfamiliar)}.")
+    write_page(Page("Why each picture got its prediction", facts, opening), lambda: sections, path)
 
 
 def _say_first(explanations: list[Explanation]) -> None:

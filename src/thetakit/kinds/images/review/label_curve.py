@@ -84,7 +84,7 @@ def ridge_losses(vectors: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarr
         return targets[rows].reshape(len(rows), -1).astype(float)
 
     def losses(train: np.ndarray, held: np.ndarray) -> np.ndarray:
-        mean = sum(coded(rows).sum(axis=0) for rows in chunks(train)) / len(train)
+        mean = np.sum([coded(rows).sum(axis=0) for rows in chunks(train)], axis=0) / len(train)
         if len(train) < vectors.shape[1]:
             points = directions(vectors[train])
             weights = points.T @ _ridge_solution(points @ points.T, coded(train) - mean)

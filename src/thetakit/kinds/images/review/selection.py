@@ -10,6 +10,8 @@ from thetakit.kinds.images.review.kernel import Directions, chunks, similarity
 # The search holds the similarity of every pair of candidates, so it looks only at the most uncertain ones.
 _MOST_CANDIDATES = 4000
 _DECAY = 2.0
+# A lone unfamiliar picture is most often a stray file. Several alike, as of a new class, still add up to a choice.
+_WEIGHT_OF_UNFAMILIAR = 0.2
 # Even a picture that the model is sure of may teach something, if it is unlike those that have labels.
 _LEAST_UNCERTAINTY = 0.1
 
@@ -23,7 +25,7 @@ def uncertainty_of(probabilities: np.ndarray, multilabel: bool = False) -> np.nd
 
 
 def most_instructive(
-    vectors: np.ndarray, uncertainty: np.ndarray, labelled: np.ndarray, count: int
+    vectors: np.ndarray, uncertainty: np.ndarray, labelled: np.ndarray, count: int, unfamiliar: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows of `vectors`, best first, and what each adds to those before it. `labelled` holds the training vectors.
 
@@ -37,6 +39,8 @@ def most_instructive(
     directions = Directions.of(vectors)
     points = directions(vectors[candidates])
     weights = (uncertainty[candidates] + _LEAST_UNCERTAINTY).astype(np.float32)
+    if unfamiliar is not None:
+        weights[unfamiliar[candidates]] *= _WEIGHT_OF_UNFAMILIAR
     cover = np.zeros(len(points), np.float32)
     for rows in chunks(np.arange(len(labelled))):
         cover = np.maximum(cover, similarity(points, directions(labelled[rows]), _DECAY).max(axis=1))

@@ -43,11 +43,12 @@ def suggest(inspected: Inspected, review: Review, source: ImageSource, label_typ
     if blank := len(table) - len(rows):
         say(f"Passed over {blank:,} blank picture(s).")
     labelled = pool[:0] if review.familiarity is None else review.familiarity.vectors
-    chosen, gains = most_instructive(pool, np.concatenate(doubts)[rows], labelled, int(n))
+    unfamiliar = None if review.familiarity is None else review.unfamiliar(pool)
+    chosen, gains = most_instructive(pool, np.concatenate(doubts)[rows], labelled, int(n), unfamiliar)
     table = table.iloc[rows[chosen]].reset_index(drop=True)
-    if review.familiarity is not None:
-        table["unfamiliar"] = review.unfamiliar(pool[chosen])
-    return table.assign(score=(gains / (gains[0] or 1)).round(4))
+    if unfamiliar is not None:
+        table["unfamiliar"] = unfamiliar[chosen]
+    return table.assign(score=gains / (gains[0] or 1)).round({"confidence": 4, "score": 4})
 
 
 def _uncertainty(predictions: Predictions, inspected: Inspected) -> np.ndarray:
