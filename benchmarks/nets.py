@@ -82,7 +82,7 @@ def fastnet_against_plain_cnn():
     show("fastnet on cifar10", measured, "the plain CNN's accuracy in 1/20 of its time", met)
 
 
-def plain_cnn(train, test, seconds, peak_rate=5e-3, clock=time.perf_counter):
+def plain_cnn(train, test, seconds, peak_rate=1e-2, clock=time.perf_counter):
     """The accuracy of convolutions of 32, 64 and 128 filters with BatchNorm, after one cycle of AdamW in `seconds`."""
     classes, codes = np.unique(train.y, return_inverse=True)
     torch.manual_seed(0)

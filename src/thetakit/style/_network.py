@@ -14,7 +14,7 @@ from thetakit.core.errors import InputError
 
 PIXELS = "pixels"
 _RESNET_LAYERS = "layer2", {PIXELS: 1, "stem": 2, "layer1.0": 1, "layer1": 1, "layer2": 1, "layer3": 0.5}
-_VGG_LAYERS = "relu4_2", {f"relu{block}_1": 1 for block in range(1, 6)}
+_VGG_LAYERS = "relu4_2", {f"relu{block}_1": 1.0 for block in range(1, 6)}
 
 
 class FeatureNetwork(nn.Module):
@@ -71,9 +71,11 @@ def shares(what: str, weights: Sequence[float]) -> list[float]:
 
 def _resnet_stages(model: ResNet) -> tuple[list[nn.Module], dict[str, int]]:
     """The modules in order, and how many of them lead to each named layer."""
-    is_classic = isinstance(model.conv1, nn.Conv2d) and model.conv1.kernel_size == (7, 7)
-    stem = nn.Sequential(_UnstridedStem(model.conv1) if is_classic else model.conv1, model.bn1, model.act1)
-    stages, depths = [stem, model.maxpool], {PIXELS: 0, "stem": 1}
+    first: nn.Module = model.conv1
+    if isinstance(first, nn.Conv2d) and first.kernel_size == (7, 7):
+        first = _UnstridedStem(first)
+    stages: list[nn.Module] = [nn.Sequential(first, model.bn1, model.act1), model.maxpool]
+    depths = {PIXELS: 0, "stem": 1}
     for group in ("layer1", "layer2", "layer3", "layer4"):
         for index, block in enumerate(getattr(model, group)):
             stages.append(block)

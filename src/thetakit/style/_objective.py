@@ -93,7 +93,8 @@ class Objective:
     def __call__(self, picture: Tensor) -> tuple[Tensor, Losses]:
         """The total divided by 1 + λ + smoothness, and its unweighted parts."""
         features = self.network(picture)
-        content = content_loss(features[self.network.content_layer] * self.content_scale, self.content_target)
+        scaled = features[self.network.content_layer] * self.content_scale
+        content = torch.as_tensor(content_loss(scaled, self.content_target))
         style = torch.zeros_like(content)
         for name, target in self.style_targets.items():
             gram = Moments.of(features[name]).about(target.centre) * torch.outer(target.scale, target.scale)

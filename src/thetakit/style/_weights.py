@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any, cast
 
 import timm
 import torch
@@ -41,7 +42,7 @@ def load_pretrained(backbone: str) -> tuple[VGG | ResNet, dict[str, object]]:
     for model in candidates:
         if _shapes(_body(model.state_dict())) == _shapes(state):
             model.load_state_dict(state, strict=False, assign=True)
-            return model.eval().requires_grad_(False), {**model.pretrained_cfg, **preprocessing}
+            return model.eval().requires_grad_(False), cast(dict[str, object], model.pretrained_cfg) | preprocessing
     raise InputError(f"The weights in {backbone} do not fit {wanted}. Choose another --backbone.")
 
 
@@ -73,7 +74,7 @@ def _read_state(path: Path) -> State:
         raise InputError(f"There is no weights file {path}. Check the path given to --backbone.")
     try:
         is_safetensors = path.suffix.lower() == ".safetensors"
-        saved = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+        saved: Any = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
         state = {name: value.float() for name, value in _body(saved.get("state_dict", saved)).items()}
     # The two loaders raise many kinds of error for a damaged file.
     except Exception:

@@ -133,7 +133,7 @@ class BaseMLP(Stateful, BaseEstimator):
             X = pixels.reshape(len(pixels), -1)
         if not self.from_frame_:
             return validate_data(self, X, reset=first, accept_sparse="csr", dtype=[float, np.float32, np.uint8])
-        if first:
+        if first and isinstance(X, pd.DataFrame):
             validate_data(self, X.rename(columns=str), skip_check_array=True)
         return X if isinstance(X, pd.DataFrame) else np.asarray(X)
 
@@ -179,7 +179,7 @@ class BaseMLP(Stateful, BaseEstimator):
 
         def validate() -> dict[str, float]:
             assert validation is not None
-            self.features_.centre_levels(network[1])
+            self.features_.centre_levels(network.first_layer)
             scores = network_outputs(network, validation.X)
             found = {"loss": loss(scores, *validation.tensors()).item()}
             if picks_by_accuracy:
@@ -210,7 +210,7 @@ class BaseMLP(Stateful, BaseEstimator):
             usual_steps = int(np.clip(_USUAL_EPOCHS * steps_an_epoch, *_USUAL_STEPS))
             outcome = train(training, StepBudget(steps or usual_steps, deadline))
             if validation is None:
-                self.features_.centre_levels(network[1])
+                self.features_.centre_levels(network.first_layer)
         self.history_, self.best_epoch_, self.gradients_ = outcome.history, outcome.best_epoch, outcome.gradients
         self.steps_ = outcome.steps
         self.repeat_ = {"steps": outcome.steps, "epochs": None, "patience": patience}

@@ -75,7 +75,7 @@ class Features:
             levels = first.weight[:, start : start + len(shares)]
             average = levels @ levels.new_tensor(shares)
             levels -= average[:, None]
-            first.bias += average
+            first.bias.add_(average)
 
 
 def as_tensor(matrix: Matrix) -> Tensor:

@@ -45,3 +45,7 @@ def initialise(network: nn.Module, activation: str) -> None:
         nn.init.normal_(layer.weight, std=gain / layer.weight[0].numel() ** 0.5)
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)
+
+    @property
+    def first_layer(self) -> nn.Linear:
+        return next(layer for layer in self if isinstance(layer, nn.Linear))
