@@ -128,8 +128,10 @@ def long_series() -> None:
         show(f"{name}, {horizon} steps ahead", measured, "no worse than tuned Ridge", ours <= ridge)
 
 
-def _ridge_on_known_inputs(table: pd.DataFrame, known: list[str], tested: int, horizon: int) -> float:
-    """On the inputs and the hour, with or without the prices of a day, two days and a week before."""
+def _ridge_on_known_inputs(
+    table: pd.DataFrame, known: list[str], tested: int, horizon: int, lags: list[tuple[int, ...]]
+) -> float:
+    """On the inputs and the hour, and on the prices so many hours before, for the best of `lags`."""
     prices, inputs = table["y"].to_numpy(), np.column_stack([table[known], np.eye(24)[table["ds"].dt.hour]])
 
     def error(lags: tuple[int, ...], alpha: float, start: int, stop: int) -> float:
@@ -139,7 +141,7 @@ def _ridge_on_known_inputs(table: pd.DataFrame, known: list[str], tested: int, h
         # Each hour counts as often as in forecasts from a rolling origin.
         return float(sliding_window_view(np.abs(errors), horizon).mean())
 
-    grid = [(lags, alpha) for lags in ((), (24,), (24, 48, 168)) for alpha in (0.1, 1, 10, 100)]
+    grid = [(choice, alpha) for choice in lags for alpha in (0.1, 1, 10, 100)]
     return _tuned_error(error, grid, len(table), tested)
 
 
@@ -151,9 +153,11 @@ def known_inputs() -> None:
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(german := Path(folder, "prices.csv"), index=False)
         summary = _train(german, "--target", "y", "--horizon", 24, *(f"--known={name}" for name in known))[2]
-    ours, ridge = summary["metrics"]["mae"]["value"], _ridge_on_known_inputs(table, known, summary["rows"]["test"], 24)
-    measured = f"MAE {ours:.2f}; Ridge of {peer('scikit-learn')} {ridge:.2f}"
-    show("German electricity prices, 24 hours ahead", measured, "within 5% of tuned Ridge", ours <= 1.05 * ridge)
+    ours = summary["metrics"]["mae"]["value"]
+    for inputs, lags in (("the known inputs", [()]), ("those and earlier prices", [(24,), (24, 48, 168)])):
+        ridge = _ridge_on_known_inputs(table, known, summary["rows"]["test"], 24, lags)
+        measured = f"MAE {ours:.2f}; Ridge of {peer('scikit-learn')} on {inputs} {ridge:.2f}"
+        show("German electricity prices, 24 hours ahead", measured, "within 5% of tuned Ridge", ours <= 1.05 * ridge)
 
 
 def memory() -> None:
@@ -166,8 +170,8 @@ def memory() -> None:
         table = pd.DataFrame({"item": ids, "date": np.tile(days, count), "sold": sold.ravel()})
         table.to_csv(path := Path(folder, "items.csv"), index=False)
         seconds, megabytes, summary = _train(path, "--horizon", 14)
-    scores = f"MASE {summary['metrics']['mase']['value']:.3f}, seasonal naive {summary['baselines']['seasonal_naive']['mase']:.3f}"
-    measured = f"{megabytes:,.0f} MB, {seconds:.0f} s; {scores}"
+    ours, naive = summary["metrics"]["mase"]["value"], summary["baselines"]["seasonal_naive"]["mase"]
+    measured = f"{megabytes:,.0f} MB, {seconds:.0f} s; MASE {ours:.3f}, seasonal naive {naive:.3f}"
     show(f"{count:,} generated series of {steps} steps", measured, "under 2 GB", megabytes < 2000)
 
 

@@ -40,13 +40,14 @@ def test_the_linear_member_is_least_squares_and_skips_missing_values():
     windows = np.lib.stride_tricks.sliding_window_view(50 + autoregressive(400), 8)
     past, future = windows[:, :5], windows[:, 5:].copy()
     future[::9, 1] = np.nan
-    examples = Examples(past, future, np.ones(len(past)), np.ones(len(past)))
+    no_phases = past[:, :0]
+    examples = Examples(past, no_phases, future, np.ones(len(past)), np.ones(len(past)))
     (model,) = ridge_path(examples, 5, True, (1e-12,))
     for step, known in enumerate(~np.isnan(future.T)):
         reference = LinearRegression().fit(past[known], future[known, step])
-        np.testing.assert_allclose(model.predict(past)[:, step], reference.predict(past), atol=1e-4)
+        np.testing.assert_allclose(model.predict(past, no_phases)[:, step], reference.predict(past), atol=1e-4)
     (floating,) = ridge_path(examples, 5, False, (0.1,))
-    np.testing.assert_allclose(floating.predict(past + 1000), floating.predict(past) + 1000)
+    np.testing.assert_allclose(floating.predict(past + 1000, no_phases), floating.predict(past, no_phases) + 1000)
 
 
 def test_smoothing_agrees_with_statsmodels_once_the_first_states_are_forgotten():

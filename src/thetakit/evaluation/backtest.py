@@ -130,6 +130,11 @@ class BacktestEvaluator(Evaluator):
                 "much. Give a longer series, or lower the horizon.",
             )
 
+    def comparable(self, tests: list[HeldOut]) -> list[HeldOut]:
+        """Runs that trained on different lengths have different scales of MASE."""
+        scale = tests[0].extras["scale"]
+        return [replace(held, extras={**held.extras, "scale": scale}) for held in tests]
+
     def table(self, held: HeldOut, label_type: LabelType) -> pd.DataFrame:
         extras = held.extras
         columns = {"series": extras["series"]} if "series" in extras else {}

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from os import PathLike
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,6 @@ from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 from thetakit.core.errors import InputError
 from thetakit.data.calendar import Calendar, days_apart, plain_times
 from thetakit.data.columns import NOT_A_VALUE, cell_error, date_format, fold, parse_dates, parse_numbers, to_numbers
-from thetakit.io.tabular.cells import read_cells
 
 TIME_NAMES = ("time", "timestamp", "datetime", "date", "ds", "t", "step", "timestep", "frame", "period", "seconds")
 CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?")
@@ -41,20 +38,6 @@ _MONTHS = {
     r"[A-Za-z]{3}-\d{4}": "%b-%Y",
     r"[A-Za-z]{3}-\d\d": "%b-%y",
 }
-
-
-def table_of(data: Any, encoding: str | None, sheet: str | None) -> pd.DataFrame:
-    """The cells of a file, or a DataFrame with any index of dates or named index as columns."""
-    if isinstance(data, str | PathLike):
-        return read_cells(data, encoding=encoding, sheet=sheet)
-    if encoding is not None or sheet is not None:
-        raise InputError("encoding and sheet apply to files only. Leave them out.")
-    frame = pd.DataFrame(data)
-    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) or any(frame.index.names):
-        frame = frame.reset_index(drop=frame.index.name in frame.columns)
-    if frame.empty:
-        raise InputError("The table has no rows.")
-    return frame.rename(columns=str)
 
 
 def source_of(cells: pd.DataFrame) -> str:

@@ -43,8 +43,6 @@ def to_onnx(run: OpenForecastRun) -> tuple[bytes, dict[str, Any]]:
         "times": "microseconds since 1970-01-01 of the steps in past",
         "known": f"the next {layout.horizon:,} steps of {layout.known}",
     }
-    if not (layout.periods and "network" in forecaster.weights_):
-        feed.pop("times", None)
     forecast = forecaster.forecast(samples)
     expected = {name: forecast[name].to_numpy().reshape(-1, layout.horizon) for name in outputs}
     exported = Exported(outputs["prediction"], feed, samples, metadata={"inputs": {name: form[name] for name in feed}})
@@ -67,7 +65,7 @@ def _samples(members: Members, given: Panel, steps: int) -> tuple[dict[str, np.n
     feed, ids = {"past": past}, None
     if given.names is not None:
         feed["series"], ids = given.labels[series], np.repeat(given.names[series], len(offsets))
-    if layout.calendar.dated:
+    if layout.periods:
         feed["times"] = microseconds(times).reshape(len(series), -1)[:, :steps].astype(float)
     if layout.known:
         feed["known"] = future[..., -len(layout.known) :].copy()
@@ -86,6 +84,8 @@ class _Writer:
     # Each sample's position among the profiles; None for a lone series.
     codes: str | None
     known: str | None
+    # float32, for each step of the window.
+    phases: str | None
 
     @classmethod
     def start(cls, graph: Graph, forecaster: Forecaster, steps: int, *, named: bool) -> "_Writer":
@@ -95,7 +95,15 @@ class _Writer:
         if named:
             codes = graph.codes(graph.input("series", str), {label: at for at, label in enumerate(labels)}, -1)
         known = graph.input("known", float, layout.horizon, len(layout.known)) if layout.known else None
-        return cls(graph, forecaster, members, steps, past, codes, known)
+        phases = None
+        if layout.periods:
+            times = graph("Slice", graph.input("times", float, steps), [-layout.window], [steps], [1])
+            lengths = np.array([period / harmonic for period in layout.periods for harmonic in (1, 2)])
+            turns = graph("Mod", graph("Div", graph("Unsqueeze", times, [2]), lengths), 1.0, fmod=1)
+            # Times before 1970 give negative turns, which have the same sines and cosines.
+            angles = graph("Cast", graph("Mul", turns, 2 * np.pi), to=FLOAT)
+            phases = graph("Concat", graph("Sin", angles), graph("Cos", angles), axis=2)
+        return cls(graph, forecaster, members, steps, past, codes, known, phases)
 
     def own(self, table: np.ndarray) -> str:
         """Each sample's row of a table with one row a series."""
@@ -122,6 +130,9 @@ class _Writer:
         linear = graph.affine(
             self.last(scaled, members.linear.lags), members.linear.weights.T, members.linear.intercept
         )
+        if self.phases is not None:
+            now = graph("Cast", graph("Gather", self.phases, -1, axis=1), to=DOUBLE)
+            linear = graph("Add", linear, graph("MatMul", now, members.linear.phase_weights))
         size = self._centred_and_size(self.last(scaled, members.layout.window))[1]
         found, spread = {"linear": graph("Add", mean, graph("Mul", unit, linear))}, graph("Mul", unit, size)
         if "network" in weights:
@@ -178,12 +189,8 @@ class _Writer:
         values, levels = self._levels(self.last(columns, layout.window), slice(None))
         shapes = self._centred_and_size(graph("Div", values, self.own(self.members.profiles.scales.swing[:, None])))
         parts = [graph("Cast", part, to=FLOAT) for part in (graph("Div", *shapes), levels)]
-        if layout.periods:
-            lengths = np.array([period / harmonic for period in layout.periods for harmonic in (1, 2)])
-            times = graph("Unsqueeze", self.last(graph.input("times", float, self.steps), layout.window), [2])
-            turns = graph("Mod", graph("Div", times, lengths), 1.0, fmod=1)
-            angles = graph("Cast", graph("Mul", turns, 2 * np.pi), to=FLOAT)
-            parts += [graph("Sin", angles), graph("Cos", angles)]
+        if self.phases is not None:
+            parts.append(self.phases)
         windows = graph("Transpose", graph("Concat", *parts, axis=2), perm=[1, 0, 2])
         state = unrolled(graph, self.forecaster, windows, None)[1]
         outputs = graph.affine(state, as_array(network.head.weight), as_array(network.head.bias))

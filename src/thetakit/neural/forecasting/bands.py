@@ -59,8 +59,9 @@ class Bands:
     ) -> "Bands":
         """From the errors of `forecasts` on validation data. `earlier` errors show how they grow with the horizon.
 
-        Where validation errors are few, a calm stretch must not narrow the band: the earlier ones and Student's t then
-        set a floor. Unless `blended`, the band follows the recent spread alone.
+        A calm validation period must not narrow the band, so larger earlier errors count for half. Where validation
+        errors are few they count in full, and Student's t sets a floor. Unless `blended`, the band follows the recent
+        spread alone.
         """
         shares = _ratios(held.errors, np.abs(forecasts))
         relative = _step_sizes(shares, held.horizons)
@@ -71,10 +72,11 @@ class Bands:
             growth = _step_sizes(earlier.ratios(blend), np.inf)
             growth, ratios = np.where(growth > 0, growth, growth.max() or 1), held.ratios(blend)
             sizes, least = growth * _step_sizes(ratios / growth, held.horizons), 0.0
+            before = growth if np.nansum(np.abs(earlier.errors)) else 0.0
             if few:
-                sizes = np.maximum(sizes, growth * bool(np.nansum(np.abs(earlier.errors))))
+                sizes = np.maximum(sizes, before)
                 least = special.stdtrit(held.horizons + earlier.horizons, (1 + coverage) / 2)
-            ratios = _ratios(ratios, sizes)
+            ratios, sizes = _ratios(ratios, sizes), np.maximum(sizes, (sizes + before) / 2)
             below = above = max(_quantile(np.abs(ratios), coverage), least)
             if held.horizons >= _ENOUGH_FOR_TWO_TAILS:
                 below, above = (max(_quantile(side, (1 + coverage) / 2), 0) for side in (-ratios, ratios))

@@ -19,7 +19,7 @@ class Correction:
         examples = cases.examples
         self.members, self.network, self.power, self.origins = members, members.network, power, cases.origins
         self.inputs = members.layout.network_inputs(cases.series)
-        self.errors = (examples.future - members.linear.predict(examples.past)) / members.error_scale
+        self.errors = members.linear.errors(examples) / members.error_scale
         self.sizes = examples.sizes[:, None]
         self.costs = examples.costs[:, None] / (examples.costs.mean() or 1)
 

@@ -12,7 +12,7 @@ from thetakit.neural.forecasting.combination import combination_weights, combine
 from thetakit.neural.forecasting.grid import Grid
 from thetakit.neural.forecasting.known import KnownInputs
 from thetakit.neural.forecasting.linear import Autoregression, Examples, fit_autoregression
-from thetakit.neural.forecasting.members import Layout, Members
+from thetakit.neural.forecasting.members import Layout, Members, Profiler
 from thetakit.neural.forecasting.profiles import Prepared, Profiles
 from thetakit.neural.forecasting.rolling import Rolling
 from thetakit.neural.forecasting.seasons import find_season
@@ -66,7 +66,8 @@ class Cases:
         owner, unit = series.grid.owner[origins], series.profiles.scales.unit
         costs = (unit * error_costs(series.grid, layout.season))[owner]
         sizes = window_sizes(past[:, -layout.window :])[:, 0]
-        return cls(series, origins, Examples(past, series.future(origins, layout.horizon), sizes, costs))
+        phases, future = series.grid.phases(origins, layout.periods), series.future(origins, layout.horizon)
+        return cls(series, origins, Examples(past, phases, future, sizes, costs))
 
     @classmethod
     def for_training(cls, series: Prepared, layout: Layout, lags: int) -> "Cases":
@@ -133,22 +134,19 @@ class Trial:
         known, series = profiled(past, layout)
         lags = _lag_choices(past, layout) if choose_lags else [layout.window]
         training, power = Cases.for_training(series, layout, max(lags)), loss_power(past)
-        naive = Autoregression(np.ones((1, layout.horizon)), np.zeros(layout.horizon), reverts=False, penalty=0)
-        members = Members(layout, known, series.profiles, naive)
-        rolling = Rolling.of(members, panel, held, _MOST_VALIDATION_ORIGINS, whole_horizons=False)
+        profiler = Profiler(layout, known, series.profiles)
+        rolling = Rolling.of(profiler, panel, held, _MOST_VALIDATION_ORIGINS, whole_horizons=False)
         if not len(rolling.origins):
             raise InputError("No validation value comes within the horizon of an earlier value. Give more recent data.")
         validation = Cases.of(rolling.series, rolling.origins, layout, max(lags))
         checks = validation.examples
 
         def loss(model: Autoregression) -> float:
-            return float(
-                np.nanmean(np.abs((checks.future - model.predict(checks.past)) * checks.costs[:, None]) ** power)
-            )
+            return float(np.nanmean(np.abs(model.errors(checks) * checks.costs[:, None]) ** power))
 
         linear = fit_autoregression(training.examples, lags, power == 1, loss)
-        errors = training.examples.future - linear.predict(training.examples.past)
-        members = replace(members, linear=linear, error_scale=float(np.nanmean(np.abs(errors))) or 1.0)
+        errors = linear.errors(training.examples)
+        members = Members(layout, known, series.profiles, linear, float(np.nanmean(np.abs(errors))) or 1.0)
         return cls(members, training, validation, rolling.horizons(layout.horizon), power)
 
     def weights_and_bands(self, names: list[str], coverage: float) -> tuple[dict[str, float], Bands]:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from thetakit.core.errors import InputError
-from thetakit.data.calendar import MAX_SERIES_STEPS, Calendar, microseconds
+from thetakit.data.calendar import MAX_SERIES_STEPS, Calendar, microseconds, phases
 from thetakit.data.series import Panel, carried_forward
 
 
@@ -67,9 +67,14 @@ class Grid:
         filled[:, 0] -= effect
         return replace(self, truth=self.truth - effect, filled=filled)
 
+    @cached_property
     def moments(self) -> np.ndarray:
         """Each step's time in microseconds."""
         return np.interp(np.arange(len(self)), self.observed, microseconds(self.panel.times))
+
+    def phases(self, steps: np.ndarray | slice, periods: list[float]) -> np.ndarray:
+        """(steps, 4 × periods): where each falls in the calendar's cycles."""
+        return phases(self.moments[steps], periods) if periods else np.empty((len(self.truth[steps]), 0))
 
     def steps_seen(self, origins: np.ndarray) -> np.ndarray:
         """How long each origin's series is, up to and including it."""

@@ -17,6 +17,8 @@ class Examples:
     """Windows and what followed them, in each series' own units."""
 
     past: np.ndarray
+    # Where each origin falls in the calendar's cycles, as sines and cosines.
+    phases: np.ndarray
     future: np.ndarray
     # (examples,): about how large each one's errors will be, and how much an error of 1 counts.
     sizes: np.ndarray
@@ -25,10 +27,11 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Autoregression:
-    """Each step ahead as its own linear function of the last values."""
+    """Each step ahead as its own linear function of the last values and of the calendar."""
 
-    # (lags, horizon) and (horizon,).
+    # (lags, horizon), (phases, horizon) and (horizon,).
     weights: np.ndarray
+    phase_weights: np.ndarray
     intercept: np.ndarray
     # Whether the series is drawn back to a fixed level. If not, raising the window raises the forecast as much.
     reverts: bool
@@ -40,8 +43,11 @@ class Autoregression:
     def lags(self) -> int:
         return len(self.weights)
 
-    def predict(self, past: np.ndarray) -> np.ndarray:
-        return past[:, -self.lags :] @ self.weights + self.intercept
+    def predict(self, past: np.ndarray, phases: np.ndarray) -> np.ndarray:
+        return past[:, -self.lags :] @ self.weights + phases @ self.phase_weights + self.intercept
+
+    def errors(self, examples: Examples) -> np.ndarray:
+        return examples.future - self.predict(examples.past, examples.phases)
 
     def refitted(self, examples: Examples) -> "Autoregression":
         """With the same choices, on other examples."""
@@ -49,13 +55,13 @@ class Autoregression:
         return plain.reweighted(examples, [self.penalty])[0] if self.robust else plain
 
     def reweighted(self, examples: Examples, penalties: Sequence[float]) -> list["Autoregression"]:
-        errors = np.nanmean(np.abs(examples.future - self.predict(examples.past)), axis=1)
+        errors = np.nanmean(np.abs(self.errors(examples)), axis=1)
         weights = examples.costs / np.maximum(errors, 0.5 * np.median(errors) + 1e-12)
         return ridge_path(examples, self.lags, self.reverts, penalties, weights)
 
     def as_tree(self) -> Tree:
         choices = {"reverts": self.reverts, "penalty": self.penalty, "robust": self.robust}
-        return {"weights": self.weights, "intercept": self.intercept, **choices}
+        return {"weights": self.weights, "phase_weights": self.phase_weights, "intercept": self.intercept, **choices}
 
 
 def fit_autoregression(
@@ -70,14 +76,16 @@ def fit_autoregression(
 def ridge_path(
     examples: Examples, lags: int, reverts: bool, penalties: Sequence[float], weights: np.ndarray | None = None
 ) -> list[Autoregression]:
-    """Regress the change from the last value on the window, so that a strong penalty leaves the naive forecast."""
+    """A strong penalty leaves the mean if the model `reverts`, and else the naive forecast."""
     robust, past = weights is not None, examples.past[:, -lags:]
     weights = examples.costs / examples.sizes if weights is None else weights
     weights = weights / weights.sum()
     root = np.sqrt(weights)[:, None]
-    inputs, changes = past if reverts else past - past[:, -1:], examples.future - past[:, -1:]
+    anchor = 0.0 if reverts else past[:, -1:]
+    inputs, changes = np.hstack([past - anchor, examples.phases]), examples.future - anchor
     centre = weights @ inputs
-    inputs = (inputs - centre) * root
+    inputs -= centre
+    inputs *= root
     variances, axes = np.linalg.eigh(inputs.T @ inputs)
     missing = np.isnan(changes)
     changes[missing] = 0
@@ -94,6 +102,7 @@ def ridge_path(
             slopes = shrunk @ (axes.T @ (products + inputs.T @ (imputed * root)))
             imputed = (inputs @ slopes / root + drift) * missing
         intercept = drift - centre @ slopes
-        slopes[-1] += 1 if reverts else 1 - slopes.sum(axis=0)
-        models.append(Autoregression(slopes, intercept, reverts, penalty, robust))
+        if not reverts:
+            slopes[lags - 1] += 1 - slopes[:lags].sum(axis=0)
+        models.append(Autoregression(slopes[:lags], slopes[lags:], intercept, reverts, penalty, robust))
     return models

@@ -66,14 +66,13 @@ class Forecasts:
 
 
 @dataclass(frozen=True, eq=False)
-class Members:
+class Profiler:
+    """Makes any series ready for the members."""
+
     layout: Layout
     known: KnownInputs | None
+    # Of the training series.
     profiles: Profiles
-    linear: Autoregression
-    # The network's output is in multiples of this, times the window's size.
-    error_scale: float = 1.0
-    network: CorrectionNetwork | None = None
 
     def prepare(self, panel: Panel, seen: np.ndarray | None = None, ahead: int = 0) -> Prepared:
         """A series that is new, or has more than doubled since training, is profiled on its rows in `seen`."""
@@ -89,6 +88,14 @@ class Members:
             rows[new] = len(profiles.identities.labels) + np.arange(new.sum())
             profiles = profiles.followed_by(Profiles.fit(fresh, self.known, layout.window, layout.season))
         return Prepared.of(grid, profiles.take(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Members(Profiler):
+    linear: Autoregression
+    # The network's output is in multiples of this, times the window's size.
+    error_scale: float
+    network: CorrectionNetwork | None = None
 
     def forecasts(
         self, series: Prepared, origins: np.ndarray, names: Collection[str], *, spread: bool = True
@@ -119,7 +126,7 @@ class Members:
         steps = max(window, self.linear.lags)
         for part in _in_batches(origins, _VALUES_A_BATCH // steps):
             past = series.past(part, steps, self.layout.season)
-            forecasts.append(self.linear.predict(past))
+            forecasts.append(self.linear.predict(past, series.grid.phases(part, self.layout.periods)))
             sizes.append(window_sizes(past[:, -window:]))
         return np.vstack(forecasts), np.vstack(sizes)
 

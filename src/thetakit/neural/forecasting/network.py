@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thetakit.data.calendar import phases
 from thetakit.neural._recurrent.cells import unroll
 from thetakit.neural.forecasting.grid import Grid
 from thetakit.neural.forecasting.windows import LARGEST_SHAPE, USUAL_SHARE, Scales
@@ -75,10 +74,8 @@ class NetworkInputs:
         owner = grid.owner
         values = np.nan_to_num((grid.filled - scales.mean[owner]) / scales.scale[owner])
         shapes = (values / scales.swing[owner]).clip(-LARGEST_SHAPE, LARGEST_SHAPE)
-        columns = [shapes, values.clip(scales.lowest[owner], scales.highest[owner])]
-        if periods:
-            columns.append(phases(grid.moments(), periods))
-        return torch.from_numpy(np.hstack(columns, dtype=np.float32))
+        levels = values.clip(scales.lowest[owner], scales.highest[owner])
+        return torch.from_numpy(np.hstack([shapes, levels, grid.phases(slice(None), periods)], dtype=np.float32))
 
     def at(self, origins: np.ndarray) -> tuple[Tensor, Tensor]:
         """The network's arguments."""

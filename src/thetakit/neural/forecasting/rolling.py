@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetakit.data.series import Panel
-from thetakit.neural.forecasting.members import Members
+from thetakit.neural.forecasting.members import Profiler
 from thetakit.neural.forecasting.profiles import Prepared
 
 _FEWEST_ROWS_SEEN = 8
@@ -19,14 +19,14 @@ class Rolling:
     first_scored: np.ndarray
 
     @classmethod
-    def of(cls, members: Members, panel: Panel, scored: np.ndarray, most: int, *, whole_horizons: bool) -> "Rolling":
+    def of(cls, profiler: Profiler, panel: Panel, scored: np.ndarray, most: int, *, whole_horizons: bool) -> "Rolling":
         """`scored` is a mask of the last rows of each series. One with hardly any rows before those starts later."""
-        layout = members.layout
+        layout = profiler.layout
         place = np.arange(len(panel)) - panel.firsts[panel.owner]
         before = np.bincount(panel.owner[~scored], minlength=panel.count)
         wanted = np.clip(panel.lengths // 2, 1, max(2 * layout.season, _FEWEST_ROWS_SEEN))
         counts = np.where(before >= np.minimum(wanted, _FEWEST_ROWS_SEEN), before, wanted)
-        series = members.prepare(panel, place < counts[panel.owner])
+        series = profiler.prepare(panel, place < counts[panel.owner])
         grid = series.grid
         rows = place >= counts[panel.owner] - 1
         if panel.names is None:

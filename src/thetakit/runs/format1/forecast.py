@@ -77,6 +77,7 @@ def _state(old: OldRun, weights: dict[str, float]) -> Tree:
     }
     members = {"layout": layout, "profiles": profiles, "known": None, "error_scale": state["error_scale_"] / unit}
     members["linear"] = linear | {"intercept": intercept, "penalty": 1e-3}
+    members["linear"]["phase_weights"] = np.zeros((4 * len(windows["periods"]), horizon))
     reach = np.asarray(state["band_"]) / unit
     return {
         **{name: state[name] for name in ("history_", "best_epoch_", "steps_", "gradients_")},
