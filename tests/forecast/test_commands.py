@@ -1,4 +1,5 @@
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,7 @@ class TestWithoutReports:
         later = [run.evaluate(data) for data in (table, table[400:], table[250:])]
         assert all(it["rows"]["test"] == 30 and it["metrics"] == later[0]["metrics"] for it in later)
         again = run.evaluate(table[:400])
+        assert "2021-12-31" in json.dumps(again["warnings"])
         assert "leak" in codes(again) and again["metrics"]["mae"]["value"] is None
         another = run.evaluate(table.assign(sales=table["sales"] + 1))
         assert another["rows"]["test"] == 430 - 28 and "leak" not in codes(another)

@@ -187,6 +187,8 @@ def test_a_forecast_does_not_depend_on_the_other_series_and_new_ones_are_fitted(
     assert (begun["high"] > 1.02 * begun["prediction"]).all() and (begun["low"] > 0).all()
     with pytest.warns(ThetakitWarning, match="'new' have no value yet"):
         assert set(fitted.forecast(pd.concat([own, renamed[-7:]]))["series"]) == {"s3"}
+    with pytest.warns(ThetakitWarning, match="'new' end before the others"):
+        assert set(fitted.forecast(pd.concat([own, renamed[:-20]]))["series"]) == {"s3"}
 
 
 def test_bad_series_are_named(driven):

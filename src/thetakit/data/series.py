@@ -286,8 +286,6 @@ def _sortable(times: pd.Index) -> np.ndarray:
 
 
 def _joined(X: ArrayLike | None, y: ArrayLike | None) -> pd.DataFrame:
-    if X is None and y is None:
-        raise InputError("There is no series. Give it as X, or as y with its covariates as X.")
     if X is None or y is None:
         return _as_frame(y if X is None else X)
     frame, target = _as_frame(X).copy(deep=False), _as_frame(y)
@@ -305,6 +303,8 @@ def _joined(X: ArrayLike | None, y: ArrayLike | None) -> pd.DataFrame:
 
 
 def _as_frame(values: ArrayLike | None) -> pd.DataFrame:
+    if values is None:
+        raise InputError("There is no series. Give it as X, or as y with its covariates as X.")
     if np.ndim(values) not in (1, 2):
         raise InputError(f"A series is (steps,) or (steps, columns), not {np.shape(values)}.")
     return pd.DataFrame(values)

@@ -119,11 +119,12 @@ class BacktestEvaluator(Evaluator):
             name: replace(it, reason=it.reason or "too short a test period") if it.low is None else it
             for name, it in scores.metrics.items()
         }
-        return replace(scores, metrics=metrics, bands=Bands(self.coverage, share))
+        groups = scores.groups if sampling.degrees_of_freedom else None
+        return replace(scores, metrics=metrics, groups=groups, bands=Bands(self.coverage, share))
 
     def warn_if_small(self, scores: Scores, held: HeldOut) -> None:
         forecasts = len(pd.DataFrame({name: held.extras[name] for name in ("owner", "origin")}).drop_duplicates())
-        if (scores.groups or len(held)) < _FEWEST_GROUPS_TO_TRUST or forecasts < _FEWEST_FORECASTS_TO_TRUST:
+        if len(np.unique(np.asarray(held.groups))) < _FEWEST_GROUPS_TO_TRUST or forecasts < _FEWEST_FORECASTS_TO_TRUST:
             warn(
                 "small-test-set",
                 f"{forecasts:,} overlapping forecast(s) of {held.extras['step'].max():,} step(s) are too few to tell "
@@ -151,7 +152,8 @@ class BacktestEvaluator(Evaluator):
         naive = min(rivals.keys() & set(NAIVE_RULES), key=lambda rule: (rivals[rule].value, rule))
         strongest = min(rivals, key=lambda rule: rivals[rule].value)
         tests = {rule: paired_test(model, rivals[rule], sampling) for rule in (naive, strongest)}
-        if tests[naive].difference >= 0 or tests[naive].p_value >= 0.05:
+        # A single block of time allows no test, and small-test-set says so.
+        if tests[naive].difference >= 0 or (tests[naive].p_value >= 0.05 and sampling.degrees_of_freedom):
             rule, verdict, advice = (
                 naive,
                 "does not clearly beat" if tests[naive].difference < 0 else "does not beat",

@@ -51,7 +51,7 @@ def read_for(run: OpenForecastRun, data: TableSource, reading: ReadOptions) -> t
 
 
 def outlook_of(forecaster: Forecaster, panel: Panel) -> Outlook | None:
-    """For the series of `panel` that have a value."""
+    """None if the future values of the known inputs are missing."""
     try:
         forecast = forecaster.forecast(panel)
     except InputError:
@@ -61,7 +61,9 @@ def outlook_of(forecaster: Forecaster, panel: Panel) -> Outlook | None:
     times = pd.Index(forecast["time"])
     moments = times.to_numpy() if zone_of(times) is None else times.to_numpy("datetime64[us]")
     parts: list[np.ndarray] = [moments, *(forecast[name].to_numpy() for name in ("prediction", "low", "high"))]
-    return Outlook(*(part.reshape(-1, forecaster.horizon) for part in parts))
+    names = panel.observed().names
+    series = np.zeros(1, int) if names is None else pd.Index(names).get_indexer(forecast["series"].unique())
+    return Outlook(series, *(part.reshape(-1, forecaster.horizon) for part in parts))
 
 
 @contextmanager

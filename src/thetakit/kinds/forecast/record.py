@@ -33,6 +33,8 @@ class ForecastDetails:
 class Outlook:
     """The saved model's forecast of what follows the data. Arrays are (series, horizon); zoned times are in UTC."""
 
+    # Each one's position among the series that have a value.
+    series: np.ndarray
     times: np.ndarray
     predicted: np.ndarray
     low: np.ndarray

@@ -72,7 +72,7 @@ class _Page:
 
     def draw_forecast(self, axes: Axes, times: np.ndarray, values: list[np.ndarray], *, labelled: bool) -> None:
         (middle, low, high), at = values, self.clock(times)
-        labels = ("forecast", f"{self.coverage:.0%} band") if labelled else (None, None)
+        labels = ("forecast", f"{self.coverage:.0%} band") if labelled else ("", "")
         axes.plot(at, middle, color=BLUE, linewidth=1.6, marker="o" if len(at) == 1 else None, label=labels[0])
         if len(at) == 1:
             axes.vlines(at, low, high, color=BLUE, alpha=0.3, linewidth=4, label=labels[1])
@@ -102,12 +102,12 @@ def _outlook(page: _Page) -> Section:
         return Section(title, [Text(needs)] if details.columns.known else [])
     shown = np.argsort(-np.abs(outlook.predicted).sum(axis=1), kind="stable")[:_SERIES_DRAWN]
     charts: list[Block] = []
-    for series in shown:
+    for row, series in zip(shown, outlook.series[shown], strict=True):
         axes, (times, values) = page.axes(series, _WIDE if panel.count == 1 else _HALF), page.values(series)
         recent = slice(-max(4 * details.horizon, 3 * min(details.season or 1, 60), 40), None)
         axes.plot(times[recent], values[recent], color=_INK, linewidth=1, label="so far")
-        parts = [part[series] for part in (outlook.predicted, outlook.low, outlook.high)]
-        page.draw_forecast(axes, outlook.times[series], parts, labelled=True)
+        parts = [part[row] for part in (outlook.predicted, outlook.low, outlook.high)]
+        page.draw_forecast(axes, outlook.times[row], parts, labelled=True)
         if panel.names is None:
             axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
         charts.append(chart(axes))

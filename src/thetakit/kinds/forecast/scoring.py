@@ -7,9 +7,9 @@ import pandas as pd
 
 from thetakit.core.progress import say
 from thetakit.data.absent_steps import warn_of_missing_values
-from thetakit.data.calendar import Calendar, zone_of
+from thetakit.data.calendar import Calendar, time_text, zone_of
 from thetakit.data.series import Panel, followed_by
-from thetakit.evaluation.backtest import NAIVE_RULES, BacktestEvaluator, scored_steps
+from thetakit.evaluation.backtest import NAIVE_RULES, BacktestEvaluator, in_zone, scored_steps
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.series import TableSource
@@ -46,12 +46,12 @@ def evaluate(run: OpenForecastRun, data: TableSource, reading: ReadOptions, *, r
         held = scored_steps(forecaster.backtest(panel, scored), panel)
         outlook = outlook_of(forecaster, given) if report else None
     evaluator = evaluator_of(run.details, forecaster.coverage)
+    if all_learnt:
+        # The warning lists the times.
+        codes, times = pd.factorize(in_zone(held.ids, zone_of(panel.times)))
+        held, count = replace(held, ids=np.array([time_text(time) for time in times], object)[codes]), 0
     result = rescore_predictions(run, evaluator, held, np.full(len(held), all_learnt))
-    count = (
-        0
-        if all_learnt
-        else min(count, len(pd.DataFrame({"series": held.extras["owner"], "time": held.ids}).drop_duplicates()))
-    )
+    count = min(count, len(pd.DataFrame({"series": held.extras["owner"], "time": held.ids}).drop_duplicates()))
     details = replace(run.details, zone=zone_of(panel.times))
     record = replace(result.record, rows=replace(result.record.rows, test=count), details=details)
     return replace(result, record=record, artefacts=replace(run.artefacts, series=given.as_tree(), outlook=outlook))

@@ -95,7 +95,8 @@ def read_job(data: TableSource, request: ForecastRequest, options: TrainOptions,
     with about(source):
         given = _filled(given, columns)
     if options.test is not None:
-        given, is_test = _with_test_series(given, series_cells(options.test, options.reading), columns)
+        test = series_cells(cast(TableSource, options.test), options.reading)
+        given, is_test = _with_test_series(given, test, columns)
     with about(source):
         panel = given.observed()
         parts = _parts(panel, is_test, options, forecaster)

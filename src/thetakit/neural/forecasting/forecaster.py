@@ -16,7 +16,7 @@ from thetakit.core.checkpoints import NO_CHECKPOINTS, Checkpoints
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError, listing, unknown_name
 from thetakit.core.seeds import resolve_seed
-from thetakit.core.state import FitSummary, Tree
+from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.data.backtest import Backtest
 from thetakit.data.calendar import Calendar
 from thetakit.data.series import Panel, as_panel, ends_held_out, followed_by
@@ -307,15 +307,15 @@ class Forecaster(RecurrentEstimator):
 
     def fit_summary(self) -> FitSummary:
         repeat = {"max_steps": self.steps_} if self.steps_ else {}
-        return FitSummary(self.history_, self.best_epoch_, self.steps_, repeat)
+        return FitSummary(self.history_, math.ceil(self.best_epoch_), self.steps_, repeat)
 
     def saved_state(self) -> Tree:
         network = self.combination_.members.network
-        state = {name: getattr(self, name) for name in self.saved_attributes}
+        state = Stateful.saved_state(self)
         return state | self.combination_.as_tree() | {"network": None if network is None else weights_of(network)}
 
     def restore_state(self, state: Tree) -> None:
-        vars(self).update({name: state[name] for name in self.saved_attributes})
+        Stateful.restore_state(self, state)
         members = Members.of_tree(state["members"])
         if state["network"] is not None:
             with torch_session(0):

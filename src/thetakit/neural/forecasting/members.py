@@ -48,7 +48,8 @@ class Layout:
 
     @classmethod
     def of_tree(cls, tree: Tree) -> "Layout":
-        return cls(**tree | {"calendar": Calendar.of_tree(tree["calendar"])})
+        others = {name: value for name, value in tree.items() if name != "calendar"}
+        return cls(Calendar.of_tree(tree["calendar"]), **others)
 
     def network_inputs(self, series: Prepared) -> NetworkInputs:
         table = NetworkInputs.table_of(series.rest, series.profiles.scales, self.periods)

@@ -48,12 +48,8 @@ class Combination:
     def forecast(self, panel: Panel) -> pd.DataFrame:
         layout = self.members.layout
         # Older rows cannot change the forecast, so their times need not be regular.
-        panel = panel.tail(layout.history)
+        panel = self._to_forecast(panel.tail(layout.history))
         past = panel.observed()
-        if past.count < panel.count:
-            empty = panel.names[panel.series_in(past) < 0] if panel.names is not None else []
-            message = f"The series {listing(empty)} have no value yet, so they get no forecast."
-            warn("empty-series", message, ids=[str(name) for name in empty])
         series = self.members.prepare(past, ahead=layout.horizon)
         origins = series.grid.ends
         if past.names is None and series.grid.lengths[0] < layout.window:
@@ -72,6 +68,19 @@ class Combination:
         return pd.DataFrame(
             {**ids, "step": np.tile(np.arange(1, layout.horizon + 1), past.count), "time": times, **columns}
         )
+
+    def _to_forecast(self, panel: Panel) -> Panel:
+        """Without the series that have no value yet, and those that have ended where known inputs tell so."""
+        if panel.names is None:
+            return panel
+        empty = np.bincount(panel.owner, ~np.isnan(panel.target)) == 0
+        goes_on, ended = np.isnan(panel.target[panel.lasts]), np.zeros(panel.count, bool)
+        if self.members.layout.known and (goes_on & ~empty).any():
+            ended = ~goes_on & (panel.times[panel.lasts] < panel.observed().times.max())
+        for left_out, why in ((empty, "have no value yet"), (ended, "end before the others and have no later rows")):
+            if len(names := [str(name) for name in panel.names[left_out]]):
+                warn("no-forecast", f"The series {listing(names)} {why}, so they get no forecast.", ids=names)
+        return panel.take(~(empty | ended)[panel.owner])
 
     def future_inputs(self, panel: Panel, past: Panel, times: pd.Index) -> np.ndarray:
         """(series × horizon, known): the inputs at `times`, from the rows of `panel` that follow `past`."""
