@@ -28,6 +28,8 @@ from thetakit.metrics.statistics import Mean, Sampling, Share, Statistic, mean_e
 NAIVE_RULES = ("naive", "seasonal_naive")
 _MOST_BLOCKS, _HORIZONS_A_BLOCK = 12, 2
 _FEWEST_GROUPS_TO_TRUST, _FEWEST_FORECASTS_TO_TRUST = 5, 30
+# Some member often wins a test period by a little. That is the price of not knowing in advance which.
+_TOLERATED_LOSS = 0.1
 
 
 def scored_steps(backtest: Backtest, panel: Panel) -> HeldOut:
@@ -159,7 +161,7 @@ class BacktestEvaluator(Evaluator):
                 "does not clearly beat" if tests[naive].difference < 0 else "does not beat",
                 "",
             )
-        elif tests[strongest].difference > 0.02 * model.value and tests[strongest].p_value < 0.05:
+        elif tests[strongest].difference > _TOLERATED_LOSS * model.value and tests[strongest].p_value < 0.05:
             rule, verdict, advice = strongest, "does not beat", f" To use that alone, give --set members={strongest}."
         else:
             return
