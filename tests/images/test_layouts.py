@@ -388,6 +388,23 @@ def test_numbers_as_labels(column, values, flag, task):
     assert read.source.columns["make"].tolist() == CLASSES
 
 
+def test_one_bad_cell_among_numbers_or_marks_is_named():
+    write("{name}")
+    with pytest.raises(InputError, match="row 2, column 'score': 'about 1'"):
+        Read(table("list.csv", path=NAMES, score=["about 1", *np.linspace(0, 1, 29)]))
+    with pytest.raises(InputError, match="row 2, column 'rust': '-1'"):
+        Read(table("list.csv", path=NAMES, rust=[-1, *CODES[1:] % 2], scab=CODES // 2))
+
+
+def test_a_damaged_table_beside_class_folders_matters_only_if_it_may_be_the_labels():
+    write("d/{label}/{name}")
+    Path("d/sources.csv").touch()
+    assert Read("d").labels == CLASSES
+    Path("d/labels.csv").touch()
+    with pytest.raises(InputError, match=r"labels\.csv is empty"):
+        Read("d")
+
+
 def test_many_numbered_classes_are_classes():
     pixels = np.zeros((150, 4, 4), np.uint8)
     training = read_training((pixels, np.arange(150) % 50), ReadOptions())
@@ -411,6 +428,7 @@ def test_a_test_folder_goes_with_the_flags_of_a_training_table():
         {"group": "a"},
         {"pages": "all"},
         {"pixel_range": "9"},
+        {"pixel_range": "0,4095"},
     ],
 )
 def test_a_flag_without_a_meaning_is_refused(flag):

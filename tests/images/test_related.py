@@ -58,6 +58,13 @@ def test_look_alikes_stay_apart():
     assert groups_of(coloured_images(40, side=64)[0]) == list(range(40))
 
 
+def test_one_scene_is_not_made_one_group():
+    rng = np.random.default_rng(5)
+    frames = (np.asarray(scene(rng, 64)) + rng.normal(0, 1, (40, 64, 64, 3))).clip(0, 255).astype(np.uint8)
+    with pytest.warns(ThetakitWarning, match="show one scene"):
+        assert np.bincount(groups_of(frames)).max() <= 12
+
+
 def test_a_backbone_joins_views_that_cannot_be_aligned():
     rng = np.random.default_rng(4)
     vectors = rng.normal(size=(24, 64))

@@ -16,6 +16,7 @@ from thetakit import InputError, ThetakitWarning
 from thetakit.data.dataset import TEST, TRAIN
 from thetakit.io.images import downloads
 from thetakit.io.images.layouts import open_images
+from thetakit.io.images.request import Request
 
 PIXELS, CODES = coloured_images(9, side=32)
 PARTS = [TRAIN] * 6 + [TEST] * 3
@@ -184,3 +185,24 @@ def test_a_failed_download_says_what_to_do(mirror):
     (mirror[0] / "t10k-images-idx3-ubyte.gz").unlink()
     with pytest.raises(InputError, match=r"Cannot download.*THETAKIT_MIRROR"):
         read("fashion-mnist")
+
+
+def test_a_mirror_must_be_a_web_address(tmp_path, monkeypatch):
+    monkeypatch.setenv("THETAKIT_CACHE", str(tmp_path))
+    monkeypatch.setenv("THETAKIT_MIRROR", str(tmp_path))
+    with pytest.raises(InputError, match="must start with https"):
+        read("cifar10")
+
+
+def test_emnist_is_turned_upright(tmp_path):
+    for file in list(write_idx(tmp_path, "").iterdir()):
+        file.rename(file.with_name(f"emnist-letters-{file.name}"))
+    assert np.array_equal(read(tmp_path).inputs, PIXELS[..., :1].transpose(0, 2, 1, 3))
+    stored = open_images(tmp_path, Request(turn_emnist=False))
+    assert np.array_equal(stored.found.inputs, PIXELS[..., :1])
+
+
+def test_a_damaged_pickle_reserves_no_memory(tmp_path):
+    (tmp_path / "data_batch_1").write_bytes(b"\x80\x02}r\xff\xff\xff\x7f.")
+    with pytest.raises(InputError, match="damaged"):
+        read(tmp_path)

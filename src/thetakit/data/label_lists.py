@@ -13,7 +13,7 @@ from thetakit.core.progress import say
 from thetakit.data.columns import fold, label_text, to_labels, unify_labels
 
 # A comma is also written inside names, so it comes last and must prove more.
-_SEPARATORS, _COMMAS = (";", "|", "；", "、", "\n"), (",", "，")
+_SEPARATORS, _COMMAS = (";", "|", "；", "、"), (",", "，")
 _SEPARATOR_OF_WORD = {"space": " ", "comma": ",", "tab": "\t"}
 _BRACKETED = re.compile(r"\[.*\]|\{.*\}|\((?:\s*['\"\d].*)?\)", re.DOTALL)
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|("(?:[^"\\]|\\.)*")""")

@@ -63,9 +63,9 @@ def read_memory(data: object, request: Request) -> ImageSource:
     """Pictures as `as_pictures` takes them, or a pair of those and their labels."""
     images, labels = data if request.labelled and isinstance(data, tuple) and len(data) == 2 else (data, None)
     pictures = as_pictures(images, request.shape)
-    if labels is None:
-        targets, label_type = None, "text"
-    else:
+    label_type: LabelType = "text"
+    targets = None
+    if labels is not None:
         targets, label_type = array_labels(labels, request)
         # With a label for each, three axes are several grey pictures.
         if len(pictures) == 1 and len(targets) > 1 and np.ndim(images) == 3:  # type: ignore[arg-type]

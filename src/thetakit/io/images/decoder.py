@@ -233,7 +233,7 @@ def _pages(image: Image.Image) -> Iterator[Image.Image]:
 
 
 def _stacked_pages(image: Image.Image) -> np.ndarray:
-    planes = []
+    planes: list[np.ndarray] = []
     for page in _pages(image):
         if len(planes) == MAX_PAGES or (len(planes) + 1) * page.width * page.height > MAX_PICTURE_PIXELS:
             raise InputError(

@@ -20,6 +20,7 @@ from thetakit.io.images.table_paths import PictureIndex
 
 # Files that thetakit and contests write, which name pictures and hold no true labels.
 _OUTPUT_WORDS = {"submission", "predictions", "suspects", "suggestions"}
+_LABEL_WORDS = {"label", "labels", "classes", "metadata", "annotations", "train", "truth"}
 
 
 def read_folder_tables(found: Listing, request: Request) -> ImageSource | None:
@@ -28,7 +29,9 @@ def read_folder_tables(found: Listing, request: Request) -> ImageSource | None:
     has_classes = sum(part_in(name) is None for name in found.subfolders()) > 1
     tables = {}
     for file in found.own(found.tables):
-        table = None if _OUTPUT_WORDS & set(words_of(Path(file).name)) else _opened(found.root / file, request, index)
+        if _OUTPUT_WORDS & set(words_of(Path(file).name)):
+            continue
+        table = _opened(found.root / file, request, index, has_classes)
         if table is not None and (asked := _request_for(table, request, has_classes)):
             tables[file] = table, asked
     parts = {file: part_in(Path(file).name) for file in tables}
@@ -85,12 +88,15 @@ def warn_of_unlabelled_part(path: Path) -> None:
     )
 
 
-def _opened(path: Path, request: Request, index: PictureIndex) -> Table | None:
+def _opened(path: Path, request: Request, index: PictureIndex, has_classes: bool) -> Table | None:
     try:
         return open_table(path, request, index)
     except NoPictures:
         return None
     except InputError as error:
+        if has_classes and not _LABEL_WORDS & set(words_of(path.name)) and request.target is None:
+            warn("unused-labels", f"{error.message} The table was passed over, and the folders are the classes.")
+            return None
         raise InputError(f"{error.message} If {path.name} holds no labels, leave it out with --ignore.") from None
 
 

@@ -55,6 +55,8 @@ def open_table(data: Path | pd.DataFrame, request: Request, index: PictureIndex 
     options = request.options
     if isinstance(data, pd.DataFrame):
         name, frame = "The table", data.rename(columns=str).reset_index(drop=True)
+        if not any(_holds_pictures(frame[column]) for column in frame):
+            frame = read_cells(frame, options)
         index = PictureIndex(Path(), ())
     else:
         name, frame = shown(data), _read_frame(data, request)
@@ -123,7 +125,9 @@ def _read_frame(path: Path, request: Request) -> pd.DataFrame:
             frame = pd.read_json(path, lines=True, dtype=False, encoding=request.options.encoding or "utf-8-sig")
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(f"{path} does not hold a JSON object on each line ({error}). Save it as CSV.") from None
-        return frame.rename(columns=str).set_axis(pd.RangeIndex(1, len(frame) + 1))
+        frame = read_cells(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), replace(request.options, encoding=None))
+        frame.attrs["source"] = shown(path)
+        return frame
     frame = read_cells(path, request.options)
     if request.options.header is None and any(map(is_picture_name, frame.columns)) and str(path) != "-":
         return read_cells(path, replace(request.options, header=False))
@@ -180,7 +184,9 @@ def _holds_pictures(column: pd.Series) -> bool:
     cell = column.iloc[int(column.notna().argmax())]
     cell = cell.get("bytes") if isinstance(cell, dict) else cell
     # No picture file is as short as a binary id.
-    return isinstance(cell, Image.Image) or (isinstance(cell, bytes) and len(cell) > 40) or np.ndim(cell) > 1
+    if isinstance(cell, bytes):
+        return len(cell) > 40
+    return isinstance(cell, Image.Image) or (isinstance(cell, np.ndarray) and cell.ndim > 1)
 
 
 def _with_embedded_pictures(name: str, frame: pd.DataFrame, column: str) -> Table:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import cell_error, fold, label_text, label_type, parse_numbers, to_numbers
+from thetakit.data.columns import cell_error, fold, label_key, label_text, label_type, parse_numbers, to_numbers
 from thetakit.data.dataset import TEST, TRAIN, VALIDATION, LabelType
 from thetakit.data.label_lists import read_labels
 from thetakit.io.images.parts import PART_OF_NAME, words_of
@@ -28,8 +28,11 @@ _PARTS_OF_SWITCH = {
     **dict.fromkeys(("istrain", "istraining", "istrainingimage"), (TRAIN, TEST)),
 }
 _MARKS = {**dict.fromkeys(("1", "true", "yes", "y", "x"), 1.0), **dict.fromkeys(("0", "false", "no", "n"), 0.0)}
-_MOST_NUMBERED_CLASSES = 20
+_REMARK_COLUMNS = {"remark", "remarks", "note", "notes", "comment", "comments"}
+_MOST_NUMBERED_CLASSES = _MOST_PART_NAMES = 20
 _FEWEST_PICTURES_A_CLASS = 3
+# Where this share of a column's cells is of one sort, the others are slips.
+_MOST_CELLS = 0.8
 
 
 class NoLabels(InputError):
@@ -58,6 +61,11 @@ def find_labels(frame: pd.DataFrame, name: str, request: Request) -> Labels:
     if len(chosen) == 1:
         return column_labels(frame[chosen[0]], request)
     marks = {column: marks for column in chosen if (marks := _marks(frame[column])) is not None}
+    for column in chosen if marks else ():
+        if column not in marks and not _holds_lists(cells := frame[column]):
+            odd = cells.notna().to_numpy() & np.array([label_key(cell) not in _MARKS for cell in cells])
+            if 0 < odd.mean() <= 1 - _MOST_CELLS:
+                raise cell_error(cells, int(odd.argmax()), "is neither 1 nor 0, as the other cells are. Correct it.")
     if len(marks) < len(chosen) or request.regression:
         example = ",".join(list(marks)[:3])
         several = (
@@ -70,7 +78,7 @@ def find_labels(frame: pd.DataFrame, name: str, request: Request) -> Labels:
 def column_labels(column: pd.Series, request: Request) -> Labels:
     """Numbers if the job is a regression, and otherwise class names or tuples of them."""
     if request.regression or (request.regression is None and _holds_measurements(column)):
-        fix = "--regression needs a number for each picture."
+        fix = "Correct it, or, if the labels are classes, use --no-regression."
         return Labels(to_numbers(column, fix=fix).astype(float), [str(column.name)], "float")
     options = request.options
     targets = read_labels(
@@ -93,7 +101,9 @@ def find_parts(frame: pd.DataFrame, name: str) -> tuple[str, np.ndarray] | None:
             if (parts == VALIDATION).mean() <= 0.5:
                 return column, parts
         codes, cells = pd.factorize(frame[column])
-        parts = np.array([*(PART_OF_NAME.get(str(cell).strip().casefold(), -1) for cell in cells), -1])[codes]
+        if len(cells) > _MOST_PART_NAMES and _bare(column) not in _PART_COLUMNS:
+            continue
+        parts = np.array([*(PART_OF_NAME.get(fold(cell).rstrip("."), -1) for cell in cells), -1])[codes]
         if _bare(column) in _PART_COLUMNS and (parts >= 0).any() and (parts < 0).any():
             raise cell_error(frame[column], int(parts.argmin()), "is not train, validation or test. Correct it.")
         if (parts >= 0).all():
@@ -123,6 +133,7 @@ def _chosen_columns(frame: pd.DataFrame, request: Request) -> list[str]:
             return [find_column(frame, request.target)]
     # What pandas writes as its index is no label, and nor is a column without a single value.
     columns = [column for column in frame if frame[column].notna().any() and not _numbers_the_rows(frame[column])]
+    columns = [column for column in columns if _bare(column) not in _REMARK_COLUMNS] or columns
     columns = named(columns, LABEL_COLUMNS) or columns
     if request.regression and len(columns) > 1:
         columns = [column for column in columns if _numbers(frame[column]) is not None] or columns
@@ -142,14 +153,14 @@ def _numbers_the_rows(column: pd.Series) -> bool:
 
 
 def _numbers(column: pd.Series) -> np.ndarray | None:
-    """The column's values if all are numbers. 1 2 is a list, and so is 1,2 in a file that commas separate."""
+    """The column's numbers, if most cells are. 1 2 is a list, and so is 1,2 in a file that commas separate."""
     if _holds_lists(column) or pd.api.types.is_bool_dtype(column):
         return None
     decimal_commas = column.attrs.get("separator", ",") != "," or column.attrs.get("decimal_given")
     if column.dropna().astype(str).str.contains(r"\d \d" if decimal_commas else r"\d[, ]\d").any():
         return None
     values, unreadable = parse_numbers(column)
-    return None if unreadable.any() else values[np.isfinite(values)]
+    return None if unreadable.mean() > 1 - _MOST_CELLS else values[np.isfinite(values)]
 
 
 def _holds_measurements(column: pd.Series) -> bool:
@@ -179,7 +190,7 @@ def _marks(column: pd.Series) -> np.ndarray | None:
     if _holds_lists(column):
         return None
     codes, cells = pd.factorize(column)
-    marks = [_MARKS.get(label_text(cell).casefold()) for cell in cells[: len(_MARKS) + 1]]
+    marks = [_MARKS.get(label_key(cell)) for cell in cells[: len(_MARKS) + 1]]
     return None if None in marks or len(cells) > len(_MARKS) else np.array([*marks, np.nan])[codes]
 
 
@@ -189,7 +200,7 @@ def _marked_labels(marks: pd.DataFrame, name: str, request: Request) -> np.ndarr
     marked, empty = marks.to_numpy() == 1, marks.isna().to_numpy()
     counts = marked.sum(axis=1)
     if not request.multilabel and (counts[~empty.all(axis=1)] == 1).all():
-        return np.where(counts == 1, names[marked.argmax(axis=1)], None)
+        return objects([names[row.argmax()] if row.any() else None for row in marked])
     if empty.any():
         say(f"{name}: the {empty.sum():,} empty cells of {listing(names, 4)} count as no.")
     return objects([tuple(names[row]) for row in marked])

@@ -77,7 +77,8 @@ class PictureIndex:
     def _matches(self, name: str) -> dict[str, str]:
         """The files whose paths end in `name`, by the folder that `name` would count from."""
         key = _key(posixpath.normpath(name))
-        depth, found = key.count("/") + 1, {}
+        depth = key.count("/") + 1
+        found: dict[str, str] = {}
         for file in self._index().get("/".join(key.split("/")[-2:]), ()):
             names = file.split("/")
             ending = _key("/".join(names[-depth:]))

@@ -93,6 +93,7 @@ def read_training(
     if positive is not None and task == "regression":
         raise InputError("--positive names a class, and this is a regression. Leave it out, or add --no-regression.")
     decoding = decoding_for(source.outside_test(), _given_decoding(options, DEFAULT_DECODING))
+    _check_decoding_flags(source, options)
     source = _with_variants_grouped(replace(source, decoding=decoding)).with_keys()
     if task != "regression":
         source = _with_matching_classes(source, classes, options.letter_case)
@@ -100,7 +101,7 @@ def read_training(
     _warn_of_pages(source)
     _warn_of_contradictions(source)
     if task == "multilabel":
-        source = replace(source, found=with_label_matrix(source.found, classes, keep_unseen=True))
+        source = replace(source, found=with_label_matrix(source.found, classes))
         classes = np.asarray(source.found.label_names).tolist()
     reading = Reading(decoding, target, group, options.label_separator, options.letter_case, options.subfolders)
     positive = None if positive is None else known_class(str(positive), classes)
@@ -136,7 +137,7 @@ def read_held_out(
         source = source.with_fields(targets=respelt(source.found.y, classes, letter_case=saved.letter_case))
     _describe(source, task)
     if task == "multilabel":
-        return replace(source, found=with_label_matrix(source.found, classes, keep_unseen=True))
+        return replace(source, found=with_label_matrix(source.found, classes))
     return source
 
 
@@ -175,6 +176,18 @@ def _check_flags(request: Request, *sources: ImageSource, alone: bool = True) ->
         if name not in honoured:
             where = _WHERE_FLAGS_APPLY.get(name, "a table of paths and labels")
             raise InputError(f"--{name.replace('_', '-')} applies only to {where}. Leave it out.")
+
+
+def _check_decoding_flags(source: ImageSource, options: ReadOptions) -> None:
+    if options.pixel_range is None and options.pages != "channels":
+        return
+    headers = [header for header in map(read_header, sample_of(source.found.inputs)) if header]
+    if options.pixel_range is not None and not any(header.deep for header in headers):
+        raise InputError(
+            f"--pixel-range applies to pictures of more than 8 bits, and {source.name} has none. Leave it out."
+        )
+    if options.pages == "channels" and not any(header.pages > 1 for header in headers):
+        raise InputError(f"--pages applies to TIFF files with several pages, and {source.name} has none. Leave it out.")
 
 
 def _given_decoding(options: ReadOptions, decoding: Decoding) -> Decoding:
@@ -292,8 +305,8 @@ def _warn_of_pages(source: ImageSource) -> None:
     if source.decoding.pages is not None or pictures.ndim != 1:
         return
     tiffs = [each for each in pictures if isinstance(each, Path) and each.suffix.casefold() in (".tif", ".tiff")]
-    tiffs += [each for each in sample_of(pictures) if isinstance(each, bytes) and each[:2] in (b"II", b"MM")]
-    if count := sum(header.pages > 1 for header in parallel_map(read_header, tiffs) if header):
+    inside = [each for each in sample_of(pictures) if isinstance(each, bytes) and each[:2] in (b"II", b"MM")]
+    if count := sum(header.pages > 1 for header in parallel_map(read_header, [*tiffs, *inside]) if header):
         warn(
             "pages",
             f"{count:,} of the files have more than one page, and only the first is read. If the pages are channels "

@@ -32,7 +32,7 @@ _PASSES = 3
 # Each round that finds something earns one that may find nothing, up to this many.
 _MOST_PATIENCE = 4
 # A group with more of the set than this is one backdrop or one make of object, and could not be held out.
-_LARGEST_SHARE, _ALWAYS_ALLOWED = 1 / 3, 12
+_LARGEST_SHARE, _AMONG_LOOK_ALIKES_SHARE, _ALWAYS_ALLOWED = 0.25, 0.1, 12
 _SMALL = 16
 _PICTURES_A_TASK = 512
 _MOST_THUMBNAILS_KEPT = 8192
@@ -52,13 +52,17 @@ def find_related(
     if len(source) > 2 and natural.channels in (1, 3):
         if thumbnails is None:
             thumbnails = source.read(Shape(2 * _SMALL, 2 * _SMALL, resize="stretch")).dataset.inputs
-        alike = 1.0 if max(natural.height, natural.width) < _SMALLEST_SIDE else _likeness(thumbnails)
-        descriptors = [*_descriptors(thumbnails), *([] if vectors is None else [_directions(vectors)])]
+        tiny = max(natural.height, natural.width) < _SMALLEST_SIDE
+        alike = 1.0 if tiny else _likeness(thumbnails)
+        descriptors = [
+            *_descriptors(thumbnails, palettes=not tiny),
+            *([] if vectors is None else [_directions(vectors)]),
+        ]
         pairs, scores = _related_pairs(_Comparer(source, alike), descriptors, known)
         if vectors is not None and alike == 0:
             same = _same_objects(descriptors[-1], _components(len(known), _chained(known), pairs))
             pairs, scores = np.hstack([pairs, same]), np.r_[scores, np.full(same.shape[1], _LEAST_AGREEMENT)]
-        groups = _without_crowds(known, pairs, scores)
+        groups = _without_crowds(known, pairs, scores, _AMONG_LOOK_ALIKES_SHARE if alike else _LARGEST_SHARE)
     _warn_of_related(source.found.ids, copies, groups)
     return groups
 
@@ -113,14 +117,15 @@ def _related_pairs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pairs (2×P) that are related, and how well each agrees."""
     count = len(groups)
-    found, scores, tried = [np.zeros((2, 0), int)], [np.zeros(0)], set()
+    found, scores = [np.zeros((2, 0), int)], [np.zeros(0)]
+    tried: set[int] = set()
     size = max(_PAIRS_A_ROUND, count // 200)
     # A long video may first fall into pieces, whose nearest frames in other pieces the next pass finds.
     for _ in range(_PASSES):
         before = groups.max()
         for points in descriptors:
             waiting = near_pairs(points, groups, _NEIGHBOURS)[0]
-            waiting = waiting[:, np.isin(waiting[0] * count + waiting[1], list(tried), invert=True)]
+            waiting = waiting.compress(~np.isin(waiting[0] * count + waiting[1], list(tried)), axis=1)
             patience = 1
             while (waiting := waiting[:, groups[waiting[0]] != groups[waiting[1]]]).size:
                 pairs, waiting = waiting[:, :size], waiting[:, size:]
@@ -153,9 +158,9 @@ def _likeness(thumbnails: np.ndarray) -> float:
     return float(np.interp(typical, _LIKENESS, (0, 1)))
 
 
-def _without_crowds(known: np.ndarray, pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _without_crowds(known: np.ndarray, pairs: np.ndarray, scores: np.ndarray, share: float) -> np.ndarray:
     """The groups, of which any that would take in much of the set is held to a stricter test."""
-    largest, least = max(_ALWAYS_ALLOWED, _LARGEST_SHARE * len(known)), _LEAST_AGREEMENT
+    largest, least = max(_ALWAYS_ALLOWED, share * len(known)), _LEAST_AGREEMENT
     while True:
         groups = _components(len(known), _chained(known), pairs)
         crowded = np.bincount(groups)[groups[pairs[0]]] > largest
@@ -167,13 +172,14 @@ def _without_crowds(known: np.ndarray, pairs: np.ndarray, scores: np.ndarray) ->
                 f"{np.bincount(groups).max():,} of the {len(known):,} pictures show one scene, too many to hold out "
                 "together. The score may not carry over to other scenes. To find out, give some with --test.",
             )
-        least += 0.03
+        # What is left of a crowd must be small, or it might still be all of one class.
+        largest, least = max(_ALWAYS_ALLOWED, share * len(known) / 4), least + 0.03
         kept = ~crowded | (scores >= least)
         pairs, scores = pairs[:, kept], scores[kept]
 
 
-def _descriptors(thumbnails: np.ndarray) -> list[np.ndarray]:
-    """Two for each picture, which flips and turns leave alike: its layout, and its share of each colour."""
+def _descriptors(thumbnails: np.ndarray, *, palettes: bool) -> list[np.ndarray]:
+    """What flips and turns leave alike: each picture's layout, and its palette, which also outlasts a crop."""
     _, height, width, channels = thumbnails.shape
     down, across = (_averaging(side) for side in (height, width))
     waves = np.cos(np.pi * np.arange(6)[:, None] * (np.arange(_SMALL) + 0.5) / _SMALL).astype(np.float32)
@@ -181,7 +187,7 @@ def _descriptors(thumbnails: np.ndarray) -> list[np.ndarray]:
     centred = np.arange(_SMALL) - (_SMALL - 1) / 2
     disc = np.flatnonzero(np.hypot(centred[:, None], centred) <= _SMALL / 2)
 
-    def describe(span: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    def describe(span: tuple[int, int]) -> list[np.ndarray]:
         batch = thumbnails[slice(*span)].astype(np.float32)
         rows = (down @ batch.reshape(len(batch), height, -1)).reshape(len(batch), _SMALL, width, channels)
         small = np.ascontiguousarray(rows.transpose(3, 0, 1, 2)) @ across.T
@@ -190,7 +196,7 @@ def _descriptors(thumbnails: np.ndarray) -> list[np.ndarray]:
         sizes = np.abs(waves @ (grey - grey.mean(axis=(1, 2), keepdims=True)) @ waves.T)
         layout = np.where(np.tri(6, dtype=bool), sizes + sizes.mT, np.abs(sizes - sizes.mT)).reshape(len(batch), -1)
         layout = np.sqrt(layout / (layout.sum(axis=1, keepdims=True) + 1))
-        return layout, _palettes(small.reshape(channels, len(batch), -1)[:, :, disc])
+        return [layout, _palettes(small.reshape(channels, len(batch), -1)[:, :, disc])] if palettes else [layout]
 
     with serial_blas():
         tasks = max(len(thumbnails) // _PICTURES_A_TASK, thumbnails.size // 2**22)

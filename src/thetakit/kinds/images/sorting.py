@@ -56,7 +56,7 @@ class Sorter:
         say(f"Copied the pictures into {self._folder}: {counts}.")
 
     def _folders_for(self, prediction: object) -> list[str]:
-        if pd.isna(prediction):  # type: ignore[call-overload]
+        if pd.isna(prediction):
             return [UNSURE]
         if not self._multilabel or prediction in self._folder_of_class:
             return [self._folder_of_class[prediction]]
