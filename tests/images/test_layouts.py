@@ -437,6 +437,19 @@ def test_a_flag_without_a_meaning_is_refused(flag):
         Read("d", **flag)
 
 
+def test_later_data_gives_its_groups_and_times_if_it_has_them():
+    write("{name}")
+    days = pd.date_range("2024-01-01", periods=30)
+    table("list.csv", path=NAMES, label=CLASSES, site=list("abcde") * 6, day=days)
+    training = Read("list.csv", group="site", time="day").training
+    later = read_held_out("list.csv", ReadOptions(), training.reading, training.task, training.classes).found
+    assert (later.groups.tolist(), list(later.times)) == (list("abcde") * 6, list(days))
+    table("bare.csv", path=NAMES, label=CLASSES)
+    assert (
+        read_held_out("bare.csv", ReadOptions(), training.reading, training.task, training.classes).found.times is None
+    )
+
+
 def test_keys_follow_the_bytes_alone():
     write("d/{label}/{name}")
     write("e/{label}/other-{n}.png", labels=CLASSES[::-1])

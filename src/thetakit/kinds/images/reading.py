@@ -49,6 +49,7 @@ class Reading:
     letter_case: str | None = None
     subfolders: str | None = None
     turn_emnist: bool = True
+    time: str | None = None
 
 
 def plain_reading(target: str | None) -> Reading:
@@ -103,7 +104,9 @@ def read_training(
     if task == "multilabel":
         source = replace(source, found=with_label_matrix(source.found, classes))
         classes = np.asarray(source.found.label_names).tolist()
-    reading = Reading(decoding, target, group, options.label_separator, options.letter_case, options.subfolders)
+    reading = Reading(
+        decoding, target, group, options.label_separator, options.letter_case, options.subfolders, time=time
+    )
     positive = None if positive is None else known_class(str(positive), classes)
     return TrainingPictures(source, task, classes, positive, reading)
 
@@ -123,6 +126,7 @@ def read_held_out(
         saved,
         reading.target,
         reading.group,
+        reading.time,
         regression=task == "regression",
         held_out=True,
         classes=tuple(classes),
