@@ -24,6 +24,10 @@ class MLP(nn.Sequential):
         super().__init__(*dense_layers(inputs, hidden, outputs, name, dropout))
         initialise(self, name)
 
+    @property
+    def first_layer(self) -> nn.Linear:
+        return next(layer for layer in self if isinstance(layer, nn.Linear))
+
 
 def dense_layers(inputs: int, hidden: Sequence[int], outputs: int, activation: str, dropout: float) -> list[nn.Module]:
     if not all(isinstance(size, Integral) and size >= 1 for size in hidden):
@@ -45,7 +49,3 @@ def initialise(network: nn.Module, activation: str) -> None:
         nn.init.normal_(layer.weight, std=gain / layer.weight[0].numel() ** 0.5)
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)
-
-    @property
-    def first_layer(self) -> nn.Linear:
-        return next(layer for layer in self if isinstance(layer, nn.Linear))
