@@ -90,17 +90,11 @@ def _forecast(rng, seed, task):
 _SAMPLES = {"images": _images, "table": _table, "ratings": _ratings, "sequences": _sequences, "forecast": _forecast}
 
 
-def _cases():
-    for kind in KINDS:
-        try:
-            models = kind_named(kind).models.values()
-        except ImportError:
-            continue
-        for spec in models:
-            for task in spec.constructors:
-                # The image networks share the code for several labels and for numbers.
-                if kind != "images" or task == "classification" or spec.name in ("hinge", "fastnet", "pretrained"):
-                    yield Case(kind, spec.name, task)
-
-
-CASES = list(_cases())
+CASES = [
+    Case(kind, spec.name, task)
+    for kind in KINDS
+    for spec in kind_named(kind).models.values()
+    for task in spec.constructors
+    # The image networks share the code for several labels.
+    if task != "multilabel" or spec.name in ("hinge", "fastnet", "pretrained")
+]

@@ -1,4 +1,4 @@
-"""Six properties that hold for every model in the catalogue."""
+"""Five properties that hold for every model. The sixth, that no setting is ignored, is in test_settings.py."""
 
 import shutil
 
@@ -8,8 +8,11 @@ import pytest
 
 import thetakit
 from tests.cases import CASES
+from tests.conftest import reports_skipped
 from thetakit import InputError
-from thetakit.kinds import kind_named
+from thetakit.api.run import contents
+
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 
 @pytest.fixture(scope="module", params=CASES, ids=str)
@@ -24,12 +27,9 @@ def data(case, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(case, data):
-    return case.train(data, data.parent / "run")
-
-
-@pytest.fixture(autouse=True)
-def without_further_reports(run, no_reports):
-    pass
+    # test_saved_runs.py draws each model's report.
+    with reports_skipped():
+        return case.train(data, data.parent / "run")
 
 
 def numbers(predictions):
@@ -77,7 +77,11 @@ def test_held_out_data_changes_nothing_that_was_fitted(case, run, data, tmp_path
     frame, rows = case.samples(), run.summary()["rows"]
     if case.kind == "forecast":
         frame.loc[len(frame) - 20 :, "value"] *= 1000
+        # The saved forecaster has learnt its test period since, so the scored one is known by its forecasts.
         runs = [run, case.train(case.write(frame, tmp_path), tmp_path / "run")]
+        early = [pd.read_csv(each.path / "predictions.csv")["prediction"][:30] for each in runs]
+        assert runs[0].metrics != runs[1].metrics and np.array_equal(*early)
+        return
     else:
         assert sum(rows.values()) == (frame["id"].nunique() if case.kind == "sequences" else len(frame))
         assert pd.read_csv(run.path / "predictions.csv")["id"].nunique() == rows["test"]
@@ -97,10 +101,8 @@ def test_a_moved_run_predicts_what_the_model_did_before_it_was_saved(case, run, 
     assert str(data.parent) not in (moved.path / "run.json").read_text()
     held = pd.read_csv(run.path / "predictions.csv", dtype={"id": str})
     if case.kind == "forecast":
-        frame = case.samples()
-        first = held[held["origin"] == held["origin"].min()]
-        again = moved.predict(frame[frame["date"] <= first["origin"].min()])
-        assert_same(again["prediction"].to_numpy(), first["prediction"].to_numpy())
+        # It was refitted after it was scored. What it then forecast, before it was saved, is kept for the report.
+        assert_same(moved.predict(None)["prediction"].to_numpy(), contents(run).artefacts.outlook.predicted[0])
         return
     if case.task == "ranking":
         # The saved model has learnt the test rows since they were scored.
@@ -124,16 +126,3 @@ def test_divergence_never_looks_ordinary(case, run, data, tmp_path):
     assert np.isfinite(numbers(wild.predict(data))).all()
     usual, now = ({warning["code"] for warning in each.summary()["warnings"]} for each in (run, wild))
     assert now - usual
-
-
-def test_no_setting_is_accepted_and_ignored(case, run, data, tmp_path):
-    accepted = []
-    for name in run.estimator.get_params(deep=False).keys() - kind_named(case.kind).model(case.model).fixed.keys():
-        try:
-            case.train(data, tmp_path / name, {name: "no/such/value"})
-        except InputError:
-            continue
-        except Exception as error:
-            name = f"{name}: {error!r}"
-        accepted.append(name)
-    assert accepted == []

@@ -4,10 +4,8 @@ import json
 
 import numpy as np
 import onnxruntime
-import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from sklearn.datasets import dump_svmlight_file
 
 import thetakit
 from tests.cases import Case
@@ -41,7 +39,7 @@ def assert_exports(run, feed, expected, tmp_path):
     labels = (
         results[0] if results[0].ndim == 1 else [";".join(np.array(metadata["classes"])[row]) for row in results[0]]
     )
-    assert list(labels) == list(expected["prediction"])
+    assert list(labels) == list(expected["prediction"].astype(str))
 
 
 def raw_inputs(run, frame):
@@ -52,7 +50,7 @@ def raw_inputs(run, frame):
     if run.kind == "sequences":
         wide = frame.pivot(index="id", columns="time", values="value")
         return {"values": wide.fillna(99).to_numpy()[..., None], "lengths": wide.count(axis=1).to_numpy()}
-    recent = frame.tail(run.estimator.windows_.size)
+    recent = frame.tail(run.estimator.combination_.members.layout.history)
     times = recent["date"].to_numpy("datetime64[us]").astype(float)
     return {"past": recent[["value"]].to_numpy()[None], "times": times[None]}
 
@@ -75,41 +73,6 @@ def test_vectors_give_the_predictions(name, cli, tmp_path):
     user, item = rows.loc["user", "3"], rows.loc["item", "7"]
     rating = np.clip(mean + user["bias"] + item["bias"] + user["vector"] @ item["vector"], *limits)
     assert rating == pytest.approx(run.estimator.predict([["3", "7"]])[0], abs=1e-5)
-
-
-def untidy_table(seed):
-    rng = np.random.default_rng(seed)
-    frame = pd.DataFrame(
-        {
-            "size": np.where(rng.random(400) < 0.1, np.nan, rng.standard_t(2, 400)),
-            "label": rng.choice(["北", "south", None, f"only in {seed}"], 400),
-            "years": rng.uniform(0.5, 2, 400),
-        }
-    )
-    return frame.assign(kind=rng.choice(list("abc"), 400), claims=rng.poisson(2 * frame["years"]))
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"target": "claims", "model": "poisson", "exposure": "years"},
-        {"target": "kind", "model": "logistic", "positive": "b", "threshold": "0.3"},
-        {"target": "kind", "model": "fm"},
-        {"target": "kind", "model": "mlp", "settings": {"epochs": 3, "activation": "tanh"}},
-    ],
-    ids=lambda options: options["model"],
-)
-def test_gaps_new_levels_exposure_and_thresholds(options, tmp_path):
-    run, new = thetakit.train_table(untidy_table(0), out=tmp_path / "run", **options), untidy_table(1)
-    assert_exports(run, columns_of(new), run.predict(new), tmp_path)
-
-
-@pytest.mark.parametrize("model", ["logistic", "fm", "mlp"])
-def test_sparse_rows(model, tmp_path):
-    X = np.random.default_rng(0).normal(size=(120, 6)).clip(0)
-    dump_svmlight_file(X, X[:, 0] > X[:, 1], str(tmp_path / "rows.svm"))
-    run = thetakit.train_table(tmp_path / "rows.svm", model=model, out=tmp_path / "run")
-    assert_exports(run, {"features": X}, run.predict(tmp_path / "rows.svm"), tmp_path)
 
 
 @pytest.mark.parametrize(

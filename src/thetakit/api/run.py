@@ -198,7 +198,7 @@ def evaluated(
     with recorded_warnings() as warnings, run._command("evaluate", options) as (opened, reading, own):
         scored = run._kind.evaluate(opened, data, reading, report=report is not None, **own)
     record = replace(scored.record, provenance=replace(scored.record.provenance, data_name=saving.data_name(data)))
-    scored = saving.with_warnings(replace(scored, record=record), warnings)
+    scored = saving.with_warnings(replace(scored, record=record), warnings, [data])
     if report is not None:
         with replacing(Path(report)) as draft:
             saving.write_report(run._kind, scored, draft)

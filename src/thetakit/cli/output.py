@@ -59,7 +59,7 @@ def print_scores(scores: "Scores | None", samples: int) -> None:
         print("No test samples were set aside, so there is no score.")
         return
     print_table(*scores.table())
-    groups = "" if scores.groups is None else f", with intervals from {scores.groups:,} groups"
+    groups = "" if scores.groups is None else f", with intervals from {scores.groups:,} {scores.groups_are}"
     print(printable(f"Scored on {samples:,} samples{groups}. Baseline: {scores.baseline_name}."))
     if scores.bands is not None:
         held = metric_value("coverage", scores.bands.held.value)

@@ -116,7 +116,7 @@ def explain(
     if out is None:
         write_frames([explained], None)
     else:
-        say(f"Wrote the explanations of {len(explained):,} samples to {out}.")
+        say(f"Wrote the explanations of {len(explained):,} sample(s) to {out}.")
 
 
 def suggest(

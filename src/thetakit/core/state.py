@@ -12,7 +12,8 @@ Tree = dict[str, Any]
 class FitSummary:
     # Learning curves of equal length, the first being the x axis.
     history: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    best_epoch: int | None = None
+    # A network may stop within an epoch.
+    best_epoch: float | None = None
     steps: int | None = None
     # Under a time budget: the settings that give the same weights again without a clock.
     repeat: Mapping[str, Any] = field(default_factory=dict)

@@ -29,6 +29,8 @@ class Evaluator(ABC):
     headline: str
     # What picks among settings and models.
     selection_metric: str
+    # What intervals resample, where that is not single samples.
+    groups_are = "groups"
 
     @abstractmethod
     def metric_names(self, held: HeldOut) -> list[str]: ...
@@ -79,6 +81,7 @@ class Evaluator(ABC):
             strongest.replace("_", " "),
             {name: defined(statistic.value) for name, statistic in measured[strongest].items()},
             groups=len(pd.unique(held.groups)) if sampling.grouped else None,
+            groups_are=self.groups_are,
         )
         if len(held.baselines) > 1:
             baselines = {

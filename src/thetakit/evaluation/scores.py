@@ -73,6 +73,8 @@ class Scores:
     bands: Bands | None = None
     # How many groups the intervals treat as independent, where that is not each sample.
     groups: int | None = None
+    # What those groups are, such as "users".
+    groups_are: str = "groups"
     # Where `evaluate` met samples that the model learnt from: the metrics with them.
     with_leaks: Mapping[str, Estimate] = field(default_factory=dict)
 

@@ -39,10 +39,18 @@ def provenance(data: object) -> Provenance:
 
 
 def with_warnings(
-    run: SavedRun[Details, Artefacts], warnings: Iterable[Mapping[str, Any]]
+    run: SavedRun[Details, Artefacts], warnings: Iterable[Mapping[str, Any]], inputs: Iterable[object]
 ) -> SavedRun[Details, Artefacts]:
-    """`warnings` are those of `recorded_warnings`."""
-    recorded = sorted(map(RecordedWarning.from_json, warnings), key=lambda warning: severity(warning.code))
+    """`warnings` are those of `recorded_warnings`. They name `inputs` as typed, but a run holds no absolute path."""
+    paths = [Path(given) for given in inputs if isinstance(given, str | os.PathLike) and Path(given).is_absolute()]
+    folders = sorted({f"{path.parent}{os.sep}" for path in paths if path.parent.name}, key=len, reverse=True)
+    recorded = []
+    for warning in map(RecordedWarning.from_json, warnings):
+        message = warning.message
+        for folder in folders:
+            message = message.replace(folder, "")
+        recorded.append(replace(warning, message=message))
+    recorded.sort(key=lambda warning: severity(warning.code))
     return replace(run, record=replace(run.record, warnings=recorded))
 
 

@@ -61,7 +61,7 @@ def train(
             if store:
                 store.trained = True
             trained, failure = _score_and_finish(job, plan, trained)
-        run = saving.with_warnings(trained.run, warnings)
+        run = saving.with_warnings(trained.run, warnings, [data, options.test])
         with ranks.failing_together():
             if store:
                 failure = saving.save(kind, run, folder, options.overwrite, failure)

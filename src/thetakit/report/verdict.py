@@ -68,7 +68,7 @@ def verdict(scores: Scores, samples: int) -> Verdict:
     name, estimate = scores.headline, scores.metrics[scores.headline]
     lines = []
     if estimate.low is not None:
-        over = "" if scores.groups is None else f", from {scores.groups:,} groups"
+        over = "" if scores.groups is None else f", from {scores.groups:,} {scores.groups_are}"
         lines.append(f"95% interval: {estimate.interval_text(name)}{over}")
     elif estimate.reason:
         lines.append(estimate.reason)

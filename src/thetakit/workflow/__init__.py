@@ -1,1 +1,0 @@
-"""Internal: one short module a data kind, over shared steps."""
