@@ -38,3 +38,15 @@ def planted_clicks(count, seed=0):
     V = rng.normal(0, 0.35, (X.shape[1], 4))
     log_odds = X @ rng.normal(0, 0.2, X.shape[1]) + ((X @ V) ** 2 - X @ V**2).sum(axis=1) / 2 - 1
     return X, (rng.logistic(size=count) < log_odds).astype(int)
+
+
+def planted_events(count, users, items, seed=0):
+    """Each user draws from three of 100 topics, and each topic has its own long-tailed order of the items."""
+    rng = np.random.default_rng(seed)
+    activity = rng.lognormal(0, 1, users)
+    owners = rng.choice(users, count, p=activity / activity.sum())
+    topics = rng.integers(100, size=(users, 3))[owners, rng.integers(3, size=count)]
+    appeal = rng.lognormal(0, 1, items)
+    orders = np.argsort(-appeal * rng.lognormal(0, 2, (100, items)), axis=1)
+    weights = 1 / (np.arange(items) + 50.0) ** 1.3
+    return np.column_stack([owners, orders[topics, rng.choice(items, count, p=weights / weights.sum())]])

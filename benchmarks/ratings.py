@@ -156,33 +156,57 @@ def tuned_xlearn(parts):
         model.predict("model", "predictions")
         return seconds, np.loadtxt("predictions").clip(1e-9, 1 - 1e-9)
 
-    grid = [*itertools.product([True], [0.1, 0.2, 0.5], [2e-5, 2e-3, 1e-2]), (False, 0.02, 2e-3), (False, 0.05, 2e-3)]
+    grid = [
+        *itertools.product([True], [0.1, 0.2, 0.5, 1.5], [2e-5, 2e-3]),
+        *((True, 0.2, 1e-2), (True, 0.5, 1e-2), (False, 0.02, 2e-3), (False, 0.05, 2e-3)),
+        *itertools.product([False], [0.2, 0.4], [1e-2, 3e-2]),
+    ]
     with quietly_elsewhere():
         for name, (X, y) in zip(("train", "validation", "test"), parts, strict=True):
             dump_svmlight_file(X, y, name)
         return attempt(*min(grid, key=lambda settings: log_loss(parts[1][1], attempt(*settings)[1])), "test")
 
 
+def picked_or_not(log, item, count):
+    """`count` rows of a log, each beside two copies with a random item: the usual way to make a click set."""
+    picked, rng = log.sample(count, random_state=0), np.random.default_rng(0)
+    others = pd.concat([picked, picked]).assign(**{item: rng.choice(picked[item].unique(), 2 * count)})
+    codes = [pd.factorize(column)[0] for _, column in pd.concat([picked, others]).items()]
+    return one_hot(np.column_stack(codes)), np.repeat([1, 0], [count, 2 * count])
+
+
+def fm_ids():
+    """Ids with long tails. THETAKIT_FRAPPE names a folder of Frappe's libfm files."""
+    ratings = pd.read_csv(data_path("ratings/movielens-small/ratings.csv"))
+    compare_fm("MovieLens as clicks", *picked_or_not(ratings[["userId", "movieId"]], "movieId", 40_000), splits=1)
+    paths = sorted(Path(os.environ["THETAKIT_FRAPPE"]).glob("frappe.*.libfm"))
+    rows = np.array([line.split() for path in paths for line in path.read_text().splitlines()])
+    codes = np.column_stack([pd.factorize(column)[0] for column in rows.T[1:]])
+    compare_fm("Frappe", one_hot(codes), (rows[:, 0] == "1").astype(int), splits=1)
+
+
 def fm():
     table = pd.read_csv(data_path("tables/avazu-clicks.csv"), dtype=str).drop(columns="id")
     clicks = table.pop("click").astype(int).to_numpy()
     avazu = one_hot(np.column_stack([pd.factorize(column)[0] for _, column in table.items()])), clicks
-    for name, (X, y), splits in (("Avazu", avazu, 10), ("planted pairs", planted_clicks(100_000, seed=1), 1)):
-        FMClassifier().fit(X[:500], y[:500])
-        results = []
-        for seed in range(100, 100 + splits):
-            rows = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) * 70 // 100, len(y) * 85 // 100])
-            train, validation, (X_test, y_test) = parts = [(X[part], y[part]) for part in rows]
-            seconds, model = timed(partial(FMClassifier(8).fit, *train, *validation), 3)
-            both = (seconds, model.predict_proba(X_test)[:, 1]), tuned_xlearn(parts)
-            results.append(
-                [(seconds, roc_auc(y_test, chances), log_loss(y_test, chances)) for seconds, chances in both]
-            )
-        ours, theirs = np.mean(results, axis=0)
-        figures = ["{:.3f} s, AUC {:.4f}, log loss {:.4f}".format(*side) for side in (ours, theirs)]
-        met = theirs[0] >= 1.5 * ours[0] and ours[1] >= theirs[1] and ours[2] <= theirs[2]
-        measured = f"{figures[0]}; tuned {peer('xlearn')} {figures[1]}; {theirs[0] / ours[0]:.1f}×"
-        show(f"fm, defaults, {name}", measured, "1.5× at no worse AUC and log loss", met)
+    compare_fm("Avazu", *avazu, splits=10)
+    compare_fm("planted pairs", *planted_clicks(100_000, seed=1), splits=1)
+
+
+def compare_fm(name, X, y, splits):
+    FMClassifier().fit(X[:500], y[:500])
+    results = []
+    for seed in range(100, 100 + splits):
+        rows = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) * 70 // 100, len(y) * 85 // 100])
+        train, validation, (X_test, y_test) = parts = [(X[part], y[part]) for part in rows]
+        seconds, model = timed(partial(FMClassifier(8).fit, *train, *validation), 3)
+        both = (seconds, model.predict_proba(X_test)[:, 1]), tuned_xlearn(parts)
+        results.append([(seconds, roc_auc(y_test, chances), log_loss(y_test, chances)) for seconds, chances in both])
+    ours, theirs = np.mean(results, axis=0)
+    figures = ["{:.3f} s, AUC {:.4f}, log loss {:.4f}".format(*side) for side in (ours, theirs)]
+    met = theirs[0] >= 1.5 * ours[0] and ours[1] >= theirs[1] and ours[2] <= theirs[2]
+    measured = f"{figures[0]}; tuned {peer('xlearn')} {figures[1]}; {theirs[0] / ours[0]:.1f}×"
+    show(f"fm, defaults, {name}", measured, "1.5× at no worse AUC and log loss", met)
 
 
 def everyone_model():
@@ -216,4 +240,4 @@ def top_ten():
     show("top 10, 50,000 × 10,000", measured, "4×, under 500 MB", theirs >= 4 * seconds and megabytes < 500)
 
 
-BENCHMARKS = [mf_libmf, mf_surprise, mf_scaling, pmf, fm, top_ten]
+BENCHMARKS = [mf_libmf, mf_surprise, mf_scaling, pmf, fm, fm_ids, top_ten]

@@ -116,3 +116,13 @@ def test_the_last_fold_picks_the_epoch_and_then_every_row_is_fitted(clicks):
     assert "validation_loss" not in FMClassifier(validation_fraction=0, epochs=3).fit(X, y).history_
     with pytest.raises(InputError, match="no row may be both"):
         FMClassifier().fit(X, y, folds=[(np.arange(9), np.arange(5))])
+
+
+def test_the_occurrence_penalty_is_a_factor_penalty_for_each_row_that_has_the_feature():
+    rng = np.random.default_rng(0)
+    sites, adverts = np.divmod(rng.permutation(400) % 16, 4)
+    X, y = np.eye(8)[sites] + np.eye(8)[4 + adverts], (sites + adverts) % 2 == 0
+    fixed = {"epochs": 10, "early_stopping": False}
+    by_rows = FMClassifier(factor_penalty=0, occurrence_penalty=0.02, **fixed).fit(X, y)
+    np.testing.assert_allclose(by_rows.factors_, FMClassifier(factor_penalty=2, **fixed).fit(X, y).factors_, atol=1e-4)
+    assert np.abs(by_rows.factors_).max() > 0.5

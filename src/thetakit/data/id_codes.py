@@ -1,6 +1,7 @@
 """User and item ids of any type as codes. 196, 196.0 and "196" are one id; "007" and "7" are two."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,9 @@ from thetakit.core.errors import InputError
 from thetakit.core.jit import kernel
 
 Id = int | float | str
-Column = np.ndarray | pd.Series | pd.Index
+Column: TypeAlias = np.ndarray | pd.Series | pd.Index
 # Two columns: user ids, then item ids.
-Pairs = pd.DataFrame | np.ndarray | Sequence[Sequence[Id]]
+Pairs: TypeAlias = pd.DataFrame | np.ndarray | Sequence[Sequence[Id]]
 Ids = Id | Iterable[Id]
 
 _ROWS_WORTH_A_KERNEL = 500_000

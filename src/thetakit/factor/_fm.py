@@ -1,6 +1,6 @@
 """Factorisation machines for arrays, sparse matrices and DataFrames."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from thetakit.factor._hold_out import Folds, last_fold
 from thetakit.factor._objectives import pair_terms
 
 MAX_CLASSES = 100
-Inputs = pd.DataFrame | sparse.sparray | sparse.spmatrix | ArrayLike
+Inputs: TypeAlias = pd.DataFrame | sparse.sparray | sparse.spmatrix | ArrayLike
 
 
 class _Scaling:
@@ -60,7 +60,7 @@ class _Scaling:
 class _FactorizationMachine(MachineSettings, Stateful, BaseEstimator):
     saved_attributes: ClassVar[tuple[str, ...]] = (
         *("encoding_", "feature_names_in_", "n_features_in_", "classes_", "scored_classes_"),
-        *("intercept_", "coef_", "factors_", "factor_penalty_", "best_epoch_", "history_"),
+        *("intercept_", "coef_", "factors_", "factor_penalty_", "best_epoch_", "history_", "refit_settings_"),
     )
 
     # A regressor has one number of each, and a classifier one for each machine.
@@ -78,7 +78,7 @@ class _FactorizationMachine(MachineSettings, Stateful, BaseEstimator):
         return tags
 
     def fit_summary(self) -> FitSummary:
-        return self._summary(self.history_, self.best_epoch_, self.factor_penalty_)
+        return FitSummary(self.history_, int(np.ravel(self.best_epoch_)[0]), refit_settings=self.refit_settings_)
 
     def _matrix(self, X: Inputs, *, reset: bool = False, quiet: bool = False) -> sparse.csr_array:
         if reset:
@@ -121,6 +121,9 @@ class _FactorizationMachine(MachineSettings, Stateful, BaseEstimator):
 
         machines = parallel_map(fit, outputs)
         self.intercept_, self.coef_, self.factors_ = map(np.array, zip(*map(scaling.undo, machines), strict=True))
+        # Where there is a machine a class, the one that trained for a middling time speaks for all.
+        typical = sorted(machines, key=lambda machine: machine.outcome.best_epoch)[len(machines) // 2]
+        self.refit_settings_ = typical.refit_settings
         return machines
 
     def _parts(
@@ -135,10 +138,11 @@ class _FactorizationMachine(MachineSettings, Stateful, BaseEstimator):
 class FMRegressor(RegressorMixin, _FactorizationMachine):
     """w₀ + Σ w_i x_i + Σ_{i<j} ⟨v_i, v_j⟩ x_i x_j, fitted by AdaGrad in O(rank · nonzeros) an epoch.
 
-    Minimises the summed loss + (weight_penalty/2)‖w‖² + (factor_penalty/2)‖V‖², on columns and a target scaled to
-    size 1. `factor_penalty=None` tries light and heavy ones. `X_val` picks the penalty and, with `early_stopping`,
-    the epoch. Without it the last of `folds` does, or else a random `validation_fraction` of the rows, and the model
-    is then fitted to all of them.
+    Minimises the summed loss + (weight_penalty/2)‖w‖² + ½ Σ (factor_penalty + occurrence_penalty · n_i) ‖v_i‖², where
+    n_i rows have feature i, on columns and a target scaled to size 1. With `factor_penalty=None`, a few choices of the
+    penalties and the learning rate are tried side by side. `X_val` picks one and, with `early_stopping`, the epoch.
+    Without it the last of `folds` does, or else a random `validation_fraction` of the rows, and the model is then
+    fitted to all of them. `refit_settings_` holds what was picked.
 
     `intercept_`, `coef_` (features,) and `factors_` (features, rank) apply to X as given; for a DataFrame, to its
     standardised numbers, its one-hot levels, and then one-hot bands of the numbers.
@@ -159,7 +163,7 @@ class FMRegressor(RegressorMixin, _FactorizationMachine):
         (machine,) = self._fit_outputs(matrices, [[(part - mean) / scale for part in targets]], folds, logistic=False)
         self.intercept_, self.coef_ = float(mean + scale * np.ravel(self.intercept_)[0]), scale * self.coef_[0]
         self.factors_ = scale**0.5 * self.factors_[0]
-        self.factor_penalty_, self.best_epoch_ = machine.factor_penalty, machine.outcome.best_epoch
+        self.factor_penalty_, self.best_epoch_ = machine.tuning.factor_penalty, machine.outcome.best_epoch
         self.history_ = machine.outcome.history("rmse", lambda loss: float(scale * loss**0.5))
         return self
 
@@ -199,7 +203,7 @@ class FMClassifier(ClassifierMixin, _FactorizationMachine):
             self.scored_classes_ = self.classes_[[np.lexsort((self.classes_ == labels[0][0], counts))[0]]]
         outputs = [[part == scored for part in labels] for scored in self.scored_classes_]
         machines = self._fit_outputs(matrices, outputs, folds, logistic=True)
-        self.factor_penalty_ = np.array([machine.factor_penalty for machine in machines])
+        self.factor_penalty_ = np.array([machine.tuning.factor_penalty for machine in machines])
         self.best_epoch_ = np.array([machine.outcome.best_epoch for machine in machines])
         self.history_ = machines[0].outcome.history("loss")
         return self

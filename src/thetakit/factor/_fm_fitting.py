@@ -6,20 +6,34 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy import sparse
 
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.seeds import generator
-from thetakit.core.state import FitSummary
 from thetakit.factor._fm_descent import FACTOR_PENALTY, SQUARES, WEIGHT, WEIGHT_PENALTY, descend, scores
 from thetakit.factor._hold_out import HoldOut, check_validation_fraction, random_hold_out
 from thetakit.factor._rows import count_codes
 from thetakit.factor._simd import padded
 from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, run_descents
 
-# Tried side by side: light ones for data whose pairs matter, and one that leaves little but the linear part.
-_LOGISTIC_PENALTIES, _SQUARED_PENALTIES = (6.0, 200.0), (2.0, 10.0, 200.0)
+
+class Tuning(NamedTuple):
+    factor_penalty: float
+    occurrence_penalty: float
+    learning_rate: float
+
+
+# Tried side by side. The first suits most data, and serves where there is nothing to validate on.
+_LOGISTIC_TUNINGS = (
+    Tuning(6.0, 0.0, 0.3),
+    # Long steps let rare levels learn before the common ones overfit.
+    Tuning(3.0, 0.01, 1.4),
+    # Ids with a long tail do better under a penalty that grows with their count.
+    Tuning(0.0, 0.05, 0.7),
+    # This leaves little but the linear part.
+    Tuning(200.0, 0.0, 0.3),
+)
+_SQUARED_TUNINGS = (Tuning(2.0, 0.0, 0.3), Tuning(10.0, 0.0, 0.3), Tuning(200.0, 0.0, 0.3))
 # From a small start the factors that the data need grow first, and spare ones stay near zero.
 _START_DEVIATION = 0.015
 _WEIGHT_RATE_SHARE = 0.6
@@ -48,8 +62,12 @@ class Machine(NamedTuple):
     intercept: float
     weights: np.ndarray
     factors: np.ndarray
-    factor_penalty: float
+    tuning: Tuning
     outcome: Outcome
+
+    @property
+    def refit_settings(self) -> dict[str, float]:
+        return {**self.tuning._asdict(), "epochs": self.outcome.best_epoch, "early_stopping": False}
 
 
 class MachineSettings:
@@ -61,7 +79,8 @@ class MachineSettings:
         *,
         weight_penalty: float = 2.0,
         factor_penalty: float | None = None,
-        learning_rate: float = 0.3,
+        occurrence_penalty: float | None = None,
+        learning_rate: float | None = None,
         epochs: int = 100,
         early_stopping: bool = True,
         validation_fraction: float = 0.1,
@@ -70,6 +89,7 @@ class MachineSettings:
         self.rank = rank
         self.weight_penalty = weight_penalty
         self.factor_penalty = factor_penalty
+        self.occurrence_penalty = occurrence_penalty
         self.learning_rate = learning_rate
         self.epochs = epochs
         self.early_stopping = early_stopping
@@ -81,15 +101,18 @@ class MachineSettings:
         check_number("epochs", self.epochs, at_least=1, at_most=MAX_EPOCHS, whole=True)
         check_number("weight_penalty", self.weight_penalty, at_least=0)
         check_number("factor_penalty", self.factor_penalty, at_least=0, optional=True)
-        check_number("learning_rate", self.learning_rate, above=0)
+        check_number("occurrence_penalty", self.occurrence_penalty, at_least=0, optional=True)
+        check_number("learning_rate", self.learning_rate, above=0, optional=True)
         check_choice("early_stopping setting", self.early_stopping, (True, False))
         check_validation_fraction(self.validation_fraction)
 
-    def _summary(self, history: dict[str, list[float]], best_epochs: ArrayLike, penalties: ArrayLike) -> FitSummary:
-        """Where there is a machine a class, a refit gives them all the middle epoch and penalty."""
-        epochs, penalty = (np.quantile(np.asarray(values), 0.5, method="higher") for values in (best_epochs, penalties))
-        chosen = {"epochs": int(epochs), "factor_penalty": float(penalty), "early_stopping": False}
-        return FitSummary(history, int(np.ravel(best_epochs)[0]), refit_settings=chosen)
+    def _tunings(self, logistic: bool) -> list[Tuning]:
+        """The usual ones, with each setting that was given in its place."""
+        usual = _LOGISTIC_TUNINGS if logistic else _SQUARED_TUNINGS
+        values = (self.factor_penalty, self.occurrence_penalty, self.learning_rate)
+        given = {name: float(value) for name, value in zip(Tuning._fields, values, strict=True) if value is not None}
+        tried = usual if self.factor_penalty is None else usual[:1]
+        return list(dict.fromkeys(tuning._replace(**given) for tuning in tried))
 
     def _fit_machine(
         self, train: Samples, validation: Samples | None, hold_out: HoldOut | None, logistic: bool, seed: int
@@ -102,24 +125,23 @@ class MachineSettings:
         part = train
         if hold_out is not None:
             part, validation = (train._replace(rows=np.flatnonzero(mask)) for mask in hold_out)
-        usual = _LOGISTIC_PENALTIES if logistic else _SQUARED_PENALTIES
-        penalties = usual if self.factor_penalty is None else (self.factor_penalty,)
+        tunings = self._tunings(logistic)
         patience = patience_for(train.matrix.nnz) if self.early_stopping else None
 
-        def run(start: _Descent, penalties: Sequence[float], rate: float, epochs: int) -> list[Outcome]:
-            descents = [partial(start.epochs, (self.weight_penalty, penalty)) for penalty in penalties]
-            return run_descents(descents, rate, epochs, patience, start.loss)
+        def run(start: _Descent, tunings: Sequence[Tuning], epochs: int) -> list[Outcome]:
+            descents = [(partial(start.epochs, self.weight_penalty, it), it.learning_rate) for it in tunings]
+            return run_descents(descents, epochs, patience, start.loss)
 
         start = _Descent(part, validation, logistic, self.rank, seed)
-        outcomes = run(start, penalties if validation else penalties[:1], self.learning_rate, self.epochs)
+        outcomes = run(start, tunings[:1] if validation is None else tunings, self.epochs)
         best = int(np.argmin([outcome.loss for outcome in outcomes]))
         final = outcome = outcomes[best]
-        outcome.warn_of_trouble(self.learning_rate, self.epochs)
+        outcome.warn_of_trouble(self.learning_rate or outcome.rate, self.epochs)
+        tuning = tunings[best]._replace(learning_rate=outcome.rate)
         if hold_out is not None:
-            start = _Descent(train, None, logistic, self.rank, seed)
-            (final,) = run(start, [penalties[best]], outcome.rate, outcome.best_epoch)
+            (final,) = run(_Descent(train, None, logistic, self.rank, seed), [tuning], outcome.best_epoch)
         intercept, scalars, factors = (array.astype(float) for array in final.parameters)
-        return Machine(intercept[WEIGHT], scalars[:, WEIGHT], factors[:, : self.rank], penalties[best], outcome)
+        return Machine(intercept[WEIGHT], scalars[:, WEIGHT], factors[:, : self.rank], tuning, outcome)
 
 
 class _Descent:
@@ -149,11 +171,12 @@ class _Descent:
         self.loss = self._loss(train, self.start)
 
     def epochs(
-        self, penalties: tuple[float, float], rate: float
+        self, weight_penalty: float, tuning: Tuning, rate: float
     ) -> Iterator[tuple[float, float | None, list[np.ndarray]]]:
         """Yields a running average of the epochs' parameters, which is less noisy than the last."""
         live = [array.copy() for array in self.start]
-        live[1][:, [WEIGHT_PENALTY, FACTOR_PENALTY]] *= penalties
+        live[1][:, [WEIGHT_PENALTY, FACTOR_PENALTY]] *= weight_penalty, tuning.factor_penalty
+        live[1][:, FACTOR_PENALTY] += tuning.occurrence_penalty
         average = [np.zeros_like(array) for array in live]
         squares = np.full_like(live[-1], _FACTOR_START_SQUARES)
         rates = np.array([_WEIGHT_RATE_SHARE * rate, rate], np.float32) / np.float32(self.row_length)

@@ -28,7 +28,7 @@ class FMRecommender(MachineSettings, Recommender):
     and recommends like the other ratings models, and needs the features only to fit.
     """
 
-    saved_attributes = (*Recommender.saved_attributes, "factor_penalty_", "best_epoch_")
+    saved_attributes = (*Recommender.saved_attributes, "factor_penalty_", "best_epoch_", "refit_settings_")
 
     def __init__(
         self,
@@ -38,7 +38,8 @@ class FMRecommender(MachineSettings, Recommender):
         item_features: pd.DataFrame | None = None,
         weight_penalty: float = 4.0,
         factor_penalty: float | None = None,
-        learning_rate: float = 0.3,
+        occurrence_penalty: float | None = None,
+        learning_rate: float | None = None,
         epochs: int = 100,
         early_stopping: bool = True,
         validation_fraction: float = 0.1,
@@ -48,6 +49,7 @@ class FMRecommender(MachineSettings, Recommender):
             rank,
             weight_penalty=weight_penalty,
             factor_penalty=factor_penalty,
+            occurrence_penalty=occurrence_penalty,
             learning_rate=learning_rate,
             epochs=epochs,
             early_stopping=early_stopping,
@@ -58,7 +60,7 @@ class FMRecommender(MachineSettings, Recommender):
         self.item_features = item_features
 
     def fit_summary(self) -> FitSummary:
-        return self._summary(self.history_, self.best_epoch_, self.factor_penalty_)
+        return FitSummary(self.history_, self.best_epoch_, refit_settings=self.refit_settings_)
 
     def _all_ids(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         found = []
@@ -97,7 +99,8 @@ class FMRecommender(MachineSettings, Recommender):
             parts += [known @ factors, known @ machine.weights[columns] + pair_terms(known, factors)]
         P, user_biases, Q, item_biases = parts
         self._set_parameters(P, user_biases + machine.intercept, Q, item_biases)
-        self.factor_penalty_, self.best_epoch_ = machine.factor_penalty, machine.outcome.best_epoch
+        self.factor_penalty_, self.best_epoch_ = machine.tuning.factor_penalty, machine.outcome.best_epoch
+        self.refit_settings_ = machine.refit_settings
         self.noise_variance_ = machine.outcome.loss * self.scale_**2
         self.history_ = machine.outcome.history("rmse", lambda loss: self.scale_ * loss**0.5)
 

@@ -104,7 +104,7 @@ class MatrixFactorization(Recommender):
                     yield loss, held_loss, [*users, *items]
 
             patience = patience_for(count) if self.early_stopping else None
-            return run_descents([descent], rate, epochs, patience, start_loss=1.0)[0]
+            return run_descents([(descent, rate)], epochs, patience, start_loss=1.0)[0]
 
         if validation is not None or not self.early_stopping:
             hold_out = None

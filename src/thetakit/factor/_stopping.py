@@ -11,7 +11,9 @@ from thetakit.core.threads import parallel_map
 
 MAX_RANK, MAX_EPOCHS = 1024, 100_000
 _TOLERANCE = 2e-4
-_FAR_BEHIND = 1.03
+# A descent is hopeless if this many epochs, each as good as its last, would not catch up with the best.
+_EPOCHS_TO_CATCH_UP = 6
+_CLEAR_GAIN = 0.01
 _BACK_OFF, _ATTEMPTS = 4, 12
 
 # Given a learning rate, yields after each epoch: training loss, validation loss or None, and the live parameters.
@@ -77,6 +79,19 @@ class _Attempt:
         if not sound:
             self._start(self.outcome.rate / _BACK_OFF)
 
+    @property
+    def has_gained(self) -> bool:
+        return self.lowest < (1 - _CLEAR_GAIN) * self.outcome.validation[0]
+
+    def is_hopeless(self, lowest: float) -> bool:
+        """While none has a clear lead, all may still be on the plateau before the factors take off."""
+        losses = self.outcome.validation
+        if len(losses) < 2 or self._patience is None or self.lowest <= lowest:
+            return False
+        if lowest > (1 - _CLEAR_GAIN) * losses[0] and losses[-1] < (1 + _CLEAR_GAIN) * lowest:
+            return False
+        return losses[-1] - _EPOCHS_TO_CATCH_UP * (losses[-2] - losses[-1]) > lowest
+
     def _record(self, train: float, validation: float | None, parameters: list[np.ndarray]) -> None:
         outcome = self.outcome
         outcome.train.append(train)
@@ -96,18 +111,20 @@ class _Attempt:
 
 
 def run_descents(
-    descents: Sequence[Descent], rate: float, epochs: int, patience: int | None, start_loss: float
+    descents: Sequence[tuple[Descent, float]], epochs: int, patience: int | None, start_loss: float
 ) -> list[Outcome]:
-    """Run the descents side by side. Each keeps its epoch of lowest validation loss, or its last without `patience`.
+    """Run the descents side by side, each at its own rate.
 
-    The last is a fallback, which is given up once it falls far behind.
+    Each keeps its epoch of lowest validation loss, or its last without `patience`. One that falls behind is given up.
     """
-    attempts = [_Attempt(descent, rate, epochs, patience, start_loss) for descent in descents]
+    attempts = [_Attempt(descent, rate, epochs, patience, start_loss) for descent, rate in descents]
     with progress("Training", epochs) as advance:
         while running := [attempt for attempt in attempts if not attempt.done]:
             parallel_map(_Attempt.advance, running)
             advance()
-            last, lowest = attempts[-1], min(attempt.lowest for attempt in attempts)
-            if last.outcome.best_epoch > 2 and last.lowest > _FAR_BEHIND * lowest:
-                last.done = True
+            lowest = min(attempt.lowest for attempt in attempts)
+            for attempt in attempts:
+                # The first is the safe choice, so it may take its time to get going.
+                if attempt.is_hopeless(lowest) and (attempt is not attempts[0] or attempt.has_gained):
+                    attempt.done = True
     return [attempt.outcome for attempt in attempts]

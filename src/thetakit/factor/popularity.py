@@ -6,15 +6,16 @@ from thetakit.factor.id_model import IdModel
 from thetakit.factor.ranker import Ranker
 from thetakit.factor.top import top_items
 
-# For recent popularity, a pair counts half once this share of all pairs has come after it.
-RECENT_SHARE = 0.03
+# For recent popularity, a pair counts half once such a share of all pairs has come after it.
+_RECENT_SHARES = (0.005, 0.0125, 0.03, 0.075)
 
 
-def recent_counts(model: Ranker) -> np.ndarray | None:
-    """Each item's users, of whom the latest count most. None without times."""
+def recent_counts(model: Ranker) -> list[np.ndarray]:
+    """For each of several meanings of "recent", each item's users, of whom the latest count most."""
     if not len(model.seen_times_):
-        return None
-    return np.bincount(model.seen_items_, 0.5 ** (model._ages() / RECENT_SHARE), len(model.items_))
+        return []
+    ages = model._ages()
+    return [np.bincount(model.seen_items_, 0.5 ** (ages / share), len(model.items_)) for share in _RECENT_SHARES]
 
 
 def most_popular(model: IdModel, counts: np.ndarray, users: np.ndarray, n: int) -> np.ndarray:

@@ -93,7 +93,7 @@ class Ranker(IdModel):
         seed = resolve_seed(self.random_state)
         if open_ladders and X_val is not None:
             if targets := targets_for(self, *self._codes(X_val), seed):
-                vars(self).update(vars(Search(self, targets, open_ladders).best()))
+                self.restore_state(Search(self, targets, open_ladders).best().saved_state())
                 return self
         elif open_ladders:
             hold_out = last_fold(folds, len(users)) or own_hold_out(events, self.validation_fraction, seed)

@@ -1,5 +1,7 @@
 """The ids of users and items, as a log writes them."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_integer_dtype
@@ -9,7 +11,7 @@ from thetakit.data.columns import NOT_A_VALUE, cell_error, label_text, unify_lab
 
 _PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,17})(?:\.0+)?"
 
-IdColumn = np.ndarray | pd.Categorical
+IdColumn: TypeAlias = np.ndarray | pd.Categorical
 
 
 def missing_ids(column: pd.Series) -> np.ndarray:

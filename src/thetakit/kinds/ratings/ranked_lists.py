@@ -42,15 +42,22 @@ def list_extras(lister: Lister, samples: Dataset, wanted: np.ndarray) -> dict[st
         # By their hashes, so that two runs score the same users.
         scored = np.sort(scored[np.argsort(id_hashes(model.users_[scored]))[:_MOST_USERS_SCORED]])
         relevant &= np.isin(users, scored)
+    owners = np.searchsorted(scored, users[relevant])
+
+    def ranks_in(found: np.ndarray) -> np.ndarray:
+        hits, ranks = (found[owners] == items[relevant, None]) & (found[owners] >= 0), np.zeros(len(users), np.uint8)
+        ranks[relevant] = np.where(hits.any(axis=1), hits.argmax(axis=1) + 1, 0)
+        return ranks
+
     lists = {"model": _listed_codes(lister, model, scored)}
     lists[_RULES[0]] = most_popular(model, model.item_counts_, scored, LIST_LENGTH)
-    if isinstance(model, Ranker) and (recent := recent_counts(model)) is not None:
-        lists[_RULES[1]] = most_popular(model, recent, scored, LIST_LENGTH)
-    extras, owners = {"relevant": relevant, "activity": activity}, np.searchsorted(scored, users[relevant])
+    if isinstance(model, Ranker) and (recent := recent_counts(model)):
+        # The rule gets the span of time that suits these very rows, so the model's lead is not flattered.
+        choices = (most_popular(model, counts, scored, LIST_LENGTH) for counts in recent)
+        lists[_RULES[1]] = max(choices, key=lambda found: _DISCOUNTS[ranks_in(found)].sum())
+    extras = {"relevant": relevant, "activity": activity}
     for name, found in lists.items():
-        hits = (found[owners] == items[relevant, None]) & (found[owners] >= 0)
-        ranks, coverage = np.zeros(len(users), np.uint8), np.zeros(len(users))
-        ranks[relevant] = np.where(hits.any(axis=1), hits.argmax(axis=1) + 1, 0)
+        ranks, coverage = ranks_in(found), np.zeros(len(users))
         coverage[relevant] = _coverage_terms(found, np.count_nonzero(model.item_counts_))[owners]
         extras |= {f"rank by {name}": ranks, f"coverage by {name}": coverage}
     return extras

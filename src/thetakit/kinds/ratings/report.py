@@ -14,7 +14,7 @@ from thetakit.report.blocks import BLUE, GREY, Section, Table, Text, chart, new_
 _FINDINGS = {
     "trend": "Items that have sold well lately are moved up.",
     "recency": "A user's latest items count for more than their earlier ones.",
-    "strength_power": "An item counts for more the more often a user has had it.",
+    "strength_power": "An item counts for more the more of it a user has had.",
     "novelty": "Less popular items are moved up.",
 }
 
@@ -39,7 +39,7 @@ def sections(run: SavedRatingsRun) -> list[Section]:
 def _meaning(run: SavedRatingsRun) -> Section:
     details, artefacts, notes = run.record.details, run.artefacts, []
     if (lists := artefacts.lists) is not None and run.record.scores is not None:
-        notes.append(f"When training draws a test set, it holds out {DESCRIPTIONS[details.split]}.")
+        notes.append(f"This run's rule for holding rows out is {details.split}: {DESCRIPTIONS[details.split]}.")
         sought = "the new items that the user went on to pick"
         if artefacts.biases is not None:
             sought = f"the test items that the user rated above the mean of {artefacts.biases.mean:.3g}"
@@ -49,7 +49,8 @@ def _meaning(run: SavedRatingsRun) -> Section:
             )
         notes.append(
             f"Each of {lists.users:,} users gets a list of ten, chosen among all the items that they had not seen. "
-            f"Recall is the share of {sought} that the list names. NDCG also rewards naming them early, and is 1 for "
+            f"A list should name {sought}. Recall is the share of those that it names. "
+            "NDCG also rewards naming them early, and is 1 for "
             "a perfect list. Coverage is the share of all items that some list names."
         )
         rules = "“Popularity” offers everyone the items that most users have."
