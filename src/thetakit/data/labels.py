@@ -48,21 +48,18 @@ def known_label(name: object, labels: Iterable[str], what: str) -> str:
     return label
 
 
-def with_label_matrix(dataset: Dataset, names: list[str], *, keep_unseen: bool = True) -> Dataset:
+def with_label_matrix(dataset: Dataset, names: list[str]) -> Dataset:
     """The data with one boolean column a name as its targets.
 
-    With `keep_unseen`, labels that are not among `names` get further columns, so that the scores count them as missed.
+    Labels that are not among `names` get further columns, so that the scores count them as missed.
     """
-    unseen = sorted(set(names_in(dataset.y)) - set(names))
-    if unseen:
-        fate = "count as missed" if keep_unseen else "are left out of the scores"
-        warn("unseen-class", f"The labels {listing(unseen)} do not occur in training, and {fate}.")
-    if keep_unseen:
-        names = [*names, *unseen]
+    if unseen := sorted(set(names_in(dataset.y)) - set(names)):
+        warn("unseen-class", f"The labels {listing(unseen)} do not occur in training, and count as missed.")
+    names = [*names, *unseen]
     column_of = {name: column for column, name in enumerate(names)}
     matrix = np.zeros((len(dataset), len(names)), bool)
     for row, target in enumerate(dataset.y):
-        matrix[row, [column_of[name] for name in _as_tuple(target) if name in column_of]] = True
+        matrix[row, [column_of[name] for name in _as_tuple(target)]] = True
     return replace(dataset, targets=matrix, label_names=np.array(names, object))
 
 

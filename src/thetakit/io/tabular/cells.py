@@ -29,21 +29,14 @@ _TOTAL = re.compile(r"((grand )?total(e?s|e)?|sum|summe|gesamt|итого|合计
 _MOST_ROWS_SAMPLED, _MOST_COLUMNS_SAMPLED = 1000, 300
 
 
-def read_cells(
-    source: str | PathLike[str] | pd.DataFrame,
-    options: ReadOptions | None = None,
-    *,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    header: bool | None = None,
-) -> pd.DataFrame:
+def read_cells(source: str | PathLike[str] | pd.DataFrame, options: ReadOptions | None = None) -> pd.DataFrame:
     """Read delimited text (gzipped too), a workbook, Parquet (a file or a folder) or a DataFrame; "-" is stdin.
 
     Text is stripped and an empty cell is missing; Parquet and DataFrames keep their types, and DataFrames their
     index. Without a header the columns are named column0, column1 and so on. `attrs` tell the parsers of
     `thetakit.data.columns` what is known of the file, and what `options` say.
     """
-    options = options or ReadOptions(encoding=encoding, sheet=sheet, header=header)
+    options = options or ReadOptions()
     if isinstance(source, pd.DataFrame):
         return with_options(_frame_cells(source, options), options)
     if Path(source).is_dir() and (folder := open_parquet(source)):
