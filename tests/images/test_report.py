@@ -39,8 +39,14 @@ def test_the_report_stands_alone_and_keeps_labels_as_text(page, run, tmp_path):
     assert [url for url in requests if not url.startswith("data:")] == [uri]
     assert errors == []
     headings = page.locator("h2").all_inner_texts()
-    assert headings[:2] == ["Verdict", "Learning curves"]
-    wanted = {"Confusion matrix", "Each class", "Most confused pairs", "Most confident mistakes", "Class templates"}
+    assert headings[:2] == ["Verdict", "Each class"]
+    wanted = {
+        "Confusion matrix",
+        "Learning curves",
+        "Where the model looked",
+        "Most confident mistakes",
+        "Class templates",
+    }
     assert wanted <= set(headings)
     assert page.inner_text(".headline") == f"{run.metrics['accuracy']['value']:.1%}"
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")

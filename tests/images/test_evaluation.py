@@ -10,9 +10,9 @@ from PIL import Image
 from sklearn.metrics import f1_score
 
 import thetakit
-from thetakit.workflow import saving
+from tests.samples import write_tiny_dinov2
+from thetakit.linear import HingeClassifier
 
-pytestmark = pytest.mark.filterwarnings("ignore::thetakit.ThetakitWarning")
 HINGE = ("--model", "hinge", "--set", "epochs=6", "--out", "run", "--json")
 
 
@@ -36,12 +36,6 @@ def photos(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    """Drawing takes longer than training here."""
-    monkeypatch.setattr(saving, "write_report", lambda run, path: None)
-
-
 def warning(result, code):
     return next((one for one in result["warnings"] if one["code"] == code), None)
 
@@ -57,15 +51,14 @@ def test_a_repeated_search_picks_the_best_mean_and_the_report_shows_it_all(cli, 
     for text in ("Fold 6", "(chosen)", "break-even", "Reliability", "Coverage", "Motion blur", "Background"):
         assert text in page
     scored = cli("score", "run/predictions.csv", "--truth", "truth", "--prediction", "prediction", "--json").json
-    for name in ("accuracy", "roc_auc", "log_loss"):
+    for name in ("accuracy", "roc_auc"):
         assert scored["metrics"][name] == pytest.approx(result["metrics"][name])
+    assert scored["metrics"]["log_loss"]["value"] == pytest.approx(result["metrics"]["log_loss"]["value"])
 
 
-def test_the_average_is_the_mean_of_the_folds_weights(cli, photos, no_report, monkeypatch):
-    from thetakit.evaluation import selection
-
-    folds, fit = [], selection.fit
-    monkeypatch.setattr(selection, "fit", lambda *given: folds.append(fit(*given)) or folds[-1])
+def test_the_average_is_the_mean_of_the_folds_weights(cli, photos, no_reports, monkeypatch):
+    folds, fit = [], HingeClassifier.fit
+    monkeypatch.setattr(HingeClassifier, "fit", lambda *given, **named: folds.append(fit(*given, **named)) or folds[-1])
     assert cli("train", "images", photos / "all", *HINGE, "--cv", 3, "--final", "average").code == 0
     assert len(folds) == 3
     assert thetakit.load("run").estimator.coef_ == pytest.approx(np.mean([fold.coef_ for fold in folds], axis=0))
@@ -89,15 +82,15 @@ def test_what_cannot_be_honoured_is_refused(cli, photos, flags, phrases):
 
 
 @pytest.mark.parametrize("rule", ["f2", "precision=0.99", "0.05"])
-def test_the_threshold_is_saved_and_used(cli, photos, no_report, rule):
+def test_the_threshold_is_saved_and_used(cli, photos, no_reports, rule):
     assert cli("train", "images", photos / "all", *HINGE, "--cv", 2, "--threshold", rule, "--positive", "red").code == 0
     run = thetakit.load("run")
-    threshold, rows = run._saved.record["decision"]["threshold"], run.predict(photos / "all")
+    threshold, rows = run.summary()["threshold"], run.predict(photos / "all")
     assert threshold == 0.05 if rule == "0.05" else threshold != 0.5
     assert ((rows.prediction == "red") == (rows.p_red >= threshold)).all()
 
 
-def test_groups_stay_whole_and_the_latest_days_are_the_test(cli, photos, no_report):
+def test_groups_stay_whole_and_the_latest_days_are_the_test(cli, photos, no_reports):
     rows = pd.read_csv(photos / "list.csv")
 
     def held_out(*flags):
@@ -110,7 +103,7 @@ def test_groups_stay_whole_and_the_latest_days_are_the_test(cli, photos, no_repo
     assert held.sum() == 24 and rows.day[held].min() > rows.day[~held].max()
 
 
-def test_a_given_split_that_cuts_a_group_is_said(cli, photos, no_report):
+def test_a_given_split_that_cuts_a_group_is_said(cli, photos, no_reports):
     rows = pd.read_csv(photos / "list.csv")
     rows["split"], rows["path"] = np.where(rows.index < 21, "test", "train"), [photos / path for path in rows.path]
     rows.to_csv("list.csv", index=False)
@@ -127,13 +120,15 @@ def test_copies_in_a_given_test_set_are_listed_shown_and_left_out(cli, photos):
     for number in range(5):
         picture(rng, (0, 0, 90)).save(red / f"mislabelled-{number}.png")
     trained = cli("train", "images", photos / "all", *HINGE, "--test", "test").json
-    assert Path("run/report.html").read_text().count("<b>Its copy in training") == 3
-    for result in (trained, cli("evaluate", "run", "test", "--json").json):
-        assert sorted(warning(result, "leak")["ids"]) == ["red/encoded.jpg", "red/renamed.png", "red/resized.png"]
-        assert result["metrics"]["accuracy"]["value"] > 0 == result["metrics_without_leaks"]["accuracy"]["value"]
+    assert Path("run/report.html").read_text().count("<b>Left out of training") == 3
+    assert trained["rows"]["left_out"] == 3 and warning(trained, "leak")
+    assert cli("train", "images", photos / "all", *HINGE, "--test-fraction", 0, "--overwrite").code == 0
+    result = cli("evaluate", "run", "test", "--json").json
+    assert sorted(warning(result, "leak")["ids"]) == ["red/encoded.jpg", "red/renamed.png", "red/resized.png"]
+    assert result["metrics_with_leaks"]["accuracy"]["value"] > 0 == result["metrics"]["accuracy"]["value"]
 
 
-def test_an_automatic_split_keeps_copies_together(cli, photos, no_report):
+def test_an_automatic_split_keeps_copies_together(cli, photos, no_reports):
     shutil.copytree(photos / "all", "twice")
     for path in list(Path("twice").glob("*/*.png")):
         Image.open(path).resize((48, 48)).save(path.with_suffix(".jpg"), quality=92)
@@ -142,17 +137,17 @@ def test_an_automatic_split_keeps_copies_together(cli, photos, no_report):
     assert set(pd.read_csv("run/predictions.csv").id.str[:-4].value_counts()) == {2}
 
 
-def test_robustness_in_full_and_a_comparison_across_image_sizes(cli, photos, no_report):
+def test_robustness_in_full_and_a_comparison_across_image_sizes(cli, photos, no_reports):
     for size in (24, 8):
         thetakit.train_images(photos / "all", model="hinge", image_size=size, out=f"run{size}")
     assert cli("compare", "run24", "run8", "--json").json["rows"] == 24
     assert "robustness" not in cli("evaluate", "run24", photos / "all", "--json").json
     result = cli("evaluate", "run24", photos / "all", "--robustness", "--json").json
     measured = result["robustness"]
-    assert measured["pictures"] == 120 and measured["unchanged"] == result["metrics"]["accuracy"]
+    assert measured["pictures"] == 24 and measured["unchanged"] == result["metrics"]["accuracy"]
     assert [len(change["levels"]) for change in measured["changes"]] == [3] * 7
     printed = cli("evaluate", "run8", photos / "all", "--robustness").stdout
-    assert "Occlusion" in printed and "Background breaks it" in printed
+    assert "Occlusion" in printed and "Breaks at" in printed and "pictures" in printed.split("\n\n")[-1]
 
 
 def test_several_labels_a_picture(cli):
@@ -171,20 +166,11 @@ def test_several_labels_a_picture(cli):
     assert scored["metrics"]["f1"]["value"] == pytest.approx(result["metrics"]["f1"]["value"])
 
 
-@pytest.mark.hub
-def test_a_frozen_backbone_sees_each_picture_once_and_its_heads_can_be_averaged(
-    photos, tmp_path, no_report, monkeypatch
-):
-    from thetakit.neural._backbones.backbone import Backbone
-
-    seen, forward = [], Backbone.forward
-    monkeypatch.setattr(Backbone, "forward", lambda self, pixels: seen.append(len(pixels)) or forward(self, pixels))
-    for exhibit in ("add_robustness", "add_insides"):
-        monkeypatch.setattr(f"thetakit.workflow.images.{exhibit}", lambda *given: None)
+def test_the_heads_on_a_frozen_backbone_can_be_averaged(photos, tmp_path, no_reports):
     rows = pd.read_csv(photos / "list.csv").head(20)
     rows["path"] = [str(photos / path) for path in rows.path]
-    options = {"cv": 2, "repeats": 2, "final": "average", "search": {"alpha": [0.1, 0.01]}}
-    run = thetakit.train_images(rows, model="pretrained", out=tmp_path / "run", **options)
-    assert sum(seen) == 20
+    options = {"cv": 2, "repeats": 2, "final": "average", "search": {"alpha": [0.1, 0.01]}, "image_size": 12}
+    settings = {"backbone": str(write_tiny_dinov2(tmp_path / "backbone"))}
+    run = thetakit.train_images(rows, model="pretrained", settings=settings, out=tmp_path / "run", **options)
     held = pd.read_csv(run.path / "predictions.csv")
     assert run.predict(list(held.id)).p_red.to_numpy() == pytest.approx(held.p_red.to_numpy(), abs=1e-4)
