@@ -19,6 +19,8 @@ from thetakit.data.duplicates import image_copies
 from thetakit.io.images.layouts import open_images
 from thetakit.io.images.picture import Shape, read_picture
 from thetakit.io.images.request import Request
+from thetakit.io.images.source import ImageSource
+from thetakit.kinds.images.embedding import first_pass
 from thetakit.kinds.images.related import find_related
 
 CHANGES = ("flipped or turned", "tilted", "cropped", "exposed", "all at once")
@@ -43,14 +45,16 @@ def changed(image: Image.Image, change: str, rng: np.random.Generator) -> bytes:
     return file.getvalue()
 
 
-def search(pictures: object, vectors: np.ndarray | None = None) -> tuple[np.ndarray, float]:
-    """The groups, and the processor time of the search alone."""
-    source = open_images(pictures, Request(labelled=False))
-    thumbnails = source.read(Shape(64, 64, resize="stretch")).dataset.inputs
+def search(
+    source: ImageSource, thumbnails: np.ndarray, vectors: np.ndarray | None, count: int
+) -> tuple[np.ndarray, float]:
+    """The groups of the first `count` pictures, and the processor time of the search alone."""
+    source, thumbnails = source.take(np.arange(count)), thumbnails[:count]
     copies = image_copies(thumbnails)
     start = time.process_time()
     with ignoring("related"):
-        return find_related(source, copies, vectors, thumbnails), time.process_time() - start
+        groups = find_related(source, copies, None if vectors is None else vectors[:count], thumbnails)
+    return groups, time.process_time() - start
 
 
 def measure(folder: Path, backbone: bool) -> None:
@@ -59,20 +63,19 @@ def measure(folder: Path, backbone: bool) -> None:
     originals = rng.choice(len(paths), 150, replace=False)
     changes = np.resize(CHANGES, len(originals))
     planted = [changed(read_picture(paths[row]), change, rng) for row, change in zip(originals, changes, strict=True)]
-    vectors = None
-    if backbone:
-        from thetakit.neural import ImageEmbedder
-
-        vectors = ImageEmbedder().fit_transform([*paths, *planted])
-    groups, seconds = search(paths, None if vectors is None else vectors[: len(paths)])
-    sizes = np.bincount(groups)
-    print(
-        f"{folder.name}: {sizes[sizes > 1].sum():,} of {len(paths):,} pictures in {(sizes > 1).sum():,} groups, "
-        f"the largest of {sizes.max()}; {seconds:.1f} s"
-    )
-    groups, _ = search([*paths, *planted], vectors)
-    found = groups[originals] == groups[len(paths) :]
-    print("  planted copies found: " + ", ".join(f"{name} {found[changes == name].mean():.0%}" for name in CHANGES))
+    everything = open_images([*paths, *planted], Request(labelled=False))
+    thumbnails = everything.read(Shape(64, 64, resize="stretch")).dataset.inputs
+    ways = {"without a backbone": None} | ({"with it": first_pass(everything).vectors()} if backbone else {})
+    for way, vectors in ways.items():
+        groups, seconds = search(everything, thumbnails, vectors, len(paths))
+        sizes = np.bincount(groups)
+        print(
+            f"{folder.name}, {way}: {sizes[sizes > 1].sum():,} of {len(paths):,} pictures in {(sizes > 1).sum():,} "
+            f"groups, the largest of {sizes.max()}; {seconds:.1f} s"
+        )
+        groups, _ = search(everything, thumbnails, vectors, len(everything))
+        found = groups[originals] == groups[len(paths) :]
+        print("  planted copies found: " + ", ".join(f"{name} {found[changes == name].mean():.0%}" for name in CHANGES))
 
 
 def scale() -> None:

@@ -67,9 +67,12 @@ def test_one_scene_is_not_made_one_group():
 
 def test_a_backbone_joins_views_that_cannot_be_aligned():
     rng = np.random.default_rng(4)
-    vectors = rng.normal(size=(24, 64))
-    vectors[-1] = vectors[0] + rng.normal(0, 0.2, 64)
-    assert groups_of([scene(rng, 64) for _ in vectors], vectors) == [*range(23), 0]
+    vectors = rng.normal(size=(24, 256))
+    vectors[-1] = vectors[0] + rng.normal(0, 0.2, 256)
+    pictures = [scene(rng, 64) for _ in vectors]
+    assert groups_of(pictures, vectors) == [*range(23), 0]
+    weak_backbone, tight_classes = vectors + 10, vectors[:3].repeat(8, axis=0) + rng.normal(0, 0.1, vectors.shape)
+    assert groups_of(pictures, weak_backbone) == groups_of(pictures, tight_classes) == list(range(24))
 
 
 def test_the_search_in_leaves_finds_what_a_full_search_finds():

@@ -12,16 +12,16 @@ _TREES, _LEAF = 4, 256
 _ROWS_A_BLOCK = 512
 
 
-def near_pairs(points: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def near_pairs(points: np.ndarray, groups: np.ndarray, count: int, rank: int = 16) -> tuple[np.ndarray, np.ndarray]:
     """Pairs (2×P) of each point with its `count` nearest in other groups, and how little each pair stands out.
 
-    That is the pair's distance over the typical distance from its points to what else lies near them. Pairs that stand
-    out most come first. A large set is cut into leaves by random planes, several times, so a few neighbours are missed.
+    That is the pair's distance over that from its points to their `rank`-th nearest. Pairs that stand out most come
+    first. A large set is cut into leaves by random planes, several times, so a few neighbours are missed.
     """
     points = (points - points.mean(axis=0)).astype(np.float32)
 
     def search(rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        return _within(points[rows], groups[rows], rows, count)
+        return _within(points[rows], groups[rows], rows, count, rank)
 
     def search_tree(tree: int) -> list[tuple[np.ndarray, ...]]:
         return [search(leaf) for leaf in _leaves(points, generator(0, "neighbours", tree))]
@@ -54,10 +54,10 @@ def _leaves(points: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray
         waiting += np.array_split(rows[np.argsort(points[rows] @ (first - second), kind="stable")], 2)
 
 
-def _within(points: np.ndarray, groups: np.ndarray, rows: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
-    """`rows`, the nearest of each and their distances, and the distance of its sixteenth nearest."""
+def _within(points: np.ndarray, groups: np.ndarray, rows: np.ndarray, count: int, rank: int) -> tuple[np.ndarray, ...]:
+    """`rows`, the nearest of each and their distances, and the distance of its `rank`-th nearest."""
     lengths = np.einsum("ij,ij->i", points, points)
-    far = min(15, (len(points) - 1) // 2)
+    far = min(rank - 1, (len(points) - 1) // 2)
     nearest, distances, reaches = [], [], []
     for start in range(0, len(points), _ROWS_A_BLOCK):
         block = slice(start, start + _ROWS_A_BLOCK)

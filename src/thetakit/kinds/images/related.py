@@ -25,8 +25,12 @@ _AMONG_LOOK_ALIKES, _AMONG_LOOK_ALIKES_IF_MOVED = 0.97, 0.85
 # Pictures are look-alikes if any two typically correlate this well, or if they are too small to have much detail.
 _LIKENESS, _SMALLEST_SIDE = (0.25, 0.5), 48
 # One object from two angles cannot be aligned. A backbone shows it by a high cosine that no third picture comes near.
-_LEAST_COSINE, _MOST_OF_USUAL_DISTANCE = 0.9, 0.55
-_NEIGHBOURS, _USUAL_RANK = 3, 16
+_LEAST_COSINE, _MOST_OF_USUAL_DISTANCE = 0.9, 0.6
+# The usual distance is that of a neighbour this near, so that a small class of like things does not stand out.
+_USUAL_RANK = 4
+# A high cosine means little if the vectors are short, or if any two pictures have one.
+_SHORTEST_VECTOR, _MOST_TYPICAL_COSINE = 256, 0.6
+_NEIGHBOURS = 3
 _PAIRS_A_ROUND, _PAIRS_A_TASK = 128, 32
 _PASSES = 3
 # Each round that finds something earns one that may find nothing, up to this many.
@@ -59,7 +63,7 @@ def find_related(
             *([] if vectors is None else [_directions(vectors)]),
         ]
         pairs, scores = _related_pairs(_Comparer(source, alike), descriptors, known)
-        if vectors is not None and alike == 0:
+        if vectors is not None and alike == 0 and _cosines_tell(vectors):
             same = _same_objects(descriptors[-1], _components(len(known), _chained(known), pairs))
             pairs, scores = np.hstack([pairs, same]), np.r_[scores, np.full(same.shape[1], _LEAST_AGREEMENT)]
         groups = _without_crowds(known, pairs, scores, _AMONG_LOOK_ALIKES_SHARE if alike else _LARGEST_SHARE)
@@ -69,7 +73,7 @@ def find_related(
 
 def related_to_known(thumbnails: np.ndarray, vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Which pictures show the same object as one of those whose vectors are `known`. Among look-alikes, none."""
-    if len(known) < 2 * _USUAL_RANK or (len(thumbnails) > 2 and _likeness(thumbnails) > 0):
+    if not _cosines_tell(known) or (len(thumbnails) > 2 and _likeness(thumbnails) > 0):
         return np.zeros(len(vectors), bool)
     cosines = nearest(vectors, known, _USUAL_RANK)[1]
     distances = np.sqrt((1 - cosines).clip(0))
@@ -143,8 +147,15 @@ def _related_pairs(
     return np.hstack(found), np.concatenate(scores)
 
 
+def _cosines_tell(vectors: np.ndarray) -> bool:
+    if len(vectors) < 4 * _USUAL_RANK or vectors.shape[1] < _SHORTEST_VECTOR:
+        return False
+    directions = _directions(sample_of(vectors).astype(np.float32))
+    return bool(np.median(directions @ directions.T) <= _MOST_TYPICAL_COSINE)
+
+
 def _same_objects(directions: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    pairs, ratios = near_pairs(directions, groups, 1)
+    pairs, ratios = near_pairs(directions, groups, 1, _USUAL_RANK)
     pairs = pairs[:, ratios <= _MOST_OF_USUAL_DISTANCE]
     return pairs[:, np.einsum("ij,ij->i", directions[pairs[0]], directions[pairs[1]]) >= _LEAST_COSINE]
 
