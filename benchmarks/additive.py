@@ -15,7 +15,7 @@ import thetakit
 from benchmarks.harness import data_path, peer, run_python, show
 from thetakit.core.errors import ignoring
 
-_EXPECTED = ("id-column", "missing-values", "unseen-level", "overdispersion", "separation", "aliased", "leak")
+_EXPECTED = ("id-column", "missing-values", "unseen-level", "overdispersion", "separation", "aliased", "failing-class")
 
 
 def _bike() -> tuple[pd.DataFrame, dict[str, Any]]:

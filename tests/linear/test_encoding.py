@@ -41,3 +41,14 @@ def test_a_missing_column_and_infinity_are_named():
         Encoder.fit(TRAIN).encode(TRAIN.drop(columns="price"))
     with pytest.raises(InputError, match="'price' is infinite in row 0"):
         Encoder.fit(TRAIN.assign(price=np.inf))
+
+
+def test_a_wide_table_is_encoded_as_its_columns_would_be_alone():
+    rng = np.random.default_rng(0)
+    wide = pd.DataFrame(rng.normal(size=(30, 150))).mask(rng.random((30, 150)) < 0.02)
+    numbers = Encoder.fit(wide).encode(wide, quiet=True)[0]
+    np.testing.assert_allclose(numbers[:150].T, wide.fillna(wide.mean()))
+    assert np.array_equal(numbers[150:].T, wide.isna().loc[:, wide.isna().any()])
+    wide.iloc[3, 7] = np.inf
+    with pytest.raises(InputError, match="'7' is infinite in row 3"):
+        Encoder.fit(wide)

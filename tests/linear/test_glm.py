@@ -118,6 +118,24 @@ def test_the_penalty_is_chosen_on_the_given_folds():
         GLM(alpha="auto").fit(X[:50], y[:50], folds=folds)
 
 
+@pytest.mark.parametrize(("rows", "levels"), [(400, 4), (21_000, 120)], ids=["dense", "in-blocks"])
+def test_errors_for_groups_match_statsmodels(rows, levels):
+    X, y = table("poisson", rows, levels=levels)
+    groups = np.random.default_rng(0).integers(0, 40, rows)
+    ours = GLM("poisson").fit(X, y, groups=groups).summary().coefficients
+    options = {"groups": groups, "use_correction": False}
+    expected = sm.GLM(y, dummies(X), REFERENCES["poisson"]).fit(cov_type="cluster", cov_kwds=options)
+    assert_allclose(ours["std_error"], expected.bse * np.sqrt(40 / 39), rtol=1e-5)
+
+
+def test_contributions_add_up_and_average_zero():
+    X, y = table("gamma")
+    model = GLM("gamma").fit(X, y)
+    parts = model.contributions(X)
+    assert_allclose(np.exp(parts.sum(axis=1)), model.predict(X))
+    assert_allclose(parts[X.columns].mean(), 0, atol=1e-10)
+
+
 def test_shares_of_trials():
     X, _ = table("bernoulli", 60)
     rng = np.random.default_rng(0)

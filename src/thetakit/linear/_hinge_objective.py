@@ -150,6 +150,8 @@ class HingeObjective:
             # What rounding leaves of a constant column is no variance.
             variance = np.where(variance <= (1e-13 * centre) ** 2, 0, variance)
         if not (finite := np.isfinite(variance)).all():
-            raise InputError(f"Column {finite.argmin()} of X contains NaN or infinity. Only a DataFrame may have gaps.")
+            raise InputError(
+                f"Column {finite.argmin()} of X contains NaN or infinity. Only a DataFrame may lack values."
+            )
         exact = not self.folded and X.dtype != np.float32
         return centre.astype(float if exact else self.dtype), variance.astype(float), reach

@@ -4,7 +4,7 @@ A missing number takes the training mean, and gets an indicator column if traini
 category is a level of its own. A level that training did not see gets the code -1.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ from thetakit.linear.summary import readable
 MISSING = "(missing)"
 # Its square still fits a float. Larger values are usually some program's mark for a missing value.
 _LARGEST = 1e100
+_MANY_COLUMNS = 100
 
 
 @dataclass
@@ -44,12 +45,15 @@ class Encoder:
         if frame.empty:
             raise InputError(f"X has {len(frame)} rows and {frame.shape[1]} columns; it needs at least one of each.")
         columns = _by_name(frame)
-        numeric = [name for name, column in columns.items() if _holds_numbers(column)]
+        holds_numbers = {
+            name: dtype == np.float64 or _holds_numbers(columns[name]) for name, dtype in columns.dtypes.items()
+        }
+        numeric = [name for name, holds in holds_numbers.items() if holds]
+        others = [name for name, holds in holds_numbers.items() if not holds]
         each = _column_map(frame)
-        moments = np.array(each(lambda name: _moments(columns[name], weights), numeric), float).reshape(-1, 3)
-        means, deviations, missing = moments.T.copy()
+        moments = each(lambda values: _moments(values, weights), _each_as_numbers(columns, numeric))
+        means, deviations, missing = np.array(moments, float).reshape(-1, 3).T.copy()
         with_missing = [name for name, count in zip(numeric, missing, strict=True) if count]
-        others = [name for name, column in columns.items() if not _holds_numbers(column)]
         factors = dict(zip(others, each(lambda name: level_shares(columns[name], weights), others), strict=True))
         names = sorted(factors, key=lambda name: len(factors[name]))
         levels, shares = (
@@ -103,11 +107,12 @@ class Encoder:
         """Unscaled numbers (columns × rows) and codes (categorical columns × rows). Columns are found by name."""
         columns = self._find(frame)
         numbers = np.empty((self.number_count, len(frame)))
-        for at, name in enumerate(self.numeric):
-            numbers[at] = _numbers(columns[name])
+        indicators = {name: at for at, name in enumerate(self.with_missing, start=len(self.numeric))}
+        for at, (name, values) in enumerate(zip(self.numeric, _each_as_numbers(columns, self.numeric), strict=True)):
+            numbers[at] = values
             missing = np.isnan(numbers[at])
-            if name in self.with_missing:
-                numbers[len(self.numeric) + self.with_missing.index(name)] = missing
+            if name in indicators:
+                numbers[indicators[name]] = missing
             if missing.any():
                 numbers[at, missing] = self.means[at]
                 if not quiet:
@@ -118,14 +123,14 @@ class Encoder:
     def read(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """Each column by name: numbers with NaN where they are missing, or codes. For a model that imputes nothing."""
         columns = self._find(frame)
-        values = {name: _numbers(columns[name]) for name in self.numeric}
+        values = dict(zip(self.numeric, _each_as_numbers(columns, self.numeric), strict=True))
         for name, numbers in values.items():
             if name not in self.with_missing and (missing := np.isnan(numbers)).any():
                 remedy = "training had no such rows, so they get the column's average effect"
                 _warn_of_rows("missing-values", columns[name], missing, "is missing", remedy)
         return values | dict(zip(self.categorical, self._codes(columns, len(frame), quiet=False), strict=True))
 
-    def _codes(self, columns: dict[str, pd.Series], rows: int, *, quiet: bool) -> np.ndarray:
+    def _codes(self, columns: pd.DataFrame, rows: int, *, quiet: bool) -> np.ndarray:
         codes = np.empty((len(self.categorical), rows), np.int32)
         for at, (name, levels) in enumerate(zip(self.categorical, self.levels, strict=True)):
             own_codes, labels = _labelled(columns[name])
@@ -152,15 +157,14 @@ class Encoder:
         parts = [sparse.csr_array(numbers.T), one_hot(codes, [len(levels) for levels in self.levels])]
         return sparse.hstack(parts, format="csr", dtype=np.float32)
 
-    def _find(self, frame: Any) -> dict[str, pd.Series]:
+    def _find(self, frame: Any) -> pd.DataFrame:
         if not isinstance(frame, pd.DataFrame):
             if np.ndim(frame) != 2 or np.shape(frame)[1] != len(self.columns):
                 raise InputError(f"The model was fitted on a table with the columns {listing(self.columns)}; pass one.")
             frame = pd.DataFrame(frame, columns=self.columns)
         columns = _by_name(frame)
-        for name in self.columns:
-            if name not in columns:
-                raise unknown_name("column", name, columns)
+        if (absent := columns.columns.get_indexer(self.columns) < 0).any():
+            raise unknown_name("column", self.columns[absent.argmax()], columns)
         return columns
 
 
@@ -176,9 +180,8 @@ def _column_map(frame: pd.DataFrame) -> Callable[..., list[Any]]:
     return parallel_map if len(frame) > 100_000 else lambda function, items: list(map(function, items))
 
 
-def _moments(column: pd.Series, weights: np.ndarray | None) -> tuple[float, float, int]:
+def _moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float, int]:
     """The mean, standard deviation and count of missing values. A constant column gets exactly its value and 0."""
-    values = _numbers(column)
     if count := int(np.count_nonzero(missing := np.isnan(values))):
         values, weights = values[~missing], None if weights is None else weights[~missing]
     if not len(values) or (weights is not None and not weights.any()):
@@ -200,11 +203,21 @@ def level_shares(column: pd.Series, weights: np.ndarray | None) -> dict[str, flo
     return shares
 
 
-def _by_name(frame: pd.DataFrame) -> dict[str, pd.Series]:
-    columns = {str(name): column for name, column in frame.items()}
-    if len(columns) < frame.shape[1]:
+def _by_name(frame: pd.DataFrame) -> pd.DataFrame:
+    """With text as the columns' names."""
+    columns = frame.set_axis([str(name) for name in frame.columns.tolist()], axis=1)
+    if not columns.columns.is_unique:
         raise InputError("X has two columns of one name. Rename or drop one.")
     return columns
+
+
+def _each_as_numbers(frame: pd.DataFrame, names: list[str]) -> Iterable[np.ndarray]:
+    """In a wide table, taking the columns one at a time would cost far more than the numbers in them."""
+    if len(names) > _MANY_COLUMNS and (frame.dtypes[names] == np.float64).all():
+        values = frame[names].to_numpy().T
+        if not (np.abs(values) > _LARGEST).any():
+            return values
+    return (_numbers(frame[name]) for name in names)
 
 
 def _holds_numbers(column: pd.Series) -> bool:

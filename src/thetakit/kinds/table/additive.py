@@ -13,7 +13,7 @@ from thetakit.core.state import Estimator
 from thetakit.data.columns import fold
 from thetakit.data.dataset import Dataset
 from thetakit.data.schema import Schema
-from thetakit.evaluation.models import ModelSpec, Task
+from thetakit.kinds.table.choice_inputs import ChoiceInputs
 from thetakit.kinds.table.record import TableRequest
 from thetakit.linear import GAMClassifier, GAMRegressor
 from thetakit.linear.families import Family
@@ -37,9 +37,8 @@ def is_asked_for(request: TableRequest, options: TrainOptions) -> bool:
     return options.model == "gam" or (options.model == "auto" and implied)
 
 
-def build(
-    spec: ModelSpec, task: Task, schema: Schema, request: TableRequest, options: TrainOptions, family: Family | None
-) -> Estimator:
+def build(inputs: ChoiceInputs, family: Family | None) -> Estimator:
+    schema, request, options = inputs.schema, inputs.request, inputs.options
     if schema.sparse_width:
         raise InputError("gam needs named columns, which a libsvm file lacks. Use --model auto or --model fm.")
     if request.columns.reference or request.frequency_weights:
@@ -54,22 +53,26 @@ def build(
         if "terms" in settings:
             raise InputError("Terms are given twice. Use only --term.")
         settings["terms"] = [_with_own_names(term, schema) for term in request.terms]
-    return spec.build(task, settings)
+    return inputs.kind.model("gam").build(inputs.task, settings)
 
 
-def why_not_tried(
-    spec: ModelSpec, task: Task, schema: Schema, rows: int, request: TableRequest, options: TrainOptions
-) -> str | None:
-    """What keeps `auto` from trying curves. Empty where the person's own flags have asked for a linear model."""
-    foreign = {*options.settings, *options.search} - set(spec.setting_names(task)) - {"family"}
+def is_ruled_out(inputs: ChoiceInputs) -> bool:
+    """Whether the flags ask `auto` for a linear model, or the table admits no other."""
+    request, options = inputs.request, inputs.options
+    foreign = {*options.settings, *options.search} - {"family", *inputs.kind.model("gam").setting_names(inputs.task)}
     about_coefficients = request.columns.reference or request.frequency_weights or options.final == "average"
-    if foreign or about_coefficients or schema.sparse_width or ranks.size() > 1 or rows < _FEWEST_ROWS:
-        return ""
-    if options.validation_fraction == 0 and not options.cv:
+    return bool(foreign or about_coefficients or inputs.schema.sparse_width or len(inputs.development) < _FEWEST_ROWS)
+
+
+def why_not_tried(inputs: ChoiceInputs) -> str | None:
+    """What keeps `auto` from trying curves, where a person may still ask for them."""
+    if inputs.streamed or ranks.size() > 1:
+        return "the rows are streamed or shared among ranks"
+    if inputs.options.validation_fraction == 0 and not inputs.options.cv:
         return "no validation data is left to judge them"
-    if len(schema.target.levels) > _MOST_CLASSES:
+    if len(inputs.schema.target.levels) > _MOST_CLASSES:
         return "there are many classes"
-    if len(schema.features) > max(_MANY_COLUMNS, rows / 5):
+    if len(inputs.schema.features) > max(_MANY_COLUMNS, len(inputs.development) / 5):
         return "there are many columns for the rows"
     return None
 

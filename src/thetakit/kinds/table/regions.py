@@ -14,7 +14,9 @@ from thetakit.evaluation.models import Model
 from thetakit.evaluation.predictions import Predictions
 from thetakit.kinds.table.record import RegionAxis, Regions
 
-_ROWS, _CANDIDATES, _STEPS, _MOST_LEVELS = 500, 40, 80, 12
+_ROWS, _CANDIDATES, _MOST_LEVELS = 500, 40, 12
+# Along each axis of the grid; fewer in a wide table, where each point is a whole row.
+_STEPS, _FEWEST_STEPS, _GRID_CELLS = 80, 20, 5_000_000
 
 
 def decision_regions(model: Model, schema: Schema, shown: Dataset) -> Regions | None:
@@ -74,16 +76,30 @@ def _candidates(
         return pd.DataFrame(inputs[:, chosen].toarray(), columns=[f"x{at + first_index}" for at in chosen]), as_matrix
 
     numbers = inputs.select_dtypes("number")
-    relevance = ((numbers - numbers.mean()) / numbers.std()).fillna(0).T.dot(centred).abs().max(axis=1)
-    names = [*inputs.columns.drop(numbers.columns)[:_CANDIDATES], *relevance.nlargest(_CANDIDATES).index]
-    others = inputs.drop(columns=names).reset_index(drop=True)
+    values = numbers.to_numpy(float)
+    deviations = np.nan_to_num(values - numbers.mean().to_numpy())
+    relevance = np.abs(centred.T @ deviations).max(axis=0) / (np.linalg.norm(deviations, axis=0) + 1e-12)
+    likeliest = numbers.columns[np.argsort(-relevance, kind="stable")[:_CANDIDATES]]
+    names = [*inputs.columns.drop(numbers.columns)[:_CANDIDATES], *likeliest]
+    # A copy gathers the numbers into one array, which makes a wide table quick to put together again.
+    others = inputs.drop(columns=names).reset_index(drop=True).copy()
 
     def as_frame(frame: pd.DataFrame, typical: bool) -> Any:
-        rest = pd.DataFrame({name: _typical(others[name]) for name in others}, frame.index) if typical else others
+        rest = _typical_row(others).iloc[np.zeros(len(frame), int)].set_axis(frame.index) if typical else others
         # An estimator of the person's own may insist on the columns' order and types.
-        return pd.concat([frame, rest], axis=1)[inputs.columns].astype(inputs.dtypes)
+        own_types = frame.astype({name: inputs.dtypes[name] for name in names}) if typical else frame
+        return pd.concat([own_types, rest], axis=1)[inputs.columns]
 
     return inputs[names].reset_index(drop=True), as_frame
+
+
+def _typical_row(frame: pd.DataFrame) -> pd.DataFrame:
+    numbers = frame.select_dtypes("number")
+    levels = {
+        name: pd.Series([_typical(frame[name])], dtype=frame[name].dtype)
+        for name in frame.columns.drop(numbers.columns)
+    }
+    return pd.concat([numbers.median().to_frame().T, pd.DataFrame(levels, index=[0])], axis=1)
 
 
 def _typical(column: pd.Series) -> Any:
@@ -102,7 +118,8 @@ def _axis(column: pd.Series, schema: Schema) -> RegionAxis:
         points = pd.Index(values).get_indexer(column.astype(values.dtype)).astype(float)
         points[points < 0] = np.nan
     else:
+        steps = int(np.clip(np.sqrt(_GRID_CELLS / max(1, len(schema.features))), _FEWEST_STEPS, _STEPS))
         low, high = column.quantile([0.005, 0.995])
         margin = 0.03 * (high - low) or column.std()
-        values, points = np.linspace(low - margin, high + margin, _STEPS), column.to_numpy()
+        values, points = np.linspace(low - margin, high + margin, steps), column.to_numpy()
     return RegionAxis(str(column.name), kinds.get(str(column.name)), discrete, values, points)

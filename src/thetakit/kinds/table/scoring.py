@@ -13,11 +13,11 @@ from thetakit.evaluation.numbers import NumberEvaluator
 from thetakit.evaluation.predictions import HeldOut, Predictions
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.table import read_like, to_dataset
-from thetakit.kinds.table.choice import check_support
 from thetakit.kinds.table.copies import learnt_rows
 from thetakit.kinds.table.effects import family_of
 from thetakit.kinds.table.exhibits import with_pictures
 from thetakit.kinds.table.record import Baseline, OpenTableRun, SavedTableRun, TableDetails
+from thetakit.kinds.table.target import check_support
 from thetakit.linear.families import Family, Tweedie
 from thetakit.metrics.statistics import Statistic, gini_index, mean_gamma_deviance, mean_tweedie_deviance
 from thetakit.pipeline.scoring import class_evaluator, in_training_groups, rescore

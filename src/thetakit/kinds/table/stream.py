@@ -27,9 +27,9 @@ from thetakit.data.split import DEFAULT_TEST_FRACTION, keys_of_groups, lottery
 from thetakit.io.tabular.cells import with_options
 from thetakit.io.tabular.parquet import ParquetTable
 from thetakit.io.tabular.table import to_dataset
-from thetakit.kinds.table.choice import check_support
 from thetakit.kinds.table.models import GLMS
 from thetakit.kinds.table.record import TableRequest
+from thetakit.kinds.table.target import check_support
 from thetakit.linear.encoder_stats import EncoderStats
 from thetakit.linear.encoding import MISSING, Encoder
 from thetakit.linear.families import Family
@@ -101,7 +101,7 @@ class TableStream:
                 if held.any():
                     tests.append(dataset.take(np.flatnonzero(held)))
                 if leaks.any():
-                    found |= np.isin(self._test_marks, self._marks(dataset))
+                    found |= np.isin(np.asarray(self._test_marks), np.asarray(self._marks(dataset)))
                 training = _without(dataset, held | leaks)
                 stats.add(training.inputs, weights := training.extras.get("sample_weight"))
                 if self.schema.target.kind == "category":
@@ -183,7 +183,7 @@ class TableStream:
     def _leaks(self, dataset: Dataset) -> np.ndarray:
         if self._test_marks is None:
             return np.zeros(len(dataset), bool)
-        return np.isin(self._marks(dataset), self._test_marks)
+        return np.isin(np.asarray(self._marks(dataset)), self._test_marks)
 
     def _respelt(self, test: Dataset) -> Dataset:
         levels = {c.name: c.read(test.inputs[c.name]) for c in self.schema.features if c.kind == "category"}

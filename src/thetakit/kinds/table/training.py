@@ -17,7 +17,6 @@ from thetakit.data.schema_checks import warn_of_giveaways
 from thetakit.data.split import Split
 from thetakit.evaluation.classes import ClassEvaluator
 from thetakit.evaluation.evaluator import Evaluator
-from thetakit.evaluation.models import Task
 from thetakit.io.tabular.cells import refuse_text_options, with_options
 from thetakit.io.tabular.parquet import ParquetTable, open_parquet
 from thetakit.io.tabular.table import (
@@ -30,13 +29,15 @@ from thetakit.io.tabular.table import (
     to_dataset,
 )
 from thetakit.kinds.table import copies
-from thetakit.kinds.table.choice import Choice, check_support, choose_model, read_target
+from thetakit.kinds.table.choice import Choice, choose_model
+from thetakit.kinds.table.choice_inputs import ChoiceInputs, task_of
 from thetakit.kinds.table.effects import effect_table
 from thetakit.kinds.table.exhibits import with_coefficients, with_pictures
 from thetakit.kinds.table.latest import score_latest
 from thetakit.kinds.table.record import TableArtefacts, TableDetails, TableRequest
 from thetakit.kinds.table.scoring import TargetEvaluator, evaluator_of, fit_baseline
 from thetakit.kinds.table.stream import TableStream, why_not_streamable
+from thetakit.kinds.table.target import check_support, read_target
 from thetakit.pipeline.job import Job, Plan, Trained
 from thetakit.pipeline.kind import Kind
 from thetakit.pipeline.options import TrainOptions
@@ -57,7 +58,7 @@ class TableJob(Job[TableDetails, TableArtefacts]):
 
     def plan(self, split: Split) -> Plan[TableDetails, TableArtefacts]:
         schema, development = self.details.schema, self.dataset.take(split.development)
-        choice = self.choice or choose_model(self.kind, schema, development, self.request, self.options)
+        choice = self.choice or choose_model(ChoiceInputs(self.kind, schema, development, self.request, self.options))
         if choice.family:
             for dataset, source in self.files:
                 check_support(choice.family, dataset, source)
@@ -123,7 +124,7 @@ def read_job(data: Any, request: TableRequest, options: TrainOptions, kind: Kind
         if by_inputs is not None:
             copied = by_inputs
     return TableJob(
-        task=_task(schema),
+        task=task_of(schema),
         dataset=dataset,
         copies=pd.factorize(copied)[0] if finds_copies else None,
         digests=digests,
@@ -147,14 +148,13 @@ def _streamed_job(
     with warnings_to(stream.remark_on_sample):
         schema, sample = _read(with_options(stream.sample, options.reading), request, options, kind, "Sampled")
     given = None if options.test is None else _given_test(options, schema)
-    choice = choose_model(
-        kind, schema, stream.training_sample(schema, sample, given and given[0]), request, options, streamed=True
-    )
+    development = stream.training_sample(schema, sample, given and given[0])
+    choice = choose_model(ChoiceInputs(kind, schema, development, request, options, streamed=True))
     if choice.family and given:
         check_support(choice.family, *given)
     test = stream.count(choice.family) or (given and to_dataset(given[1], stream.schema, labelled=True))
     return TableJob(
-        task=_task(schema),
+        task=task_of(schema),
         dataset=_joined(stream.pilot, test, stream.schema) if test else stream.pilot,
         stream=stream,
         test_is_drawn=True,
@@ -180,10 +180,6 @@ def _read(
     if len(target.levels) > max(20, len(dataset) / 2):
         raise InputError(f"The target {target.name!r} differs in most rows ({listing(target.levels, 3)}). Is it an id?")
     return schema, dataset
-
-
-def _task(schema: Schema) -> Task:
-    return "classification" if schema.target.kind == "category" else "regression"
 
 
 def _given_test(options: TrainOptions, schema: Schema) -> tuple[Dataset, Source]:
