@@ -11,8 +11,23 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+class WithoutFolds:
+    """The checks fit some hundreds of times, and validating each step would make that five times as slow."""
+
+    def fit(self, X, y, sample_weight=None):
+        return super().fit(X, y, sample_weight, folds=[])
+
+
+class QuickRegressor(WithoutFolds, GAMRegressor):
+    pass
+
+
+class QuickClassifier(WithoutFolds, GAMClassifier):
+    pass
+
+
 @parametrize_with_checks(
-    [GAMRegressor(pairs=0), GAMClassifier(pairs=0)],
+    [QuickRegressor(pairs=0), QuickClassifier(pairs=0)],
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "Weights divide the variance, and stand for no further rows."
     },

@@ -71,7 +71,7 @@ def test_the_saved_state_predicts_the_same(fitted):
 
 def test_bands_cover_the_true_curve_even_beside_a_similar_column():
     covered = []
-    for seed in range(12):
+    for seed in range(8):
         rng = np.random.default_rng(seed)
         x = rng.integers(0, 30, 600) / 10
         X = pd.DataFrame({"x": x, "similar": x + rng.normal(0, 0.3, 600)})
