@@ -45,6 +45,9 @@ def files(tmp_path_factory):
         "orders": pd.DataFrame(orders),
         "claims": claims,
         "ratings": ratings,
+        "invoices": pd.DataFrame(
+            {"CustomerID": ratings["userId"], "StockCode": 22380 + ratings["movieId"], "Quantity": ratings["rating"]}
+        ).assign(InvoiceDate=pd.date_range("2024-01-01", periods=len(ratings))),
         "movies": pd.DataFrame({"movieId": range(15), "title": [f"Film {number}" for number in range(15)]}),
         "recordings": Case("sequences", "gru", "classification").samples(),
         "reviews": pd.DataFrame({"review": map(" ".join, words), "label": np.isin(words[:, 0], ["fine", "good"])}),

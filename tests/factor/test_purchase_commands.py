@@ -61,13 +61,16 @@ def test_scores_equal_those_of_the_lists_of_a_model_that_never_saw_the_test_rows
     later = test.groupby("CustomerID")["StockCode"].agg(set)
     new = {user: items - seen[user] for user, items in later.items() if items - seen[user]}
     lists = blind.recommend(list(new)).groupby("user")["item"].agg(list)
-    by_users = train.groupby("StockCode", sort=False)["CustomerID"].nunique().sort_values(ascending=False, kind="stable")
+    by_users = (
+        train.groupby("StockCode", sort=False)["CustomerID"].nunique().sort_values(ascending=False, kind="stable")
+    )
     popular = [[item for item in by_users.index if item not in seen[user]] for user in new]
     for metric, name in ((recall_at_k, "recall_at_10"), (ndcg_at_k, "ndcg_at_10")):
         assert summary["metrics"][name]["value"] == pytest.approx(metric(list(new.values()), lists))
         assert summary["baselines"]["popularity"][name] == pytest.approx(metric(list(new.values()), popular))
     assert summary["metrics"]["coverage_at_10"]["value"] == pytest.approx(lists.explode().nunique() / 80)
-    assert blind.evaluate(test)["metrics"] == summary["metrics"]
+    with_returns = pd.concat([test, test.assign(StockCode="S0", Quantity=-1)]).rename(columns=str.lower)
+    assert blind.evaluate(with_returns)["metrics"] == summary["metrics"]
 
 
 def test_the_saved_model_has_learnt_the_latest_rows_too(run, invoices):

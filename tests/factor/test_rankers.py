@@ -61,7 +61,7 @@ def test_als_ends_where_the_gradient_of_its_objective_is_zero():
 
 def test_planted_tastes_beat_popularity(fitted, purchases):
     pairs, hidden = purchases
-    popular = clone(fitted).set_params(**{**fitted.settings_, "popularity": 10**6}).fit(pairs)
+    popular = clone(fitted).set_params(**{**fitted.fit_summary().refit_settings, "popularity": 10**6}).fit(pairs)
     assert ndcg(fitted, hidden) > 1.8 * ndcg(popular, hidden)
     assert (fitted.similar_items(0, 5)["neighbour"] % 4 == 0).all()
 
@@ -132,6 +132,7 @@ def test_times_bring_out_what_sells_now(model):
         (EASE(), {"strength": [1]}, "one strength for each"),
         (EASE(), {"times": ["May", "June"]}, "numbers or datetimes"),
         (EASE(trend=1), {}, "Give times"),
+        (EASE(trend_half_life=0.1), {}, "Give times"),
         (EASE(0), {}, "penalty"),
         (ImplicitALS(0), {}, "rank"),
     ],

@@ -35,7 +35,7 @@ def open_table(data):
 def log_format(data, *, implicit=None, options=None, **asked):
     options = ReadOptions(**(options or {}))
     cells = ratings_files.open_table(data, options)
-    return cells, find_format(cells, Columns(**asked), options, implicit=implicit, timed=True)[0]
+    return cells, find_format(cells, Columns(**asked), options, implicit=implicit)[0]
 
 
 def read(data, **asked):
@@ -181,6 +181,12 @@ def test_a_scale_may_hold_zero_or_less(scale):
 def test_clicks_and_counts_are_told_from_ratings(column, implicit):
     log = stars(np.random.default_rng(0), 0).drop(columns="rating").assign(**column)
     assert log_format(log)[1].implicit == implicit
+
+
+def test_other_columns_do_not_get_in_the_way_and_a_birthday_is_no_clock():
+    log = stars(np.random.default_rng(0), 0).drop(columns="rating")
+    log = log.assign(tags=[["a", "b"]] * 400, born=[f"19{70 + user}-01-01" for user in log["user"]], note=None)
+    assert log_format(log)[1].columns == Columns("user", "item")
 
 
 def test_a_log_without_a_header_may_have_times_and_no_ratings():

@@ -79,8 +79,8 @@ class Ranker(IdModel):
         events = Events(users, items, as_strengths(strength, len(users)), as_times(times, len(users)))
         if not events.strengths.any():
             raise InputError("There is nothing to learn from. Give at least one pair whose strength is above 0.")
-        if times is None and (self.recency or self.trend):
-            raise InputError("recency and trend need to know when each event happened. Give times, or leave them out.")
+        if times is None and (self.recency or self.trend or self.trend_half_life):
+            raise InputError("recency and the trend's settings need a log with times. Give times, or leave them out.")
         self._take_baskets(events)
         ladders = self._ladders()
         given = {name: getattr(self, name) for name in ladders}
@@ -110,7 +110,9 @@ class Ranker(IdModel):
         return self
 
     def fit_summary(self) -> FitSummary:
-        return FitSummary(self.history_, refit_settings=self.settings_)
+        idle = () if len(self.seen_times_) else _NEED_TIMES
+        chosen = {name: value for name, value in self.settings_.items() if name not in idle}
+        return FitSummary(self.history_, refit_settings=chosen)
 
     def predict(self, pairs: Pairs) -> np.ndarray:
         """The scores that `recommend` ranks by. An unknown user gets each item's popularity, and an unknown item 0."""

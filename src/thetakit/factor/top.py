@@ -55,10 +55,7 @@ def top_of_blocks(
     found, values = np.full(shape, -1, np.int32), np.full(shape, -np.inf, np.float32)
 
     def run(rows: slice) -> None:
-        block = scores(rows)
-        if missing_lanes := lane_offsets.shape[1] - block.shape[1]:
-            block = np.pad(block, ((0, 0), (0, missing_lanes)))
-        _select(np.ascontiguousarray(block), lane_offsets, barred_spans[rows], barred, found[rows], values[rows])
+        _select(np.ascontiguousarray(scores(rows)), lane_offsets, barred_spans[rows], barred, found[rows], values[rows])
 
     map_blocks(run, len(found), item_count)
     return found, values
@@ -74,15 +71,16 @@ def _select(
     values: np.ndarray,
 ) -> None:
     """A heap a row with its worst entry on top; nearly every group of lanes falls short of that and is skipped."""
-    n = found.shape[1]
+    n, width = found.shape[1], scores.shape[1]
     for row in range(len(scores)):
         for entry in range(barred_spans[row, 0], barred_spans[row, 1]):
             scores[row, barred[entry]] = -np.inf
         heap_items, heap = found[row], values[row]
         worst = splat(heap[0])
-        for at in range(0, scores.shape[1], LANES):
-            if any_above(load(scores, row, at) + load(offsets, 0, at), worst):
-                for item in range(at, at + LANES):
+        for at in range(0, width, LANES):
+            # A last group that does not fill the lanes is looked at one by one.
+            if at + LANES > width or any_above(load(scores, row, at) + load(offsets, 0, at), worst):
+                for item in range(at, min(at + LANES, width)):
                     score = scores[row, item] + offsets[0, item]
                     if score > heap[0]:
                         _replace_top(heap_items, heap, n, item, score)

@@ -45,10 +45,10 @@ class LogFormat:
 
 
 def find_format(
-    cells: pd.DataFrame, asked: Columns, options: ReadOptions, *, implicit: bool | None, timed: bool
+    cells: pd.DataFrame, asked: Columns, options: ReadOptions, *, implicit: bool | None
 ) -> tuple[LogFormat, str | None]:
     """How to read a training file; and if `implicit` was left open and comes out true, why."""
-    columns = find_columns(cells, asked, implicit=implicit, timed=timed)
+    columns = find_columns(cells, asked, implicit=implicit)
     found = LogFormat(
         columns, missing=options.missing, latest_year=options.latest_year, ignore_case=options.letter_case == "ignore"
     )
@@ -184,7 +184,7 @@ def _times(cells: pd.DataFrame, log: LogFormat) -> np.ndarray | None:
         return None
     column = blank_missing(cells[name], _entries_for(name, log.missing))
     if _is_numeric(column):
-        times = to_numbers(column, fix="Correct it, or ignore the times with --split random.")
+        times = to_numbers(column, fix="Correct or empty the cell.")
     else:
         times = (to_dates(column, log.date_format, log.latest_year) - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     if (missing := np.isnan(times)).all():

@@ -1,17 +1,18 @@
 """Which columns of a log hold the user, the item, the rating or count, and the time."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_scalar
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.data.columns import fold, parse_dates, parse_numbers
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.ratings_files import MOVIELENS_FILES
-from thetakit.io.tabular.ratings_values import is_scale
+from thetakit.io.tabular.ratings_values import MOST_STEPS_OF_A_SCALE
 
 _ID = "(id|no|nr|number|code|key)?"
 _USUAL_NAMES = {
@@ -65,7 +66,7 @@ def usual_columns(cells: pd.DataFrame, role: str) -> list[str]:
     return [name for name in found if fold(name).endswith(("id", "code"))] or found
 
 
-def find_columns(cells: pd.DataFrame, asked: Columns, *, implicit: bool | None, timed: bool) -> Columns:
+def find_columns(cells: pd.DataFrame, asked: Columns, *, implicit: bool | None) -> Columns:
     """For training: by the names asked for, else by their usual names, else by position or elimination."""
     found = {role: _asked_column(cells, role, name) for role, name in asked.named().items()}
     if len(set(found.values())) < len(found):
@@ -73,8 +74,7 @@ def find_columns(cells: pd.DataFrame, asked: Columns, *, implicit: bool | None, 
             f"{cells.attrs['source']}: one column cannot play two parts. Give --user, --item and --rating one each."
         )
     if not cells.attrs["header"]:
-        columns = _by_position(cells, found)
-        return columns if timed else replace(columns, time=None)
+        return _by_position(cells, found)
     _add_by_usual_names(cells, found, ("user", "item", "rating"))
     if "time" not in found and (usual := [name for name in usual_columns(cells, "time") if _holds_times(cells[name])]):
         found["time"] = usual[0]
@@ -85,7 +85,7 @@ def find_columns(cells: pd.DataFrame, asked: Columns, *, implicit: bool | None, 
         found["time"] = dated[0]
     if "rating" not in found and (name := _unnamed_values(cells, found, implicit)):
         found["rating"] = name
-    return Columns(**found) if timed else replace(Columns(**found), time=None)
+    return Columns(**found)
 
 
 def find_saved_columns(cells: pd.DataFrame, saved: Columns) -> Columns:
@@ -151,7 +151,7 @@ def _unnamed_values(cells: pd.DataFrame, found: dict[str, str], implicit: bool |
     if len(free) == len(numeric) == 1 and not _is_row_number(cells[free[0]]):
         return None if fold(free[0]).endswith(("id", "price")) or has_usual_name(free[0], "visit") else free[0]
     named = [name for name in free if has_usual_name(name, "rating")]
-    if scales := named or [name for name in numeric if is_scale(parse_numbers(cells[name])[0])]:
+    if scales := named or [name for name in numeric if _holds_scale(cells[name])]:
         raise InputError(
             f"{cells.attrs['source']}: it is not clear whether {listing(scales, 4)} hold ratings. Name their column "
             "with --rating COL, or add --implicit if the rows are clicks or purchases without ratings."
@@ -184,9 +184,6 @@ def _by_position(cells: pd.DataFrame, found: dict[str, str], *, check: bool = Tr
 
 
 def _check_assumed(cells: pd.DataFrame, assumed: dict[str, str], spare: list[str]) -> None:
-    def is_few_numbers(name: str) -> bool:
-        return _holds_numbers(cells[name]) and is_scale(parse_numbers(cells[name])[0])
-
     if len(cells) < _FEWEST_TO_JUDGE:
         return
     problems = [
@@ -194,8 +191,8 @@ def _check_assumed(cells: pd.DataFrame, assumed: dict[str, str], spare: list[str
         for role in ("user", "item")
         if role in assumed and cells[assumed[role]].is_unique
     ]
-    if "rating" in assumed and not is_few_numbers(rating := assumed["rating"]):
-        others = [name for name in (*spare, assumed.get("item")) if name and is_few_numbers(name)]
+    if "rating" in assumed and not _holds_scale(cells[rating := assumed["rating"]]):
+        others = [name for name in (*spare, assumed.get("item")) if name and _holds_scale(cells[name])]
         if others and not (np.nan_to_num(parse_numbers(cells[rating])[0]) % 1).any():
             problems.append(f"{others[0]} looks more like ratings than {rating} does")
     if problems:
@@ -212,13 +209,24 @@ def _first_values(column: pd.Series) -> pd.Series:
 
 def _holds_numbers(column: pd.Series) -> bool:
     head = _first_values(column)
-    return len(head) > 0 and column.dtype.kind != "M" and parse_numbers(head)[1].mean() < 0.5
+    if head.empty or column.dtype.kind == "M" or not is_scalar(head.iloc[0]):
+        return False
+    try:
+        return bool(parse_numbers(head)[1].mean() < 0.5)
+    except InputError:  # Numbers whose decimal mark is in doubt are refused later, if the column is used.
+        return True
+
+
+def _holds_scale(column: pd.Series) -> bool:
+    return _holds_numbers(column) and 2 <= column.nunique() <= MOST_STEPS_OF_A_SCALE
 
 
 def _holds_dates(column: pd.Series) -> bool:
     head = _first_values(column)
     try:
-        return len(head) > 0 and not _holds_numbers(column) and parse_dates(head)[1].mean() < 0.5
+        if head.empty or not is_scalar(head.iloc[0]) or _holds_numbers(column):
+            return False
+        return bool(parse_dates(head)[1].mean() < 0.5)
     except InputError:  # Dates whose day and month these rows cannot tell apart are dates still.
         return True
 
@@ -233,7 +241,9 @@ def _dates_events(cells: pd.DataFrame, name: str, found: dict[str, str]) -> bool
     """Whether it holds dates that are neither the user's, as a birthday is, nor the item's, as a release is."""
     if not _holds_dates(cells[name]):
         return False
-    return all(cells[name].groupby(cells[found[role]].array).nunique().max() > 1 for role in ("user", "item"))
+    return all(
+        cells[name].groupby(pd.factorize(cells[found[role]])[0]).nunique().max() > 1 for role in ("user", "item")
+    )
 
 
 def _is_row_number(column: pd.Series) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_MOST_STEPS_OF_A_SCALE = 21
+MOST_STEPS_OF_A_SCALE = 21
 _USUAL_TOPS = (10, 100)
 _LARGEST_SAMPLE = 200_000
 # What people write for "not rated", below the scale or above it.
@@ -15,11 +15,6 @@ _SPIKE = 10
 def _sample(values: np.ndarray) -> np.ndarray:
     sample = values[:: len(values) // _LARGEST_SAMPLE + 1]
     return sample[np.isfinite(sample)]
-
-
-def is_scale(values: np.ndarray) -> bool:
-    """Whether the values are a few steps, as stars are."""
-    return 2 <= len(np.unique(_sample(values))) <= _MOST_STEPS_OF_A_SCALE
 
 
 def looks_like_counts(values: np.ndarray, *, called_ratings: bool) -> bool:
@@ -50,7 +45,7 @@ def unrated_marks(ratings: np.ndarray) -> list[float]:
         if direction == 1:
             apart = distance > max(1.5 * step, 0.15 * span) and sizes[0] > sizes[1]
             # Continuous ratings that were cut off at the scale's end pile up there too.
-            spike = len(values) <= _MOST_STEPS_OF_A_SCALE + 1 and sizes[0] > _SPIKE * sizes[1]
+            spike = len(values) <= MOST_STEPS_OF_A_SCALE + 1 and sizes[0] > _SPIKE * sizes[1]
             is_mark = values[1] > 0 and (apart or spike)
         else:
             is_mark = distance >= span

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from thetakit.core.errors import ignoring, warn
+from thetakit.core.errors import InputError, ignoring, warn
 from thetakit.core.wording import metric_title, metric_value
 from thetakit.data.dataset import Dataset, LabelType
 from thetakit.evaluation.comparison import paired_test
@@ -58,6 +58,8 @@ def fit_biases(model: Recommender, learnt: Dataset) -> Biases:
 class RatingEvaluator(NumberEvaluator):
     """The errors of predicted ratings. Given the final model's `biases` and `lists`, those are scored too."""
 
+    groups_are = "users"
+
     biases: Biases | None = None
     lists: Lister | None = None
     expects_newcomers: bool = False
@@ -77,7 +79,11 @@ class RatingEvaluator(NumberEvaluator):
         return replace(held, baselines=baselines, extras=list_extras(self.lists, samples, samples.y > biases.mean))
 
     def statistic(self, metric: str, held: HeldOut) -> Statistic:
-        return list_statistic(metric, held) if metric in LIST_METRICS else super().statistic(metric, held)
+        if metric not in LIST_METRICS:
+            return super().statistic(metric, held)
+        if not rules_of(held):
+            raise InputError(f"A run from an earlier release keeps no lists. To compare by {metric}, add --on DATA.")
+        return list_statistic(metric, held)
 
     def completed(self, scores: Scores, held: HeldOut, sampling: Sampling) -> Scores:
         if not (rules := rules_of(held)):
@@ -105,6 +111,7 @@ class ListEvaluator(Evaluator):
     """A ranker's lists beside those of popularity. What it "predicts" for a row is the item's place, or 0."""
 
     headline = selection_metric = NDCG
+    groups_are = "users"
 
     def hold_out(self, model: Model, samples: Dataset, learnt: Dataset | None) -> HeldOut:
         extras = list_extras(cast(Ranker, model.estimator), samples, np.ones(len(samples), bool))

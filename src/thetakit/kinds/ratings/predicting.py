@@ -1,19 +1,20 @@
 """Reading later files as the training file was read, and predicting for their pairs."""
 
 from dataclasses import replace
-from typing import cast
+from typing import Literal, cast
 
 import numpy as np
 import pandas as pd
 
 from thetakit.core.errors import ignoring, warn
+from thetakit.data.columns import fold
 from thetakit.data.id_codes import look_up
 from thetakit.evaluation.predictions import prediction_table
 from thetakit.factor import ProbabilisticMF
 from thetakit.factor.id_model import IdModel
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.ratings import KnownIds, LogFormat, read_pairs
-from thetakit.io.tabular.ratings_columns import Columns, find_saved_columns
+from thetakit.io.tabular.ratings_columns import Columns, find_saved_columns, usual_columns
 from thetakit.io.tabular.ratings_files import Source, open_table
 from thetakit.kinds.ratings.record import OpenRatingsRun
 
@@ -28,6 +29,16 @@ def later_format(cells: pd.DataFrame, log: LogFormat, wanted: Columns, reading: 
         missing=(*log.missing, *reading.missing),
         ignore_case=log.ignore_case if reading.letter_case is None else reading.letter_case == "ignore",
     )
+
+
+def has_column(cells: pd.DataFrame, log: LogFormat, role: Literal["user", "rating"]) -> bool:
+    """Whether a later file has a column that it may do without: a basket needs no user, and purchases need no count."""
+    if (saved := log.columns.named().get(role)) is None:
+        return False
+    if not cells.attrs["header"]:
+        return cells.shape[1] > (1 if role == "user" and log.implicit else 2)
+    usual = {"user": ("user", "visit"), "rating": ("rating", "count")}[role]
+    return fold(saved) in map(fold, cells.columns) or any(usual_columns(cells, kind) for kind in usual)
 
 
 def known_ids(model: IdModel) -> KnownIds:

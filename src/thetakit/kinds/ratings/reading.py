@@ -32,7 +32,7 @@ def read_job(data: Source, request: RatingsRequest, options: TrainOptions, spec:
     """`spec` is None for `auto`."""
     implicit = _asked_for_implicit(request, options, spec)
     cells = open_table(data, options.reading)
-    log, why = find_format(cells, request.columns, options.reading, implicit=implicit, timed=request.split != "random")
+    log, why = find_format(cells, request.columns, options.reading, implicit=implicit)
     if why:
         say(f"This is a log of clicks or purchases, because {why}. For ratings, add --rating COL --no-implicit.")
     if request.split in ("time", "user-time") and log.columns.time is None:
@@ -82,6 +82,8 @@ def _asked_for_implicit(request: RatingsRequest, options: TrainOptions, spec: Mo
     check_choice("--implicit", request.implicit, (None, True, False))
     if request.split is not None:
         check_choice("--split", request.split, get_args(SplitRule))
+    if request.split == "random" and request.columns.time is not None:
+        raise InputError("--time holds out the latest rows, and --split random does not. Give only one.")
     for name in {"user_features", "item_features"} & {*options.settings, *options.search}:
         raise InputError(f"{name} is a table, not a setting. Give it with --{name.replace('_', '-')}.")
     if request.user_features is not None or request.item_features is not None:

@@ -20,11 +20,11 @@ from thetakit.factor.ranker import Ranker
 from thetakit.factor.recommender import Recommender
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.ratings import LogFormat, read_log
-from thetakit.io.tabular.ratings_columns import Columns, usual_columns
+from thetakit.io.tabular.ratings_columns import Columns
 from thetakit.io.tabular.ratings_details import by_id, read_titles
 from thetakit.io.tabular.ratings_files import Source, open_table
 from thetakit.kinds.ratings.models import MODELS
-from thetakit.kinds.ratings.predicting import known_ids, later_format, pair_codes
+from thetakit.kinds.ratings.predicting import has_column, known_ids, later_format, pair_codes
 from thetakit.kinds.ratings.record import OpenRatingsRun, Titles
 
 _NEWCOMER = "new"
@@ -160,7 +160,7 @@ def _added_rows(
     model, log = cast(IdModel, run.model.estimator), run.details.log
     is_file = isinstance(source, str | os.PathLike)
     cells = open_table(source, reading if is_file else ReadOptions())
-    if not _has_column(cells, log, "user"):
+    if not has_column(cells, log, "user"):
         owners = encode_asked(_NEWCOMER if users is None else users, "user")[1]
         if len(owners) != 1:
             raise InputError("These rows do not say whose they are. Give one --user, or add a column of users.")
@@ -168,7 +168,7 @@ def _added_rows(
             cells = cells.set_axis(["item", "rating"][: cells.shape[1]], axis=1)
             cells.attrs["header"] = True
         cells = cells.assign(**{str(log.columns.user): owners[0]})
-    has_values = not log.implicit or (log.columns.rating is not None and _has_column(cells, log, "rating"))
+    has_values = not log.implicit or has_column(cells, log, "rating")
     wanted = Columns(log.columns.user, log.columns.item, log.columns.rating if has_values else None)
     if not is_file:
         log = replace(log, numbers=UNRECORDED)
@@ -178,14 +178,6 @@ def _added_rows(
     if isinstance(model, Ranker) and not has_values:
         return replace(added, targets=np.full(len(added), model.typical_strength_))
     return added
-
-
-def _has_column(cells: pd.DataFrame, log: LogFormat, role: str) -> bool:
-    if not cells.attrs["header"]:
-        return cells.shape[1] > (2 if role == "rating" or not log.implicit else 1)
-    usual = {"user": ("user", "visit"), "rating": ("rating", "count")}[role]
-    saved = fold(log.columns.named()[role])
-    return saved in map(fold, cells.columns) or any(usual_columns(cells, kind) for kind in usual)
 
 
 def _check_added(model: IdModel, added: Dataset) -> None:

@@ -103,7 +103,7 @@ def _findings(run: SavedRatingsRun) -> Section:
         f"{len(trials)} settings were tried on a part of the training data, where they took the NDCG of lists of "
         f"twenty from {ndcg[0]:.3f} to {ndcg[-1]:.3f}."
     ]
-    sentences += [finding for name, finding in _FINDINGS.items() if fit.refit_settings[name] > 0]
+    sentences += [finding for name, finding in _FINDINGS.items() if fit.refit_settings.get(name, 0) > 0]
     return Section(title, [Text(" ".join(sentences))])
 
 

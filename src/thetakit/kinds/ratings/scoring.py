@@ -14,7 +14,7 @@ from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.ratings import read_log
 from thetakit.io.tabular.ratings_files import Source, open_table
 from thetakit.kinds.ratings.evaluators import BIASES_ONLY, ListEvaluator, RatingEvaluator, new_users_in, scored_users
-from thetakit.kinds.ratings.predicting import intervals, known_ids, later_format, pair_codes
+from thetakit.kinds.ratings.predicting import has_column, intervals, known_ids, later_format, pair_codes
 from thetakit.kinds.ratings.ranked_lists import NDCG, list_statistic, rules_of
 from thetakit.kinds.ratings.recommend import lister_of, titles_of
 from thetakit.kinds.ratings.record import (
@@ -35,9 +35,9 @@ _ITEMS_SHOWN, _NEIGHBOURS_SHOWN = 8, 4
 
 def evaluate(run: OpenRatingsRun, data: Source, reading: ReadOptions) -> SavedRatingsRun:
     cells, model, log = open_table(data, reading), cast(IdModel, run.model.estimator), run.details.log
-    # Lists are scored by which items come up, and not by their counts or times.
+    # Lists are scored by which items come up, so times play no part, and counts only tell the returns.
     wanted = replace(log.columns, time=None) if log.implicit else log.columns
-    if log.implicit and wanted.rating not in cells.columns:
+    if log.implicit and not has_column(cells, log, "rating"):
         wanted = replace(wanted, rating=None)
     dataset = read_log(cells, later_format(cells, log, wanted, reading), known_ids(model))
     seen = have_seen(model, *pair_codes(model, dataset.inputs))

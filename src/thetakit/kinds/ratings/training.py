@@ -66,7 +66,11 @@ class EventsJob(LogJob):
     def refitted_on_all(self, trained: TrainedLog) -> Estimator:
         """The latest rows hold the new items and the trends, which lists cannot do without."""
         scored, dataset = cast(Ranker, trained.model.estimator), trained.dataset
-        return clone(scored).set_params(**scored.settings_).fit(dataset.inputs, dataset.y, times=self.times)
+        return (
+            clone(scored)
+            .set_params(**scored.fit_summary().refit_settings)
+            .fit(dataset.inputs, dataset.y, times=self.times)
+        )
 
 
 @dataclass(eq=False, kw_only=True)
@@ -105,7 +109,9 @@ class RatingsJob(LogJob):
         with ignoring("not-converged", "learning-rate", "missing-features"):
             trial = Blend(trial_model.fit(part.inputs, part.y), fitted(clone(ranker), train, liked))
         weight = trial.tuned(liked.inputs, self.options.seed).weight
-        return name, Blend(model, fitted(ranker.set_params(**trial.ranker.settings_), trained.learnt), weight)
+        return name, Blend(
+            model, fitted(ranker.set_params(**trial.ranker.fit_summary().refit_settings), trained.learnt), weight
+        )
 
 
 def _unlearnt(rows: Dataset) -> Unlearnt:
