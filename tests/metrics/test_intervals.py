@@ -1,3 +1,5 @@
+"""Intervals of independent samples. Run as a script, this prints the coverage of every metric."""
+
 from functools import partial
 
 import numpy as np
@@ -47,14 +49,25 @@ SIMULATIONS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "draw", "options"), SIMULATIONS)
-def test_95_percent_intervals_cover_93_to_97_percent_at_200_samples(name, draw, options):
+# One for each way of drawing an interval.
+TESTED = [
+    *((name, decided(two_classes)) for name in ("accuracy", "f1")),
+    *((name, two_classes) for name in ("roc_auc", "average_precision", "break_even_point")),
+    ("f1", decided(five_classes)),
+    *((name, counts) for name in ("rmse", "r2")),
+]
+
+
+def coverage(name, draw, **options):
     rng, trials = np.random.default_rng(0), 1000
     population = getattr(metrics, name)(*draw(rng, 500_000), **options)
     ends = [metrics.interval(name, *draw(rng, 200), random_state=seed, **options) for seed in range(trials)]
-    covered = np.mean([low <= population <= high for low, high in ends])
-    print(name, covered)
-    assert 0.93 <= covered <= 0.97
+    return np.mean([low <= population <= high for low, high in ends])
+
+
+@pytest.mark.parametrize(("name", "draw"), TESTED)
+def test_95_percent_intervals_cover_93_to_97_percent_at_200_samples(name, draw):
+    assert 0.93 <= coverage(name, draw) <= 0.97
 
 
 @given(st.integers(0, 30), st.integers(1, 30), st.sampled_from([0.8, 0.95, 0.99]))
@@ -132,3 +145,8 @@ def test_replicates_of_a_mean_vary_as_much_as_means_do():
     terms = np.random.default_rng(6).gamma(2, size=5000)
     replicates = Mean("mean", terms, None).resampled(Sampling(replicates=2000))
     assert replicates.std() == pytest.approx(stats.sem(terms), rel=0.06)
+
+
+if __name__ == "__main__":
+    for name, draw, options in SIMULATIONS:
+        print(name, coverage(name, draw, **options))

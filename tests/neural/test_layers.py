@@ -5,10 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
-from thetakit.core.errors import InputError
-from thetakit.neural import _layers as layers
+from thetakit import InputError, neural
 
-NUMPY_MODES = {"zero": "constant", "replicate": "edge", "reflect": "reflect", "circular": "wrap"}
+BORDERS = {
+    "constant": neural.ZeroPad,
+    "edge": neural.ReplicatePad,
+    "reflect": neural.ReflectPad,
+    "wrap": neural.CircularPad,
+}
 
 
 def randn(*shape):
@@ -19,33 +23,37 @@ def randn(*shape):
 @given(height=st.integers(1, 4), width=st.integers(1, 4), mode=st.sampled_from(["valid", "same", "full"]))
 def test_convolution_flips_the_filter_and_cross_correlation_does_not(height, width, mode):
     image = randn(1, 2, 6, 7)
-    pad = layers.ValidPad() if mode == "valid" else layers.PADDINGS[mode]((height, width))
-    for kind, reference in ((layers.Convolution, signal.convolve2d), (layers.CrossCorrelation, signal.correlate2d)):
+    pad = (
+        neural.ValidPad()
+        if mode == "valid"
+        else {"same": neural.SamePad, "full": neural.FullPad}[mode]((height, width))
+    )
+    for kind, reference in ((neural.Convolution, signal.convolve2d), (neural.CrossCorrelation, signal.correlate2d)):
         layer = kind(2, 1, (height, width), padding=mode, bias=False).requires_grad_(False)
         expected = sum(reference(x, w, "valid") for x, w in zip(pad(image)[0], layer.weight[0], strict=True))
         assert expected.shape == reference(image[0, 0], layer.weight[0, 0], mode).shape
         np.testing.assert_allclose(layer(image)[0, 0], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", NUMPY_MODES)
+@pytest.mark.parametrize("name", BORDERS)
 def test_borders_match_numpy(name):
     image = randn(1, 1, 4, 5)
-    expected = np.pad(image[0, 0], 2, NUMPY_MODES[name])
-    np.testing.assert_array_equal(layers.PADDINGS[name](2)(image)[0, 0], expected)
-    layer = layers.CrossCorrelation(1, 1, 3, padding=layers.PADDINGS[name], amount=2, bias=False).requires_grad_(False)
+    expected = np.pad(image[0, 0], 2, name)
+    np.testing.assert_array_equal(BORDERS[name](2)(image)[0, 0], expected)
+    layer = neural.CrossCorrelation(1, 1, 3, padding=BORDERS[name], amount=2, bias=False).requires_grad_(False)
     np.testing.assert_allclose(layer(image)[0, 0], signal.correlate2d(expected, layer.weight[0, 0], "valid"), atol=1e-5)
 
 
 def test_poolings_of_one_window():
     window = torch.tensor([[[[1.0, -2.0], [0.0, 5.0]]]])
     expected = {
-        layers.MaxPool(2): 5,
-        layers.AveragePool(2): 1,
-        layers.GlobalAveragePool(): 1,
-        layers.GlobalMaxPool(): 5,
-        layers.LpPool(2): 30**0.5,
-        layers.LpPool(2, p=3): 134 ** (1 / 3),
-        layers.StochasticPool(2).eval(): (1 - 4 + 25) / 8,
+        neural.MaxPool(2): 5,
+        neural.AveragePool(2): 1,
+        neural.GlobalAveragePool(): 1,
+        neural.GlobalMaxPool(): 5,
+        neural.LpPool(2): 30**0.5,
+        neural.LpPool(2, p=3): 134 ** (1 / 3),
+        neural.StochasticPool(2).eval(): (1 - 4 + 25) / 8,
     }
     for pool, value in expected.items():
         assert pool(window).item() == pytest.approx(value)
@@ -54,11 +62,11 @@ def test_poolings_of_one_window():
 def test_stochastic_pooling_draws_in_proportion_to_size():
     torch.manual_seed(0)
     windows = torch.tensor([[1.0, -2.0], [0.0, 5.0]]).repeat(20_000, 1, 1, 1).requires_grad_()
-    layers.StochasticPool(2)(windows).sum().backward()
+    neural.StochasticPool(2)(windows).sum().backward()
     np.testing.assert_allclose(windows.grad.mean(dim=0).ravel(), [1 / 8, 2 / 8, 0, 5 / 8], atol=0.01)
 
 
-@pytest.mark.parametrize("pool", [layers.LpPool(3, 2), layers.StochasticPool(3, 2), layers.StochasticPool(3, 2).eval()])
+@pytest.mark.parametrize("pool", [neural.LpPool(3, 2), neural.StochasticPool(3, 2), neural.StochasticPool(3, 2).eval()])
 def test_windows_of_zeros_give_zeros_and_finite_gradients(pool):
     zeros = torch.zeros(2, 3, 7, 9, requires_grad=True)
     pooled = pool(zeros)
@@ -69,4 +77,4 @@ def test_windows_of_zeros_give_zeros_and_finite_gradients(pool):
 
 def test_padding_that_sets_its_own_width_refuses_another():
     with pytest.raises(InputError, match="sets its own width"):
-        layers.CrossCorrelation(1, 1, 3, padding="same", amount=2)
+        neural.CrossCorrelation(1, 1, 3, padding="same", amount=2)

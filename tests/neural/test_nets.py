@@ -4,12 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from thetakit.core.errors import InputError
-from thetakit.neural import _layers as layers
-from thetakit.neural._nets.alexnet import AlexNet
-from thetakit.neural._nets.lenet import LeNet5
-from thetakit.neural._nets.vgg import VGG16
+from thetakit import InputError, neural
+from thetakit.neural import VGG16, AlexNet, LeNet5
 
+POOLINGS = [
+    neural.MaxPool,
+    neural.AveragePool,
+    neural.GlobalAveragePool,
+    neural.GlobalMaxPool,
+    neural.LpPool,
+    neural.StochasticPool,
+]
 SHAPES = {
     LeNet5: "6×28×28 6×14×14 16×10×10 16×5×5 120×1×1 84 10",
     AlexNet: "96×55×55 96×27×27 256×27×27 256×13×13 384×13×13 384×13×13 256×13×13 256×6×6 4096 4096 1000",
@@ -36,7 +41,7 @@ def test_defaults_have_the_published_shapes_and_parameters(kind, parameters):
     size=st.tuples(st.integers(8, 80), st.integers(8, 80)),
     channels=st.integers(1, 4),
     padding=st.sampled_from([None, "zero", "same", "full", "replicate"]),
-    pooling=st.sampled_from([None, *layers.POOLINGS]),
+    pooling=st.sampled_from([None, *POOLINGS]),
     batch_norm=st.booleans(),
 )
 def test_one_image_of_any_size_trains_with_any_layers(kind, size, channels, padding, pooling, batch_norm):
@@ -45,12 +50,12 @@ def test_one_image_of_any_size_trains_with_any_layers(kind, size, channels, padd
     scores.sum().backward()
     assert scores.shape == (1, 3)
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
-    assert pooling is None or any(isinstance(layer, layers.POOLINGS[pooling]) for layer in network.features)
+    assert pooling is None or any(isinstance(layer, pooling) for layer in network.features)
 
 
 def test_options_take_the_public_classes():
-    network = LeNet5(padding=layers.CircularPad, activation=nn.Sigmoid, pooling=layers.LpPool, flip_filters=True)
-    assert [type(layer) for layer in network.features[:3]] == [layers.Convolution, nn.Sigmoid, layers.LpPool]
+    network = LeNet5(padding=neural.CircularPad, activation=nn.Sigmoid, pooling=neural.LpPool, flip_filters=True)
+    assert [type(layer) for layer in network.features[:3]] == [neural.Convolution, nn.Sigmoid, neural.LpPool]
     assert network.features[0].padding_mode == "circular"
 
 

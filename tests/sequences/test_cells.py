@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence, pad_packed_sequence, pad_sequence
 
-from thetakit.neural._recurrent.cells import GRU, make_cell, unroll
+from thetakit.neural import GRU
+from thetakit.neural._recurrent.cells import make_cell, unroll
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,6 @@ from sklearn.model_selection import cross_val_score
 from thetakit import InputError, ThetakitWarning
 from thetakit.data.sequences import as_sequences
 from thetakit.neural import SequenceClassifier
-from thetakit.neural._recurrent import classifier
 from thetakit.neural._recurrent.networks import gradient_by_lag
 from thetakit.neural.preprocessing import Channels, tokenise
 
@@ -95,13 +94,17 @@ def test_clipping_bounds_the_gradient_that_the_optimiser_sees():
     assert (moved(None) - moved(1e-14)).abs().max() > 0.01
 
 
-def test_batches_hold_similar_lengths_and_long_sequences_go_in_small_ones(monkeypatch):
-    seen, padded = [], classifier._padded
-    monkeypatch.setattr(classifier, "_padded", lambda batch: seen.append(list(map(len, batch))) or padded(batch))
-    X = [np.arange(length) for length in [2, 40] * 8]
-    SequenceClassifier(batch_size=4, hidden_size=2, epochs=1).fit(X, [0, 0, 1, 1] * 4)
-    assert sorted(seen[1:-1]) == [[2] * 4] * 2 + [[40] * 4] * 2
-    assert classifier._cuts(np.array([5, 5, 5, 5, 5, 5, 50, 50]), 4, most_steps=100) == [4, 6]
+def test_batches_hold_similar_lengths_and_long_sequences_go_in_small_ones():
+    def batches(fitted, X):
+        seen = []
+        with fitted.network_.register_forward_pre_hook(lambda network, inputs: seen.append(inputs[1].tolist())):
+            fitted.predict(X)
+        return seen
+
+    fitted = SequenceClassifier(hidden_size=2, epochs=1).fit([[0.0], [1.0]], [0, 1])
+    assert batches(fitted, [np.ones(length) for length in [2, 40] * 256]) == [[2] * 256, [40] * 256]
+    fitted._steps_a_batch = lambda: 100
+    assert batches(fitted, [np.ones(50)] * 4) == [[50, 50]] * 2
 
 
 def test_it_works_in_scikit_learn_on_a_plain_matrix():
