@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 import torch
 from sklearn import neural_network
+from threadpoolctl import threadpool_limits
 from torch import nn
 from torch.nn import functional
 
@@ -16,6 +17,19 @@ from thetakit.neural import ImageClassifier, MLPClassifier
 
 images = cache(image_set)
 PLAIN_SECONDS = 120
+
+
+def on_one_core(function):
+    """The processor seconds that `function` takes on one thread, and its result. Other jobs hardly change them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            started = time.process_time()
+            result = function()
+            return time.process_time() - started, result
+    finally:
+        torch.set_num_threads(threads)
 
 
 def measure(estimator, name, most=None):
@@ -50,40 +64,43 @@ def mlp_against_scikit_learn():
     theirs = neural_network.MLPClassifier(
         (256,), batch_size=256, early_stopping=True, n_iter_no_change=5, random_state=0
     )
-    their_seconds, _ = timed(lambda: theirs.fit(X, y))
+    their_seconds, _ = on_one_core(lambda: theirs.fit(X, y))
     their_accuracy, best_epoch = theirs.score(X_test, y_test), int(np.argmax(theirs.validation_scores_)) + 1
     their_seconds *= best_epoch / theirs.n_iter_
     ours = MLPClassifier((256,), dropout=0, epochs=6)
-    seconds, _ = timed(lambda: ours.fit(X, y))
+    seconds, _ = on_one_core(lambda: ours.fit(X, y))
     accuracy, ratio = ours.score(X_test, y_test), their_seconds / seconds
     measured = (
         f"{accuracy:.2%} in {seconds:.1f} s; {peer('scikit-learn')} {their_accuracy:.2%} in {their_seconds:.1f} s "
         f"({best_epoch} epochs); {ratio:.1f}×"
     )
     show(
-        "MLPClassifier on fashion-mnist", measured, "its accuracy 3× sooner", accuracy >= their_accuracy and ratio >= 3
+        "MLPClassifier on fashion-mnist, one core",
+        measured,
+        "its accuracy 3× sooner",
+        accuracy >= their_accuracy and ratio >= 3,
     )
 
 
 def fastnet_against_plain_cnn():
-    """fastnet gets longer budgets, until it is as accurate as the peer is after two minutes."""
+    """fastnet trains for longer and longer, until it is as accurate as the peer is after two minutes."""
     train, test = images("cifar10")
-    their_accuracy = plain_cnn(train, test, PLAIN_SECONDS)
-    tries = []
-    for budget in (5.3, 20, 35, 60):
-        model = ImageClassifier("fastnet", budget)
-        seconds, _ = timed(partial(model.fit, train.inputs, train.y))
+    _, their_accuracy = on_one_core(partial(plain_cnn, train, test, PLAIN_SECONDS))
+    print(f"       plain {peer('torch')}: {their_accuracy:.2%} in {PLAIN_SECONDS} s", flush=True)
+    for size, steps in (("small", 250), ("medium", 400), ("medium", 600), ("medium", 900), ("medium", 1400)):
+        model = ImageClassifier("fastnet", size=size, steps=steps, validation_fraction=0)
+        seconds, _ = on_one_core(partial(model.fit, train.inputs, train.y))
         accuracy = model.score(test.inputs, test.y)
-        tries.append(f"{accuracy:.2%} in {seconds:.1f} s")
+        print(f"       fastnet, {size}, {steps} steps: {accuracy:.2%} in {seconds:.1f} s", flush=True)
         if accuracy >= their_accuracy:
             break
-    measured = f"{', '.join(tries)}; plain {peer('torch')} {their_accuracy:.2%} in {PLAIN_SECONDS} s"
+    measured = f"{accuracy:.2%} against {their_accuracy:.2%}, {PLAIN_SECONDS / seconds:.1f}× sooner"
     met = accuracy >= their_accuracy and seconds <= PLAIN_SECONDS / 20
-    show("fastnet on cifar10", measured, "the plain CNN's accuracy in 1/20 of its time", met)
+    show("fastnet on cifar10, one core", measured, "the plain CNN's accuracy in 1/20 of its time", met)
 
 
-def plain_cnn(train, test, seconds, peak_rate=1e-2, clock=time.perf_counter):
-    """The accuracy of convolutions of 32, 64 and 128 filters with BatchNorm, after one cycle of AdamW in `seconds`."""
+def plain_cnn(train, test, seconds, peak_rate=1e-2):
+    """The accuracy of convolutions of 32, 64 and 128 filters with BatchNorm, after a cycle of AdamW of `seconds`."""
     classes, codes = np.unique(train.y, return_inverse=True)
     torch.manual_seed(0)
     network = nn.Sequential()
@@ -105,9 +122,9 @@ def plain_cnn(train, test, seconds, peak_rate=1e-2, clock=time.perf_counter):
         batch = padded[rows, top : top + 32, left : left + 32]
         return torch.cat([batch[: len(rows) // 2].flip(2), batch[len(rows) // 2 :]])
 
-    started = clock()
+    started = time.process_time()
     for rows in (rows for _ in count() for rows in torch.randperm(len(train)).split(128)):
-        if (progress := (clock() - started) / seconds) >= 1:
+        if (progress := (time.process_time() - started) / seconds) >= 1:
             break
         optimiser.param_groups[0]["lr"] = peak_rate * float(np.interp(progress, [0, 0.25, 1], [0.04, 1, 0]))
         optimiser.zero_grad()
