@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from PIL import Image
 
@@ -81,8 +82,18 @@ def _is_text(content: bytes) -> bool:
         return False
 
 
+def _json_values(column: pd.Series) -> list[Any]:
+    """Python's own numbers and texts, with None where a value is missing."""
+    values = column.to_numpy()
+    if values.dtype.kind in "biuf" and isinstance(column.dtype, np.dtype) and np.isfinite(values).all():
+        return values.tolist()
+    cells = column.to_numpy(object, na_value=None).tolist()
+    return [cell if cell is None or isinstance(cell, str) else as_json(cell) for cell in cells]
+
+
 def _answer(table: pd.DataFrame, warnings: Sequence[ThetakitWarning]) -> Answer:
-    answer = {"predictions": as_json(table.astype(object).where(table.notna(), None).to_dict("records"))}
+    names, columns = list(table.columns), [_json_values(column) for _, column in table.items()]
+    answer = {"predictions": [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]}
     if warnings:
         answer["warnings"] = [{"code": warning.code, "message": str(warning)} for warning in warnings]
     return answer

@@ -1,6 +1,7 @@
 """A request's body as uploaded files or as rows. Nothing in it is ever taken for a path."""
 
 import json
+import re
 from dataclasses import dataclass
 
 import pandas as pd
@@ -11,6 +12,8 @@ from starlette.requests import Request
 from thetakit.core.errors import listing
 
 MOST_FILES = 100
+# JSON can spell half of a surrogate pair, which is no text. In UTF-16 and -32, which have zero bytes, it is hidden.
+_SURROGATE = re.compile(rb"\\u[dD]|\xed|\x00")
 _ROWS_EXAMPLE = '{"rows": [{"column": value, ...}, ...]}'
 
 
@@ -32,8 +35,8 @@ async def read_uploads(request: Request) -> list[Upload]:
 def parse_rows(body: bytes) -> pd.DataFrame:
     try:
         content = json.loads(body)
-        # JSON can spell half of a surrogate pair, which is no text.
-        json.dumps(content, ensure_ascii=False).encode()
+        if _SURROGATE.search(body):
+            json.dumps(content, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"The body is not valid JSON: {str(error)[:200]}.") from None
     rows = content["rows"] if isinstance(content, dict) and content.keys() == {"rows"} else None
@@ -41,12 +44,19 @@ def parse_rows(body: bytes) -> pd.DataFrame:
         raise HTTPException(422, f"Send {_ROWS_EXAMPLE}, with at least one row.")
     for number, row in enumerate(rows):
         # A misspelt name would otherwise pass as a missing value.
-        if differing := sorted(row.keys() ^ rows[0].keys()):
-            problem = f"Rows 0 and {number} differ in the columns {listing(name[:60] for name in differing)}."
+        if row.keys() != rows[0].keys():
+            differing = listing(name[:60] for name in sorted(row.keys() ^ rows[0].keys()))
+            problem = f"Rows 0 and {number} differ in the columns {differing}."
             raise HTTPException(422, f"{problem} Give every row the same columns, with null for a missing value.")
-        for name, value in row.items():
-            if isinstance(value, list | dict):
-                raise HTTPException(422, f"Row {number}, column {name[:60]!r}: give one number or text, or null.")
-            if isinstance(value, int) and abs(value) >= 2**63:
-                row[name] = str(value)  # Too long for a column of integers, so it is read as a file's cell is.
-    return pd.DataFrame(rows)
+    return pd.DataFrame({name: _column(name, [row[name] for row in rows]) for name in rows[0]})
+
+
+def _column(name: str, cells: list[object]) -> list[object]:
+    types = set(map(type, cells))
+    if types & {list, dict}:
+        number = next(number for number, cell in enumerate(cells) if isinstance(cell, list | dict))
+        raise HTTPException(422, f"Row {number}, column {name[:60]!r}: give one number or text, or null.")
+    if int not in types:
+        return cells
+    # A float cannot hold a long code exactly, and a missing value makes the column floats. So it goes as text.
+    return [str(cell) if isinstance(cell, int) and abs(cell) > 2**53 else cell for cell in cells]
