@@ -262,6 +262,7 @@ def packed(name, entries):
 @pytest.mark.parametrize("name", ["photos.zip", "photos.tar.gz"])
 def test_an_archive_reads_like_its_folder_and_stays_in_the_scratch_folder(name, tmp_path, monkeypatch):
     entries = {f"photos/{label}/{file}": content for label, file, content in zip(CLASSES, NAMES, FILES, strict=True)}
+    (tmp_path / "cache/scratch/archive-of-a-killed-job").mkdir(parents=True)
     read = Read(packed(name, {**entries, "../../../outside.png": MASK, "__MACOSX/photos/._red": b""}))
     assert (read.labels, read.source.found.ids[0]) == (CLASSES, "red/p00.png")
     assert read.warnings["unreadable"]["ids"] == ["../../../outside.png"]
@@ -272,7 +273,8 @@ def test_an_archive_reads_like_its_folder_and_stays_in_the_scratch_folder(name, 
     monkeypatch.setattr(archives, "_BYTES_ALWAYS_ALLOWED", 0)
     with pytest.raises(InputError, match="past the limit"):
         Read(packed(f"zeros-{name}", {"zeros.png": bytes(10**6)}))
-    assert len(list((tmp_path / "cache/scratch").iterdir())) == 1
+    (kept,) = (path for path in (tmp_path / "cache/scratch").iterdir() if path.is_dir())
+    assert read.source.found.inputs[0].is_relative_to(kept)
 
 
 def test_pictures_inside_parquet_files():

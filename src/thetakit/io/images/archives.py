@@ -5,13 +5,15 @@ import lzma
 import os
 import shutil
 import tarfile
-import tempfile
+import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
+
+from filelock import BaseFileLock, FileLock
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.memory import folder_with_room
@@ -32,22 +34,37 @@ def unpacked(archive: Path, encoding: str | None = None) -> Path:
     status = archive.stat()
     key = (os.path.realpath(archive), status.st_size, status.st_mtime_ns, encoding)
     if key not in _unpacked or not _unpacked[key].is_dir():
-        folder = Path(tempfile.mkdtemp(prefix="archive-", dir=folder_with_room("scratch", status.st_size)))
+        scratch = folder_with_room("scratch", status.st_size)
+        _remove_abandoned(scratch)
+        folder = scratch / f"archive-{uuid.uuid4().hex}"
+        lock = FileLock(folder.with_suffix(".lock"), thread_local=False)
+        lock.acquire()
+        atexit.register(_remove, folder, lock, os.getpid())
         say(f"Unpacking {shown(archive)}.")
         try:
+            folder.mkdir(0o700)
             _unpack(archive, folder, encoding)
         except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove(folder, lock, os.getpid())
             raise
-        atexit.register(_remove, folder, os.getpid())
         _unpacked[key] = folder
     return _unpacked[key]
 
 
-def _remove(folder: Path, owner: int) -> None:
+def _remove_abandoned(scratch: Path) -> None:
+    """A job that was killed leaves its folder behind, and no longer holds the lock beside it."""
+    for folder in scratch.glob("archive-*"):
+        if folder.is_dir():
+            with suppress(OSError), FileLock(folder.with_suffix(".lock"), timeout=0) as lock:
+                _remove(folder, lock, os.getpid())
+
+
+def _remove(folder: Path, lock: BaseFileLock, owner: int) -> None:
     # A forked child inherits this handler, while its parent still reads the files.
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
+        lock.release()
+        Path(lock.lock_file).unlink(missing_ok=True)
 
 
 def _unpack(archive: Path, folder: Path, encoding: str | None) -> None:
