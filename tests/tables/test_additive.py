@@ -186,3 +186,11 @@ def test_a_model_without_terms_says_that_it_cannot_be_explained():
     frame = policies(100).assign(claims=lambda table: table["claims"] > 2)
     with pytest.raises(InputError, match="gam"):
         train(frame, "claims", model="perceptron").explain(frame)
+
+
+def test_a_split_by_time_still_lets_auto_see_the_weekday():
+    days = pd.date_range("2024-01-01", periods=200)
+    sales = 20 * (days.day_of_week > 4) + np.random.default_rng(0).normal(size=200)
+    frame = pd.DataFrame({"day": days, "promotion": np.arange(200) % 2, "sales": sales})
+    assert train(frame, "sales", time="day").metrics["rmse"]["value"] < 1.5
+    assert train(frame, "sales", time="day", drop="day").metrics["rmse"]["value"] > 5

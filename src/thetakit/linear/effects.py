@@ -75,7 +75,7 @@ class Variable:
             return str(moment).removesuffix("T00:00:00").replace("T", " ")
         if self.form == "weekday":
             return _WEEKDAYS[int(value) % 7]
-        number = float(self.in_own_units(np.array(value)))
+        number = float(self.in_own_units(np.array(value))) + 0.0
         return np.format_float_positional(number, precision=10, fractional=False, trim="-")
 
     def state(self) -> Tree:
@@ -141,7 +141,9 @@ class Bands:
             return [*map(self.variable.label, self.values), MISSING]
         edges = [self.variable.label(edge) for edge in self.edges]
         inner = [f"{low} to under {high}" for low, high in pairwise(edges)]
-        return [f"under {edges[0]}", *inner, f"{edges[-1]} and over", MISSING]
+        labels = [f"under {edges[0]}", *inner, f"{edges[-1]} and over", MISSING]
+        # A spreadsheet would take text that starts with a minus sign for a formula.
+        return [f"from {label}" if label.startswith("-") else label for label in labels]
 
     def state(self) -> Tree:
         return {"variable": self.variable.state(), "edges": self.edges, "values": self.values}

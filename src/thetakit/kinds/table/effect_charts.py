@@ -165,7 +165,7 @@ def _pair(effect: Effect, table: EffectTable, classes: list[str]) -> Chart:
     as_size = FuncFormatter(lambda value, _: readable(np.exp(value) if table.multiplies else round(value, 12), 2))
     axes.figure.colorbar(image, format=as_size)
     for axis, cells, own in zip((axes.xaxis, axes.yaxis), (across, up), effect.axes, strict=True):
-        labels = [label.replace(" to under ", "–") for label in own.labels()]
+        labels = [label.removeprefix("from ").replace(" to under ", " to ") for label in own.labels()]
         _label_cells(axis, [labels[cell] for cell in cells], 16 if isinstance(own, Levels) else _MOST_TICKS)
     axes.grid(False)
     return chart(axes, f"For the class {classes[output]!r}." if len(effect.values) > 1 else "")
@@ -191,6 +191,6 @@ def _density(axes: Axes, lefts: np.ndarray, rights: np.ndarray, heights: np.ndar
 
 def _label_cells(axis: ChartAxis, labels: list[str], most: int) -> None:
     step = -(-len(labels) // most)
-    shown = [shortened(label, 14) for label in labels[::step]]
+    shown = [shortened(label, 16) for label in labels[::step]]
     crowded = axis.axis_name == "x" and len(shown) * (max(map(len, shown)) + 1) > 40
     axis.set_ticks(range(0, len(labels), step), shown, fontsize="x-small", rotation=90 if crowded else 0)

@@ -14,12 +14,14 @@ from thetakit.data.dataset import Dataset, with_test_set
 from thetakit.data.labels import known_class
 from thetakit.data.schema import Schema
 from thetakit.data.schema_checks import warn_of_giveaways
+from thetakit.data.schema_inference import infer_column
 from thetakit.data.split import Split
 from thetakit.evaluation.classes import ClassEvaluator
 from thetakit.evaluation.evaluator import Evaluator
 from thetakit.io.tabular.cells import refuse_text_options, with_options
 from thetakit.io.tabular.parquet import ParquetTable, open_parquet
 from thetakit.io.tabular.table import (
+    ColumnOptions,
     Source,
     infer_schema,
     named_columns,
@@ -170,7 +172,7 @@ def _streamed_job(
 def _read(
     source: Source, request: TableRequest, options: TrainOptions, kind: Kind[Any, Any, Any], verb: str
 ) -> tuple[Schema, Dataset]:
-    columns = request.columns
+    columns = _with_date_as_input(source, request, options)
     cells = target_cells(source, columns.target)
     as_classes = request.positive is not None or cells.name in named_columns(source, columns.categorical)
     target = read_target(cells, kind, request, options, as_classes=as_classes)
@@ -180,6 +182,18 @@ def _read(
     if len(target.levels) > max(20, len(dataset) / 2):
         raise InputError(f"The target {target.name!r} differs in most rows ({listing(target.levels, 3)}). Is it an id?")
     return schema, dataset
+
+
+def _with_date_as_input(source: Source, request: TableRequest, options: TrainOptions) -> ColumnOptions:
+    """The additive model reads the weekday, the season and the trend from a date, so --time leaves it an input."""
+    columns = request.columns
+    may_be_additive = options.model in ("auto", "gam") and request.estimator is None
+    if "time" not in columns.roles or not may_be_additive or not isinstance(source, pd.DataFrame):
+        return columns
+    (name, *_) = named_columns(source, [columns.roles["time"]])
+    if name in named_columns(source, columns.drop) or infer_column(source[name]).kind != "date":
+        return columns
+    return replace(columns, keep=(*columns.keep, name))
 
 
 def _given_test(options: TrainOptions, schema: Schema) -> tuple[Dataset, Source]:

@@ -141,7 +141,16 @@ def _knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     bins = np.r_[0, np.cumsum(starts)]
     firsts = distinct[np.r_[True, starts]]
     means = firsts + np.bincount(bins, counts * (distinct - firsts[bins])) / np.bincount(bins, counts)
-    return means, bins[inverse], np.bincount(bins) == 1
+    exact = np.bincount(bins) == 1
+    return np.where(exact, means, _with_few_digits(means)), bins[inverse], exact
+
+
+def _with_few_digits(knots: np.ndarray) -> np.ndarray:
+    """Each moved by at most a twentieth of the way to its nearer neighbour, so that a table of them can be read."""
+    steps = np.diff(knots)
+    room = np.minimum(np.r_[steps, np.inf], np.r_[np.inf, steps])
+    digits = 1 - np.floor(np.log10(room)).astype(int)
+    return np.array([round(knot, count) for knot, count in zip(knots.tolist(), digits.tolist(), strict=True)])
 
 
 def _parts_of_curve(variable: Variable, knots: np.ndarray, counts: np.ndarray, shape: str | None) -> list[Part]:
