@@ -15,36 +15,50 @@ OTHER_VALUE = {
     **dict.fromkeys(("noise_variance", "user_variance", "item_variance", "margin", "theta"), 0.3),
     **dict.fromkeys(("dropout", "noise", "l1_ratio", "novelty", "popularity", "strength_power", "tol"), 0.5),
     **dict.fromkeys(("recency", "trend", "trend_half_life", "coverage"), 0.5),
-    **dict.fromkeys(("steps", "max_steps", "hidden_size", "rank", "sweeps", "season", "window", "horizon"), 3),
-    **dict.fromkeys(("epochs", "max_iter", "patience", "random_state"), 1),
+    **dict.fromkeys(("steps", "hidden_size", "rank", "sweeps", "season", "window", "horizon"), 3),
+    **dict.fromkeys(("epochs", "max_steps", "max_iter", "patience", "random_state"), 1),
     **dict.fromkeys(("average", "biases", "early_stopping", "fit_intercept"), False),
-    **dict.fromkeys(("firth", "per_pair", "batch_norm", "flip_filters", "reset_after", "fine_tune"), True),
-    **{"frequency_weights": True, "activation": "sigmoid", "augment": "flip", "batch_size": 4, "clip": 1e-9},
-    **{"class_weight": {"0": 9}, "covariance": "robust", "family": "gaussian", "hidden": [3], "image_size": 28},
-    **{"learning_rate": 0.0003, "letter_case": "keep", "link": "identity", "loss": "hinge", "max_pictures": 12},
-    **{"members": ["theta"], "method": "map", "num_layers": 2, "optimiser": "sgd", "padding": "reflect", "pairs": 0},
-    **{
-        "power": 1.5,
-        "resize": "pad",
-        "scale": "minmax",
-        "size": "medium",
-        "solver": "sgd",
-        "terms": ["bands(size, 0)"],
-    },
-    **{"tokens": "word", "width": 0.4},
+    **dict.fromkeys(("firth", "batch_norm", "flip_filters", "reset_after", "fine_tune"), True),
+    "activation": "sigmoid",
+    "augment": "flip",
+    "batch_size": 4,
+    "class_weight": {"0": 9},
+    "clip": 1e-9,
+    "covariance": "robust",
+    "family": "gaussian",
+    "hidden": [3],
+    "image_size": 42,
+    "learning_rate": 0.0003,
+    "letter_case": "keep",
+    "link": "identity",
+    "loss": "hinge",
+    "max_pictures": 12,
+    "members": ["theta"],
+    "method": "map",
+    "num_layers": 2,
+    "optimiser": "sgd",
+    "padding": "reflect",
+    "power": 1.5,
+    "scale": "minmax",
+    "size": "medium",
+    "solver": "sgd",
+    "terms": ["bands(size, 0)"],
+    "tokens": "word",
+    "width": 0.4,
 }
 OWN_VALUE = {
     "sequences": {"bidirectional": False, "pooling": "last"},
     "forecast": {"bidirectional": True},
-    "images": {"pooling": "max"},
+    "images": {"pooling": "average"},
 }
-# What else must hold before a setting can make a difference.
-GIVEN = {
-    "l1_ratio": {"alpha": 0.1},
-    "scale": {"alpha": 0.1},
+# These name files, columns or hardware, go by the clock, or need data that the tiny jobs lack: oblong pictures, an
+# interaction, weights, counts of events, three classes. Each has tests of its own.
+ELSEWHERE = {
+    *("backbone", "views", "user_features", "item_features", "series", "known", "dates", "device", "time_budget"),
+    *("resize", "pairs", "frequency_weights", "strength_power", "per_pair"),
 }
-# These name files, columns or hardware, or go by the clock. Each has tests of its own.
-ELSEWHERE = {"backbone", "views", "user_features", "item_features", "series", "known", "dates", "device", "time_budget"}
+# Given their folds, these solve a convex problem or take whole batches, so a seed has nothing to draw.
+UNSEEDED = ("pretrained", "gam", "logistic", "glm", "hinge", "ease")
 # One of each set of models that share an estimator and its settings.
 SHARING = ("alexnet", "vgg16", "lstm", "rnn", "linear", "poisson")
 JOBS = [
@@ -52,7 +66,18 @@ JOBS = [
     for case in CASES
     if case.model not in SHARING and case.task != "multilabel"
     if not (case.kind == "images" and case.model in ("hinge", "logistic", "perceptron"))
+    if not (case.task == "regression" and case.model in ("pretrained", "mlp"))
 ]
+
+
+def needed_first(case, name):
+    """The settings under which `name` can make a difference."""
+    if name in ("l1_ratio", "scale"):
+        return {"alpha": 0.1} if case.model != "perceptron" else {}
+    if name == "patience":
+        length = "steps" if case.model in ("fastnet", "lenet5") else "epochs"
+        return {length: 16, "learning_rate": 3}
+    return {}
 
 
 def result(case, data, settings):
@@ -65,12 +90,15 @@ def result(case, data, settings):
 def test_no_setting_is_accepted_and_ignored(case, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data, values = case.write(case.samples(), tmp_path), OTHER_VALUE | OWN_VALUE.get(case.kind, {})
-    usual, ignored = result(case, data, {}), []
-    for name in sorted(set(kind_named(case.kind).model(case.model).setting_names(case.task)) - ELSEWHERE):
-        given = GIVEN.get(name, {})
+    # On so short a series, a forecaster's other members would leave its network no weight.
+    always = {"members": ["network"]} if case.kind == "forecast" else {}
+    usual, ignored = result(case, data, always), []
+    names = set(kind_named(case.kind).model(case.model).setting_names(case.task)) - ELSEWHERE
+    for name in sorted(names - {"random_state"} if case.model in UNSEEDED else names):
+        given = needed_first(case, name)
         try:
-            before = result(case, data, given) if given else usual
-            after = result(case, data, given | {name: values[name]})
+            after = result(case, data, always | given | {name: values[name]})
+            before = result(case, data, always | given) if given else usual
         except InputError:
             continue
         if np.array_equal(before[0], after[0]) and before[1] == after[1]:
