@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from thetakit.core import ranks
@@ -13,6 +14,7 @@ from thetakit.core.state import Estimator
 from thetakit.data.columns import fold
 from thetakit.data.dataset import Dataset
 from thetakit.data.schema import Schema
+from thetakit.data.split import default_validation_fraction
 from thetakit.kinds.table.choice_inputs import ChoiceInputs
 from thetakit.kinds.table.record import TableRequest
 from thetakit.linear import GAMClassifier, GAMRegressor
@@ -25,8 +27,7 @@ _FEWEST_ROWS, _MOST_CLASSES, _MANY_COLUMNS = 50, 30, 500
 _MOST_SCREENED_ROWS = 200_000
 # The logarithm of the factor by which curves and pairs must raise the marginal likelihood to be worth validating.
 _LEAST_EVIDENCE = 2.0
-# With fewer rows, one validation set is too small to choose between two models.
-_ROWS_FOR_ONE_VALIDATION_SET, _FOLDS = 6000, 3
+_ROWS_FOR_ONE_VALIDATION_SET, _FEWEST_EVENTS, _FOLDS = 6000, 200, 3
 
 
 def is_asked_for(request: TableRequest, options: TrainOptions) -> bool:
@@ -89,8 +90,12 @@ def sees_more_than_lines(estimator: Estimator, development: Dataset, seed: int) 
     )
 
 
-def folds_to_compare(rows: int) -> int | None:
-    return _FOLDS if rows < _ROWS_FOR_ONE_VALIDATION_SET else None
+def folds_to_compare(development: Dataset) -> int | None:
+    """None where one validation set can choose between two models. With rare events, that takes many rows."""
+    rows = len(development)
+    events = rows - pd.Series(development.y).value_counts().max()
+    enough = rows >= _ROWS_FOR_ONE_VALIDATION_SET and events * default_validation_fraction(rows) >= _FEWEST_EVENTS
+    return None if enough else _FOLDS
 
 
 def _with_own_names(term: str, schema: Schema) -> str:

@@ -78,7 +78,7 @@ def _with_curves_beside(choice: Choice, inputs: ChoiceInputs) -> Choice:
             because("In validation, curves and pairs did better than straight lines."),
         ),
     ]
-    return Choice(candidates, choice.family, additive.folds_to_compare(len(inputs.development)))
+    return Choice(candidates, choice.family, additive.folds_to_compare(inputs.development))
 
 
 def _check_family_of_classes(schema: Schema, options: TrainOptions) -> None:
