@@ -74,13 +74,13 @@ def cli(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def hub():
-    from thetakit import InputError
-    from thetakit.neural.pretrained.hub import DEFAULT_BACKBONE, locate
+    """Asks Hugging Face's own client, so that a fault of thetakit's fails the test and does not skip it."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
 
     try:
-        locate(DEFAULT_BACKBONE)
-        locate("resnet18.a1_in1k")
-    except InputError:
+        hf_hub_download("facebook/dinov2-small", "config.json")
+    except LocalEntryNotFoundError:
         pytest.skip("Hugging Face cannot be reached")
 
 

@@ -1,4 +1,5 @@
 import io
+import json
 import shutil
 import subprocess
 import sys
@@ -8,11 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import special
+from sklearn.base import BaseEstimator
 
 import thetakit
-from tests.samples import coloured_images, write_class_folders
-from thetakit.io.images.picture import Shape
-from thetakit.workflow.image_choice import choose_model
+from tests.conftest import reports_skipped
+from tests.samples import coloured_images, write_class_folders, write_tiny_dinov2
+from thetakit.core.state import Stateful
+from thetakit.evaluation.models import ModelSpec
+from thetakit.kinds.images.models import MODELS
 
 HINGE = ("--model", "hinge", "--set", "epochs=30")
 
@@ -36,7 +41,7 @@ def test_demo_ends_with_the_reports_path(cli):
     assert thetakit.load("runs/digits").metrics["accuracy"]["value"] > 0.97
 
 
-def test_files_sorted_by_class_get_a_seeded_stratified_split(cli, photos):
+def test_files_sorted_by_class_get_a_seeded_stratified_split(cli, photos, no_reports):
     tables = []
     for seed in (0, 0, 1):
         done = cli("train", "images", photos, *HINGE, "--seed", seed, "--json")
@@ -49,7 +54,7 @@ def test_files_sorted_by_class_get_a_seeded_stratified_split(cli, photos):
     assert set(tables[0]["id"]) != set(tables[2]["id"])
 
 
-def test_an_untidy_folder(cli, tmp_path):
+def test_an_untidy_folder(cli, tmp_path, no_reports):
     train = write_class_folders(tmp_path / "set/Train")
     write_class_folders(tmp_path / "set/test", 10, names=("Red", "green"), seed=1)
     whole = (train / "red/000.png").read_bytes()
@@ -94,15 +99,15 @@ def test_evaluate_scores_by_class_name(cli, run, tmp_path):
     result = cli("evaluate", run.path, "new", "--json", "--report", "new.html").json
     # The folder called blue holds green pictures.
     assert result["metrics"]["accuracy"]["value"] == 0.5
-    assert "blue taken for green" in Path("new.html").read_text()
+    assert "Said green, labelled blue" in Path("new.html").read_text()
 
 
-def test_the_resize_rule_is_saved(tmp_path):
+def test_the_resize_rule_is_saved(tmp_path, no_reports):
     pixels = np.random.default_rng(0).integers(0, 80, (40, 120, 30, 3), dtype=np.uint8)
     labels = np.arange(40) % 2
     pixels[labels == 1, :20] = 255
     run = thetakit.train_images((pixels, labels), model="hinge", resize="pad", out=tmp_path / "run", test_fraction=0)
-    assert thetakit.load(run.path).predict(pixels)["prediction"].tolist() == labels.astype(str).tolist()
+    assert thetakit.load(run.path).predict(pixels)["prediction"].tolist() == labels.tolist()
 
 
 @pytest.mark.parametrize(
@@ -131,18 +136,133 @@ def test_bad_input_is_refused_with_its_cause(cli, photos, tmp_path, arguments, p
     assert not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize(
-    ("count", "shape", "budget", "model"),
-    [
-        (300, Shape(333, 500), None, "pretrained"),
-        (50_000, Shape(32, 32), None, "fastnet"),
-        (300, Shape(8, 8, 1), None, "fastnet"),
-        (300, Shape(64, 64, 13), None, "fastnet"),
-        (9000, Shape(333, 500), 10, "fastnet"),
-    ],
-)
-def test_auto_goes_by_size_and_count(count, shape, budget, model):
-    assert choose_model(count, shape, budget)[0] == model
+@pytest.mark.parametrize(("side", "channels", "reason"), [(8, 3, "too small"), (32, 6, "6 channels")])
+def test_auto_takes_fastnet_where_a_backbone_cannot_serve(cli, side, channels, reason, no_reports):
+    np.savez("set.npz", np.tile(coloured_images(15, side)[0], channels // 3), np.arange(15) % 3)
+    done = cli("train", "images", "set.npz", "--time-budget", 0.1, "--json")
+    assert done.json["model"] == "fastnet"
+    assert reason in done.stderr
+
+
+@pytest.fixture(scope="module")
+def backbone(tmp_path_factory):
+    return {"backbone": str(write_tiny_dinov2(tmp_path_factory.mktemp("backbone")))}
+
+
+@pytest.fixture(scope="module")
+def pretrained(backbone, tmp_path_factory):
+    pixels, classes = coloured_images(90)
+    with reports_skipped():
+        return thetakit.train_images((pixels, classes + 5), settings=backbone, out=tmp_path_factory.mktemp("a") / "run")
+
+
+@pytest.mark.parametrize(("task", "model"), [("colour", "pretrained"), ("stripes", "fastnet")])
+def test_for_many_small_pictures_auto_takes_the_winner_of_a_trial(task, model, backbone, tmp_path, monkeypatch):
+    for module in ("_backbones.encoder", "pretrained.embedding"):
+        monkeypatch.setattr(f"thetakit.neural.{module}.DEFAULT_BACKBONE", backbone["backbone"])
+    for name, value in {"_FEWEST_PICTURES": 100, "_BACKBONE_PICTURES": 45, "_FASTNET_STEPS": 30}.items():
+        monkeypatch.setattr(f"thetakit.kinds.images.contest.{name}", value)
+    monkeypatch.setattr("thetakit.neural._recipes.fastnet._USUAL_STEPS", (30, 30))
+    pixels, labels = coloured_images(150, side=32)
+    if task == "stripes":
+        # Stripes too fine for this backbone, which sees 12 pixels across.
+        labels = np.random.default_rng(0).integers(2, size=150)
+        pixels = pixels // 2 + 60
+        pixels[labels == 1, ::2] += 50
+        pixels[labels == 1, 1::2] -= 50
+    with reports_skipped():
+        run = thetakit.train_images((pixels, labels), out=tmp_path / "run")
+    assert run.model == model
+    assert np.mean(run.predict(pixels)["prediction"] == labels) > 0.9
+
+
+def test_predictions_line_up_with_the_input(pretrained, photos, tmp_path):
+    (tmp_path / "broken.jpg").write_bytes(b"no picture")
+    paths = [photos / "green/001.png", tmp_path / "broken.jpg", photos / "red/000.png"]
+    frame = pd.DataFrame({"path": map(str, paths), "label": [6, 7, 5]}, index=[30, 10, 20])
+    with pytest.warns(thetakit.ThetakitWarning, match="broken.jpg"):
+        table = pretrained.predict(frame)
+    assert (table["prediction"] == frame["label"]).tolist() == [True, pd.NA, True]
+    assert table["reason"].str.contains("unreadable").tolist() == [False, True, False]
+    assert table.loc[10, ["confidence", "p_5", "unfamiliar"]].isna().all()
+    with pytest.raises(thetakit.InputError, match="cannot be read as a picture"):
+        pretrained.predict(paths[1])
+
+
+def test_batches_have_the_same_columns_though_one_holds_no_readable_picture(run, photos, tmp_path, monkeypatch):
+    whole = run.predict(photos)
+    monkeypatch.setattr("thetakit.io.images.source._BYTES_A_BATCH", 1)
+    (tmp_path / "empty.png").touch()
+    batches = list(run.predict_batches([tmp_path / "empty.png"] * 16 + [photos / name for name in whole["id"]]))
+    assert [len(batch) for batch in batches] == [16, 16, 16, 16, 12]
+    assert len({tuple(batch) for batch in batches}) == 1
+    np.testing.assert_allclose(pd.concat(batches[1:])["confidence"], whole["confidence"])
+
+
+def test_a_run_has_one_temperature_and_learns_from_all_but_the_test_set(pretrained):
+    pixels, record = coloured_images(90)[0], json.loads((pretrained.path / "run.json").read_text())
+    assert pretrained.summary()["rows"] == {"train": 72, "validation": 0, "test": 18}
+    assert pretrained.estimator.pictures_used_ == len(pd.read_csv(pretrained.path / "out_of_fold.csv")) == 72
+    expected = special.softmax(pretrained.estimator.decision_function(pixels) / record["decision"]["temperature"], 1)
+    assert pretrained.predict(pixels).filter(like="p_").to_numpy() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("flags", [("--final", "refit"), ("--validation-fraction", 0)])
+def test_a_network_hides_no_pictures_from_its_last_fit(cli, flags, no_reports):
+    np.savez("set.npz", *coloured_images(150, side=8))
+    arguments = ("--model", "mlp", "--set", "epochs=1", "--set", "batch_size=2", "--out", "run", "--json")
+    assert cli("train", "images", "set.npz", *arguments, *flags).json["rows"]["test"] == 30
+    estimator = thetakit.load("run").estimator
+    assert estimator.steps_ / estimator.history_["epoch"][-1] == pytest.approx(120 / 2)
+    assert estimator.temperature_ == 1
+
+
+def test_copies_of_test_pictures_are_left_out_of_training_and_of_evaluate(backbone, tmp_path, no_reports):
+    pixels, labels = coloured_images(80)[0], np.random.default_rng(0).integers(2, size=80)
+    run = thetakit.train_images(
+        (pixels, labels), test=(pixels[:30], labels[:30]), settings=backbone, out=tmp_path / "run"
+    )
+    (leak,) = (warning for warning in run.summary()["warnings"] if warning["code"] == "leak")
+    assert leak["left_out"] == 30 and run.estimator.pictures_used_ == 50
+    assert run.evaluate((pixels, labels))["rows"]["test"] == 30
+
+
+def test_a_number_for_each_picture(cli, backbone):
+    pixels = coloured_images(80)[0]
+    redness = pixels[..., 0].mean(axis=(1, 2)) / 255
+    for number, picture in enumerate(pixels):
+        Image.fromarray(picture).save(f"{number}.png")
+    pd.DataFrame({"path": [f"{number}.png" for number in range(80)], "label": redness}).to_csv("list.csv", index=False)
+    train = ("train", "images", "list.csv", "--set", f"backbone={backbone['backbone']}")
+    result = cli(*train, "--regression", "--out", "run", "--json").json
+    for metric in ("rmse", "mae"):
+        scores = result["metrics"][metric]
+        assert scores["low"] < scores["value"] < scores["high"] < result["baseline"][metric]
+    run, held = thetakit.load("run"), pd.read_csv("run/predictions.csv")
+    assert result["metrics"]["mae"]["value"] == pytest.approx((held["prediction"] - held["truth"]).abs().mean())
+    assert run.predict(list(held["id"]))["prediction"].to_numpy() == pytest.approx(held["prediction"].to_numpy())
+    assert run.export("model.onnx")["outputs"] == ["prediction"]
+    assert cli(*train, "--model", "fastnet").refused("cannot do regression", "pretrained")
+    assert cli(*train, "--set", "fine_tune=true").refused("this is a regression")
+
+
+def test_a_new_model_needs_only_its_spec(photos, tmp_path, monkeypatch):
+    monkeypatch.setitem(MODELS, "nearest", ModelSpec("nearest", "Nearest mean.", {"classification": NearestMean}))
+    run = thetakit.train_images(photos, model="nearest", out=tmp_path / "run")
+    assert run.metrics["accuracy"]["value"] > 0.9 and run.report_path.is_file()
+    assert thetakit.load(run.path).predict(photos / "red/000.png")["prediction"].item() == "red"
+
+
+class NearestMean(Stateful, BaseEstimator):
+    saved_attributes = ("classes_", "means_")
+
+    def fit(self, X, y):
+        self.classes_ = np.unique(y)
+        self.means_ = np.array([X[y == name].mean(axis=(0, 1, 2)) for name in self.classes_])
+        return self
+
+    def predict_proba(self, X):
+        return special.softmax(-np.abs(X.mean(axis=(1, 2))[:, None] - self.means_).sum(axis=2) / 50, axis=1)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import json
 import os
+import pickle
 import shutil
-import socket
 import subprocess
 import sys
 
@@ -9,20 +9,32 @@ import numpy as np
 import pytest
 import timm
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
 from safetensors.torch import load_file, save_file
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import thetakit
 from tests.samples import coloured_images, write_class_folders, write_tiny_dinov2
 from thetakit import InputError
-from thetakit.neural import ImageClassifier
-from thetakit.neural._backbones.backbone import Backbone, load_backbone
+from thetakit.neural import ImageClassifier, ImageEmbedder
+from thetakit.neural._backbones.dinov2_weights import dequantised, quantised
 
 IMAGENET = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+PIXELS, CLASSES = coloured_images(30, side=12)
 
 
-def test_dinov2_agrees_with_timms_transformer(tmp_path):
-    published = load_file(write_tiny_dinov2(tmp_path, depth=2) / "model.safetensors")
-    reference = timm.models.VisionTransformer(12, 4, num_classes=0, embed_dim=8, depth=2, num_heads=2, init_values=1)
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    """Wide enough to run in 8-bit arithmetic, as the default backbone does."""
+    return str(write_tiny_dinov2(tmp_path_factory.mktemp("wide"), width=128, depth=2))
+
+
+def vectors_by_timm(folder, pixels, patch=4, **architecture):
+    published = load_file(f"{folder}/model.safetensors")
+    reference = timm.models.VisionTransformer(pixels.shape[1], patch, num_classes=0, init_values=1, **architecture)
     renames = {
         "embeddings.patch_embeddings.projection": "patch_embed.proj",
         "embeddings.position_embeddings": "pos_embed",
@@ -41,15 +53,84 @@ def test_dinov2_agrees_with_timms_transformer(tmp_path):
         for old, new in renames.items():
             name = name.replace(old, new)
         weights[name] = tensor
+    grid = [pixels.shape[1] // patch] * 2
+    weights["pos_embed"] = timm.layers.resample_abs_pos_embed(weights["pos_embed"], grid, antialias=False)
     reference.load_state_dict({name: weights[name] for name in reference.state_dict()})
-    pixels = coloured_images(4, side=12)[0]
     images = torch.from_numpy((pixels / np.float32(255) - IMAGENET[0]) / IMAGENET[1]).permute(0, 3, 1, 2)
-    tokens = reference.eval().forward_features(images).detach().numpy()
-    expected = np.c_[tokens[:, 0], tokens[:, 1:].mean(axis=1)]
-    assert load_backbone(tmp_path, 12).embed(pixels) == pytest.approx(expected, abs=1e-4)
+    with torch.no_grad():
+        tokens = reference.eval().forward_features(images).numpy()
+    return np.c_[tokens[:, 0], tokens[:, 1:].mean(axis=1)]
 
 
-def test_a_timm_folder_keeps_its_own_preprocessing_and_the_run_needs_it_no_more(tmp_path):
+def relative_errors(found, expected):
+    return np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
+
+
+def test_dinov2_agrees_with_timms_transformer_at_another_size_than_its_own(tmp_path):
+    folder, pixels = write_tiny_dinov2(tmp_path, depth=2, grid=11), coloured_images(4, side=32)[0]
+    found = ImageEmbedder(str(folder), image_size=32).transform(pixels)
+    assert relative_errors(found, vectors_by_timm(folder, pixels, embed_dim=8, depth=2, num_heads=2)).max() < 0.01
+
+
+@pytest.mark.hub
+def test_the_default_backbone_in_8_bits_agrees_with_timms_transformer():
+    from huggingface_hub import hf_hub_download
+    from sklearn.datasets import load_sample_images
+
+    pixels = np.array([Image.fromarray(photo).resize((196, 196)) for photo in load_sample_images().images])
+    found = ImageEmbedder().fit_transform(pixels)
+    folder = os.path.dirname(hf_hub_download("facebook/dinov2-small", "model.safetensors"))  # noqa: PTH120
+    expected = vectors_by_timm(folder, pixels, patch=14, embed_dim=384, depth=12, num_heads=6)
+    assert found.shape == (2, 768)
+    assert relative_errors(found, expected).max() < 0.15
+
+
+def test_a_vector_depends_on_neither_the_batch_nor_the_form_of_its_picture(wide, tmp_path, monkeypatch):
+    monkeypatch.setenv("THETAKIT_CACHE_LIMIT", "0")
+    embedder, pixels = ImageEmbedder(wide), coloured_images(5, side=20)[0]
+    Image.fromarray(pixels[3]).save(file := tmp_path / "one.png")
+    expected = embedder.transform(pixels)[3]
+    with file.open("rb") as opened:
+        forms = [file, str(file), file.read_bytes(), opened, Image.open(file), pixels[3], pixels[3].transpose(2, 0, 1)]
+        assert all(np.array_equal(vector, expected) for vector in embedder.transform(forms))
+        assert all(np.array_equal(embedder.transform(form), [expected]) for form in forms)
+
+
+def test_the_embedder_is_a_step_of_a_pipeline(wide):
+    pipeline = make_pipeline(ImageEmbedder(wide), LogisticRegression()).fit(PIXELS[:21], CLASSES[:21])
+    assert pickle.loads(pickle.dumps(pipeline)).score(PIXELS[21:], CLASSES[21:]) == 1
+    assert len(pipeline[0].get_feature_names_out()) == pipeline[1].n_features_in_ == 256
+
+
+@given(st.integers(0, 1000), st.integers(2, 41), st.sampled_from([0.0, 1.0, -5.0]))
+def test_no_pair_of_weights_can_saturate_a_sum_of_16_bits(seed, inputs, mean):
+    matrix = np.random.default_rng(seed).normal(mean, size=(5, inputs)).astype(np.float32)
+    rounded = quantised({"blocks.0.qkv.weight": matrix})
+    whole = rounded["blocks.0.qkv.weight"].astype(int)
+    for one_sign in (whole.clip(0), (-whole).clip(0)):
+        assert 255 * np.add.reduceat(one_sign, np.arange(0, inputs, 2), axis=1).max() < 2**15
+    error = np.abs(dequantised(rounded)["blocks.0.qkv.weight"] - matrix)
+    assert (error <= 1.001 * np.abs(matrix).max(axis=1, keepdims=True) / 127).all()
+
+
+def test_rounding_does_not_decide_a_close_call(wide):
+    """Between two classes, 8-bit noise would flip the answer back and forth, and otherwise on another processor."""
+    model = ImageClassifier("pretrained", backbone=wide).fit(PIXELS, CLASSES)
+
+    def in_float32(pixels):
+        return model.pretrained_.network()(torch.tensor(pixels)).argmax(dim=1).numpy()
+
+    def blends(shares):
+        return np.array([np.rint((1 - share) * PIXELS[0] + share * PIXELS[1]) for share in shares], np.uint8)
+
+    coarse = np.linspace(0, 1, 51)
+    turn = coarse[np.flatnonzero(np.diff(in_float32(blends(coarse))))[0]]
+    pixels = blends(np.linspace(turn - 0.01, turn + 0.03, 60))
+    assert len(set(expected := in_float32(pixels))) == 2
+    assert np.array_equal(model.predict(pixels), expected)
+
+
+def test_a_timm_folder_keeps_its_own_preprocessing_and_the_run_needs_it_no_more(tmp_path, no_reports):
     arguments = {"channels": [4, 4, 4, 4], "layers": [1, 1, 1, 1]}
     reference = timm.create_model("resnet18", **arguments).eval()
     (folder := tmp_path / "backbone").mkdir()
@@ -60,7 +141,7 @@ def test_a_timm_folder_keeps_its_own_preprocessing_and_the_run_needs_it_no_more(
     pixels = coloured_images(4, side=32)[0]
     reference.reset_classifier(0)
     expected = reference((torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255 - 0.5) / 0.25).detach().numpy()
-    assert load_backbone(folder, 32).embed(pixels) == pytest.approx(expected, abs=1e-4)
+    assert ImageEmbedder(str(folder)).transform(pixels) == pytest.approx(expected, abs=1e-4)
 
     photos = write_class_folders(tmp_path / "photos", 30)
     run = thetakit.train_images(photos, model="pretrained", settings={"backbone": str(folder)}, out=tmp_path / "run")
@@ -68,17 +149,7 @@ def test_a_timm_folder_keeps_its_own_preprocessing_and_the_run_needs_it_no_more(
     shutil.rmtree(folder)
     assert thetakit.load(run.path).predict(photos).equals(before)
     assert str(tmp_path) not in (run.path / "run.json").read_text()
-
-
-def test_each_image_is_embedded_once_over_all_folds(tmp_path, monkeypatch):
-    embedded, forward = [], Backbone.forward
-    monkeypatch.setattr(Backbone, "forward", lambda self, pixels: embedded.append(len(pixels)) or forward(self, pixels))
-    X, y = coloured_images(30)
-    model = ImageClassifier("pretrained", backbone=str(write_tiny_dinov2(tmp_path)))
-    for fold in range(3):
-        held = np.arange(30) // 10 == fold
-        assert model.fit(X[~held], y[~held]).score(X[held], y[held]) > 0.6
-    assert sum(embedded) == 30
+    assert run.export(tmp_path / "model.onnx")["largest_difference"] < 1e-4
 
 
 def test_missing_weights_are_never_replaced_by_random_ones(tmp_path):
@@ -86,26 +157,37 @@ def test_missing_weights_are_never_replaced_by_random_ones(tmp_path):
     del weights["layernorm.bias"]
     save_file(weights, file)
     with pytest.raises(InputError, match=r"does not match.*layernorm\.bias"):
-        load_backbone(tmp_path, 12)
+        ImageEmbedder(str(tmp_path)).transform(PIXELS)
 
 
-def test_an_unreachable_hub_names_the_alternatives(tmp_path):
-    photos = write_class_folders(tmp_path / "photos", 12, side=80)
-    with socket.socket() as bound_but_not_listening:
-        bound_but_not_listening.bind(("127.0.0.1", 0))
-        endpoint = f"http://127.0.0.1:{bound_but_not_listening.getsockname()[1]}"
-        hub = {"HF_ENDPOINT": endpoint, "HF_HUB_CACHE": str(tmp_path / "empty"), "no_proxy": "127.0.0.1"}
-        command = [sys.executable, "-m", "thetakit", "train", "images", photos]
-        done = subprocess.run(command, env=os.environ | hub, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 2
-    assert "--model fastnet" in done.stderr
-    assert "backbone=FOLDER" in done.stderr
+def test_without_the_hub_auto_takes_fastnet_and_pretrained_names_the_alternatives(cli, tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    photos = write_class_folders(tmp_path / "photos", 15, side=32)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert cli("train", "images", photos, "--model", "pretrained").refused("--model fastnet", "backbone=FOLDER")
     assert not (tmp_path / "runs").exists()
+    result = cli("train", "images", photos, "--time-budget", 0.2, "--json").json
+    assert result["model"] == "fastnet"
+    assert "no-backbone" in [warning["code"] for warning in result["warnings"]]
+
+
+@pytest.mark.hub
+def test_a_default_run_on_photos_and_its_predictions_need_no_torch(tmp_path):
+    write_class_folders(tmp_path / "photos", 12, side=64)
+    script = (
+        "import sys, thetakit; run = thetakit.train_images('photos'); table = run.predict('photos');"
+        "print(run.model, 'torch' in sys.modules, (table.prediction == table.id.str.split('/').str[0]).mean() > 0.8)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.split() == ["pretrained", "False", "True"], done.stderr
+    assert thetakit.load(tmp_path / "runs/photos").export(tmp_path / "model.onnx")["bytes"] < 30e6
 
 
 @pytest.mark.hub
 @pytest.mark.realdata
-def test_flowers(real_data, cli):
+def test_flowers(real_data, cli, no_reports):
     result = cli("train", "images", real_data / "photos/flowers", "--json").json
     assert result["model"] == "pretrained"
     assert result["metrics"]["accuracy"]["value"] >= 0.9

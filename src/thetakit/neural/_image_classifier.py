@@ -1,36 +1,28 @@
-"""The estimator for every image network. It loads torch only for those that learn from scratch."""
+"""The estimator for every image network. It loads torch, and the code for fitting, only when they are needed."""
 
 import time
-from collections.abc import Mapping
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from thetakit.core import memory
 from thetakit.core.checkpoints import NO_CHECKPOINTS, Checkpoints
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError, unknown_name
-from thetakit.core.pixels import as_batch, as_pixels, pixel_range_of
-from thetakit.core.seeds import resolve_seed
+from thetakit.core.pixels import as_pixels
 from thetakit.core.state import FitSummary, Stateful, Tree
-from thetakit.core.targets import is_label_matrix, read_label_matrix
-from thetakit.io.images.lazy import lazy_pictures
-from thetakit.linear.inputs import ClassWeight, Folds, read_classes, read_targets, read_weights, weigh_classes
-from thetakit.neural.pretrained.fitting import PretrainedInputs, fit_pretrained
-from thetakit.neural.pretrained.head import HeadProblem, temperature, tuning_folds
 from thetakit.neural.pretrained.model import PretrainedModel
 from thetakit.neural.pretrained.settings import CLASSIFIER_SETTINGS, check_head_settings
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from thetakit.linear.inputs import ClassWeight, Folds
     from thetakit.neural._recipes.recipe import Recipe
 
 _SETTINGS_OF_ALL = (
@@ -42,7 +34,6 @@ _SETTINGS_OF_ALL = (
     "device",
     "random_state",
 )
-_MOST_HELD_OUT = 1000
 
 
 class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
@@ -91,6 +82,10 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
     multilabel_: bool
     augmentation_: str | None
     pictures_used_: int
+    # Of a network that learns from scratch.
+    image_shape_: list[int]
+    pixel_range_: list[float] | None
+    layout_: Tree
 
     def __init__(
         self,
@@ -122,7 +117,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         patience: int | None = None,
         loss: str | None = None,
         augment: Any = None,
-        class_weight: ClassWeight = None,
+        class_weight: "ClassWeight" = None,
         validation_fraction: float = 0.1,
         calibrate: bool = True,
         device: str = "auto",
@@ -168,21 +163,22 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         X_val: object = None,
         y_val: ArrayLike | None = None,
-        folds: Folds | None = None,
+        folds: "Folds | None" = None,
         checkpoints: Checkpoints = NO_CHECKPOINTS,
     ) -> Self:
         """Validation data, or else `folds` of (train rows, held rows), makes the choices and calibrates."""
+        from thetakit.neural import _image_fitting as fitting
+
         started = time.perf_counter()
         self._check_settings()
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.temperature_, self.out_of_fold_, self.augmentation_ = 1.0, None, None
+        given = fitting.Given(X, y, sample_weight, X_val, y_val, folds, checkpoints, started)
         if self._is_pretrained:
-            self._fit_pretrained(X, y, sample_weight, (X_val, y_val), folds, checkpoints, started)
-        elif folds is not None:
-            raise InputError("Only the pretrained model cross-validates. Give X_val and y_val in place of folds.")
+            fitting.fit_head(self, given)
         else:
-            self._fit_network(X, y, sample_weight, (X_val, y_val), checkpoints, started)
+            fitting.fit_network(self, self._recipe(), given)
         return self
 
     def decision_function(self, X: object) -> np.ndarray:
@@ -192,7 +188,8 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: object) -> np.ndarray:
         """Calibrated confidences. They sum to 1, unless an image can have several labels."""
-        return self._probabilities(self._scores(X))
+        scores = self._scores(X)
+        return probabilities(scores / self.temperature_, self.multilabel_)
 
     def predict(self, X: object) -> np.ndarray:
         scores = self._scores(X)
@@ -274,117 +271,6 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         if self.loss is not None:
             check_choice("loss", self.loss, ("cross_entropy", "hinge"))
 
-    def _fit_pretrained(
-        self,
-        X: object,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        validation: tuple[object, ArrayLike | None],
-        folds: Folds | None,
-        checkpoints: Checkpoints,
-        started: float,
-    ) -> None:
-        pictures, seed = lazy_pictures(X), resolve_seed(self.random_state)
-        targets, weights = self._training_targets(pictures, y, sample_weight)
-        rows, weights = np.arange(len(pictures)), np.ones(len(pictures)) if weights is None else weights
-        if validation[0] is None:
-            folds = tuning_folds(folds, weights, targets, seed, draw=self.validation_fraction > 0)
-        else:
-            held = lazy_pictures(validation[0], pictures[0].decoding)
-            held_targets = self._validation_targets(held, validation[1])
-            known = slice(None) if self.multilabel_ else held_targets >= 0
-            pictures, targets = np.concatenate([pictures, held[known]]), np.concatenate([targets, held_targets[known]])
-            folds = [(rows, np.arange(len(rows), len(pictures)))]
-            weights = np.r_[weights, np.ones(len(pictures) - len(rows))]
-        task, hinge = "labels" if self.multilabel_ else "classes", self.loss == "hinge"
-        problem = HeadProblem(task, targets, len(self.classes_), weights, rows, folds, hinge, self.alpha)
-        settings = self.get_params(deep=False)
-        fit = fit_pretrained(PretrainedInputs(settings, pictures, problem, seed, started, checkpoints))
-        self._set_fitted(fit.attributes)
-        self.pretrained_, scores = fit.model, fit.head.held_out_scores
-        if (scored := np.isfinite(scores[:, 0])).any():
-            if self.calibrate:
-                self.temperature_ = temperature(scores[scored], targets[scored])
-            self.out_of_fold_ = self._probabilities(scores[rows])
-
-    def _fit_network(
-        self,
-        X: object,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        validation: tuple[object, ArrayLike | None],
-        checkpoints: Checkpoints,
-        started: float,
-    ) -> None:
-        from thetakit.neural._device import training_device
-        from thetakit.neural._recipes.recipe import FitInputs, Images
-        from thetakit.neural._training.session import torch_session
-        from thetakit.neural._training.validation import held_out
-
-        batch, seed = as_batch(X), resolve_seed(self.random_state)  # type: ignore[arg-type]
-        pixel_range = pixel_range_of(batch)
-        self.pixel_range_, self.image_shape_ = pixel_range and list(pixel_range), list(batch.shape[1:])
-        pixels, held = self._checked_pixels(batch), None
-        targets, weights = self._training_targets(pixels, y, sample_weight)
-        classes = None if self.multilabel_ else targets
-        if validation[0] is not None:
-            held_pixels = self._checked_pixels(validation[0])
-            held = Images(held_pixels, self._validation_targets(held_pixels, validation[1]))
-        elif (drawn := held_out(len(pixels), self.validation_fraction, _MOST_HELD_OUT, seed, classes)).any():
-            held, kept = Images(pixels[drawn], targets[drawn]), np.flatnonzero(~drawn)
-            pixels, targets = memory.take(pixels, kept), targets[kept]
-            weights = None if weights is None else weights[kept]
-        inputs = FitInputs(
-            self.get_params(deep=False),
-            Images(pixels, targets),
-            held,
-            None if weights is None else weights / weights.mean(),
-            len(self.classes_),
-            seed,
-            None if self.time_budget is None else started + self.time_budget,
-            training_device(self.device),
-            checkpoints,
-        )
-        with torch_session(seed):
-            fitted = self._recipe().fit(inputs)
-        self.network_, self.layout_ = fitted.network, fitted.layout
-        self._set_fitted(fitted.attributes)
-        if held is not None and self.calibrate:
-            self.temperature_ = temperature(self._scores(held.pixels), held.targets)
-
-    def _set_fitted(self, attributes: Mapping[str, Any]) -> None:
-        for name, value in attributes.items():
-            setattr(self, name, value)
-
-    def _training_targets(
-        self, images: np.ndarray, y: ArrayLike, sample_weight: ArrayLike | None
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Class numbers or a label matrix, and the images' weights. It sets `classes_` and `multilabel_`."""
-        weights, self.multilabel_ = read_weights(sample_weight, len(images)), is_label_matrix(y)
-        if not self.multilabel_:
-            self.classes_, targets = read_classes(read_targets(images, y, None))
-            return targets, weigh_classes(self.class_weight, self.classes_, targets, weights)
-        if self.class_weight is not None:
-            raise InputError("class_weight needs one label an image. Leave it out.")
-        targets = read_label_matrix(images, y)
-        self.classes_ = np.arange(targets.shape[1])
-        return targets, weights
-
-    def _validation_targets(self, images: np.ndarray, y: ArrayLike | None) -> np.ndarray:
-        if self.multilabel_:
-            return read_label_matrix(images, y)
-        targets = pd.Index(self.classes_).get_indexer(read_targets(images, y, None))
-        if (targets < 0).all():
-            raise InputError("No validation image has a class that occurs in training. Use the same labels in both.")
-        return targets
-
-    def _checked_pixels(self, X: Any) -> np.ndarray:
-        pixels = as_pixels(X, self.pixel_range_)
-        if list(pixels.shape[1:]) != self.image_shape_:
-            trained, given = ("×".join(map(str, shape)) for shape in (self.image_shape_, pixels.shape[1:]))
-            raise InputError(f"The model was trained on images of {trained}, and these are {given}. Resize them.")
-        return pixels
-
     def _scores(self, X: object) -> np.ndarray:
         if self._is_pretrained:
             check_is_fitted(self, "pretrained_")
@@ -394,8 +280,17 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         from thetakit.neural._training.session import torch_session
 
         with torch_session():
-            return in_batches(self.network_, self._checked_pixels(X)).astype(float)
+            return in_batches(self.network_, fitted_pixels(X, self.pixel_range_, self.image_shape_)).astype(float)
 
-    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
-        logits = scores / self.temperature_
-        return special.expit(logits) if self.multilabel_ else special.softmax(logits, axis=1)
+
+def probabilities(logits: np.ndarray, multilabel: bool) -> np.ndarray:
+    return special.expit(logits) if multilabel else special.softmax(logits, axis=1)
+
+
+def fitted_pixels(X: Any, pixel_range: list[float] | None, image_shape: list[int]) -> np.ndarray:
+    """As a network that learnt from images of that range and shape takes them."""
+    pixels = as_pixels(X, pixel_range)
+    if list(pixels.shape[1:]) != image_shape:
+        trained, given = ("×".join(map(str, shape)) for shape in (image_shape, pixels.shape[1:]))
+        raise InputError(f"The model was trained on images of {trained}, and these are {given}. Resize them.")
+    return pixels

@@ -77,12 +77,12 @@ class ImageRegressor(Stateful, RegressorMixin, BaseEstimator):
         fit = fit_pretrained(PretrainedInputs(settings, pictures, problem, seed, started, checkpoints))
         super().restore_state(fit.attributes)
         self.pretrained_, self.range_ = fit.model, [float(targets.min()), float(targets.max())]
-        self.out_of_fold_ = fit.head.held_out_scores[:, 0].clip(*self.range_) if folds else None
+        self.out_of_fold_ = fit.head.held_out_scores[:, 0].clip(self.range_[0], self.range_[1]) if folds else None
         return self
 
     def predict(self, X: object) -> np.ndarray:
         check_is_fitted(self, "pretrained_")
-        return self.pretrained_.scores(X)[:, 0].clip(*self.range_)
+        return self.pretrained_.scores(X)[:, 0].clip(self.range_[0], self.range_[1])
 
     def average_of(self, folds: list[Self]) -> Self:
         """The mean of the linear heads, which share the frozen backbone's features."""

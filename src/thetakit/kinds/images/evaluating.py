@@ -16,7 +16,7 @@ from thetakit.kinds.images.record import OpenImageRun, SavedImageRun
 from thetakit.kinds.images.related import related_to_known
 from thetakit.kinds.images.review.familiarity import warn_if_many
 from thetakit.kinds.images.review.training import review_evaluation
-from thetakit.pipeline.scoring import rescore, seen_in_training
+from thetakit.pipeline.scoring import in_training_groups, rescore, seen_in_training
 
 
 def evaluate(
@@ -37,6 +37,8 @@ def evaluate(
     decoded = source.read_readable(details.thumbnail)
     dataset, source = decoded.dataset, decoded.source
     leaked = seen_in_training(run, sample_digests(dataset.inputs))
+    if details.reading.group is not None or details.reading.subfolders == "groups":
+        leaked |= in_training_groups(run, dataset)
     if artefacts.sketches is not None:
         leaked |= sketched_before(dataset.inputs, artefacts.sketches)
     if run.record.model == PRETRAINED:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
-from PIL import Image
 
 from thetakit.core.errors import InputError
 from thetakit.export.graph import DOUBLE, FLOAT, OPSET, Exported, Graph
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
 
 _LINEAR_MODELS = ("hinge", "logistic", "perceptron")
 _SAMPLES, _SAMPLES_FOR_A_BACKBONE = 16, 4
+_STRIPE_WIDTH = 5
 _RULE = "Turn the picture upright by EXIF and lay transparency on white. The model resizes it itself."
 
 
@@ -88,16 +88,23 @@ def _traced(graph: Graph, network: "nn.Module", pixels: str, shape: Shape, name:
 
 
 def _samples(shape: Shape, count: int) -> np.ndarray:
-    """Blotches of another size and shape than the model's, so that the check covers the resizing."""
+    """Stripes of another size and shape than the model's, so that the check covers the resizing.
+
+    Pillow rounds after each axis, in an order of its own choosing. On stripes the order makes no difference.
+    """
     height, width, channels = shape.height * 3 // 2 + 1, shape.width * 2 + 1, shape.channels
-    coarse = np.random.default_rng(0).integers(256, size=(count * channels, 4, 4), dtype=np.uint8)
-    planes = np.array([np.asarray(Image.fromarray(plane).resize((width, height))) for plane in coarse])
-    return np.ascontiguousarray(planes.reshape(count, channels, height, width).transpose(0, 2, 3, 1))
+    levels = np.random.default_rng(0).integers(256, size=(count, max(height, width), channels), dtype=np.uint8)
+    stripes = levels.repeat(_STRIPE_WIDTH, axis=1)
+    samples = np.empty((count, height, width, channels), np.uint8)
+    samples[::2], samples[1::2] = stripes[::2, :height, None], stripes[1::2, None, :width]
+    return samples
 
 
 def _without_repeated_weights(content: bytes) -> bytes:
     """Each view has brought its own copy of the backbone."""
-    model, first_with, renamed = onnx.load_from_string(content), {}, {}
+    model = onnx.load_from_string(content)
+    first_with: dict[tuple[int, tuple[int, ...], bytes], str] = {}
+    renamed: dict[str, str] = {}
     constants = model.graph.initializer
     for constant in constants:
         if constant.raw_data:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, cast
 
+from thetakit.core.state import Estimator
 from thetakit.evaluation.models import Abilities, Model, ModelSpec, Task, lazily
 from thetakit.kinds.images.record import ImageDetails
 from thetakit.neural.pretrained.settings import CLASSIFIER_SETTINGS
@@ -32,7 +33,8 @@ def _network(name: str, summary: str, settings: tuple[str, ...]) -> ModelSpec:
     return ModelSpec(name, summary, constructors, abilities, {"model": name, **_IN_A_PIPELINE}, settings)
 
 
-def _regressor(model: str, calibrate: bool, **settings: object) -> object:
+def _regressor(model: str, calibrate: bool, **settings: object) -> Estimator:
+    """`model` and `calibrate` are the classifier's, which has the same spec."""
     return lazily("thetakit.neural:ImageRegressor")(**settings)
 
 

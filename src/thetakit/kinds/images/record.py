@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ class ImageRequest:
     image_size: int | None = None
     resize: str | None = None
     # Whatever `thetakit.augment.Compose` takes.
-    augment: object = None
+    augment: Any = None
     positive: str | None = None
     target: str | None = None
     group: str | None = None

@@ -23,7 +23,8 @@ def resized(graph: Graph, pixels: str, shape: Shape) -> str:
     target = np.array([shape.height, shape.width], float)
     ratios = graph("Div", target, size)
     # For both axes: the span of the picture that is seen, and the span of the result that it fills.
-    start, stop, offset, filled = np.zeros(2), size, np.zeros(2), target
+    zeros = graph("Identity", np.zeros(2))
+    start, stop, offset, filled = zeros, size, zeros, graph("Identity", target)
     if shape.resize == "crop":
         start = graph(
             "Div", graph("Max", graph("Sub", size, graph("Div", target, graph("ReduceMax", ratios))), 0.0), 2.0
@@ -34,7 +35,7 @@ def resized(graph: Graph, pixels: str, shape: Shape) -> str:
         offset = graph("Floor", graph("Div", graph("Sub", target, filled), 2.0))
     step = graph("Div", _as_float32(graph, graph("Sub", stop, start)), filled)
 
-    # Across first, and rounded after each axis, as in Pillow.
+    # Rounded after each axis, as in Pillow. Where that takes the other axis first, a pixel may differ by its rounding.
     values = graph("Cast", graph("Transpose", pixels, perm=[0, 3, 1, 2]), to=DOUBLE)
     for axis, length in ((1, shape.width), (0, shape.height)):
         spans = [graph("Gather", part, axis) for part in (size, start, step, offset, filled)]

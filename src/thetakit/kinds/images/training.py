@@ -1,12 +1,13 @@
 """Training on pictures."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from thetakit.core import memory
+from thetakit.core import memory, ranks
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError
 from thetakit.core.progress import say
@@ -21,6 +22,7 @@ from thetakit.evaluation.numbers import NumberEvaluator
 from thetakit.io.images.picture import RESIZE_RULES, Shape
 from thetakit.io.images.source import Decoded, ImageSource, warn_of_cropping
 from thetakit.kinds.images.choice import choose_model, reduced, working_shape
+from thetakit.kinds.images.contest import challenger, is_contested
 from thetakit.kinds.images.embedding import FirstPass, duration, first_pass
 from thetakit.kinds.images.models import NETWORK_SIDES, PRETRAINED, backbone_of, inspected
 from thetakit.kinds.images.reading import TrainingPictures, read_training
@@ -55,6 +57,8 @@ class ImageJob(Job[ImageDetails, ImageArtefacts]):
     details: ImageDetails
     positive: str | None
     first_pass: FirstPass | None
+    # Whether a trial may still put fastnet in the backbone's place.
+    contested: bool
     # What the run records in place of an augmentation that is an object.
     augment_text: str | None
 
@@ -70,15 +74,25 @@ class ImageJob(Job[ImageDetails, ImageArtefacts]):
         )
         if (first := self.first_pass) is None:
             return plan
+        started, rival = time.perf_counter(), None
+        if self.contested:
+            rival = challenger(self.candidate, self.dataset, first.pictures, split, self.options)
+        if (budget := self.options.time_budget) is not None:
+            spent = first.seconds + ranks.broadcast(time.perf_counter() - started)
+            plan = replace(plan, time_budget=max(budget - spent, budget / 100))
+        if rival is not None:
+            details = replace(self.details, shape=self.details.thumbnail, backbone=None, framing=None)
+            return replace(plan, candidates=[rival], details=details)
         if first.pace is not None and not first.complete:
-            seconds = first.pace.seconds(self.details.shape, len(split.test))
-            if seconds >= _SECONDS_WORTH_SAYING:
-                say(f"After training, scoring the {len(split.test):,} test pictures takes about {duration(seconds)}.")
-        budget = self.options.time_budget
-        return replace(plan, inputs=first.pictures, time_budget=budget and max(budget - first.seconds, budget / 100))
+            training, scoring = (first.pace.seconds(self.details.shape, len(rows)) for rows in (seen, split.test))
+            if budget is None:
+                say(f"Embedding {len(seen):,} pictures takes about {duration(training)}, less any that are cached.")
+            if scoring >= _SECONDS_WORTH_SAYING:
+                say(f"After training, scoring the {len(split.test):,} test pictures takes about {duration(scoring)}.")
+        return replace(plan, inputs=first.pictures)
 
     def finish(self, trained: Trained[ImageDetails, ImageArtefacts]) -> tuple[ImageDetails, ImageArtefacts]:
-        model, details = trained.model, self.details
+        model, details = trained.model, trained.run.record.details
         if model.classifies and model.spec.name in (PRETRAINED, *NETWORK_SIDES):
             details = replace(details, augmentation=cast("ImageClassifier", model.estimator).augmentation_)
         if (backbone := backbone_of(model)) is not None:
@@ -126,9 +140,12 @@ def read_job(
     estimator = _estimator(spec, task, request, options)
     # Before the pictures are decoded and embedded, which may take long.
     check_abilities(spec, options, found.source.found, streamed=False)
+    contested = name == PRETRAINED and is_contested(len(found.source), natural, task, options)
+    contested = contested and (request.augment, request.image_size, request.resize) == (None, None, None)
     if name == PRETRAINED:
-        decoded, first = _embedded(found, natural, estimator, options)
-        thumbnail = Shape(*decoded.dataset.inputs.shape[1:], "stretch")
+        decoded, first = _embedded(found, natural, estimator, options, contested)
+        _, height, width, channels = decoded.dataset.inputs.shape
+        thumbnail = Shape(height, width, channels, "stretch")
         details = ImageDetails(first.embedding.view.shape, thumbnail, found.reading, framing=first.framing)
         details = replace(details, backbone=_backbone_name(estimator))
     else:
@@ -147,6 +164,7 @@ def read_job(
         details=replace(details, labels=found.classes if task == "multilabel" else None),
         positive=found.positive,
         first_pass=first,
+        contested=contested,
         augment_text=None if request.augment is None else str(augment),
     )
 
@@ -197,7 +215,7 @@ def _decoded(source: ImageSource, shape: Shape) -> tuple[Decoded, Shape]:
 
 
 def _embedded(
-    found: TrainingPictures, natural: Shape, estimator: Estimator, options: TrainOptions
+    found: TrainingPictures, natural: Shape, estimator: Estimator, options: TrainOptions, contested: bool
 ) -> tuple[Decoded, FirstPass]:
     """Thumbnails and vectors. The estimator is set to start from the view that was embedded."""
     if natural.channels not in (1, 3, 4):
@@ -206,12 +224,13 @@ def _embedded(
     check_head_settings(settings)
     if not options.search:
         tuning_share(settings)
-    side = _THUMBNAIL_SIDE if len(found.source) <= _MOST_FULL_THUMBNAILS else _SMALL_THUMBNAIL_SIDE
+    side = _THUMBNAIL_SIDE if contested or len(found.source) <= _MOST_FULL_THUMBNAILS else _SMALL_THUMBNAIL_SIDE
     decoded = found.source.read_readable(reduced(replace(natural, resize="stretch"), side), cache=True)
     if options.device != "auto":
         settings["device"] = options.device
     fixed = not _OF_THE_FIRST_VIEW & set(options.search)
-    budget, embed = options.time_budget or settings["time_budget"], fixed and settings["max_pictures"] is None
+    budget = options.time_budget or settings["time_budget"]
+    embed = fixed and not contested and settings["max_pictures"] is None
     first = first_pass(decoded.source, max(len(found.classes), 1), settings, budget, embed=embed)
     shape = first.embedding.view.shape
     if shape.resize == "crop":

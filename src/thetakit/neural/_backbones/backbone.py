@@ -98,4 +98,5 @@ def _timm_network(layout: Layout) -> nn.Module:
     name, arguments = layout.architecture, dict(layout.arguments)
     if ":" in name or not timm.is_model(name) or any(key.startswith(_LOADING_ARGUMENTS) for key in arguments):
         raise InputError(f"timm {timm.__version__} cannot build the backbone {name!r} from its config. Upgrade timm.")
-    return timm.create_model(name, **(arguments | {"num_classes": 0}))
+    arguments["num_classes"] = 0
+    return timm.create_model(name, **arguments)

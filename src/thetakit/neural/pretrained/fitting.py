@@ -17,7 +17,7 @@ from thetakit.io.images.lazy import lazy_pictures, pixels_of
 from thetakit.neural._backbones.encoder import Encoder, load_encoder
 from thetakit.neural.pretrained.embedding import Embedding, View, embedding_device, mean_vectors
 from thetakit.neural.pretrained.head import Head, HeadProblem, HeadSearch, held_out_loss
-from thetakit.neural.pretrained.model import PretrainedModel
+from thetakit.neural.pretrained.model import PretrainedModel, safe_lead
 from thetakit.neural.pretrained.planning import (
     FEWEST_A_CLASS,
     SHARE_FOR_EMBEDDING,
@@ -38,6 +38,7 @@ _PASSES_FOR_TUNING = 16
 # With fewer held-out pictures, chance would decide whether fine-tuning has paid.
 _FEWEST_TO_JUDGE_TUNING = 50
 _ROUNDS_IN_A_BUDGET = 25
+_PICTURES_FOR_SPREAD = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,11 @@ class _Fitter:
         head = ranks.broadcast(best.fitted())
         head = replace(head, held_out_scores=head.held_out_scores[: len(self.pictures)])
         decoding, task = self.pictures[0].decoding, self.problem.task
-        return PretrainedFit(PretrainedModel(encoder, tuple(views), decoding, task, head.weights, self.device), head)
+        some = self.pictures[:: len(self.pictures) // _PICTURES_FOR_SPREAD + 1]
+        slopes = head.weights[:, 1:]
+        lead = safe_lead(task, mean_vectors(embeddings, some, slopes.shape[1]) @ slopes.T)
+        model = PretrainedModel(encoder, tuple(views), decoding, task, head.weights, lead, self.device)
+        return PretrainedFit(model, head)
 
     def with_further_views(self, fit: PretrainedFit) -> PretrainedFit:
         if self.pace is None or not self.problem.folds or len(self.used) < len(self.inputs.pictures):

@@ -91,7 +91,7 @@ class HeadSearch:
         self._axes = _PrincipalAxes(features)
         self._targets, self._offset, self._unit = _coded_targets(problem)
         enough = np.searchsorted(np.cumsum([len(held) for _, held in problem.folds[::-1]]), _ENOUGH_HELD_OUT) + 1
-        self._folds = list(problem.folds[-enough:])
+        self._folds = list(problem.folds[-int(enough) :])
         self._solutions: dict[float, np.ndarray] = {}
         self.path: dict[float, float] = {}
         self.alpha = problem.alpha or start or _USUAL_PENALTY[problem.task] / len(problem.rows)
@@ -178,16 +178,6 @@ def tuning_folds(given: Folds | None, weights: np.ndarray, targets: np.ndarray, 
         order = order[np.argsort(targets[order], kind="stable")]
     held = [np.sort(order[number::_FOLDS]) for number in range(_FOLDS)]
     return [(np.setdiff1d(order, rows), rows) for rows in held]
-
-
-def head_scores(
-    features: np.ndarray, codes: np.ndarray, others: np.ndarray, classes: int, penalty: float
-) -> np.ndarray:
-    """Scores of `others` from a head on class numbers. `penalty` is alpha times the number of training pictures."""
-    count = len(codes)
-    problem = HeadProblem("classes", codes, classes, np.ones(count), np.arange(count), [], alpha=penalty / count)
-    weights = HeadSearch(features.astype(np.float32), problem).fitted().weights
-    return others @ weights[:, 1:].T + weights[:, 0]
 
 
 def held_out_loss(problem: HeadProblem, scores: np.ndarray) -> float:

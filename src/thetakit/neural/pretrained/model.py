@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
     from thetakit.neural.pretrained.head import Task
 
-# How far 8-bit activations move a score, for weights of length 1, and how many times that a lead must be to be safe.
-_ROUNDING_NOISE, _SAFE_LEAD = 0.1, 3.0
+# 8-bit activations move a score by about a tenth of its spread over the pictures. A safe lead is three times that.
+_SAFE_SHARE_OF_SPREAD = 0.3
 _PICTURES_A_BLOCK = 8192
 
 
@@ -34,6 +34,8 @@ class PretrainedModel:
     task: "Task"
     # Outputs × (1 + features), with the bias first. They may cover only the first part of a vector.
     weights: np.ndarray
+    # A class that leads by less, or a label that is nearer to its boundary, is a close call.
+    safe_lead: float = 0.0
     # Not saved: a model that was loaded or unpickled predicts on the CPU.
     device: str = "cpu"
     # Whether all activations stay in float32.
@@ -125,6 +127,7 @@ class PretrainedModel:
             "decoding": asdict(self.decoding) | {"pixel_range": pixel_range and list(pixel_range)},
             "task": self.task,
             "weights": self.weights,
+            "safe_lead": self.safe_lead,
         }
 
     @classmethod
@@ -132,10 +135,11 @@ class PretrainedModel:
         views = tuple(View(Shape(**view["shape"]), view["mirrored"]) for view in state["views"])
         pixel_range = state["decoding"]["pixel_range"]
         decoding = Decoding(**state["decoding"] | {"pixel_range": pixel_range and PixelRange(*pixel_range)})
-        return cls(Encoder.from_state(state["encoder"]), views, decoding, state["task"], state["weights"])
+        encoder = Encoder.from_state(state["encoder"])
+        return cls(encoder, views, decoding, state["task"], state["weights"], state["safe_lead"])
 
     def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
-        return type(self), (self.encoder, self.views, self.decoding, self.task, self.weights)
+        return type(self), (self.encoder, self.views, self.decoding, self.task, self.weights, self.safe_lead)
 
     def _pictures(self, X: object) -> np.ndarray:
         return lazy_pictures(X, self.decoding, self.shape)
@@ -147,12 +151,17 @@ class PretrainedModel:
         return features[:, : self.weights.shape[1] - 1] @ self.weights[:, 1:].T + self.weights[:, 0]
 
     def _close_calls(self, scores: np.ndarray) -> np.ndarray:
-        slopes = self.weights[:, 1:]
-        if self.task == "number":
-            return np.zeros(len(scores), bool)
-        if self.task == "labels":
-            return (np.abs(scores) < _SAFE_LEAD * _ROUNDING_NOISE * np.linalg.norm(slopes, axis=1)).any(axis=1)
-        second, first = np.argsort(scores, axis=1)[:, -2:].T
-        products, rows = slopes @ slopes.T, np.arange(len(scores))
-        lengths = np.sqrt((products[first, first] + products[second, second] - 2 * products[first, second]).clip(0))
-        return scores[rows, first] - scores[rows, second] < _SAFE_LEAD * _ROUNDING_NOISE * lengths
+        if self.task == "classes":
+            return np.ptp(np.sort(scores, axis=1)[:, -2:], axis=1) < self.safe_lead
+        return (np.abs(scores) < self.safe_lead).any(axis=1)
+
+
+def safe_lead(task: "Task", scores: np.ndarray) -> float:
+    """From the N × outputs `scores` of typical pictures."""
+    if task == "number":
+        return 0.0
+    variance, outputs = scores.var(axis=0).mean(), scores.shape[1]
+    if task == "classes":
+        # That of the difference between two classes, whose scores sum to zero.
+        variance *= 2 * outputs / (outputs - 1)
+    return _SAFE_SHARE_OF_SPREAD * float(np.sqrt(variance))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetakit.core import ranks
-from thetakit.core.threads import thread_count
+from thetakit.core.threads import parallel_map, spans, thread_count
 from thetakit.io.images.lazy import pixels_of
 from thetakit.io.images.picture import Shape, read_header, sample_of
 from thetakit.neural._backbones.encoder import Encoder
@@ -21,8 +21,9 @@ _USUAL_GRID, _REDUCED_GRID, _SMALLEST_GRID = 14, 12, 7
 _CNN_STRIDE, _SMALLEST_CNN_SIDE = 32, 96
 # Width over height. They are few, so that added pictures seldom change the frame and the cached vectors still serve.
 _ASPECTS = (1, 4 / 3, 3 / 4, 16 / 9, 9 / 16, 3, 1 / 3)
-# A frame is judged by what it keeps of the tenth of the pictures that fit it worst.
-_WORST_SHARE, _LEAST_KEPT = 0.1, 0.6
+# A frame is judged by what it keeps of the twentieth of the pictures that fit it worst. A square keeps 56% of 16:9.
+_WORST_SHARE, _LEAST_KEPT = 0.05, 0.58
+_HEADERS_READ = 1000
 _THUMBNAIL_SIDE, _MOST_THUMBNAILS_AT_FULL_SIZE = 64, 2000
 # Past so many pictures a class, more pixels pay better than more pictures.
 _PLENTY_A_CLASS, FEWEST_A_CLASS = 200, 10
@@ -75,7 +76,7 @@ def plan(
     budget: tuple[float, Pace] | None,
 ) -> Plan:
     """For the lazy training `pictures`. `budget` is the seconds left and the machine's pace."""
-    headers = [header for picture in sample_of(pictures) if (header := read_header(picture.source))]
+    headers = [header for picture in _stable_sample(pictures) if (header := read_header(picture.source))]
     sizes = np.array([(header.height, header.width) for header in headers] or [(1, 1)], float)
     square = image_size is not None or layout.fixed_size
     aspect, rule, framing = _frame(sizes[:, 1] / sizes[:, 0], square, resize)
@@ -123,6 +124,16 @@ def further_views(layout: Layout, first: View, may_enlarge: bool) -> list[View]:
 
 def _largest_side(layout: Layout) -> int:
     return layout.side if layout.family == "dinov2" or layout.fixed_size else MAX_IMAGE_SIZE
+
+
+def _stable_sample(pictures: np.ndarray) -> np.ndarray:
+    """A random sample by content, most of which stays the same when pictures are added or renamed."""
+    if len(pictures) <= _HEADERS_READ:
+        return pictures
+    parts = parallel_map(
+        lambda span: [each.key for each in pictures[slice(*span)]], spans(len(pictures), thread_count())
+    )
+    return pictures[np.argsort(np.array([key for part in parts for key in part]))[:_HEADERS_READ]]
 
 
 def _sides(layout: Layout) -> list[int]:

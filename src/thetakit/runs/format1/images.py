@@ -25,7 +25,7 @@ def upgrade(old: OldRun) -> KindParts:
         "labels": preprocessing["labels"],
         "augmentation": old.record.get("augmentation"),
     }
-    state = {"pixel_range_": None, **old.state}
+    state: Tree = {"pixel_range_": None, **old.state}
     if old.record["model"] == "pretrained":
         details["backbone"] = settings["backbone"] or "facebook/dinov2-small"
         state["pretrained_"] = _pretrained(state.pop("network_"), state.pop("layout_"), shape, state["multilabel_"])
@@ -42,4 +42,5 @@ def _pretrained(network: Tree, layout: Tree, shape: Tree, multilabel: bool) -> T
         "decoding": _DECODING,
         "task": "labels" if multilabel else "classes",
         "weights": np.c_[network["head.bias"], network["head.weight"]].astype(float),
+        "safe_lead": 0.0,
     }

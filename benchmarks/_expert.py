@@ -1,0 +1,55 @@
+"""The script that an expert would write: DINOv2-small as its model card runs it, and a cross-validated head.
+
+python -m benchmarks._expert LIST.csv     with the columns path, label and split; prints the test accuracy
+"""
+
+import sys
+
+import numpy as np
+
+MODEL, BATCH = "facebook/dinov2-small", 8
+
+
+def vectors(paths):
+    """The class token and the mean patch token."""
+    import torch
+    from huggingface_hub import snapshot_download
+    from PIL import Image
+    from transformers import AutoImageProcessor, AutoModel
+
+    files = ["config.json", "preprocessor_config.json", "model.safetensors"]
+    try:
+        # So that no time on the network counts against the script.
+        folder = snapshot_download(MODEL, allow_patterns=files, local_files_only=True)
+        processor = AutoImageProcessor.from_pretrained(folder)
+    except OSError:
+        folder = snapshot_download(MODEL, allow_patterns=files)
+        processor = AutoImageProcessor.from_pretrained(folder)
+    model, parts = AutoModel.from_pretrained(folder).eval(), []
+    for start in range(0, len(paths), BATCH):
+        pictures = [Image.open(path).convert("RGB") for path in paths[start : start + BATCH]]
+        with torch.inference_mode():
+            tokens = model(**processor(images=pictures, return_tensors="pt")).last_hidden_state
+        parts.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1).numpy())
+    return np.concatenate(parts)
+
+
+def fitted_head(features, labels):
+    import warnings
+
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    head = LogisticRegressionCV(Cs=np.logspace(-3, 1, 9), cv=5, scoring="neg_log_loss", max_iter=1000)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return make_pipeline(StandardScaler(), head).fit(features, labels)
+
+
+if __name__ == "__main__":
+    import pandas as pd
+
+    table = pd.read_csv(sys.argv[1])
+    features, train = vectors(table["path"].tolist()), (table["split"] == "train").to_numpy()
+    predicted = fitted_head(features[train], table["label"][train]).predict(features[~train])
+    print(np.mean(predicted == table["label"][~train]))

@@ -1,0 +1,67 @@
+import numpy as np
+import onnxruntime
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+import thetakit
+from tests.conftest import reports_skipped
+from tests.samples import coloured_images, write_tiny_dinov2
+from thetakit.export.graph import Graph
+from thetakit.io.images.picture import Shape
+from thetakit.kinds.images.resize_graph import resized
+
+PIXELS, CLASSES = coloured_images(30, side=40)
+
+
+def run_onnx(model, pixels):
+    return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, {"pixels": pixels})
+
+
+@given(st.integers(3, 45), st.integers(3, 45), st.sampled_from(["crop", "stretch"]), st.sampled_from([1, 3]))
+def test_the_graph_resizes_as_pillow_does(height, width, rule, channels):
+    pixels = np.random.default_rng(height * width).integers(64, 192, size=(1, height, width, 3), dtype=np.uint8)
+    graph = Graph()
+    given = graph.input("pixels", np.uint8, "height", "width", "channels")
+    graph.output("resized", resized(graph, given, Shape(9, 12, channels, rule)), np.uint8, 9, 12, channels)
+    picture = Image.fromarray(pixels[0])
+    expected = ImageOps.fit(picture, (12, 9)) if rule == "crop" else picture.resize((12, 9))
+    expected = np.asarray(expected.convert("RGB" if channels == 3 else "L"), int).reshape(1, 9, 12, channels)
+    # Pillow rounds after each axis, and chooses which comes first.
+    assert np.abs(run_onnx(graph.model({}).SerializeToString(), pixels)[0] - expected).max() <= 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "hinge", "resize": "pad"},
+        {"model": "fastnet", "image_size": 12, "settings": {"steps": 5}},
+        {"model": "pretrained", "image_size": 256},
+        {"model": "pretrained", "settings": {"views": "32x28+40x40-mirrored"}},
+    ],
+    ids=str,
+)
+def test_an_export_takes_a_picture_of_any_size(options, tmp_path):
+    if options["model"] == "pretrained":
+        backbone = str(write_tiny_dinov2(tmp_path / "backbone", grid=10))
+        options = options | {"settings": options.get("settings", {}) | {"backbone": backbone}}
+    with reports_skipped():
+        run = thetakit.train_images((PIXELS, CLASSES), out=tmp_path / "run", **options)
+    run.export(file := tmp_path / "model.onnx")
+    for pixels in (PIXELS[:3, :17], PIXELS[:3, :, :25].repeat(2, axis=1), PIXELS[:3, ..., :1]):
+        labels, probabilities = run_onnx(str(file), np.ascontiguousarray(pixels))
+        table = run.predict(pixels)
+        assert labels.tolist() == table["prediction"].astype(str).tolist()
+        assert probabilities == pytest.approx(table.filter(like="p_").to_numpy(), abs=1e-3)
+
+
+def test_views_share_one_copy_of_the_backbone(tmp_path, no_reports):
+    backbone, sizes = str(write_tiny_dinov2(tmp_path / "backbone", width=128, depth=2)), []
+    for views in ("12x12", "12x12+12x12-mirrored"):
+        run = thetakit.train_images(
+            (PIXELS, CLASSES), out=tmp_path / views, settings={"backbone": backbone, "views": views}
+        )
+        sizes.append(run.export(tmp_path / f"{views}.onnx")["bytes"])
+    assert sizes[1] < 1.15 * sizes[0]
+    assert sizes[0] < (tmp_path / "backbone/model.safetensors").stat().st_size / 3
