@@ -74,6 +74,8 @@ class Panel:
 
     def take(self, rows: np.ndarray) -> "Panel":
         """The rows in a mask, or at increasing positions. A series without any is left out."""
+        if len(rows) == len(self) and (rows.dtype != bool or rows.all()):
+            return self
         owner = self.owner[rows]
         kept = np.bincount(owner, minlength=self.count) > 0
         names = None if self.names is None else self.names[kept]
@@ -83,11 +85,12 @@ class Panel:
     __getitem__ = take
 
     def observed(self) -> "Panel":
-        present = ~np.isnan(self.target)
-        return self if present.all() else self.take(present)
+        return self.take(~np.isnan(self.target))
 
     def tail(self, count: int) -> "Panel":
         """The last `count` observations of each series, with empty inputs filled from before, and the rows after."""
+        if not np.isnan(self.values).any():
+            return self.take(self.rows_to_end() < count)
         present = ~np.isnan(self.target)
         values = self.values.copy()
         values[present] = carried_forward(values[present], self.owner[present])
@@ -97,6 +100,8 @@ class Panel:
 
     def with_columns(self, columns: Sequence[str]) -> "Panel":
         """The target, then these inputs."""
+        if list(columns) == list(self.columns[1:]):
+            return self
         order = [0, *(1 + list(self.columns[1:]).index(name) for name in columns)]
         return replace(self, values=self.values[:, order], columns=[self.columns[0], *columns])
 
@@ -159,8 +164,9 @@ def followed_by(earlier: Panel, later: Panel, what: str) -> tuple[Panel, np.ndar
     parts = [panel.times if zone is None else panel.times.tz_convert(zone) for panel in (earlier, later)]
     ids = None
     if earlier.names is not None and later.names is not None:
-        names = np.where(match >= 0, earlier.names.astype(object)[match], later.names.astype(object))
-        ids = pd.Series(np.concatenate([earlier.names[earlier.owner], names[later.owner]])).infer_objects()
+        names = pd.Index([*earlier.names, *later.names[match < 0]])
+        match = np.where(match >= 0, match, earlier.count + np.cumsum(match < 0) - 1)
+        ids = pd.Categorical.from_codes(np.concatenate([earlier.owner, match[later.owner]]), names)
     is_later = np.repeat([0.0, 1.0], [len(earlier), len(later)])
     values = np.column_stack([np.vstack([earlier.values, later.values]), is_later])
     both = Panel.of(parts[0].append(parts[1]), values, earlier.columns, ids)

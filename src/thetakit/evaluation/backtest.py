@@ -122,6 +122,8 @@ class BacktestEvaluator(Evaluator):
             for name, it in scores.metrics.items()
         }
         groups = scores.groups if sampling.degrees_of_freedom else None
+        whole_series = "series" in held.extras and np.array_equal(_codes(held.groups), _codes(held.extras["owner"]))
+        scores = replace(scores, groups_are="series" if whole_series else "blocks of time")
         return replace(scores, metrics=metrics, groups=groups, bands=Bands(self.coverage, share))
 
     def warn_if_small(self, scores: Scores, held: HeldOut) -> None:
@@ -170,6 +172,10 @@ class BacktestEvaluator(Evaluator):
             f"The model {verdict} the baseline ({rule.replace('_', ' ')}): {name} is "
             f"{metric_value(name, model.value)} against {metric_value(name, rivals[rule].value)}.{advice}",
         )
+
+
+def _codes(groups: np.ndarray | None) -> np.ndarray:
+    return pd.factorize(np.asarray(groups))[0]
 
 
 def in_zone(times: np.ndarray, zone: str | None) -> pd.Index:

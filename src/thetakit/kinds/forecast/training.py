@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, listing, warn
@@ -91,7 +92,9 @@ def read_job(data: TableSource, request: ForecastRequest, options: TrainOptions,
     cells = series_cells(data, options.reading)
     columns = find_series_columns(cells, request.roles, options.reading, is_file=isinstance(data, str | PathLike))
     given, source, is_test = read_series(cells, columns), source_of(cells), None
+    # Arrow would keep the memory of the cells, which is several times that of the numbers.
     del cells
+    pa.default_memory_pool().release_unused()
     with about(source):
         given = _filled(given, columns)
     if options.test is not None:

@@ -22,7 +22,7 @@ from thetakit.neural.forecasting.windows import window_sizes
 _HELD_SHARE = 0.15
 _SHORTEST_USUAL_WINDOW, _LONGEST_USUAL_WINDOW, _USUAL_HISTORY = 28, 192, 400
 # Origins are thinned so that their windows and futures hold at most this many values.
-_MOST_TRAINING_VALUES = 8_000_000
+_MOST_TRAINING_VALUES = 6_000_000
 _MOST_VALIDATION_ORIGINS, _MOST_EARLIER_ORIGINS = 6000, 2000
 # Where this share of the values is zero, the median is mostly zero too, and the mean is the useful forecast.
 _MANY_ZEROS = 1 / 3
@@ -36,10 +36,10 @@ def lay_out(grid: Grid, calendar: Calendar, horizon: int, window: int | None, se
     season = season or find_season(grid, calendar)
     history = window or usual_history(season)
     if window is None:
-        # Some horizons and two seasons, as far as that leaves most of the series for examples.
+        # Two horizons and two seasons, as far as that leaves most of the series for examples.
         seasons = 2 * season if season <= _LONGEST_USUAL_WINDOW else 0
         if grid.panel.count == 1:
-            wanted, affordable = max(4 * horizon, seasons, _SHORTEST_USUAL_WINDOW), (longest - horizon) // 3
+            wanted, affordable = max(2 * horizon, seasons, _SHORTEST_USUAL_WINDOW), (longest - horizon) // 3
         else:
             wanted, affordable = max(2 * horizon, seasons, _SHORTEST_USUAL_WINDOW // 2), usual // 2
         window = max(min(wanted, _LONGEST_USUAL_WINDOW, affordable), 2)
@@ -185,5 +185,6 @@ def refitted(members: Members, panel: Panel) -> tuple[Members, Cases]:
 def _lag_choices(grid: Grid, layout: Layout) -> list[int]:
     """The window, its half, and as many doublings as leave most of the series for examples."""
     most = min(layout.history, np.quantile(grid.lengths, 0.75) // (4 if grid.panel.count == 1 else 2))
-    longer = [layout.window * times for times in (2, 4) if layout.window * times <= most]
+    doublings = (2, 4, 8) if grid.panel.count == 1 else (2, 4)
+    longer = [layout.window * times for times in doublings if layout.window * times <= most]
     return [max(layout.window // 2, 1), layout.window, *longer]

@@ -50,6 +50,8 @@ _USUAL_EPOCHS, _FEWEST_STEPS, _MOST_STEPS, _PATIENCE = 10, 300, 6000, 6
 # With the validation data added, the network trains on for this share of its steps, at this share of the rate.
 _FURTHER_STEPS, _FURTHER_RATE = 1 / 3, 0.5
 _FIRST_SHARE_OF_TIME = 0.7
+# A backtest's origins are thinned so that they forecast about this many values.
+_MOST_TEST_VALUES, _MOST_VALIDATION_VALUES = 300_000, 20_000
 
 Series = ArrayLike | Panel | None
 
@@ -170,8 +172,9 @@ class Forecaster(RecurrentEstimator):
             weights, bands = trial.weights_and_bands(candidates, self.coverage)
         if "network" not in weights:
             self.best_epoch_ = 0
-        self.combination_ = self.on_trial_ = Combination.of(trial.members, names, weights, bands, past.panel)
-        del trial
+        last_rows = past.panel.take(past.panel.lasts)
+        self.combination_ = self.on_trial_ = Combination.of(trial.members, names, weights, bands, last_rows)
+        del trial, past
         self._learn(given, seed, checkpoints.of_fit(f"{checkpoints.fit}-all"))
         return self
 
@@ -221,9 +224,10 @@ class Forecaster(RecurrentEstimator):
 
         If those are the `validation` data, the members forecast them as they did before they learnt from them.
         """
+        most = _MOST_VALIDATION_VALUES if validation else _MOST_TEST_VALUES
         combination = self.on_trial_ if validation and self.on_trial_ else self.combination_
         with torch_session():
-            return combination.backtest(self._panel(panel, None), scored)
+            return combination.backtest(self._panel(panel, None), scored, most)
 
     def has_learnt(self, panel: Panel) -> bool:
         """Whether some row of `panel` is no later than the end of its series in `fit`."""

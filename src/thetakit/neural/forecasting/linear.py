@@ -82,7 +82,8 @@ def ridge_path(
     weights = weights / weights.sum()
     root = np.sqrt(weights)[:, None]
     anchor = 0.0 if reverts else past[:, -1:]
-    inputs, changes = np.hstack([past - anchor, examples.phases]), examples.future - anchor
+    inputs, changes = np.hstack([past, examples.phases]), examples.future - anchor
+    inputs[:, :lags] -= anchor
     centre = weights @ inputs
     inputs -= centre
     inputs *= root

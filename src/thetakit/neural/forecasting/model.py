@@ -17,8 +17,8 @@ from thetakit.neural.forecasting.profiles import Prepared
 from thetakit.neural.forecasting.rolling import Rolling
 from thetakit.neural.forecasting.seasons import seasonal_naive
 
-# A backtest's origins are thinned so that they forecast, and read, at most this many values.
-_MOST_FORECAST_VALUES, _MOST_READ_VALUES = 400_000, 10_000_000
+# A backtest's origins are thinned so that they read at most this many values.
+_MOST_READ_VALUES, _FEWEST_ORIGINS = 10_000_000, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,11 +103,11 @@ class Combination:
             )
         return values.reshape(len(times), -1)
 
-    def backtest(self, panel: Panel, scored: np.ndarray) -> Backtest:
+    def backtest(self, panel: Panel, scored: np.ndarray, most_values: int) -> Backtest:
         """Every step ahead is scored equally often, as far as the scored rows hold a whole horizon."""
         layout, horizon = self.members.layout, self.members.layout.horizon
         read = min(layout.history, max(int(np.median(panel.lengths)), 1))
-        most = min(_MOST_FORECAST_VALUES // horizon, _MOST_READ_VALUES // read)
+        most = min(max(most_values // horizon, _FEWEST_ORIGINS), _MOST_READ_VALUES // read)
         rolling = Rolling.of(self.members, panel, scored, most, whole_horizons=True)
         series, grid, origins = rolling.series, rolling.series.grid, rolling.origins
         if not len(origins):

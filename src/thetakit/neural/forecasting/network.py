@@ -11,6 +11,7 @@ from thetakit.neural.forecasting.grid import Grid
 from thetakit.neural.forecasting.windows import LARGEST_SHAPE, USUAL_SHARE, Scales
 
 _UNITS_AHEAD = 16
+_STEPS_AT_A_TIME = 2**16
 
 
 class CorrectionNetwork(nn.Module):
@@ -71,11 +72,15 @@ class NetworkInputs:
 
     @staticmethod
     def table_of(grid: Grid, scales: Scales, periods: list[float]) -> Tensor:
-        owner = grid.owner
-        values = np.nan_to_num((grid.filled - scales.mean[owner]) / scales.scale[owner])
-        shapes = (values / scales.swing[owner]).clip(-LARGEST_SHAPE, LARGEST_SHAPE)
-        levels = values.clip(scales.lowest[owner], scales.highest[owner])
-        return torch.from_numpy(np.hstack([shapes, levels, grid.phases(slice(None), periods)], dtype=np.float32))
+        table = np.empty((len(grid), 2 * grid.filled.shape[1] + 4 * len(periods)), np.float32)
+        for start in range(0, len(grid), _STEPS_AT_A_TIME):
+            steps = slice(start, start + _STEPS_AT_A_TIME)
+            owner = grid.owner[steps]
+            values = np.nan_to_num((grid.filled[steps] - scales.mean[owner]) / scales.scale[owner])
+            shapes = (values / scales.swing[owner]).clip(-LARGEST_SHAPE, LARGEST_SHAPE)
+            levels = values.clip(scales.lowest[owner], scales.highest[owner])
+            table[steps] = np.hstack([shapes, levels, grid.phases(steps, periods)])
+        return torch.from_numpy(table)
 
     def at(self, origins: np.ndarray) -> tuple[Tensor, Tensor]:
         """The network's arguments."""

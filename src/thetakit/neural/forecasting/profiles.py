@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 
 from thetakit.core.state import Tree
+from thetakit.core.threads import spans
 from thetakit.neural.forecasting.grid import Grid
 from thetakit.neural.forecasting.known import Effects, KnownInputs
 from thetakit.neural.forecasting.per_series import PerSeries
 from thetakit.neural.forecasting.smoothing import Smoothing
 from thetakit.neural.forecasting.windows import Scales
+
+_VALUES_AT_A_TIME = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +36,7 @@ class Profiles:
     def fit(cls, grid: Grid, known: KnownInputs | None, window: int, season: int) -> "Profiles":
         identities = Identities(grid.panel.labels, grid.lengths, np.minimum.reduceat(grid.target, grid.starts))
         effects = Effects(*np.zeros((2, grid.panel.count, 0))) if known is None else known.effects(grid)
-        rest = grid.less(effects.on(grid))
+        rest = grid if known is None else grid.less(effects.on(grid))
         return cls(identities, effects, Scales.fit(rest, window), Smoothing.fit(rest, season))
 
     def find(self, labels: np.ndarray) -> np.ndarray:
@@ -76,13 +79,18 @@ class Prepared:
 
     @classmethod
     def of(cls, grid: Grid, profiles: Profiles) -> "Prepared":
+        if not profiles.effects.centres.size:
+            return cls(grid, profiles, np.broadcast_to(0.0, len(grid)), grid)
         effect = profiles.effects.on(grid)
         return cls(grid, profiles, effect, grid.less(effect))
 
     def past(self, origins: np.ndarray, window: int, season: int) -> np.ndarray:
         """(origins, window), in each series' units."""
-        values = self.rest.target[self.grid.steps_back(origins, window, season)]
-        return self.profiles.scales.in_units(values, self.grid.owner[origins])
+        past = np.empty((len(origins), window))
+        for start, stop in spans(len(origins), past.size // _VALUES_AT_A_TIME + 1):
+            values = self.rest.target[self.grid.steps_back(origins[start:stop], window, season)]
+            past[start:stop] = self.profiles.scales.in_units(values, self.grid.owner[origins[start:stop]])
+        return past
 
     def future(self, origins: np.ndarray, horizon: int) -> np.ndarray:
         """(origins, horizon), in each series' units."""
