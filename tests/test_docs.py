@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from tests.cases import Case
+from tests.forecast.samples import last_days_emptied, shops
 from tests.samples import coloured_images, policies, write_class_folders, write_parquet_parts
 
 ROOT = Path(__file__).parents[1]
@@ -51,6 +52,8 @@ def files(tmp_path_factory):
         "movies": pd.DataFrame({"movieId": range(15), "title": [f"Film {number}" for number in range(15)]}),
         "recordings": Case("sequences", "gru", "classification").samples(),
         "reviews": pd.DataFrame({"review": map(" ".join, words), "label": np.isin(words[:, 0], ["fine", "good"])}),
+        "temperatures": Case("forecast", "gru", "regression").samples(),
+        "shops": last_days_emptied(shops(3, 70), 7),
         "sales": Case("forecast", "gru", "regression").samples().set_axis(["Date", "Sales"], axis=1),
         "results": pd.DataFrame({"label": [0, 1, 1, 0] * 5, "predicted": [0, 1] * 10, "probability": [0.2, 0.7] * 10}),
     }
