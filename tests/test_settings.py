@@ -13,7 +13,8 @@ pytestmark = pytest.mark.usefixtures("no_reports")
 OTHER_VALUE = {
     **dict.fromkeys(("alpha", "penalty", "factor_penalty", "weight_penalty", "weight_decay", "confidence"), 7.0),
     **dict.fromkeys(("noise_variance", "user_variance", "item_variance", "margin", "theta"), 0.3),
-    **dict.fromkeys(("dropout", "noise", "l1_ratio", "novelty", "popularity", "strength_power", "tol"), 0.5),
+    **dict.fromkeys(("dropout", "noise", "l1_ratio", "novelty", "popularity", "tol"), 0.5),
+    **dict.fromkeys(("strength_power", "occurrence_penalty"), 2.0),
     **dict.fromkeys(("recency", "trend", "trend_half_life", "coverage"), 0.5),
     **dict.fromkeys(("steps", "hidden_size", "rank", "sweeps", "season", "window", "horizon"), 3),
     **dict.fromkeys(("epochs", "max_steps", "max_iter", "patience", "random_state"), 1),

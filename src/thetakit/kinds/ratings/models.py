@@ -8,34 +8,31 @@ _MOST_RATINGS_TO_SAMPLE = 2_000_000
 _LARGEST_EASE = 10_000
 
 
-def _spec(name: str, summary: str, task: Task, estimator: str, *, picks_settings: bool = True) -> ModelSpec:
+def _self_tuning(name: str, summary: str, task: Task, estimator: str, **fixed: int) -> ModelSpec:
+    """A model that picks its epoch or its settings, on a fold that the pipeline gives it."""
     constructors = {task: lazily(f"thetakit.factor:{estimator}")}
-    if not picks_settings:
-        return ModelSpec(name, summary, constructors)
-    return ModelSpec(name, summary, constructors, Abilities(folds=10), {"validation_fraction": 0})
+    return ModelSpec(name, summary, constructors, Abilities(folds=10), {"validation_fraction": 0, **fixed})
 
 
-MODELS = {
-    spec.name: spec
-    for spec in (
-        _spec(
-            "mf",
-            "Matrix factorisation by gradient descent. For millions of ratings.",
-            "regression",
-            "MatrixFactorization",
-        ),
-        _spec(
-            "pmf",
-            "Probabilistic matrix factorisation. Needs no tuning and gives intervals.",
-            "regression",
-            "ProbabilisticMF",
-            picks_settings=False,
-        ),
-        _spec("fm", "Factorisation machine on ids, with features of users and items.", "regression", "FMRecommender"),
-        _spec("ease", "Ranks items for clicks or purchases by which items go together.", "ranking", "EASE"),
-        _spec("als", "Ranks items for clicks or purchases by vectors. For many items.", "ranking", "ImplicitALS"),
-    )
-}
+_SPECS = (
+    _self_tuning(
+        "mf", "Matrix factorisation by gradient descent. For millions of ratings.", "regression", "MatrixFactorization"
+    ),
+    ModelSpec(
+        "pmf",
+        "Probabilistic matrix factorisation. Needs no tuning and gives intervals.",
+        {"regression": lazily("thetakit.factor:ProbabilisticMF")},
+    ),
+    _self_tuning(
+        "fm", "Factorisation machine on ids, with features of users and items.", "regression", "FMRecommender"
+    ),
+    # Given its fold, EASE has nothing random to set.
+    _self_tuning(
+        "ease", "Ranks items for clicks or purchases by which items go together.", "ranking", "EASE", random_state=0
+    ),
+    _self_tuning("als", "Ranks items for clicks or purchases by vectors. For many items.", "ranking", "ImplicitALS"),
+)
+MODELS = {spec.name: spec for spec in _SPECS}
 
 
 def choose_rating_model(ratings: int, *, features: bool) -> tuple[str, str]:

@@ -93,8 +93,8 @@ class RatingsJob(LogJob):
     def _fit_blend(self, model: Recommender, trained: TrainedLog) -> tuple[str, Blend]:
         small = min(len(model.users_), len(model.items_)) <= _LARGEST_EASE_FOR_RATINGS
         name, settings = ("ease", {}) if small else ("als", _QUICK_ALS)
-        settings = {**settings, "strength_power": 1.0, "random_state": self.options.seed}
         ranker, dataset = cast(Ranker, MODELS[name].build("ranking", settings)), trained.dataset
+        ranker.set_params(strength_power=1.0, random_state=self.options.seed)
 
         def fitted(ranker: Ranker, rows: np.ndarray, liked: Dataset | None = None) -> Ranker:
             part, times = dataset.take(rows), None if self.times is None else self.times[rows]
