@@ -19,7 +19,7 @@ from thetakit.factor import ImplicitALS
 from thetakit.metrics import ndcg_at_k
 
 # Picked on the validation events. Both programs minimise the same objective with them.
-CONFIDENCE, PENALTY, RANK = 3, 30, 64
+CONFIDENCE, PENALTY, RANK = 3, 8, 64
 
 
 @cache
