@@ -13,6 +13,7 @@ import numpy as np
 from scipy import linalg, optimize, special
 
 from thetakit.core.seeds import generator
+from thetakit.core.threads import serial_blas
 from thetakit.linear.inputs import Folds, read_folds
 from thetakit.metrics.statistics import fit_temperature
 
@@ -163,7 +164,9 @@ class HeadSearch:
 
         first = np.zeros(shape) if start is None else start / scale
         options = {"maxiter": _MOST_ITERATIONS, "maxcor": 6, "gtol": 3e-4, "ftol": 1e-7}
-        result = optimize.minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
+        # NumPy's and SciPy's threads would take turns, and each pool spins while the other works.
+        with serial_blas():
+            result = optimize.minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
         return result.x.reshape(shape) * scale
 
 
