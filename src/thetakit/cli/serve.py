@@ -25,7 +25,7 @@ def serve(
 ) -> None:
     """Answer requests for predictions over HTTP, with a page to drop files on."""
     if not all(find_spec(package) for package in ("fastapi", "uvicorn", "python_multipart")):
-        raise InputError("Serving needs more packages. Install them with: pip install 'thetakit[serve]'")
+        raise InputError("Serving needs more packages. In thetakit's folder, run: pip install '.[serve]'")
     from thetakit.serve import serve as serve_run
 
     serve_run(

@@ -178,7 +178,7 @@ def _identified(picture: Path | bytes, file: IO[bytes]) -> Image.Image:
         raise UnreadablePicture(picture, "the file is empty")
     heif = start[4:8] == b"ftyp" and start[8:] in _HEIF_BRANDS
     if heif and not _has_heif_plugin():
-        raise UnreadablePicture(picture, "HEIC needs `pip install 'thetakit[heic]'`", "")
+        raise UnreadablePicture(picture, "HEIC needs `pip install '.[heic]'` in thetakit's folder", "")
     try:
         return Image.open(file, formats=_known_formats(heif))
     except UnidentifiedImageError:
