@@ -160,3 +160,11 @@ def test_a_known_input_may_be_the_names_of_events(train):
     table = table.assign(promo=table["promo"].map({1: "Fair"}), sold=table["sold"][:147])
     forecast = train(table, "sold", known="promo")[1]["prediction"]
     np.testing.assert_allclose(forecast, 10 + np.arange(3) + 5 * table["promo"][147:].notna(), rtol=0.05)
+
+
+def test_a_slip_in_letter_case_makes_no_new_series():
+    table = shops(2, 20).replace({"s0": "North"})
+    table.loc[3, "shop"] = "NORTH"
+    for letter_case, names in ((None, {"North", "s1"}), ("keep", {"NORTH", "North", "s1"})):
+        cells = read_cells(table, reading := ReadOptions(letter_case=letter_case))
+        assert set(read_series(cells, find_series_columns(cells, Roles("sold"), reading, is_file=False)).names) == names

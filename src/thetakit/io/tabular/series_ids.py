@@ -64,7 +64,7 @@ def read_ids(cells: pd.DataFrame, names: Sequence[str]) -> pd.Series | None:
             raise cell_error(column, int(column.isna().argmax()), "names no series. Fill it in, or remove the row.")
     if len(columns) == 1 and is_numeric_dtype(columns[0]):
         return columns[0].reset_index(drop=True)
-    labels = [pd.Series(to_labels(column, letter_case="keep")) for column in columns]
+    labels = [pd.Series(to_labels(column, report=True)) for column in columns]
     if len(labels) > 1:
         # A slash inside an id is doubled, so that two different pairs cannot give one text.
         first, *others = (label.astype(str).str.replace("/", "//") for label in labels)
