@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
 from benchmarks.harness import data_path, image_set_source, peer, show
 
@@ -55,7 +55,7 @@ def unfamiliar():
     for name in SETS:
         vectors, labels = embedded(name)
         rates = []
-        for seed in range(5):
+        for seed in range(50 if len(labels) < 1000 else 5):
             test, train = np.split(np.random.default_rng(seed).permutation(len(labels)), [len(labels) // 5])
             familiarity = Familiarity.fit(vectors[train])
             others = {other: familiarity.unfamiliar(embedded(other)[0]).mean() for other in SETS if other != name}
@@ -119,38 +119,45 @@ def suggest():
 def explain():
     from PIL import Image, ImageOps
 
-    import thetakit
-
     side, patch, held = 196, 42, 40
     rng = np.random.default_rng(0)
     files = rng.permutation(sorted(data_path("photos/flowers").glob("*/*.jpg")))[:140]
-    pictures = np.stack([np.asarray(ImageOps.fit(Image.open(file).convert("RGB"), (side, side))) for file in files])
+    photos = np.stack([np.asarray(ImageOps.fit(Image.open(file).convert("RGB"), (side, side))) for file in files])
     corners, marked = rng.integers(0, side - patch, (len(files), 2)), np.arange(len(files)) < held
     marked[held::2] = True
-    squares = 255 * (np.add.outer(np.arange(patch) // 7, np.arange(patch) // 7) % 2)
+    planted, squares = photos.copy(), 255 * (np.add.outer(np.arange(patch) // 7, np.arange(patch) // 7) % 2)
     for row in np.flatnonzero(marked):
-        _part(pictures[row], corners[row], patch)[:] = squares[..., None]
+        _part(planted[row], corners[row], patch)[:] = squares[..., None]
 
     with tempfile.TemporaryDirectory() as folder:
-        labelled = pictures[held:], np.where(marked[held:], "marked", "plain")
-        run = thetakit.train_images(labelled, model="pretrained", test_fraction=0, out=Path(folder, "run"))
-        table = run.explain(pictures[:held])
+        _, table, focus = _explained(planted, np.where(marked, "marked", "plain"), held, Path(folder, "planted"))
         right = (table["prediction"] == "marked").to_numpy()
-        focus = (side * table[["focus_y", "focus_x"]].to_numpy()).astype(int)
         hits = ((focus >= corners[:held]) & (focus < corners[:held] + patch)).all(axis=1)[right]
-        chances, size = {}, side // 3
+        show(
+            "explain, a patch planted on flowers",
+            f"the middle of the hottest region lies on it in {hits.sum()} of the {len(hits)} pictures called marked",
+            "90%",
+            hits.mean() >= 0.9,
+        )
+
+        # On the real classes, since to a model of planted patches the square that hides one is another patch.
+        run, table, focus = _explained(photos, [file.parent.name for file in files], held, Path(folder, "flowers"))
+        size, falls = side // 3, {}
         for way, places in (("hottest", focus - size // 2), ("random", rng.integers(0, side - size, (held, 2)))):
-            hidden = pictures[:held].copy()
+            hidden = photos[:held].copy()
             for picture, corner in zip(hidden, places.clip(0, side - size), strict=True):
                 _part(picture, corner, size)[:] = np.median(picture, axis=(0, 1))
-            chances[way] = run.predict(hidden)["p_marked"][right].mean()
+            after = run.predict(hidden)
+            chances = [after.at[row, f"p_{name}"] for row, name in enumerate(table["prediction"])]
+            falls[way] = special.logit(table["confidence"].to_numpy()) - special.logit(chances)
+    extra = falls["hottest"] - falls["random"]
+    reach = stats.t.ppf(0.975, held - 1) * stats.sem(extra)
     show(
-        "explain, a patch planted on flowers",
-        f"the hottest point lies on it in {hits.sum()} of the {len(hits)} pictures called marked; their probability "
-        f"goes from {table['confidence'][right].mean():.2f} to {chances['hottest']:.2f} with the hottest ninth hidden, "
-        f"and to {chances['random']:.2f} with a random ninth",
-        "finds the patch in 90%, and the hottest part costs more",
-        hits.mean() >= 0.9 and chances["hottest"] < chances["random"],
+        "explain, a ninth of each flower photo hidden",
+        f"the log odds of the prediction fall by {falls['hottest'].mean():.2f} for the hottest ninth, and by "
+        f"{falls['random'].mean():.2f} for a random one: {extra.mean():+.2f} ± {reach:.2f}",
+        "the hottest part costs more, by more than chance",
+        extra.mean() > reach,
     )
 
 
@@ -196,6 +203,15 @@ def _cleanlab_scores(vectors, labels):
         for source, chances in sources.items()
         for method in ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
     }
+
+
+def _explained(pictures, labels, held, out):
+    """A run on all but the first `held` pictures, its explanations of those, and the pixel at each focus."""
+    import thetakit
+
+    run = thetakit.train_images((pictures[held:], labels[held:]), model="pretrained", test_fraction=0, out=out)
+    table = run.explain(pictures[:held])
+    return run, table, (pictures.shape[1] * table[["focus_y", "focus_x"]].to_numpy()).astype(int)
 
 
 def _part(picture, corner, size):

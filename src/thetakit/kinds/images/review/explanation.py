@@ -19,7 +19,7 @@ from thetakit.io.images.source import Decoded, ImageSource
 from thetakit.kinds.images.review.familiarity import nearest, warn_if_many
 from thetakit.kinds.images.review.glancing import readable_batches
 from thetakit.kinds.images.review.inspected import Inspected
-from thetakit.kinds.images.review.maps import glowing, heat_over
+from thetakit.kinds.images.review.maps import focus_of, glowing, heat_over
 from thetakit.kinds.images.review.record import Review
 from thetakit.kinds.images.review.showing import label_name, place, shown_pixels
 from thetakit.runs.output import check_output_file, replacing
@@ -136,12 +136,8 @@ def _explained(
         grid = inspected.evidence(decoded.dataset.inputs[row], predictions.take(np.array([row])))
         pixels = _enlarged(shown_pixels(decoded.source, row))
         heat = heat_over(grid, inspected.shape, *pixels.shape[:2])
-        known = np.nan_to_num(heat)
-        # The middle of the hottest part, as shares of the height and width. A flat map has none.
-        focus = np.full(2, np.nan)
-        if known.any():
-            focus = ((np.array(np.unravel_index(known.argmax(), heat.shape)) + 0.5) / heat.shape).round(3)
-        return Explanation(table.iloc[[row]].assign(focus_x=focus[1], focus_y=focus[0]), pixels, glowing(pixels, heat))
+        across, down = focus_of(heat)
+        return Explanation(table.iloc[[row]].assign(focus_x=across, focus_y=down), pixels, glowing(pixels, heat))
 
     # A network shares out its own work, and its settings of torch are not safe across threads.
     return [explained(row) for row in rows] if inspected.backbone is None else parallel_map(explained, rows)

@@ -63,6 +63,21 @@ def heat_over(grid: np.ndarray, shape: Shape, height: int, width: int) -> np.nda
     return heat / (np.nan_to_num(heat).max() or 1)
 
 
+def focus_of(heat: np.ndarray) -> tuple[float, float]:
+    """The middle of the hottest region, as shares of the width and the height. A flat map has none.
+
+    The single hottest point tends to lie on the edge of what was found, and often just outside it.
+    """
+    from scipy import ndimage
+
+    known = np.nan_to_num(heat)
+    if not known.any():
+        return np.nan, np.nan
+    regions = ndimage.label(known >= known.max() / 2)[0]
+    row, column = ndimage.center_of_mass(known, regions, regions.flat[known.argmax()])
+    return round(float(column + 0.5) / heat.shape[1], 3), round(float(row + 0.5) / heat.shape[0], 3)
+
+
 def glowing(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
     """The picture in dimmed grey, so that its own colours cannot pass for the map, under the heat in orange."""
     share = 0.65 * np.nan_to_num(heat)[..., None] ** 1.5
