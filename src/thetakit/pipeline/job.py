@@ -50,6 +50,8 @@ class Plan(Generic[Details, Artefacts]):
     folds: int | None = None
     # What is left of --time-budget, where planning has used some of it.
     time_budget: float | None = None
+    # Time that went into the model before its fit, as for embedding pictures. It counts as training.
+    seconds_spent: float = 0.0
     # Settings that the run records in place of the estimator's own, which are no JSON values.
     recorded_settings: Mapping[str, Any] = field(default_factory=dict)
     # False where the estimator is the person's own, and cannot be saved.

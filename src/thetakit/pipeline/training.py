@@ -113,7 +113,7 @@ def _fit(
         settings=without_folders({**estimator.get_params(deep=False), **plan.recorded_settings}),
         options=options.recorded(),
         rows=rows,
-        fit_seconds=time.perf_counter() - started,
+        fit_seconds=plan.seconds_spent + time.perf_counter() - started,
         fit=selected.fit,
         decision=decision,
         details=plan.details,
