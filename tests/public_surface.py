@@ -5,11 +5,11 @@ from importlib import import_module
 from pathlib import Path
 
 import typer
+
 from thetakit.api.models import catalogue
+from thetakit.cli import app
 from thetakit.io.options import TABLE_OPTIONS, ReadOptions
 from thetakit.pipeline.options import TrainOptions
-
-from thetakit.cli import app
 
 PROMISED = Path(__file__).parent / "public_surface.txt"
 DOCS = Path(__file__).parents[1] / "docs"
