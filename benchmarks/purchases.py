@@ -139,12 +139,12 @@ def als_speed():
     def first_to_reach(fit, target):
         for sweeps in range(2, 16):
             seconds, scores = timed(partial(fit, sweeps))
-            if ndcg(scores, seen, validation, 4000) >= target:
+            if ndcg(scores, seen, validation, 15_000) >= target:
                 break
-        return sweeps, seconds, ndcg(scores, seen, test, 4000)
+        return sweeps, seconds, ndcg(scores, seen, test, 15_000)
 
     ours(1)
-    target = 0.99 * ndcg(theirs(10), seen, validation, 4000)
+    target = 0.99 * ndcg(theirs(10), seen, validation, 15_000)
     results = [first_to_reach(fit, target) for fit in (ours, theirs)]
     figures = ["{} sweeps in {:.2f} s, NDCG at 10 {:.4f}".format(*result) for result in results]
     ratio = results[1][1] / results[0][1]
