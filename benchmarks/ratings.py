@@ -18,6 +18,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from benchmarks._planted import one_hot, planted_clicks, planted_ratings
 from benchmarks.harness import data_path, peer, run_python, show, timed
+from benchmarks.purchases import invoices
 from thetakit.core.threads import thread_count
 from thetakit.factor import FMClassifier, MatrixFactorization, ProbabilisticMF
 from thetakit.metrics import log_loss, rmse, roc_auc
@@ -176,13 +177,11 @@ def picked_or_not(log, item, count):
 
 
 def fm_ids():
-    """Ids with long tails. THETAKIT_FRAPPE names a folder of Frappe's libfm files."""
+    """Ids with long tails."""
     ratings = pd.read_csv(data_path("ratings/movielens-small/ratings.csv"))
     compare_fm("MovieLens as clicks", *picked_or_not(ratings[["userId", "movieId"]], "movieId", 40_000), splits=1)
-    paths = sorted(Path(os.environ["THETAKIT_FRAPPE"]).glob("frappe.*.libfm"))
-    rows = np.array([line.split() for path in paths for line in path.read_text().splitlines()])
-    codes = np.column_stack([pd.factorize(column)[0] for column in rows.T[1:]])
-    compare_fm("Frappe", one_hot(codes), (rows[:, 0] == "1").astype(int), splits=1)
+    sold = invoices()[["CustomerID", "StockCode"]].dropna().drop_duplicates()
+    compare_fm("Online Retail as clicks", *picked_or_not(sold, "StockCode", 50_000), splits=1)
 
 
 def fm():

@@ -1,19 +1,17 @@
 """Both errors of the search for related pictures, and its time.
 
-    python -m benchmarks.related FOLDER...     each a folder of pictures, such as ELPV's or TrashNet's
-    python -m benchmarks.related --scale       made-up pictures, up to 100,000
-
 Each folder is searched as it is, and again with changed copies of 150 of its pictures planted in it.
 """
 
-import argparse
 import io
+import os
 import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from benchmarks.harness import data_path
 from thetakit.core.errors import ignoring
 from thetakit.data.duplicates import image_copies
 from thetakit.io.images.layouts import open_images
@@ -57,7 +55,7 @@ def search(
     return groups, time.process_time() - start
 
 
-def measure(folder: Path, backbone: bool) -> None:
+def measure(folder: Path) -> None:
     paths = list(open_images(folder, Request(labelled=False)).found.inputs)
     rng = np.random.default_rng(1)
     originals = rng.choice(len(paths), 150, replace=False)
@@ -65,7 +63,7 @@ def measure(folder: Path, backbone: bool) -> None:
     planted = [changed(read_picture(paths[row]), change, rng) for row, change in zip(originals, changes, strict=True)]
     everything = open_images([*paths, *planted], Request(labelled=False))
     thumbnails = everything.read(Shape(64, 64, resize="stretch")).dataset.inputs
-    ways = {"without a backbone": None} | ({"with it": first_pass(everything).vectors()} if backbone else {})
+    ways = {"without a backbone": None, "with it": first_pass(everything).vectors()}
     for way, vectors in ways.items():
         groups, seconds = search(everything, thumbnails, vectors, len(paths))
         sizes = np.bincount(groups)
@@ -90,13 +88,11 @@ def scale() -> None:
         print(f"{count:,} pictures: {time.process_time() - start:.1f} s, {found:.0%} of 500 mirrored copies found")
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path)
-    parser.add_argument("--backbone", action="store_true", help="also use the vectors of the default backbone")
-    parser.add_argument("--scale", action="store_true")
-    arguments = parser.parse_args()
-    for each in arguments.folders:
-        measure(each, arguments.backbone)
-    if arguments.scale:
-        scale()
+def photos() -> None:
+    """With the vectors of the default backbone, and without."""
+    elpv = Path(os.environ["THETAKIT_ELPV"], "images")
+    for folder in (data_path("photos/flowers"), Path(os.environ["THETAKIT_TRASHNET"]), elpv):
+        measure(folder)
+
+
+BENCHMARKS = [photos, scale]

@@ -87,6 +87,7 @@ def test_held_out_rows_are_not_learnt_from_and_groups_stay_whole(tmp_path):
     run = thetakit.train_table(folder, "cost", model="linear", group="customer", out=tmp_path / "run")
     held = pd.read_csv(run.path / "predictions.csv")
     rest = frame.drop(index=held["id"] - 1)
+    assert coefficients(run)["std_error"].isna().all()
     assert len(held) == pytest.approx(0.2 * len(frame), rel=0.2)
     assert not rest["customer"].isin(frame["customer"][held["id"] - 1]).any()
     again = thetakit.train_table(rest, "cost", model="linear", drop="customer", test_fraction=0, out=tmp_path / "again")

@@ -13,6 +13,7 @@ import pandas as pd
 
 from thetakit.core import ranks
 from thetakit.core.errors import InputError, ignoring
+from thetakit.core.progress import say
 from thetakit.linear._coded_design import worth_compiling
 from thetakit.linear._design import Design
 from thetakit.linear._features import design_of, encoded
@@ -84,12 +85,22 @@ def can_stream(settings: dict[str, Any]) -> bool:
 
 
 def fit_streamed(
-    model: Any, sample: Batch, batches: Iterable[Batch], encoder: Encoder, class_totals: pd.Series, spool: IO[bytes]
+    model: Any,
+    sample: Batch,
+    batches: Iterable[Batch],
+    encoder: Encoder,
+    class_totals: pd.Series,
+    spool: IO[bytes],
+    sample_groups: np.ndarray | None = None,
 ) -> LikelihoodModel:
     """Fit a GLM or a logistic regression to the `batches` of all ranks, which `spool` holds meanwhile.
 
     `encoder` and `class_totals`, each class's weight, are those of all rows; `sample` is drawn evenly from them.
+    With `sample_groups`, the penalty is tuned on whole groups.
     """
+    if sample_groups is not None and model.covariance == "auto":
+        say("Standard errors that allow for groups need every row at once, so a streamed fit gives none.")
+        model.set_params(covariance=None)
     with ignoring("missing-values"):
         small = model._pose(*sample)
     model.encoder_, loss, factors = encoder, small.likelihood.loss, None
@@ -149,7 +160,9 @@ def fit_streamed(
         all_rows=rows,
     )
     problem = _posed_for(whole, small, model)
-    choice = _choice_from_sample(problem, whole) if model.alpha == "auto" else None
+    if sample_groups is not None:
+        sample_groups = pd.factorize(sample_groups if sample.weights is None else sample_groups[sample.weights > 0])[0]
+    choice = _choice_from_sample(problem, whole, sample_groups) if model.alpha == "auto" else None
     return model._solve(problem, reweighted=factors is not None, choice=choice)
 
 
@@ -169,7 +182,7 @@ def _squared_deviations(design: Design, weights: np.ndarray, encoder: Encoder, c
     return weights @ np.square(design.numbers[:, :count] - (encoder.means - centres[1 : 1 + count]))
 
 
-def _choice_from_sample(problem: Problem, whole: StreamedLikelihood) -> Choice:
+def _choice_from_sample(problem: Problem, whole: StreamedLikelihood, groups: np.ndarray | None) -> Choice:
     """The penalty that suits the sample, kept at the same strength against the summed loss of all rows."""
-    choice = ranks.broadcast(choose_alpha(replace(problem, likelihood=whole.pilot)))
+    choice = ranks.broadcast(choose_alpha(replace(problem, likelihood=whole.pilot, groups=groups)))
     return replace(choice, alpha=choice.alpha * whole.pilot.total_weight / whole.total_weight, theta=None)

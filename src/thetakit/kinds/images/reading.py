@@ -310,7 +310,8 @@ def _warn_of_pages(source: ImageSource) -> None:
         return
     tiffs = [each for each in pictures if isinstance(each, Path) and each.suffix.casefold() in (".tif", ".tiff")]
     inside = [each for each in sample_of(pictures) if isinstance(each, bytes) and each[:2] in (b"II", b"MM")]
-    if count := sum(header.pages > 1 for header in parallel_map(read_header, [*tiffs, *inside]) if header):
+    candidates: list[Path | bytes] = [*tiffs, *inside]
+    if count := sum(header.pages > 1 for header in parallel_map(read_header, candidates) if header):
         warn(
             "pages",
             f"{count:,} of the files have more than one page, and only the first is read. If the pages are channels "

@@ -77,8 +77,9 @@ class ImageJob(Job[ImageDetails, ImageArtefacts]):
         started, rival = time.perf_counter(), None
         if self.contested:
             rival = challenger(self.candidate, self.dataset, first.pictures, split, self.options)
+        spent = first.seconds + ranks.broadcast(time.perf_counter() - started)
+        plan = replace(plan, seconds_spent=spent)
         if (budget := self.options.time_budget) is not None:
-            spent = first.seconds + ranks.broadcast(time.perf_counter() - started)
             plan = replace(plan, time_budget=max(budget - spent, budget / 100))
         if rival is not None:
             details = replace(self.details, shape=self.details.thumbnail, backbone=None, framing=None)

@@ -74,7 +74,8 @@ class RatingEvaluator(NumberEvaluator):
         if (share := np.mean((users < 0) | (items < 0))) > _MOST_NEWCOMERS:
             message = f"{share:.0%} of the test ratings have a user or item that is not in the training data."
             warn("cold-start", f"{message} The report gives the error by how many ratings a user had.")
-        guesses = np.clip(biases.mean + biases.users[users] + biases.items[items], *estimator.rating_range_)
+        lowest, highest = estimator.rating_range_
+        guesses = np.clip(biases.mean + biases.users[users] + biases.items[items], lowest, highest)
         baselines = {"the mean": Predictions(np.full(len(held), biases.mean)), BIASES_ONLY: Predictions(guesses)}
         return replace(held, baselines=baselines, extras=list_extras(self.lists, samples, samples.y > biases.mean))
 

@@ -58,7 +58,7 @@ def list_extras(lister: Lister, samples: Dataset, wanted: np.ndarray) -> dict[st
     extras = {"relevant": relevant, "activity": activity}
     for name, found in lists.items():
         ranks, coverage = ranks_in(found), np.zeros(len(users))
-        coverage[relevant] = _coverage_terms(found, np.count_nonzero(model.item_counts_))[owners]
+        coverage[relevant] = _coverage_terms(found, int(np.count_nonzero(model.item_counts_)))[owners]
         extras |= {f"rank by {name}": ranks, f"coverage by {name}": coverage}
     return extras
 

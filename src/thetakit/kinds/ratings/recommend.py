@@ -140,8 +140,9 @@ def _item_ids(asked: Column, model: IdModel, log: LogFormat, titles: Titles | No
 
 def _as_table(log: LogFormat, ratings: Source | Mapping[Id, float] | None, basket: Ids | None) -> Source | None:
     if basket is None:
-        is_mapping = isinstance(ratings, Mapping)
-        return pd.DataFrame(list(ratings.items()), columns=["item", "rating"]) if is_mapping else ratings
+        if isinstance(ratings, Mapping):
+            return pd.DataFrame(list(ratings.items()), columns=["item", "rating"])
+        return ratings
     if not log.implicit:
         raise InputError("This run learnt from ratings, so a basket needs them too. Use --ratings, or --rated.")
     if ratings is not None:

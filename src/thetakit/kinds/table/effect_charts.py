@@ -1,8 +1,11 @@
 """The report's sections on the effects of an additive model, and on actual against expected rates."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis as ChartAxis
+from matplotlib.axis import XAxis
 from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -127,7 +130,7 @@ def _main_effect(effect: Effect, table: EffectTable, classes: list[str]) -> Char
     return chart(axes, caption)
 
 
-def _draw_curve(axes: Axes, axis: Knots, lines: list[tuple[np.ndarray, ...]], counts: np.ndarray) -> None:
+def _draw_curve(axes: Axes, axis: Knots, lines: Sequence[tuple[np.ndarray, ...]], counts: np.ndarray) -> None:
     x = axis.variable.in_own_units(axis.knots)
     shares = np.cumsum(counts) / counts.sum()
     # A few far values would squeeze all the others into a corner.
@@ -192,5 +195,5 @@ def _density(axes: Axes, lefts: np.ndarray, rights: np.ndarray, heights: np.ndar
 def _label_cells(axis: ChartAxis, labels: list[str], most: int) -> None:
     step = -(-len(labels) // most)
     shown = [shortened(label, 16) for label in labels[::step]]
-    crowded = axis.axis_name == "x" and len(shown) * (max(map(len, shown)) + 1) > 40
+    crowded = isinstance(axis, XAxis) and len(shown) * (max(map(len, shown)) + 1) > 40
     axis.set_ticks(range(0, len(labels), step), shown, fontsize="x-small", rotation=90 if crowded else 0)

@@ -126,7 +126,9 @@ class TableStream:
         with ranks.failing_together():
             folder = folder_with_room("scratch", self.table.bytes_in_memory / ranks.size())
         with tempfile.TemporaryFile(dir=folder) as spool:
-            return fit_streamed(estimator, _batch(self.pilot), batches, self.encoder, self.class_totals, spool)
+            return fit_streamed(
+                estimator, _batch(self.pilot), batches, self.encoder, self.class_totals, spool, self.pilot.groups
+            )
 
     def _settle(self, stats: EncoderStats, classes: Counter[str]) -> None:
         features = [_with_levels(column, stats.levels.get(column.name, ())) for column in self.schema.features]
