@@ -60,9 +60,11 @@ class Log:
         if not math.isfinite(scores["loss"]):
             raise _diverged(step)
         self.checks[step] = scores
-        self.checks_since_best += 1
-        if not self.best_step or _merit(scores) >= _merit(self.checks[self.best_step]):
-            self.best_step, self.checks_since_best = step, 0
+        better = not self.best_step or _merit(scores) > _merit(self.checks[self.best_step])
+        self.checks_since_best = 0 if better else self.checks_since_best + 1
+        # A tie uses up patience, but the weights that have trained longer are the ones to keep.
+        if better or _merit(scores) == _merit(self.checks[self.best_step]):
+            self.best_step = step
             self._best_weights = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
         accuracy = scores.get("accuracy")
         self.note = f"validation loss {scores['loss']:.4g}" if accuracy is None else f"validation {accuracy:.1%}"
