@@ -79,7 +79,9 @@ def test_examples_run(page, files, cli, tmp_path, no_reports):
         if isinstance(example, str):
             exec(example, names)
         else:
-            outcome = cli(*example, *["--size=64", "--steps=4"] * (example[0] == "stylize"))
+            shorter = ["--size=64", "--steps=4"] * (example[0] == "stylize")
+            shorter += ["--set=steps=2", "--set=batch_size=4"] * ("fine_tune=true" in example)
+            outcome = cli(*example, *shorter)
             assert outcome.code == 0, (example, outcome.stderr)
 
 

@@ -28,7 +28,6 @@ OTHER_VALUE = {
     "covariance": "robust",
     "family": "gaussian",
     "hidden": [3],
-    "image_size": 42,
     "learning_rate": 0.0003,
     "letter_case": "keep",
     "link": "identity",
@@ -52,11 +51,11 @@ OWN_VALUE = {
     "forecast": {"bidirectional": True},
     "images": {"pooling": "average"},
 }
-# These name files, columns or hardware, go by the clock, or need data that the tiny jobs lack: oblong pictures, an
-# interaction, weights, counts of events, three classes. Each has tests of its own.
+# These name files, columns or hardware, go by the clock, or need what the tiny jobs lack: oblong pictures, a backbone
+# of more than one size, an interaction, weights, counts of events, three classes. Each has tests of its own.
 ELSEWHERE = {
     *("backbone", "views", "user_features", "item_features", "series", "known", "dates", "device", "time_budget"),
-    *("resize", "pairs", "frequency_weights", "strength_power", "per_pair"),
+    *("resize", "image_size", "pairs", "frequency_weights", "strength_power", "per_pair"),
 }
 # Given their folds, these solve a convex problem or take whole batches, so a seed has nothing to draw.
 UNSEEDED = ("pretrained", "gam", "logistic", "glm", "hinge", "ease")
@@ -75,6 +74,9 @@ def needed_first(case, name):
     """The settings under which `name` can make a difference."""
     if name in ("l1_ratio", "scale"):
         return {"alpha": 0.1} if case.model != "perceptron" else {}
+    if name == "epochs" and case.model == "fm":
+        # On so few rows, the first epoch would be the best.
+        return {"early_stopping": False}
     if name == "patience":
         length = "steps" if case.model in ("fastnet", "lenet5") else "epochs"
         return {length: 16, "learning_rate": 3}
@@ -84,7 +86,10 @@ def needed_first(case, name):
 def result(case, data, settings):
     run = case.train(data, None, settings)
     summary, predicted = run.summary(), run.predict(data).select_dtypes("float").to_numpy()
-    return predicted, [summary.get(key) for key in ("steps", "coefficients", "statistics")]
+    # Stopping early may leave the best weights as they were, and only shorten the history.
+    history = getattr(run.estimator, "history_", None)
+    epochs = max(history.get("epoch", [0])) if isinstance(history, dict) else None
+    return predicted, [epochs, *(summary.get(key) for key in ("steps", "coefficients", "statistics"))]
 
 
 @pytest.mark.parametrize("case", JOBS, ids=str)

@@ -115,7 +115,7 @@ def test_an_unsuitable_module_is_explained(module, message):
         ("lenet5", {"augment": "normalize"}, COLOURED[0], "normalises its own input"),
         ("vgg16", {}, COLOURED[0][:, :6], "6×8 are too small for VGG16"),
         ("vgg16", {"padding": "valid"}, COLOURED[0], "too little is left"),
-        ("mlp", {}, COLOURED[0] / 50 - 2, "range is unclear"),
+        ("mlp", {}, COLOURED[0] * np.nan, "NaN|finite|missing"),
         ("mlp", {"pooling": "max"}, COLOURED[0], "pooling does not apply to mlp"),
         ("lenet5", {"batch_norm": "maybe"}, COLOURED[0], "true or false"),
     ],

@@ -74,9 +74,9 @@ def test_a_changed_job_is_refused_and_loses_nothing(steps, tmp_path):
     out = tmp_path / "run"
     interrupt(steps, 5, lambda: FASTNET.train(data, out))
     for given, options, message in [
-        (data, {}, "Add --resume"),
+        (data, {}, "Add resume=True"),
         (other, {"resume": True}, "the data has changed"),
-        (data, {"resume": True, "seed": 1}, "--seed was 0 and is now 1"),
+        (data, {"resume": True, "seed": 1}, "seed` was 0 and is now 1"),
         (data, {"resume": True, "settings": {"learning_rate": 0.1}}, "learning_rate"),
     ]:
         with pytest.raises(InputError, match=message):

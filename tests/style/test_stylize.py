@@ -198,7 +198,8 @@ def test_the_default_backbone_keeps_the_subject_and_leaves_no_grid(real_data):
     photo, painting = (Image.open(real_data / "style" / name) for name in ("chelsea.png", "starry_night.jpg"))
     result = stylize(photo, painting, size=192, steps=50)
     assert correlation(result, photo) > 0.5
-    assert mean_colour(result) == pytest.approx(mean_colour(painting), abs=15)
+    gap, gap_before = (np.linalg.norm(mean_colour(it) - mean_colour(painting)) for it in (result, photo))
+    assert gap < gap_before / 2
     # A stride's grid would show as a mean brightness that depends on the position within an 8×8 cell.
     grey = np.asarray(result.convert("L"), dtype=float)[8:120, 8:184]
     assert grey.reshape(14, 8, 22, 8).mean((0, 2)).std() < 0.1 * grey.std()

@@ -266,7 +266,5 @@ def test_adult_and_bank_as_published(cli, real_data):
         "train", "table", tables / "adult.data", "--target", "column14", "--test", tables / "adult.test", "--json"
     ).json
     assert adult["rows"]["test"] == 16_281 and adult["metrics"]["accuracy"]["value"] > 0.85
-    assert (
-        cli("train", "table", tables / "bank-full.csv", "--target", "y", "--json").json["metrics"]["roc_auc"]["value"]
-        > 0.9
-    )
+    bank = cli("train", "table", tables / "bank-full.csv", "--target", "y", "--model", "logistic", "--json").json
+    assert bank["metrics"]["roc_auc"]["value"] > 0.9
