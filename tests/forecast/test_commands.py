@@ -175,3 +175,11 @@ def test_impossible_forecasts_are_refused(cli, arguments, phrases):
     sales(60).to_csv("sales.csv", index=False)
     assert cli("train", "forecast", "sales.csv", "--target", "sales", *arguments).refused(*phrases)
     assert not Path("runs").exists()
+
+
+@pytest.mark.realdata
+def test_a_member_that_is_most_of_the_model_is_not_its_baseline(real_data):
+    data, settings = real_data / "sequences" / "daily-min-temperatures.csv", {"members": ["theta", "linear"]}
+    run = thetakit.train_forecast(data, "Temp", horizon=7, settings=settings, out=None)
+    assert 0.75 <= run.estimator.weights_["linear"] < 1
+    assert set(run.summary()["baseline_metrics"]) == {"naive", "seasonal_naive", "theta"}

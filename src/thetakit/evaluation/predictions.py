@@ -77,6 +77,8 @@ def pooled(parts: Sequence[HeldOut]) -> HeldOut:
     def joined(arrays: list[np.ndarray | None]) -> np.ndarray | None:
         return None if arrays[0] is None else np.concatenate([np.asarray(array) for array in arrays])
 
+    # A forecaster's baselines depend on its fit, so a fold may lack one.
+    baselines = [name for name in first.baselines if all(name in part.baselines for part in parts)]
     return HeldOut(
         np.concatenate([part.ids for part in parts]),
         np.concatenate([part.truth for part in parts]),
@@ -84,7 +86,7 @@ def pooled(parts: Sequence[HeldOut]) -> HeldOut:
         joined([part.keys for part in parts]),
         joined([part.weights for part in parts]),
         joined([part.groups for part in parts]),
-        {name: _pooled_predictions([part.baselines[name] for part in parts]) for name in first.baselines},
+        {name: _pooled_predictions([part.baselines[name] for part in parts]) for name in baselines},
         {name: np.concatenate([part.extras[name] for part in parts]) for name in first.extras},
     )
 

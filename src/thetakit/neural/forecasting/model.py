@@ -20,6 +20,9 @@ from thetakit.neural.forecasting.seasons import seasonal_naive
 # A backtest's origins are thinned so that they read at most this many values.
 _MOST_READ_VALUES, _FEWEST_ORIGINS = 10_000_000, 200
 
+# A member with this much of the weight forecasts nearly what the model does.
+_DOMINANT = 0.75
+
 
 @dataclass(frozen=True, eq=False)
 class Combination:
@@ -116,7 +119,7 @@ class Combination:
                 f"{layout.window:,} steps and then some held-out ones. Give more data."
             )
         # The network is no simple answer, and a model is not its own baseline.
-        rivals = [name for name in self.names if name != "network" and [name] != list(self.weights)]
+        rivals = [name for name in self.names if name != "network" and self.weights.get(name, 0) < _DOMINANT]
         forecasts = self.members.forecasts(series, origins, {*rivals, *self.weights}, spread=self.bands.blend > 0)
         baselines = {"naive": seasonal_naive(grid, origins, horizon, 1)}
         if layout.season > 1:
