@@ -68,7 +68,7 @@ def test_the_average_is_the_mean_of_the_folds_weights(cli, photos, no_reports, m
     ("flags", "phrases"),
     [
         (["--model", "fastnet", "--cv", 2, "--final", "average"], ["fastnet", "convex", "--final refit"]),
-        (["--model", "hinge", "--cv", 50], ["'blue' has 48", "50 folds"]),
+        (["--model", "hinge", "--cv", 50], ["50 folds", "groups"]),
         (["--model", "hinge", "--repeats", 2], ["Add --cv"]),
         (["--model", "hinge", "--search", "alfa=1,2"], ["Did you mean 'alpha'"]),
         (["--model", "hinge", "--positive", "green"], ["no class 'green'"]),
@@ -101,6 +101,16 @@ def test_groups_stay_whole_and_the_latest_days_are_the_test(cli, photos, no_repo
     assert held.any() and not set(rows.patient[held]) & set(rows.patient[~held])
     held = held_out("--time", "day")
     assert held.sum() == 24 and rows.day[held].min() > rows.day[~held].max()
+
+
+@pytest.mark.parametrize("name", ["patient", "Subject ID"])
+def test_a_column_of_people_is_kept_whole_unasked(cli, photos, no_reports, name):
+    rows = pd.read_csv(photos / "list.csv").drop(columns="day")
+    rows["path"], rows["patient"] = [photos / path for path in rows.path], rows.patient.where(rows.index >= 6)
+    rows.rename(columns={"patient": name}).to_csv("list.csv", index=False)
+    assert cli("train", "images", "list.csv", *HINGE).code == 0
+    held = rows.path.map(str).isin(pd.read_csv("run/predictions.csv").id)
+    assert held.any() and not set(rows.patient[held].dropna()) & set(rows.patient[~held].dropna())
 
 
 def test_a_given_split_that_cuts_a_group_is_said(cli, photos, no_reports):

@@ -24,8 +24,11 @@ from thetakit.io.images.source import ImageSource, check_pixel_bytes, shown
 from thetakit.io.images.table_labels import find_labels, find_parts, named
 from thetakit.io.images.table_paths import PictureIndex, is_picture_name, shared_depth
 from thetakit.io.tabular.cells import find_column, read_cells
+from thetakit.io.tabular.timed_columns import PERSON_NAMES
 
 _PATH_COLUMNS = {"path", "file", "filename", "filepath", "fname", "image", "imagepath", "imagename", "imageid", "img"}
+# With fewer people to a class, holding some out would hold out much of that class.
+_FEWEST_PEOPLE = 5
 
 
 class NoPictures(InputError):
@@ -102,6 +105,11 @@ def table_source(table: Table, request: Request) -> ImageSource:
     spoken_for = [column for column in (*used, group, time) if column and column != target]
     labels = find_labels(frame.drop(columns=spoken_for), table.name, request)
     others = frame.drop(columns=[*used, *labels.columns]).reset_index(drop=True)
+    ours_to_split = not (group or time or request.held_out) and source.found.parts is None
+    if ours_to_split and (person := _column_of_people(others, labels.targets)):
+        say(f"The pictures of each {person!r} stay on one side of the split. Remove that column to mix them.")
+        people = np.where(others[person].isna(), table.ids, np.asarray(to_labels(others[person]), object))
+        source, spoken_for = source.with_fields(groups=people), [*spoken_for, person]
     source = replace(
         source,
         found=replace(source.found, targets=labels.targets, label_type=labels.label_type),
@@ -115,6 +123,17 @@ def table_source(table: Table, request: Request) -> ImageSource:
         warn("unlabelled", f"Skipped {len(ids):,} rows of {table.name} without a label: {listing(ids, 3)}.", ids=ids)
         source = source.take(np.flatnonzero(~missing))
     return without_repeats(source, request)
+
+
+def _column_of_people(others: pd.DataFrame, targets: np.ndarray) -> str | None:
+    """A column such as `patient`, if people have several pictures: a model could learn them in place of the label."""
+    are_classes = targets.dtype.kind != "f" and not any(isinstance(target, tuple) for target in targets)
+    for column in named(others, PERSON_NAMES):
+        people = others[column]
+        a_class = people.groupby(targets).nunique().median() if are_classes else people.nunique()
+        if people.dropna().duplicated().any() and a_class >= _FEWEST_PEOPLE:
+            return column
+    return None
 
 
 def _read_frame(path: Path, request: Request) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from thetakit.core.progress import say
 from thetakit.data.columns import parse_numbers, to_labels
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.timed_columns import (
+    PERSON_NAMES,
     TIME_NAMES,
     holds_dates,
     holds_numbers,
@@ -22,8 +23,6 @@ from thetakit.io.tabular.timed_columns import (
 _UNITS = ("sequence", "seq", "series", "recording", "case", "instance", "sample", "trial")
 _ID_NAMES = (*(f"{unit}id" for unit in _UNITS), "id", *_UNITS)
 _LABEL_NAMES = ("label", "class", "target", "category", "activity")
-_PEOPLE = ("subject", "participant", "patient", "person", "user", "speaker", "volunteer", "writer")
-_PERSON_NAMES = tuple(person + ending for person in _PEOPLE for ending in ("", "id", "no", "number"))
 # In fewer rows, a measurement may rise steadily by chance.
 _FEWEST_ROWS_OF_A_CLOCK = 20
 
@@ -143,7 +142,7 @@ def _step_roles(cells: pd.DataFrame, roles: Roles) -> Roles:
 def _guess_target(cells: pd.DataFrame, candidates: list[str]) -> str:
     """The one candidate that is named like a class, or the only one. Several may spell the same classes."""
     labels = [name for name in candidates if named_like([name], _LABEL_NAMES)]
-    choices = labels or [name for name in candidates if not named_like([name], _PERSON_NAMES)]
+    choices = labels or [name for name in candidates if not named_like([name], PERSON_NAMES)]
     if labels and len({pd.factorize(to_labels(cells[name]).codes)[0].tobytes() for name in labels}) == 1:
         return named_like(labels, _LABEL_NAMES) or labels[0]
     if len(choices) != 1:
@@ -153,7 +152,7 @@ def _guess_target(cells: pd.DataFrame, candidates: list[str]) -> str:
 
 def _ask_about_people(cells: pd.DataFrame, roles: Roles, owners: np.ndarray, constant: list[str]) -> None:
     """A network recognises a person's way of moving or speaking, which flatters the score for new people."""
-    person = named_like([name for name in constant if name != roles.target], _PERSON_NAMES)
+    person = named_like([name for name in constant if name != roles.target], PERSON_NAMES)
     if roles.group is None and person is not None and 1 < cells[person].nunique() <= owners.max():
         raise InputError(
             f"{source_of(cells)}: several sequences share each {person!r}. To score on new people, add --group "
