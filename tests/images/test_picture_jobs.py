@@ -68,7 +68,7 @@ def test_twelve_bits_train_like_eight_and_the_range_is_saved(tmp_path):
 def test_variants_with_unrelated_names_stay_on_one_side(tmp_path):
     rng = np.random.default_rng(0)
     pictures = np.array([variant(image, rng) for image in [scene(rng) for _ in range(15)] for _ in range(4)])
-    with pytest.warns(thetakit.ThetakitWarning, match="60 pictures show only 15"):
+    with pytest.warns(thetakit.ThetakitWarning, match="60 pictures show the same"):
         trained = thetakit.train_images((pictures, np.arange(60) // 4 % 2), out=tmp_path / "run", **HINGE)
     tested = pd.read_csv(trained.path / "predictions.csv")["id"] // 4
     assert set(tested.value_counts()) == {4}
