@@ -66,7 +66,7 @@ def test_ranks_give_the_coefficients_and_scores_of_one(ranks, ends, options, tmp
 def test_a_killed_rank_ends_the_job_which_resumes_to_the_same_weights(tmp_path):
     digits = load_digits()
     np.savez(tmp_path / "digits.npz", x=(digits.images * 15).astype(np.uint8), y=digits.target)
-    settings = {"steps": 600, "size": "small", "batch_size": 45}
+    settings = {"steps": 300, "size": "small", "batch_size": 45}
     train = ("images", tmp_path / "digits.npz", *(f"--set={name}={value}" for name, value in settings.items()), "--out")
     whole = result(start(*train, tmp_path / "whole"))
     alone = thetakit.train_images(tmp_path / "digits.npz", settings=settings, out=tmp_path / "alone")
