@@ -83,11 +83,10 @@ class Variable:
 
 
 @dataclass(frozen=True, eq=False)
-class Knots:
-    """A number whose effect runs straight from knot to knot, and stays level beyond the first and the last."""
+class _NumberAxis:
+    """What the ways of laying out a number share."""
 
     variable: Variable
-    knots: np.ndarray
 
     @property
     def name(self) -> str:
@@ -96,6 +95,13 @@ class Knots:
     @property
     def column(self) -> str:
         return self.variable.column
+
+
+@dataclass(frozen=True, eq=False)
+class Knots(_NumberAxis):
+    """A number whose effect runs straight from knot to knot, and stays level beyond the first and the last."""
+
+    knots: np.ndarray
 
     @property
     def size(self) -> int:
@@ -113,21 +119,12 @@ class Knots:
 
 
 @dataclass(frozen=True, eq=False)
-class Bands:
+class Bands(_NumberAxis):
     """A number cut at `edges`. Each edge belongs to the band above it."""
 
-    variable: Variable
     edges: np.ndarray
     # If each band held a single value in training, those values.
     values: np.ndarray | None = None
-
-    @property
-    def name(self) -> str:
-        return self.variable.name
-
-    @property
-    def column(self) -> str:
-        return self.variable.column
 
     @property
     def size(self) -> int:
