@@ -20,6 +20,7 @@ from thetakit.evaluation.models import ModelSpec
 from thetakit.kinds.images.models import MODELS
 
 HINGE = ("--model", "hinge", "--set", "epochs=30")
+SAVED_PRETRAINED = Path(__file__).parents[1] / "saved_runs/format-2/images-pretrained-classification"
 
 
 @pytest.fixture(scope="module")
@@ -270,6 +271,7 @@ class NearestMean(Stateful, BaseEstimator):
     [
         (["--help"], {"numpy", "pandas", "sklearn", "torch", "matplotlib"}),
         (["train", "images", "set.npz", *HINGE], {"torch"}),
+        (["predict", SAVED_PRETRAINED / "run", SAVED_PRETRAINED / "data.npz"], {"sklearn", "torch", "matplotlib"}),
     ],
 )
 def test_nothing_heavy_is_imported_without_need(tmp_path, arguments, absent):

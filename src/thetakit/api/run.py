@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from html import escape
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import pandas as pd
@@ -146,6 +147,16 @@ class Run:
         estimator.restore_state(self._saved.state)
         return Model(spec, record.task, estimator, record.decision)
 
+    @cached_property
+    def _predicting_model(self) -> Model:
+        record = self._saved.record
+        # The whole model serves where it is loaded already, and is all that a run of one's own estimator has.
+        if "_model" not in vars(self) and record.holds_model:
+            spec = self._kind.model(record.model, record.task)
+            if spec.predictor is not None:
+                return Model(spec, record.task, resolve_name(spec.predictor)(self._saved.state), record.decision)
+        return self._model
+
     @contextmanager
     def _command(
         self, name: str, options: dict[str, Any]
@@ -155,7 +166,8 @@ class Run:
             raise self._kind.refusal(name)
         reading, own = ReadOptions.split_from(options)
         reading.refuse_all_but(self._kind.reading_options, f"a run on {self.kind}")
-        threads, run = own.pop("threads", None), OpenRun(self.path, self._saved, self._model)
+        model = self._predicting_model if name == "predict" else self._model
+        threads, run = own.pop("threads", None), OpenRun(self.path, self._saved, model)
         if name in ("predict", "evaluate") and (threshold := own.pop("threshold", None)) is not None:
             run = _with_threshold(run, threshold)
         for option in sorted(own.keys() - set(self._kind.commands[name])):

@@ -61,6 +61,8 @@ class ModelSpec:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     # The names that --set takes, where the estimator serves several models and this one honours only some.
     settings: tuple[str, ...] | None = None
+    # "module:function", from a saved state to the part of the estimator that predicts, where that loads sooner.
+    predictor: str | None = None
 
     def build(self, task: Task, settings: Mapping[str, Any] | None = None) -> Estimator:
         """An unfitted estimator with a person's `settings`."""

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -17,6 +16,7 @@ from thetakit.core.errors import InputError, unknown_name
 from thetakit.core.pixels import as_pixels
 from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.neural.pretrained.model import PretrainedModel
+from thetakit.neural.pretrained.predictors import probabilities
 from thetakit.neural.pretrained.settings import CLASSIFIER_SETTINGS, check_head_settings
 
 if TYPE_CHECKING:
@@ -281,10 +281,6 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
 
         with torch_session():
             return in_batches(self.network_, fitted_pixels(X, self.pixel_range_, self.image_shape_)).astype(float)
-
-
-def probabilities(logits: np.ndarray, multilabel: bool) -> np.ndarray:
-    return special.expit(logits) if multilabel else special.softmax(logits, axis=1)
 
 
 def fitted_pixels(X: Any, pixel_range: list[float] | None, image_shape: list[int]) -> np.ndarray:

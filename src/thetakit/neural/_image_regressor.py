@@ -18,6 +18,7 @@ from thetakit.linear.inputs import Folds, read_targets, read_weights
 from thetakit.neural.pretrained.fitting import PretrainedInputs, fit_pretrained
 from thetakit.neural.pretrained.head import HeadProblem, tuning_folds
 from thetakit.neural.pretrained.model import PretrainedModel
+from thetakit.neural.pretrained.predictors import NumberPredictor
 from thetakit.neural.pretrained.settings import check_head_settings
 
 
@@ -82,7 +83,7 @@ class ImageRegressor(Stateful, RegressorMixin, BaseEstimator):
 
     def predict(self, X: object) -> np.ndarray:
         check_is_fitted(self, "pretrained_")
-        return self.pretrained_.scores(X)[:, 0].clip(self.range_[0], self.range_[1])
+        return NumberPredictor(self.pretrained_, self.range_).predict(X)
 
     def average_of(self, folds: list[Self]) -> Self:
         """The mean of the linear heads, which share the frozen backbone's features."""

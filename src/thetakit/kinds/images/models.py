@@ -55,6 +55,7 @@ _SPECS = (
         ),
         {"model": PRETRAINED, **_IN_A_PIPELINE},
         (*_OF_ALL, *CLASSIFIER_SETTINGS),
+        predictor="thetakit.neural.pretrained.predictors:restored_predictor",
     ),
     _network("fastnet", "Small CNN trained from scratch, sized to the time budget.", (*_OF_TRAINING, "size")),
     ModelSpec(
