@@ -41,7 +41,7 @@ def test_a_step_keeps_to_its_device_and_reads_nothing_back(estimator, X, monkeyp
             raise StepsTaken
 
     monkeypatch.setattr(Log, "step", stop_at_the_third)
-    monkeypatch.setattr(_device, "pick_device", lambda name: torch.device("meta"))
+    monkeypatch.setattr(_device, "_first_that_works", lambda kind: torch.device("meta"))
     # The first loss is read once, and the weights cannot come back from nowhere.
     monkeypatch.setattr(from_pixels, "_first_loss", lambda *given: {})
     move = torch.nn.Module.to
