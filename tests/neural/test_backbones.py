@@ -152,6 +152,53 @@ def test_a_timm_folder_keeps_its_own_preprocessing_and_the_run_needs_it_no_more(
     assert run.export(tmp_path / "model.onnx")["largest_difference"] < 1e-4
 
 
+def write_timm_folder(folder, network, architecture, side, **arguments):
+    folder.mkdir(exist_ok=True)
+    save_file(network.state_dict(), folder / "model.safetensors")
+    preprocessing = {"input_size": [3, side, side], "mean": [0] * 3, "std": [1] * 3}
+    config = {"architecture": architecture, "model_args": arguments, "pretrained_cfg": preprocessing}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def vectors_at(network, pixels, side):
+    images = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
+    return network.eval()(torch.nn.functional.interpolate(images, side, mode="bicubic")).detach().numpy()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "arguments", "published", "taken"),
+    [
+        ("dla46_c", {}, 224, 128),
+        ("vit_tiny_patch16_224", {"depth": 1, "embed_dim": 12, "img_size": 112}, 112, 112),
+        ("resnet18", {"channels": [4, 4, 4, 4]}, 224, 100),
+    ],
+    ids=["whole strides", "one size only", "any size"],
+)
+def test_a_timm_network_gets_a_size_that_it_takes(architecture, arguments, published, taken, tmp_path):
+    network, pixels = timm.create_model(architecture, num_classes=0, **arguments), coloured_images(2, side=100)[0]
+    write_timm_folder(tmp_path, network, architecture, published, **arguments)
+    found = ImageEmbedder(str(tmp_path), image_size=100).transform(pixels)
+    assert relative_errors(found, vectors_at(network, pixels, taken)).max() < 1e-4
+
+
+@pytest.mark.parametrize("tag", ["", ".openai"])
+def test_a_timm_name_outranks_the_config_of_a_repository_that_it_shares(tag, tmp_path, monkeypatch):
+    name, arguments = "vit_base_patch32_clip_quickgelu_224", {"depth": 1, "embed_dim": 24, "img_size": 32}
+    network, pixels = timm.create_model(name, num_classes=0, **arguments), coloured_images(2, side=32)[0]
+    torch.nn.init.normal_(network.blocks[0].mlp.fc1.weight)
+    write_timm_folder(tmp_path, network, "vit_base_patch32_clip_224", 32, **arguments)
+
+    def cached(repository, file, revision):
+        assert repository.startswith("timm/vit_base_patch32_clip_224.")
+        return str(tmp_path / file)
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", cached)
+    expected = vectors_at(network, pixels, 32)
+    assert relative_errors(ImageEmbedder(name + tag).transform(pixels), expected).max() < 1e-5
+    assert relative_errors(ImageEmbedder(str(tmp_path)).transform(pixels), expected).max() > 1e-4
+
+
 def test_missing_weights_are_never_replaced_by_random_ones(tmp_path):
     weights = load_file(file := write_tiny_dinov2(tmp_path) / "model.safetensors")
     del weights["layernorm.bias"]

@@ -1,5 +1,6 @@
 """A pretrained network in torch, from pixels to vectors, with the preprocessing that its weights expect."""
 
+import math
 import threading
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from thetakit.neural._nets.pixel_net import PixelNet
 
 # What timm would take as an instruction to open other files.
 _LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir")
+_USUAL_STRIDE = 32
 
 
 class Backbone(PixelNet):
@@ -36,6 +38,8 @@ class Backbone(PixelNet):
             else:
                 body = _timm_network(layout)
         body.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        if layout.family == "timm":
+            size = _size_taken(body.eval(), size, layout.side)
         super().__init__(body, 3)
         # As matrices, which ONNX can hold where it has no operator for antialiasing.
         self.resizes = size != (height, width)
@@ -85,6 +89,24 @@ def timm_weights(layout: Layout, file: Path) -> Weights:
         if published[name].shape != tensor.shape:
             raise ValueError(f"{name} has another shape")
     return {name: published[name].to(tensor.dtype).numpy() for name, tensor in expected.items()}
+
+
+def _size_taken(network: nn.Module, size: tuple[int, int], published_side: int) -> tuple[int, int]:
+    """`size`, else the next whole strides, else the published size. Configs do not say which sizes a network takes."""
+    published = published_side, published_side
+    height, width = (_USUAL_STRIDE * math.ceil(side / _USUAL_STRIDE) for side in size)
+    for candidate in (size, (height, width)):
+        if candidate == published:
+            break
+        try:
+            with torch.no_grad():
+                network(torch.zeros(1, 3, *candidate))
+            return candidate
+        except (RuntimeError, AssertionError, ValueError) as error:
+            # The size must depend on the network alone, or a run would predict otherwise on another machine.
+            if "memory" in str(error):
+                raise
+    return published
 
 
 def _resizing(old: int, new: int, antialias: bool) -> Tensor:

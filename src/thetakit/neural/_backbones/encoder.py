@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -17,7 +17,7 @@ from thetakit.core.errors import InputError
 from thetakit.core.state import Tree
 from thetakit.neural._backbones.dinov2_weights import Weights, from_published, quantised
 from thetakit.neural._backbones.layout import Layout, describe
-from thetakit.neural.pretrained.hub import CONFIG, DEFAULT_BACKBONE, WEIGHTS, locate
+from thetakit.neural.pretrained.hub import CONFIG, DEFAULT_BACKBONE, WEIGHTS, locate, named_architecture
 
 if TYPE_CHECKING:
     import onnx
@@ -137,18 +137,20 @@ class Encoder:
 
 def load_encoder(backbone: object = None, rounded: bool = True) -> Encoder:
     """From a folder, a Hugging Face repository or a timm name. The default is DINOv2-small, `rounded` to 8 bits."""
-    folder = locate(str(backbone or DEFAULT_BACKBONE))
+    name = str(backbone or DEFAULT_BACKBONE)
+    folder = locate(name)
     stamps = [(file.resolve(), file.stat().st_mtime_ns) for file in (folder / CONFIG, folder / WEIGHTS)]
-    return _loaded(folder, tuple(stamps), rounded)
+    return _loaded(folder, tuple(stamps), rounded, named_architecture(name))
 
 
 @lru_cache(maxsize=1)
-def _loaded(folder: Path, stamps: tuple[tuple[Path, int], ...], rounded: bool) -> Encoder:
+def _loaded(folder: Path, stamps: tuple[tuple[Path, int], ...], rounded: bool, architecture: str | None) -> Encoder:
     layout = describe(folder)
     try:
         if layout.family == "timm":
             from thetakit.neural._backbones.backbone import timm_weights
 
+            layout = replace(layout, architecture=architecture or layout.architecture)
             return Encoder(layout, timm_weights(layout, folder / WEIGHTS))
         weights = from_published(load_file(folder / WEIGHTS), layout.arguments["depth"])
         patch, width = layout.arguments["patch"], layout.arguments["width"]
