@@ -65,3 +65,12 @@ def test_views_share_one_copy_of_the_backbone(tmp_path, no_reports):
         sizes.append(run.export(tmp_path / f"{views}.onnx")["bytes"])
     assert sizes[1] < 1.15 * sizes[0]
     assert sizes[0] < (tmp_path / "backbone/model.safetensors").stat().st_size / 3
+
+
+def test_a_torch_without_the_tracing_exporter_is_named(tmp_path, no_reports, monkeypatch):
+    options = {"model": "fastnet", "image_size": 8, "settings": {"steps": 1}}
+    run = thetakit.train_images((PIXELS, CLASSES), out=tmp_path / "run", **options)
+    monkeypatch.setattr("torch.onnx.export", lambda model, args, f: None)
+    with pytest.raises(thetakit.InputError, match=r"PyTorch 2\S+ cannot write this network as ONNX.*dynamo"):
+        run.export(tmp_path / "model.onnx")
+    assert not (tmp_path / "model.onnx").exists()

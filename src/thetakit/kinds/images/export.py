@@ -82,7 +82,15 @@ def _traced(graph: Graph, network: "nn.Module", pixels: str, shape: Shape, name:
     options: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["scores"], "opset_version": OPSET}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         # The tracing exporter takes a second, and needs no further package.
-        torch.onnx.export(network, (example,), file, dynamo=False, dynamic_axes={"pixels": {0: "N"}}, **options)  # type: ignore[arg-type]
+        try:
+            torch.onnx.export(network, (example,), file, dynamo=False, dynamic_axes={"pixels": {0: "N"}}, **options)  # type: ignore[arg-type]
+        # It lacks some operators of timm's networks, and it is deprecated, so a later torch may lack it altogether.
+        except (RuntimeError, TypeError, ImportError) as error:
+            cause = str(error).strip().partition("\n")[0][:160]
+            raise InputError(
+                f"PyTorch {torch.__version__} cannot write this network as ONNX ({cause}). "
+                "Export with PyTorch 2.14, or train with the default backbone, whose export needs no PyTorch."
+            ) from None
     model = onnx.compose.add_prefix(onnx.load_from_string(file.getvalue()), f"{name}/")
     return graph("Cast", graph.include(model, pixels), to=DOUBLE)
 
