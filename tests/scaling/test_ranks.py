@@ -125,7 +125,7 @@ def second_host(monkeypatch):
 
     monkeypatch.setattr(socket, "gethostname", lambda: "second")
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    monkeypatch.setattr("torch.distributed.init_process_group", lambda *_: pytest.fail("it tried to connect"))
+    monkeypatch.setattr("torch.distributed.init_process_group", lambda *_, **__: pytest.fail("it tried to connect"))
     monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
     for name, value in {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1", "MASTER_ADDR": "first"}.items():
         monkeypatch.setenv(name, value)
@@ -154,3 +154,14 @@ def test_a_host_within_reach_is_not_refused(second_host, monkeypatch, addresses,
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     assert not hidden_from_other_hosts()
+
+
+def test_a_slow_host_is_waited_for_and_not_called_dead(second_host, monkeypatch):
+    def wait_in_vain(backend, timeout):
+        assert timeout.total_seconds() > 4 * 3600
+        raise RuntimeError("[gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting for recv operation to complete")
+
+    second_host["second"] = "192.0.2.2"
+    monkeypatch.setattr("torch.distributed.init_process_group", wait_in_vain)
+    with pytest.raises(ConnectionError, match="did not answer in time"):
+        thetakit.train_table(policies(), "renewed")

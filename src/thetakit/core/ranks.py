@@ -9,6 +9,7 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +21,9 @@ Value = TypeVar("Value")
 
 _place: ContextVar[tuple[int, int]] = ContextVar("rank and size", default=(0, 1))
 _NAME_THE_INTERFACE = "On every host, set GLOO_SOCKET_IFNAME to the network interface that joins them, such as eth0."
+# One host may decode pictures for hours that another has in its cache, and torch would wait for 30 minutes. A process
+# that ends is noticed at once whatever this is, since its connections close.
+_HOURS_TO_WAIT = 6
 
 
 class RankLost(ConnectionError):
@@ -115,6 +119,8 @@ def exchanging(fix: str = "Start the job again with --resume.") -> Iterator[None
     except RuntimeError as error:
         if not isinstance(error, _engine().DistError) and "gloo" not in str(error).lower():
             raise
+        if "timed out" in str(error).lower():
+            raise RankLost(f"Another process of this job did not answer in time. {fix}") from error
         raise RankLost(f"Another process of this job has ended or cannot be reached. {fix}") from error
 
 
@@ -126,7 +132,9 @@ def _form_group() -> None:
 
     with_gpus = torch.cuda.is_available() and _engine().is_nccl_available()
     with exchanging(_NAME_THE_INTERFACE):
-        _engine().init_process_group("cpu:gloo,cuda:nccl" if with_gpus else "gloo")
+        _engine().init_process_group(
+            "cpu:gloo,cuda:nccl" if with_gpus else "gloo", timeout=timedelta(hours=_HOURS_TO_WAIT)
+        )
     atexit.register(_end_group)
 
 
