@@ -89,3 +89,10 @@ def test_any_tree_comes_back_as_it_was(tmp_path_factory, tree):
     path = tmp_path_factory.mktemp("tree") / "tree.safetensors"
     write_tree({"tree": tree}, path)
     np.testing.assert_equal(read_tree(path), {"tree": tree})
+
+
+def test_levels_do_not_count_against_the_limit_of_a_safetensors_header(tmp_path):
+    levels = [f"第{number}区" for number in range(10_000)]
+    write_tree({"levels": levels}, path := tmp_path / "tree.safetensors")
+    assert int.from_bytes(path.read_bytes()[:8], "little") < 200
+    assert read_tree(path) == {"levels": levels}
