@@ -108,7 +108,7 @@ def test_a_full_disk_leaves_the_finished_run_whole(tmp_path, monkeypatch):
     run = FASTNET.train(data, tmp_path / "run")
     before = {path: path.read_bytes() for path in run.path.iterdir()}
 
-    def full(tree, path):
+    def full(tree, path, **how):
         path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 

@@ -18,7 +18,7 @@ from thetakit.kinds.images.review.outputs import SUSPECTS, suspects_table
 from thetakit.pipeline.saving import data_name
 from thetakit.runs.codec import as_json
 from thetakit.runs.folder import REPORT
-from thetakit.runs.output_folder import check_output_folder, replacing_files
+from thetakit.runs.output_folder import replacing_files, reserved_folder
 from thetakit.runs.record import RecordedWarning
 from thetakit.runs.tables import write_table
 
@@ -57,9 +57,7 @@ def audit(
     """
     options, folder = ReadOptions.of(reading), None if out is None else Path(out)
     options.refuse_all_but((*TABLE_OPTIONS, *PICTURE_OPTIONS), "pictures")
-    if folder is not None:
-        check_output_folder(folder, overwrite, inputs=[data])
-    with thread_budget(threads):
+    with reserved_folder(folder, overwrite, inputs=[data]), thread_budget(threads):
         with recorded_warnings() as warnings, grouped_warnings():
             source = read_training(data, options, target=target, group=group, regression=regression).source
             findings = examine(source, None if backbone is None else str(backbone))

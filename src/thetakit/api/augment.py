@@ -13,7 +13,7 @@ from thetakit.augment import Compose
 from thetakit.augment.notation import OPERATIONS, Operations
 from thetakit.core.checks import check_number
 from thetakit.io.images.picture import Shape, fit_picture, read_picture
-from thetakit.runs.output import check_picture_file, replacing
+from thetakit.runs.output import replacing, reserved_picture
 
 _WORKING_SIDE = 224
 _TILE, _MARGIN, _LABEL = 128, 6, 250
@@ -36,14 +36,14 @@ def contact_sheet(
     out = Path(out)
     check_number("--samples", samples, at_least=1, at_most=32, whole=True)
     check_number("--image-size", image_size, at_least=1, at_most=2048, whole=True, optional=True)
-    check_picture_file(out, overwrite, inputs=[image])
-    picture = _working_picture(Path(image), image_size)
-    rows = [("original", f"{picture.shape[0]} high, {picture.shape[1]} wide", picture[None])]
-    for title, operations in _rows(augment):
-        compose = Compose(operations, seed)
-        rows.append((title, str(compose), _samples(compose, picture, samples)))
-    with replacing(out) as draft:
-        _draw(rows, samples, _TILE / max(picture.shape[:2])).save(draft)
+    with reserved_picture(out, overwrite, inputs=[image]):
+        picture = _working_picture(Path(image), image_size)
+        rows = [("original", f"{picture.shape[0]} high, {picture.shape[1]} wide", picture[None])]
+        for title, operations in _rows(augment):
+            compose = Compose(operations, seed)
+            rows.append((title, str(compose), _samples(compose, picture, samples)))
+        with replacing(out) as draft:
+            _draw(rows, samples, _TILE / max(picture.shape[:2])).save(draft)
     return out
 
 

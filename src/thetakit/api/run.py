@@ -23,7 +23,7 @@ from thetakit.io.options import ReadOptions
 from thetakit.kinds import kind_named
 from thetakit.pipeline.kind import Kind, OpenRun
 from thetakit.runs.folder import REPORT, read_run
-from thetakit.runs.output import check_output_file, replacing
+from thetakit.runs.output import replacing, reserved_file
 from thetakit.runs.record import SavedRun
 
 PathLike = str | os.PathLike[str]
@@ -128,10 +128,10 @@ class Run:
         if path.suffix.lower() != suffix:
             form = "ONNX" if suffix == ".onnx" else suffix[1:].capitalize()
             raise InputError(f"A run on {self.kind} is exported as {form}. End the name {path.name} in {suffix}.")
-        check_output_file(path, overwrite)
-        content, facts = self._kind.export(OpenRun(self.path, self._saved, self._model))
-        with replacing(path) as draft:
-            draft.write_bytes(content)
+        with reserved_file(path, overwrite):
+            content, facts = self._kind.export(OpenRun(self.path, self._saved, self._model))
+            with replacing(path) as draft:
+                draft.write_bytes(content)
         return {"file": str(path), "bytes": len(content), **facts}
 
     @cached_property
@@ -205,15 +205,14 @@ def evaluated(
     """The run with `data` as its test set."""
     from thetakit.pipeline import saving
 
-    if report is not None:
-        check_output_file(Path(report), overwrite, inputs=[data])
-    with recorded_warnings() as warnings, run._command("evaluate", options) as (opened, reading, own):
-        scored = run._kind.evaluate(opened, data, reading, report=report is not None, **own)
-    record = replace(scored.record, provenance=replace(scored.record.provenance, data_name=saving.data_name(data)))
-    scored = saving.with_warnings(replace(scored, record=record), warnings, [data])
-    if report is not None:
-        with replacing(Path(report)) as draft:
-            saving.write_report(run._kind, scored, draft)
+    with reserved_file(report, overwrite, inputs=[data]):
+        with recorded_warnings() as warnings, run._command("evaluate", options) as (opened, reading, own):
+            scored = run._kind.evaluate(opened, data, reading, report=report is not None, **own)
+        record = replace(scored.record, provenance=replace(scored.record.provenance, data_name=saving.data_name(data)))
+        scored = saving.with_warnings(replace(scored, record=record), warnings, [data])
+        if report is not None:
+            with replacing(Path(report)) as draft:
+                saving.write_report(run._kind, scored, draft)
     return scored
 
 

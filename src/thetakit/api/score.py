@@ -24,7 +24,7 @@ from thetakit.evaluation.scores import Scores
 from thetakit.io.options import TABLE_OPTIONS, ReadOptions
 from thetakit.io.tabular.cells import find_column, read_cells
 from thetakit.runs.codec import as_json
-from thetakit.runs.output import check_output_file, replacing
+from thetakit.runs.output import replacing, reserved_file
 from thetakit.runs.record import RecordedWarning, RowCounts
 
 _MOST_CONFUSION_CLASSES = 200
@@ -90,24 +90,23 @@ def scored_file(
     check_number("--seed", seed, at_least=0, at_most=MAX_SEED, whole=True)
     if task is not None:
         check_choice("--task", task, ("classification", "multilabel", "regression"))
-    if report is not None:
-        check_output_file(Path(report), overwrite, inputs=[data])
     options = ReadOptions.of(reading)
     options.refuse_all_but(TABLE_OPTIONS, "a file of predictions")
     if options.header is None and not isinstance(data, pd.DataFrame):
         options = replace(options, header=True)
     columns = Columns(truth, prediction, [score] if isinstance(score, str) else list(score), weight)
-    with recorded_warnings() as warnings:
-        cells = read_cells(data, options)
-        found = read_predictions(cells, columns, task, positive)
-        predictions = Predictions(found.predicted, found.scores, _classes(found))
-        weights, groups = read_weights(cells, columns), _groups(cells, group)
-        held = HeldOut(cells.index.to_numpy(), found.truth, predictions, weights=weights, groups=groups)
-        scores = _evaluator(found, held).score(held, None, seed)
-    scored = ScoredFile(found.task, held, scores, [RecordedWarning.from_json(warning) for warning in warnings])
-    if report is not None:
-        with replacing(Path(report)) as draft:
-            _write_report(scored, None if isinstance(data, pd.DataFrame) else Path(data).name, draft)
+    with reserved_file(report, overwrite, inputs=[data]):
+        with recorded_warnings() as warnings:
+            cells = read_cells(data, options)
+            found = read_predictions(cells, columns, task, positive)
+            predictions = Predictions(found.predicted, found.scores, _classes(found))
+            weights, groups = read_weights(cells, columns), _groups(cells, group)
+            held = HeldOut(cells.index.to_numpy(), found.truth, predictions, weights=weights, groups=groups)
+            scores = _evaluator(found, held).score(held, None, seed)
+        scored = ScoredFile(found.task, held, scores, [RecordedWarning.from_json(warning) for warning in warnings])
+        if report is not None:
+            with replacing(Path(report)) as draft:
+                _write_report(scored, None if isinstance(data, pd.DataFrame) else Path(data).name, draft)
     return scored
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from thetakit.core.checks import check_number
 from thetakit.core.threads import thread_budget
-from thetakit.runs.output import check_picture_file, replacing
+from thetakit.runs.output import check_output_file, replacing, reserved_picture
 from thetakit.style.transfer import Settings, StyleTransfer, as_list
 
 File = str | os.PathLike[str]
@@ -32,16 +32,17 @@ def stylize(
     out, settings = Path(out), Settings(**options)
     check_number("--snapshot-every", snapshot_every, at_least=1, at_most=settings.steps, whole=True, optional=True)
     snapshots = _snapshot_files(out, snapshot_every, settings.steps)
-    for path in (out, *snapshots.values()):
-        check_picture_file(path, overwrite, inputs=[content, as_list(style), settings.start])
+    inputs = [content, as_list(style), settings.start]
 
     def snapshot(step: int, picture: Callable[[], Image.Image]) -> None:
         if step in snapshots:
             _write(picture(), snapshots[step])
 
-    with thread_budget(threads):
+    with reserved_picture(out, overwrite, inputs), thread_budget(threads):
+        for path in snapshots.values():
+            check_output_file(path, overwrite, inputs)
         result = StyleTransfer(content, style, settings).paint(snapshot)
-    _write(result.picture, out)
+        _write(result.picture, out)
     return {
         "out": str(out),
         "width": result.picture.width,

@@ -1,9 +1,10 @@
 """Internal: the command line. Arguments, printing and exit codes; commands import their work when they run."""
 
-import io
 import os
-import sys
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -23,12 +24,14 @@ from thetakit.cli import (
     stylize,
     table,
 )
+from thetakit.cli.endings import reporting_failures, stopping_on_signals
 from thetakit.cli.output import print_warning
 from thetakit.cli.reading import ALL_FLAGS, PICTURE_FLAGS, SERIES_FLAGS, TABLE_FLAGS, GroupedHelp, with_reading_flags
+from thetakit.cli.streams import guarded_streams
 from thetakit.cli.training import training_command
 from thetakit.core.errors import InputError, warnings_to
 from thetakit.core.launch import launched, memory_limits
-from thetakit.core.progress import printable
+from thetakit.core.scratch import remove_abandoned
 
 _PLAIN = {"no_args_is_help": True, "rich_markup_mode": None, "context_settings": {"max_content_width": 110}}
 
@@ -86,6 +89,8 @@ def _thetakit(
     rank, ranks = launched()
     if ranks > 1 and context.invoked_subcommand != "train":
         raise InputError(f"Only `train` can be distributed. Run `{context.invoked_subcommand}` without torchrun.")
+    with suppress(FileNotFoundError):  # There may be no temporary folder.
+        remove_abandoned(Path(tempfile.gettempdir()))
     if rank == 0:
         context.with_resource(showing_progress())
     context.with_resource(warnings_to(print_warning))
@@ -95,22 +100,5 @@ def main(arguments: list[str] | None = None) -> None:
     if memory_limits():
         # Arrow's own allocator reserves a gigabyte that it does not use, and such limits count that.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            # A file or a pipe gets UTF-8. A terminal keeps its own encoding, and what that lacks is spelt out.
-            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
-    try:
+    with guarded_streams(), stopping_on_signals(), reporting_failures():
         app(arguments, prog_name="thetakit")
-    except InputError as error:
-        _fail(error.message, error)
-    except OSError as error:
-        _fail(f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error), error)
-    except MemoryError as error:
-        _fail("This job does not fit in memory. Use fewer or smaller samples, or a smaller model.", error)
-
-
-def _fail(message: str, error: Exception) -> None:
-    rank, ranks = launched()
-    where = f" on rank {rank}" if ranks > 1 else ""
-    print(printable(" ".join([f"Error{where}: {message}", *getattr(error, "__notes__", ())])), file=sys.stderr)
-    sys.exit(2)

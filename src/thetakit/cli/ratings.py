@@ -79,10 +79,8 @@ def recommend(
 ) -> None:
     """List the best unseen items for users or a basket, or similar items."""
     from thetakit.api.run import load
-    from thetakit.runs.tables import check_table_file
+    from thetakit.runs.tables import reserved_table
 
-    if out is not None:
-        check_table_file(out, overwrite, inputs=[ratings, items])
     if rated and ratings is not None:
         raise InputError("--rated and --ratings both give a new user's ratings. Give only one.")
     options = given(
@@ -93,7 +91,8 @@ def recommend(
         basket=basket or None,
         threads=threads,
     )
-    write_frames([load(run).recommend(user or None, n, **options, **reading).round(4)], out)
+    with reserved_table(out, overwrite, inputs=[ratings, items]):
+        write_frames([load(run).recommend(user or None, n, **options, **reading).round(4)], out)
 
 
 def _ratings(texts: list[str]) -> dict[str, float]:

@@ -45,10 +45,8 @@ def predict(
 ) -> None:
     """Predict for new data with a saved run."""
     from thetakit.api.run import load
-    from thetakit.runs.tables import check_table_file
+    from thetakit.runs.tables import reserved_table
 
-    if out is not None:
-        check_table_file(out, overwrite, inputs=[data])
     options = given(min_confidence=min_confidence, threshold=threshold, sort_into=sort_into, threads=threads)
     empty: list[int] = []
 
@@ -56,7 +54,8 @@ def predict(
         empty.append(batch["prediction"].isna().sum())
         return batch
 
-    rows = write_frames(map(counted, load(run).predict_batches(data, **options, **reading)), out)
+    with reserved_table(out, overwrite, inputs=[data]):
+        rows = write_frames(map(counted, load(run).predict_batches(data, **options, **reading)), out)
     if min_confidence is not None:
         say(f"Abstained on {sum(empty):,} of {rows:,}.")
 
@@ -130,11 +129,10 @@ def suggest(
 ) -> None:
     """Choose the pictures whose labels would teach a run most."""
     from thetakit.api.run import load
-    from thetakit.runs.tables import check_table_file
+    from thetakit.runs.tables import reserved_table
 
-    if out is not None:
-        check_table_file(out, overwrite, inputs=[data])
-    write_frames([load(run).suggest(data, n, **given(threads=threads), **reading)], out)
+    with reserved_table(out, overwrite, inputs=[data]):
+        write_frames([load(run).suggest(data, n, **given(threads=threads), **reading)], out)
 
 
 def export(

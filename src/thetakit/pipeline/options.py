@@ -16,7 +16,7 @@ from thetakit.evaluation.decision import ThresholdRule
 from thetakit.io.options import ReadOptions
 from thetakit.runs.codec import as_json
 from thetakit.runs.record import Options
-from thetakit.runs.unfinished import unfinished_folder
+from thetakit.runs.unfinished import is_taken
 
 MAX_FITS = 2000
 MAX_TIME_BUDGET = 7 * 24 * 3600
@@ -89,7 +89,7 @@ class TrainOptions(Options):
         stem = name.lstrip("-") or "run"
         folders = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in count(1))
         free = (folder for folder in folders if not folder.exists())
-        return next(folder for folder in free if self.resume or not unfinished_folder(folder).exists())
+        return next(folder for folder in free if self.resume or not is_taken(folder))
 
     def recorded(self) -> Options:
         return Options(**{field.name: without_folders(getattr(self, field.name)) for field in fields(Options)})

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,14 +13,18 @@ from typing import Any
 from safetensors import SafetensorError
 
 from thetakit.core.errors import InputError
+from thetakit.core.exhaustion import raise_if_out_of_memory, writing_to
+from thetakit.core.scratch import remove_abandoned, scratch_folder
 from thetakit.core.state import Tree
 from thetakit.runs.codec import as_json, from_tree, to_tree
+from thetakit.runs.destination import check_not_read_only, flush_to_disk, keep_permissions, real_path
 from thetakit.runs.record import Artefacts, Details, RunRecord, Samples, SavedRun
 from thetakit.runs.trees import read_tree, write_tree
 
 FORMAT_VERSION = 2
 RECORD, MODEL, ARTEFACTS = "run.json", "model.safetensors", "artefacts.safetensors"
 PREDICTIONS, REPORT = "predictions.csv", "report.html"
+_REPLACED = "replaced-run"
 # What a file manager leaves behind in any folder that it shows.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -61,54 +64,64 @@ def files_of_run(folder: Path) -> set[str] | None:
 
 
 def check_destination(folder: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    """Refuse, before any work is done, a folder that cannot be written or whose contents would be lost."""
-    if folder.exists() and not folder.is_dir():
+    """Refuse, before any work is done, a folder that cannot be replaced or whose contents would be lost."""
+    if real_path(folder).exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --out a folder that does not exist yet.")
     for path in (Path(given) for given in inputs if isinstance(given, str | os.PathLike)):
         if os.path.exists(path) and path.resolve().is_relative_to(folder.resolve()):  # noqa: PTH110
             raise InputError(f"The run would replace {path}, which it reads. Choose another --out.")
+    remove_abandoned(folder)
     if names := ({entry.name for entry in folder.iterdir()} - _LITTER if folder.exists() else set()):
         own = files_of_run(folder)
         if own is None:
             raise InputError(f"{folder} holds files and is not a run of thetakit. Give --out a new or empty folder.")
         if not overwrite:
             raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite to replace it.")
-        if others := sorted(name for name in names if name not in own or (folder / name).is_dir()):
+        if others := sorted(name for name in names if name not in own or not (folder / name).is_file()):
             raise InputError(f"Replacing {folder} would lose {others[0]}. Move it out, or choose another --out.")
     if folder.resolve() == Path.cwd():
         raise InputError("A run cannot replace the current folder. Give --out a folder inside it.")
-    parent = next(parent for parent in folder.resolve().parents if parent.exists())
-    try:
-        Path(tempfile.mkdtemp(prefix=".thetakit-", dir=parent)).rmdir()
-    except OSError as error:
-        raise InputError(f"Cannot write under {parent}: {error.strerror}. Choose another --out.") from None
+    if os.path.ismount(folder.resolve()):
+        raise InputError(f"A run cannot replace {folder}, where a disk is mounted. Give --out a folder inside it.")
+    check_not_read_only(folder)
+
+
+def unfinished_folder(run: Path) -> Path:
+    run = real_path(run)
+    return run.with_name(f"{run.name}.unfinished")
 
 
 def write_run(run: SavedRun[Any, Any], folder: Path, overwrite: bool, add_files: Callable[[Path], None]) -> None:
-    """Build the folder under a hidden name, then rename it, so that it is whole or absent."""
-    folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".thetakit-", dir=folder.parent))
-    draft, replaced = scratch / "new", scratch / "old"
-    try:
-        draft.mkdir()
-        _write_arrays(run, draft)
+    """Build the folder inside RUN.unfinished, which the caller has reserved, and rename it: it is whole or absent."""
+    real, unfinished = folder.resolve(), unfinished_folder(folder)
+    with writing_to(folder), scratch_folder(unfinished) as scratch:
+        (draft := scratch / "run").mkdir()
+        write_tree(run.state, draft / MODEL)
+        write_tree({"samples": to_tree(run.samples), "artefacts": to_tree(run.artefacts)}, draft / ARTEFACTS)
         add_files(draft)
         _write_record(run, draft)
         for path in draft.iterdir():
+            flush_to_disk(path)
             # safetensors makes its files private to their owner.
-            shutil.copymode(draft / RECORD, path)
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
-        # Another job may have taken the name while this one trained.
+            keep_permissions(draft / RECORD, path)
+        # Something else may have taken the name while this job trained.
         check_destination(folder, overwrite)
-        if folder.exists():
-            folder.rename(replaced)
-        draft.rename(folder)
-    finally:
-        if replaced.exists() and not folder.exists():
-            replaced.rename(folder)
-        shutil.rmtree(scratch, ignore_errors=True)
+        for path in (*draft.iterdir(), draft):
+            keep_permissions(real / path.relative_to(draft), path)
+        try:
+            if real.exists():
+                real.rename(unfinished / _REPLACED)
+            draft.rename(real)
+        finally:
+            settle_replacement(real)
+
+
+def settle_replacement(folder: Path) -> None:
+    """Delete the run that `write_run` moved aside, or put it back if the new one never took its place."""
+    replaced = unfinished_folder(folder) / _REPLACED
+    if replaced.exists() and not folder.exists():
+        replaced.rename(folder.resolve())
+    shutil.rmtree(replaced, ignore_errors=True)
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -142,6 +155,7 @@ def _damage_named(folder: Path) -> Iterator[None]:
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RecursionError, SafetensorError) as error:
+        raise_if_out_of_memory(error)
         raise InputError(f"The run in {folder} is damaged or edited ({error}). Restore it or train again.") from error
 
 
@@ -151,14 +165,6 @@ def _own_file(folder: Path, name: str) -> Path:
         state = "is a link, which a run never follows" if path.is_symlink() else "is missing"
         raise InputError(f"The run in {folder} is damaged or edited: {name} {state}. Copy the file itself there.")
     return path
-
-
-def _write_arrays(run: SavedRun[Any, Any], folder: Path) -> None:
-    try:
-        write_tree(run.state, folder / MODEL)
-        write_tree({"samples": to_tree(run.samples), "artefacts": to_tree(run.artefacts)}, folder / ARTEFACTS)
-    except SafetensorError as error:
-        raise OSError(f"Cannot save the run: {error}") from None
 
 
 def _write_record(run: SavedRun[Any, Any], folder: Path) -> None:

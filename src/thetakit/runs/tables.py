@@ -5,13 +5,14 @@ import gzip
 import lzma
 import re
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TextIO
 
 import pandas as pd
 
 from thetakit.core.errors import InputError
-from thetakit.runs.output import check_output_file, replacing
+from thetakit.runs.output import check_output_file, replacing, reserved_file
 
 _COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}
@@ -20,11 +21,12 @@ _PARQUET = (".parquet", ".pq")
 _FORMULA = re.compile(r"(?![+-]\d*\.?\d+([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
 
 
-def check_table_file(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    """`check_output_file` for a table, whose name must also give its format."""
-    check_output_file(path, overwrite, inputs)
-    if path.suffix.lower() not in _PARQUET and _text_suffix(path) not in _SEPARATORS:
+def reserved_table(path: Path | None, overwrite: bool, inputs: Iterable[object] = ()) -> AbstractContextManager[None]:
+    """`reserved_file` for a table, whose name must also give its format."""
+    if path is not None and path.suffix.lower() not in _PARQUET and _text_suffix(path) not in _SEPARATORS:
+        check_output_file(path, True, inputs)
         raise InputError(f"Cannot write a table as {path.name}. End the name in .csv, .tsv, .csv.gz or .parquet.")
+    return reserved_file(path, overwrite, inputs)
 
 
 def write_table(frames: pd.DataFrame | Iterable[pd.DataFrame], destination: Path | TextIO) -> int:

@@ -1,20 +1,27 @@
 """Nested JSON values and arrays in one safetensors file. Reading one runs no code."""
 
 import json
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from thetakit.core.state import Tree
 
-_LAYOUT = "tree"
+_LAYOUT, _CHECKSUM = "tree", "crc32"
 
 
-def write_tree(tree: Tree, path: Path) -> None:
-    """Arrays become tensors named by their place; the nesting is JSON in the tensor "tree"."""
+def write_tree(tree: Tree, path: Path, *, checksum: bool = False) -> None:
+    """Arrays become tensors named by their place; the nesting is JSON in the tensor "tree".
+
+    With `checksum`, the file holds one for `verify_tree`.
+    """
     tensors: dict[str, np.ndarray] = {}
 
     def store(array: np.ndarray, place: str) -> str:
@@ -40,7 +47,23 @@ def write_tree(tree: Tree, path: Path) -> None:
 
     # Not in the metadata, which may hold only 100 MB: a million levels are more than that.
     layout = json.dumps(pack(tree, "")).encode()
-    save_file(tensors | {_LAYOUT: np.frombuffer(layout, np.uint8)}, path)
+    tensors[_LAYOUT] = np.frombuffer(layout, np.uint8)
+    try:
+        save_file(tensors, path, {_CHECKSUM: _checksum(tensors, tensors.__getitem__)} if checksum else None)
+    except SafetensorError as error:
+        # safetensors gives the system's error only as text.
+        if not (found := re.search(r"os error (\d+)", str(error))):
+            raise OSError(f"Cannot save {path.name}: {error}") from None
+        code = int(found[1])
+        # On Windows the code is a winerror, which the last argument turns into an errno.
+        raise OSError(code, os.strerror(code), str(path), code) from None
+
+
+def verify_tree(path: Path) -> None:
+    """Raise `ValueError` unless the file is as `write_tree` wrote it with a checksum."""
+    with safe_open(path, framework="numpy") as file:
+        if (file.metadata() or {}).get(_CHECKSUM) != _checksum(file.keys(), file.get_tensor):
+            raise ValueError(f"{path.name} is not as it was saved")
 
 
 def read_tree(path: Path, layout: str | None = None) -> Tree:
@@ -64,6 +87,15 @@ def read_tree(path: Path, layout: str | None = None) -> Tree:
             return value
 
         return unpack(json.loads(layout or file.get_tensor(_LAYOUT).tobytes()))
+
+
+def _checksum(names: Iterable[str], tensor_named: Callable[[str], np.ndarray]) -> str:
+    total = 0
+    for name in sorted(names):
+        tensor = tensor_named(name)
+        total = zlib.crc32(ascii((name, tensor.dtype.name, tensor.shape)).encode(), total)
+        total = zlib.crc32(tensor.reshape(-1).view(np.uint8).data, total)
+    return f"{total:08x}"
 
 
 def _plain(value: Any) -> Any:

@@ -1,30 +1,26 @@
-"""The folder RUN.unfinished, which holds a job's checkpoints and keeps other jobs away from RUN."""
+"""The folder RUN.unfinished, which holds a job's checkpoints and the draft of its run."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from thetakit.core.errors import InputError, warn
 from thetakit.core.progress import say
+from thetakit.core.scratch import is_locked, remove_abandoned
 from thetakit.core.state import Tree
 from thetakit.runs.codec import as_json
+from thetakit.runs.destination import held
+from thetakit.runs.folder import check_destination, settle_replacement, unfinished_folder
 from thetakit.runs.output import replacing
-from thetakit.runs.trees import read_tree, write_tree
+from thetakit.runs.trees import read_tree, verify_tree, write_tree
 
-_JOB, _LOCK, _SUFFIX = "job.json", "lock", ".checkpoint"
+_JOB, _SUFFIX = "job.json", ".checkpoint"
 # Written first. Nothing is deleted from a folder that lacks it.
 _MARK = "made-by-thetakit"
-
-
-def unfinished_folder(run: Path) -> Path:
-    run = run.resolve()
-    return run.with_name(f"{run.name}.unfinished")
 
 
 class Unfinished:
@@ -50,13 +46,16 @@ class Unfinished:
             for path in self.folder.glob(f"*{_SUFFIX}"):
                 path.unlink()
             with replacing(self.folder / _JOB) as draft:
-                draft.write_text(json.dumps(job, indent=1))
+                draft.write_text(json.dumps(job, indent=1), encoding="utf-8")
         self.is_ours = True
 
     def read(self, name: str) -> Tree | None:
         path = self.folder / f"{name}{_SUFFIX}"
+        if not path.exists():
+            return None
         try:
-            return read_tree(path) if path.exists() else None
+            verify_tree(path)
+            return read_tree(path)
         except (ValueError, KeyError, TypeError, SafetensorError):
             say(f"{path} is damaged, so that part starts again.")
             return None
@@ -66,12 +65,11 @@ class Unfinished:
             return
         try:
             with replacing(self.folder / f"{name}{_SUFFIX}") as draft:
-                write_tree(tree, draft)
-                with draft.open("r+b") as file:
-                    os.fsync(file.fileno())
-        except (OSError, SafetensorError) as error:
+                write_tree(tree, draft, checksum=True)
+        except OSError as error:
             self._writable = False
-            warn("checkpoint", f"Cannot write a checkpoint ({error}). Training goes on without; free some disk space.")
+            problem = f"Cannot write a checkpoint in {self.folder.name} ({error.strerror or error})."
+            warn("checkpoint", f"{problem} Training goes on without; free some disk space.")
 
     def discard(self, name: str) -> None:
         (self.folder / f"{name}{_SUFFIX}").unlink(missing_ok=True)
@@ -87,45 +85,51 @@ class Unfinished:
             raise InputError(f"Cannot resume {self.folder}: {name} {change}. Repeat the first command, {afresh}.")
 
 
+def is_taken(run: Path) -> bool:
+    """Whether a job is aimed at `run`, or has left there something worth keeping."""
+    folder = unfinished_folder(run)
+    return is_locked(run) or _is_foreign(folder) or Unfinished(folder).holds_progress()
+
+
 @contextmanager
 def reserved(run: Path, *, resume: bool, overwrite: bool) -> Iterator[Unfinished]:
     """Hold `run` for this job. The folder stays only if it holds progress that the job could go on from."""
     folder = unfinished_folder(run)
-    if folder.exists() and (folder.is_file() or (any(folder.iterdir()) and not (folder / _MARK).is_file())):
-        raise InputError(f"Checkpoints would go to {folder}, which holds something else. Choose another --out.")
-    made = [parent for parent in folder.parents if not parent.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARK).touch()
-    try:
-        lock = FileLock(folder / _LOCK).acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another job is training into {run}. Wait for it, or choose another --out.") from None
     store, spent = Unfinished(folder), False
-    try:
-        with lock:
+    with held(run):
+        if _is_foreign(folder):
+            raise InputError(f"Checkpoints would go to {folder}, which holds something else. Choose another --out.")
+        try:
+            folder.mkdir(exist_ok=True)
+            (folder / _MARK).touch()
+            remove_abandoned(folder)
+            settle_replacement(run)
+            check_destination(run, overwrite)
             if store.holds_progress() and not (resume or overwrite):
                 raise InputError(
                     f"{folder} holds an interrupted job. Add --resume to go on with it, or --overwrite to start afresh."
                 )
             yield store
-        spent = True
-    except InputError:
-        # A training that failed would only fail in the same way again.
-        spent = store.is_ours and not store.trained
-        raise
-    finally:
-        if spent or not store.holds_progress():
-            with suppress(OSError):
-                _remove(folder)
-                for parent in made:
-                    parent.rmdir()
-        elif store.is_ours:
-            say(f"The progress so far is in {folder}. To go on, repeat the command with --resume.")
+            spent = True
+        except InputError:
+            # A training that failed would only fail in the same way again.
+            spent = store.is_ours and not store.trained
+            raise
+        finally:
+            if spent or not store.holds_progress():
+                with suppress(OSError):
+                    _remove(folder)
+            elif store.is_ours:
+                say(f"The progress so far is in {folder}. To go on, repeat the command with --resume.")
+
+
+def _is_foreign(folder: Path) -> bool:
+    return folder.exists() and (not folder.is_dir() or (any(folder.iterdir()) and not (folder / _MARK).is_file()))
 
 
 def _remove(folder: Path) -> None:
-    """Delete what a job writes, drafts included. Anything else stays, and so then does the folder."""
-    for pattern in (f"*{_SUFFIX}", _JOB, f".*-{_JOB}", _LOCK, _MARK):
+    """Delete what a job writes. Anything else stays, and so then does the folder."""
+    for pattern in (f"*{_SUFFIX}", _JOB, _MARK):
         for path in folder.glob(pattern):
             path.unlink()
     folder.rmdir()

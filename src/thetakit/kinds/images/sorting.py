@@ -5,7 +5,8 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pandas as pd
 
 from thetakit.core.errors import InputError
 from thetakit.core.progress import say
+from thetakit.core.scratch import remove_abandoned, scratch_folder
 from thetakit.evaluation.predictions import LABEL_SEPARATOR
 from thetakit.io.images.picture import Picture, content_key, read_header, read_picture
 from thetakit.io.images.source import ImageSource
@@ -40,20 +42,33 @@ class Sorter:
         """`table` has a row of predictions for each picture of `source`, of which some rows are `unreadable`."""
         unreadable = set(unreadable)
         unfamiliar = table["unfamiliar"].fillna(False).tolist() if "unfamiliar" in table else [False] * len(table)
-        for row, prediction in enumerate(table["prediction"].tolist()):
-            if row in unreadable:
-                folders = [UNREADABLE]
-            elif unfamiliar[row]:
-                folders = [UNFAMILIAR]
-            else:
-                folders = self._folders_for(prediction)
-            if (file := _as_file(source, row)) is not None:
-                for folder in folders:
-                    self._write(folder, *file)
+        with self._draft() as draft:
+            for row, prediction in enumerate(table["prediction"].tolist()):
+                if row in unreadable:
+                    folders = [UNREADABLE]
+                elif unfamiliar[row]:
+                    folders = [UNFAMILIAR]
+                else:
+                    folders = self._folders_for(prediction)
+                if (file := _as_file(source, row)) is not None:
+                    for folder in folders:
+                        self._write(folder, *file, draft)
 
     def sum_up(self) -> None:
         counts = ", ".join(f"{name} ({number:,})" for name, number in sorted(self._sorted.items()))
         say(f"Copied the pictures into {self._folder}: {counts}.")
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        with ExitStack() as stack:
+            try:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                remove_abandoned(self._folder)
+                scratch = stack.enter_context(scratch_folder(self._folder))
+            except OSError as error:
+                problem = f"Cannot copy into {self._folder}: {error.strerror}."
+                raise InputError(f"{problem} Give another --sort-into.") from None
+            yield scratch / "picture"
 
     def _folders_for(self, prediction: object) -> list[str]:
         if pd.isna(prediction):
@@ -65,7 +80,7 @@ class Sorter:
         names = [name for name in self._folder_of_class if f"{LABEL_SEPARATOR}{name}{LABEL_SEPARATOR}" in joined]
         return [self._folder_of_class[name] for name in names] or [NO_LABEL]
 
-    def _write(self, folder_name: str, name: str, content: bytes) -> None:
+    def _write(self, folder_name: str, name: str, content: bytes, draft: Path) -> None:
         folder = self._folder / folder_name
         if folder.is_symlink():
             raise InputError(f"{folder} is a link, which may lead out of {self._folder}. Remove it, or sort elsewhere.")
@@ -74,7 +89,7 @@ class Sorter:
             folder.mkdir(parents=True, exist_ok=True)
             # Many folders may each have a 001.jpg, so the second gets a name of its own from its content.
             for path in _candidates(folder, stem, suffix, content):
-                if _created(path, content) or _holds(path, content):
+                if _created(path, content, draft) or _holds(path, content):
                     break
         except OSError as error:
             raise InputError(f"Cannot copy {name} into {folder}: {error.strerror}. Give another --sort-into.") from None
@@ -88,14 +103,17 @@ def _candidates(folder: Path, stem: str, suffix: str, content: bytes) -> Iterabl
     yield from (folder / f"{stem}-{mark}-{number}{suffix}" for number in count(2))
 
 
-def _created(path: Path, content: bytes) -> bool:
+def _created(path: Path, content: bytes, draft: Path) -> bool:
+    """By way of `draft`, so that a job which is killed leaves no half of a picture."""
+    if os.path.lexists(path):
+        return False
+    draft.write_bytes(content)
     try:
-        file = path.open("xb")
+        path.touch(exist_ok=False)
     except FileExistsError:
         return False
     try:
-        with file:
-            file.write(content)
+        draft.replace(path)
     except BaseException:
         path.unlink()
         raise

@@ -14,7 +14,7 @@ from thetakit.io.tabular.table import batches_like, to_dataset
 from thetakit.kinds.table.effects import scale_of
 from thetakit.kinds.table.record import OpenTableRun
 from thetakit.linear import GLM, GAMClassifier, GAMRegressor, LogisticRegression
-from thetakit.runs.tables import check_table_file, write_table
+from thetakit.runs.tables import reserved_table, write_table
 
 _OFFSET = "(offset)"
 _OWN_COLUMNS = ("id", "prediction", "class", "probability")
@@ -30,19 +30,18 @@ def explain(run: OpenTableRun, data: Any, reading: ReadOptions, out: Path | None
         )
     if schema.sparse_width:
         raise InputError("Contributions need named columns, which a libsvm file lacks. See the run's coefficients.")
-    if out is not None:
-        check_table_file(out, overwrite, inputs=[data, run.path])
-    tables = []
-    for source in batches_like(data, schema, reading):
-        dataset = to_dataset(source, schema, labelled=False)
-        table = _explained(run, estimator, dataset)
-        if isinstance(data, pd.DataFrame):
-            table.index = data.index.repeat(len(table) // len(data))
-        tables.append(table)
-    explained = pd.concat(tables, ignore_index=not isinstance(data, pd.DataFrame))
-    say(f"Each row's contributions add up to {scale_of(run.model, schema.target.name, _is_flipped(run))}.")
-    if out is not None:
-        write_table([explained], out)
+    with reserved_table(out, overwrite, inputs=[data, run.path]):
+        tables = []
+        for source in batches_like(data, schema, reading):
+            dataset = to_dataset(source, schema, labelled=False)
+            table = _explained(run, estimator, dataset)
+            if isinstance(data, pd.DataFrame):
+                table.index = data.index.repeat(len(table) // len(data))
+            tables.append(table)
+        explained = pd.concat(tables, ignore_index=not isinstance(data, pd.DataFrame))
+        say(f"Each row's contributions add up to {scale_of(run.model, schema.target.name, _is_flipped(run))}.")
+        if out is not None:
+            write_table([explained], out)
     return explained
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,9 +23,10 @@ from thetakit.kinds.images.review.inspected import Inspected
 from thetakit.kinds.images.review.maps import focus_of, glowing, heat_over
 from thetakit.kinds.images.review.record import Review
 from thetakit.kinds.images.review.showing import label_name, place, shown_pixels
-from thetakit.runs.output import check_output_file, replacing
-from thetakit.runs.output_folder import check_output_folder, replacing_files
-from thetakit.runs.tables import check_table_file, write_table
+from thetakit.runs.destination import real_path
+from thetakit.runs.output import replacing, reserved_file
+from thetakit.runs.output_folder import replacing_files, reserved_folder
+from thetakit.runs.tables import reserved_table, write_table
 
 # In one picture file or one page.
 MAX_IN_ONE_FILE = 100
@@ -78,38 +80,37 @@ def explain(
 ) -> pd.DataFrame:
     """A row for each readable picture. `out` is a folder, or else a picture, a page or a table, by its suffix."""
     suffix = "" if out is None or out.is_dir() else out.suffix.lower()
-    if out is not None:
-        _check_output(out, suffix, overwrite, data, source)
-    explanations = _explanations(inspected, review, source, label_type)
-    if out is None or suffix in _TABLE_SUFFIXES:
-        table = pd.concat([one.facts for one in explanations], ignore_index=True)
-        if out is not None:
-            write_table(table, out)
-    elif suffix in (*_PICTURE_SUFFIXES, *_PAGE_SUFFIXES):
-        table = _write_file(list(explanations), out, suffix)
-    else:
-        table = _write_folder(explanations, out)
+    with nullcontext() if out is None else _reserved(out, suffix, overwrite, data, source):
+        explanations = _explanations(inspected, review, source, label_type)
+        if out is None or suffix in _TABLE_SUFFIXES:
+            table = pd.concat([one.facts for one in explanations], ignore_index=True)
+            if out is not None:
+                write_table(table, out)
+        elif suffix in (*_PICTURE_SUFFIXES, *_PAGE_SUFFIXES):
+            table = _write_file(list(explanations), out, suffix)
+        else:
+            table = _write_folder(explanations, out)
     if "unfamiliar" in table:
         warn_if_many(int(table["unfamiliar"].sum()), len(table))
     return table
 
 
-def _check_output(out: Path, suffix: str, overwrite: bool, data: object, source: ImageSource) -> None:
+def _reserved(
+    out: Path, suffix: str, overwrite: bool, data: object, source: ImageSource
+) -> AbstractContextManager[None]:
     files = [picture for picture in source.found.inputs if isinstance(picture, Path)]
     if suffix in _TABLE_SUFFIXES:
-        check_table_file(out, overwrite, inputs=[data, files])
-        return
-    in_data = isinstance(data, str | os.PathLike) and Path(data).resolve() in out.resolve().parents
+        return reserved_table(out, overwrite, inputs=[data, files])
+    in_data = isinstance(data, str | os.PathLike) and Path(data).resolve() in real_path(out).parents
     if in_data and suffix not in _PAGE_SUFFIXES:
         raise InputError(f"{out} lies in {data}, where the maps would later be read as pictures. Choose another place.")
     if suffix not in (*_PICTURE_SUFFIXES, *_PAGE_SUFFIXES):
-        check_output_folder(out, overwrite, inputs=[data, files])
-        return
-    check_output_file(out, overwrite, inputs=[data, files])
+        return reserved_folder(out, overwrite, inputs=[data, files])
     if len(source) > MAX_IN_ONE_FILE:
         raise InputError(
             f"{len(source):,} pictures are past the limit of {MAX_IN_ONE_FILE} for one file. Give --out a folder."
         )
+    return reserved_file(out, overwrite, inputs=[data, files])
 
 
 def _explanations(
