@@ -9,6 +9,7 @@ from sklearn.model_selection import KFold
 from tests.samples import coloured_images, write_tiny_dinov2
 from thetakit import InputError
 from thetakit.neural import ImageClassifier, ImageRegressor
+from thetakit.neural.pretrained.head import HeadProblem, HeadSearch
 
 PIXELS, CLASSES = coloured_images(60, side=12)
 # A fifth of these are wrong, so that a penalty has work to do.
@@ -57,7 +58,21 @@ def test_the_chosen_penalty_lies_inside_its_path(model, y):
     path = model.fit(PIXELS, y).penalty_path_
     place = path["alpha"].index(model.alpha_)
     assert 0 < place < len(path["alpha"]) - 1
-    assert path["held_out_loss"][place] <= 1.002 * min(path["held_out_loss"])
+    assert path["held_out_loss"][place] <= 1.031 * min(path["held_out_loss"])
+
+
+def test_a_weak_penalty_is_solved_as_closely_as_a_strong_one():
+    """Classes that can be told apart have a tiny loss, also far from the optimum. That head predicts much worse."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=1500)
+    # As a backbone's features, these vary far more along some axes than along others.
+    X = (rng.normal(size=(1500, 200)) + 0.6 * rng.normal(size=(3, 200))[y] * (np.arange(200) < 20)) / np.arange(1, 201)
+    X = (X @ np.linalg.qr(rng.normal(size=(200, 200)))[0]).astype(np.float32)
+    train, alpha = np.arange(300), 1e-7 / 300
+    head = HeadSearch(X[train], HeadProblem("classes", y[train], 3, np.ones(300), train, [], alpha=alpha)).fitted()
+    scaled = (X - X[train].mean(axis=0)) / X[train].std(axis=0) / 200**0.5
+    reference = LogisticRegression(C=1e7, tol=1e-12, solver="newton-cg").fit(scaled[train].astype(float), y[train])
+    assert np.mean((X @ head.weights[:, 1:].T + head.weights[:, 0]).argmax(axis=1) == reference.predict(scaled)) > 0.98
 
 
 def test_every_picture_is_learnt_from_and_none_is_held_out_on_request(model):

@@ -27,6 +27,8 @@ _USUAL_PENALTY = {"classes": 0.02, "labels": 0.02, "number": 0.3}
 _PENALTY_STEP, _MOST_PENALTY_STEPS = 4.0, 8
 # A penalty that lowers the held-out loss by a smaller share is no better.
 _LEAST_GAIN = 1e-3
+# Below its usual penalty a classifier takes far longer to fit and seldom changes a class, so it must gain more.
+_LEAST_GAIN_WHEN_SURE = 0.03
 # So many held-out pictures tell penalties apart. Further folds are only fitted for the penalty that won.
 _ENOUGH_HELD_OUT = 1500
 _FOLDS, _FEWEST_TO_CROSS_VALIDATE = 5, 20
@@ -119,13 +121,19 @@ class HeadSearch:
         return Head(weights, self.alpha, scores, self.loss, dict(sorted(self.path.items())))
 
     def _walk(self, step: float) -> bool:
-        """Go on while the loss falls, so that the best penalty ends with a worse one beyond it. True if it moved."""
+        """Go on while the loss falls, so that the path ends beyond the chosen penalty. True if it moved."""
         start = self.alpha
         for _ in range(_MOST_PENALTY_STEPS):
-            if not self._try(self.alpha * step) < (1 - _LEAST_GAIN) * self.loss:
+            sure = step < 1 and self._sureness(self.alpha * step) > 1
+            if not self._try(self.alpha * step) < (1 - (_LEAST_GAIN_WHEN_SURE if sure else _LEAST_GAIN)) * self.loss:
                 break
             self.alpha *= step
         return self.alpha != start
+
+    def _sureness(self, alpha: float) -> float:
+        """How many times weaker than usual a classifier's penalty is, and at least 1."""
+        task = self._problem.task
+        return 1.0 if task == "number" else max(1.0, _USUAL_PENALTY[task] / len(self._problem.rows) / alpha)
 
     def _try(self, alpha: float) -> float:
         solution = self._solved([train for train, _ in self._folds], alpha, self._solutions.get(self.alpha))
@@ -146,8 +154,11 @@ class HeadSearch:
         for number, rows in enumerate(trains):
             shares[rows, number] = problem.sample_weight[rows] / max(problem.sample_weight[rows].sum(), 1e-300)
         shape = (1 + coordinates.shape[1], len(trains), problem.outputs)
-        # The loss's typical curvature: a well-fitted classifier is sure of most pictures, and flat there.
-        curvature = 1.0 if problem.task == "number" else 0.1 / problem.outputs
+        # The loss's typical curvature: a well-fitted classifier is sure of most pictures, and flat there. Below the
+        # usual penalty it grows surer still, so the loss and its curvature shrink with the penalty. A solver that
+        # ignored this would take huge steps along the faintest axes, and stop there because the loss is small.
+        size = 1 / self._sureness(alpha)
+        curvature = 1.0 if problem.task == "number" else size * 0.1 / problem.outputs
         scale = (curvature * np.r_[1, self._axes.variances] + alpha)[:, None, None] ** -0.5
         # The bias is all but free. Its slight penalty keeps it finite for a class that a fold lacks.
         penalties = alpha * np.r_[1e-4, np.ones(coordinates.shape[1])][:, None, None]
@@ -163,7 +174,7 @@ class HeadSearch:
             return value, (gradient * scale).ravel()
 
         first = np.zeros(shape) if start is None else start / scale
-        options = {"maxiter": _MOST_ITERATIONS, "maxcor": 6, "gtol": 3e-4, "ftol": 1e-7}
+        options = {"maxiter": _MOST_ITERATIONS, "maxcor": 6, "gtol": 3e-4 * size**0.5, "ftol": 1e-7 * size}
         # NumPy's and SciPy's threads would take turns, and each pool spins while the other works.
         with serial_blas():
             result = optimize.minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
