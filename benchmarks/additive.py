@@ -1,6 +1,7 @@
 """`auto` on real tables: its accuracy beside LightGBM's on the same rows, and its time beside the EBM's."""
 
 import os
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,10 +13,17 @@ import pandas as pd
 from sklearn import metrics
 
 import thetakit
-from benchmarks.harness import data_path, peer, run_python, show
+from benchmarks._ebm import timed_ebm
+from benchmarks.harness import data_path, peer, run_python, show, timed
 from thetakit.core.errors import ignoring
+from thetakit.core.threads import thread_budget
 
 _EXPECTED = ("id-column", "missing-values", "unseen-level", "overdispersion", "separation", "aliased", "failing-class")
+_SCORES = {
+    "roc_auc": metrics.roc_auc_score,
+    "rmse": metrics.root_mean_squared_error,
+    "poisson_deviance": metrics.mean_poisson_deviance,
+}
 
 
 def _bike() -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -42,16 +50,18 @@ def _wine() -> tuple[pd.DataFrame, dict[str, Any]]:
     return pd.read_csv(data_path("tables/winequality-red.csv"), sep=";"), {"target": "quality"}
 
 
-def _processor_seconds(work: Callable[[], Any]) -> tuple[float, Any]:
+def _processor_seconds(work: Callable[[], Any]) -> float:
     started = time.process_time()
-    result = work()
-    return time.process_time() - started, result
+    work()
+    return time.process_time() - started
 
 
-def _train(table: pd.DataFrame, options: dict[str, Any], **more: Any) -> tuple[dict[str, Any], pd.Series]:
+def _train(
+    table: pd.DataFrame, options: dict[str, Any], threads: int | None = 1, **more: Any
+) -> tuple[dict[str, Any], pd.Series]:
     """The run's summary, and the side of each row of `table`."""
     with tempfile.TemporaryDirectory() as folder, ignoring(*_EXPECTED, "worse-on-latest"):
-        run = thetakit.train_table(table, out=f"{folder}/run", threads=1, **options, **more)
+        run = thetakit.train_table(table, out=f"{folder}/run", threads=threads, **options, **more)
         return run.summary(), pd.read_csv(run.path / "split.csv")["side"][: len(table)]
 
 
@@ -64,21 +74,27 @@ def _for_peers(table: pd.DataFrame, options: dict[str, Any]) -> tuple[pd.DataFra
     return X.astype(kinds), y.to_numpy(float) if y.dtype.kind in "if" else (y == y.max()).to_numpy(), exposure
 
 
-def _lightgbm(table: pd.DataFrame, options: dict[str, Any], sides: pd.Series, metric: str) -> float:
-    from lightgbm import LGBMClassifier, LGBMRegressor
-
+def _with_test_file(
+    table: pd.DataFrame, options: dict[str, Any], sides: pd.Series
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """All rows, and which of them `auto` learnt from and was tested on."""
     if "test" in options:
         table = pd.concat([table, options["test"]], ignore_index=True)
         sides = sides.reindex(table.index, fill_value="test")
+    return table, sides.isin(["train", "validation"]).to_numpy(), (sides == "test").to_numpy()
+
+
+def _lightgbm(table: pd.DataFrame, options: dict[str, Any], sides: pd.Series, metric: str) -> float:
+    from lightgbm import LGBMClassifier, LGBMRegressor
+
+    table, learnt, test = _with_test_file(table, options, sides)
     X, y, exposure = _for_peers(table, options)
-    learnt, test = sides.isin(["train", "validation"]).to_numpy(), (sides == "test").to_numpy()
     if metric == "roc_auc":
         model = LGBMClassifier(verbose=-1, n_jobs=1).fit(X[learnt], y[learnt])
-        return metrics.roc_auc_score(y[test], model.predict_proba(X[test])[:, 1])
+        return _SCORES[metric](y[test], model.predict_proba(X[test])[:, 1])
     model = LGBMRegressor(objective="poisson" if "exposure" in options else None, verbose=-1, n_jobs=1)
     model.fit(X[learnt], (y / exposure)[learnt], sample_weight=exposure[learnt])
-    score = metrics.mean_poisson_deviance if "exposure" in options else metrics.root_mean_squared_error
-    return score(y[test], model.predict(X[test]) * exposure[test])
+    return _SCORES[metric](y[test], model.predict(X[test]) * exposure[test])
 
 
 def _compare(name: str, load: Callable[[], Any], metric: str, linear: str, seeds: int = 1) -> None:
@@ -122,45 +138,58 @@ def wine() -> None:
     _compare("Red wine, mean of 3 splits", _wine, "rmse", "linear", seeds=3)
 
 
+def _race_ebm(name: str, load: Callable[[], Any], metric: str, patience: float = 0) -> None:
+    """Seconds on all cores: the whole of `train_table`, with its scores and report, against the EBM's fit alone.
+
+    The EBM learns from the same rows, and is stopped once it has had both `patience` seconds and 10.5 times ours.
+    """
+    table, options = load()
+    # Neither side is charged for loading its code.
+    _train(table.sample(300, random_state=0), options | {"test": None}, None, model="gam")
+    ours, (summary, sides) = timed(partial(_train, table, options, None))
+    table, learnt, test = _with_test_file(table, options, sides)
+    X, y, exposure = _for_peers(table, options)
+    limit = max(patience, 10.5 * ours)
+    result = timed_ebm(X[learnt], y[learnt], exposure[learnt] if "exposure" in options else None, X[test], limit)
+    if result is None:
+        theirs, outcome = limit, f"stopped unfinished after {limit:.0f} s: over {limit / ours:.1f}×"
+    else:
+        theirs, predictions = result
+        score = _SCORES[metric](y[test], predictions * exposure[test])
+        outcome = f"{score:.4f} in {theirs:.1f} s: {theirs / ours:.1f}×"
+    measured = f"auto ({summary['model']}) {summary['metrics'][metric]['value']:.4f} in {ours:.1f} s"
+    show(f"{name}, {metric}", f"{measured}; {peer('interpret-core')} {outcome}", "10×", theirs >= 10 * ours)
+
+
 def beside_ebm() -> None:
-    """Processor seconds on one thread. The EBM is slow, so the larger tables are cut to 3,000 rows."""
-    from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
-    from threadpoolctl import threadpool_limits
+    _race_ebm("Red wine", _wine, "rmse", patience=100)
+    _race_ebm("Bike hours", _bike, "rmse")
+    _race_ebm("Adult", _adult, "roc_auc")
+    _race_ebm("Bank", _bank, "roc_auc")
 
-    from thetakit.linear import GAMClassifier, GAMRegressor
 
-    for name, load, family in (("Red wine", _wine, "gaussian"), ("Adult", _adult, None), ("Bike", _bike, "poisson")):
-        table, options = load()
-        X, y, _ = _for_peers(table.sample(frac=1, random_state=0), options)
-        count = min(3000, len(y) * 4 // 5)
-        ours = GAMRegressor(family) if family else GAMClassifier()
-        theirs = (ExplainableBoostingRegressor if family else ExplainableBoostingClassifier)(n_jobs=1)
-        seconds, scores = [], []
-        for model in (ours, theirs):
-            with threadpool_limits(1), ignoring(*_EXPECTED):
-                seconds.append(_processor_seconds(partial(model.fit, X[:count], y[:count]))[0])
-                if family:
-                    scores.append(f"RMSE {metrics.root_mean_squared_error(y[count:], model.predict(X[count:])):.4g}")
-                else:
-                    scores.append(f"AUC {metrics.roc_auc_score(y[count:], model.predict_proba(X[count:])[:, 1]):.4f}")
-        measured = f"{seconds[0]:.1f} s, {scores[0]}; {peer('interpret-core')} {seconds[1]:.0f} s, {scores[1]}"
-        ratio = seconds[1] / seconds[0]
-        show(f"{name}, {count:,} rows", f"{measured}: {ratio:.0f}×", "10×", ratio >= 10)
+def claims_beside_ebm() -> None:
+    """Apart, since it takes about as long as the other four together."""
+    _race_ebm("freMTPL2", _claims, "poisson_deviance")
 
 
 def growth() -> None:
+    """Processor seconds on one thread. Tenths differ in the terms that they support, so all ten are fitted."""
     from thetakit.linear import GAMRegressor
 
     X, y, exposure = _for_peers(*_claims())
-    tenth = np.random.default_rng(0).permutation(len(y))[: len(y) // 10]
+    tenths = np.array_split(np.random.default_rng(0).permutation(len(y)), 10)
 
-    def fit(rows: Any) -> None:
-        GAMRegressor("poisson").fit(X.iloc[rows], y[rows], offset=np.log(exposure[rows]))
+    def seconds(rows: Any) -> float:
+        fit = partial(GAMRegressor("poisson").fit, X.iloc[rows], y[rows], offset=np.log(exposure[rows]))
+        with thread_budget(1):
+            return _processor_seconds(fit)
 
-    fit(tenth)
-    small, large = (_processor_seconds(partial(fit, rows))[0] for rows in (tenth, slice(None)))
-    measured = f"{small:.1f} s, then {large:.1f} s: {large / small:.1f}×"
-    show("Ten times the rows, gam on freMTPL2", measured, "about 10×", large <= 15 * small)
+    seconds(tenths[0])
+    small = statistics.mean(map(seconds, tenths))
+    large = statistics.median(seconds(slice(None)) for _ in range(3))
+    measured = f"{small:.2f} s, then {large:.2f} s: {large / small:.1f}×"
+    show("Ten times the rows, gam on freMTPL2", measured, "10×, and a tenth for noise", large <= 11 * small)
 
 
 def many_columns() -> None:
@@ -178,4 +207,4 @@ def many_columns() -> None:
     show("1,000 rows of 5,000 columns, whole command", f"{seconds:.1f} processor seconds", "19", seconds <= 19)
 
 
-BENCHMARKS = [bike, adult, bank, claims, wine, beside_ebm, growth, many_columns]
+BENCHMARKS = [bike, adult, bank, claims, wine, beside_ebm, claims_beside_ebm, growth, many_columns]

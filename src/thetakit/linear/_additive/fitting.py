@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from thetakit.linear._additive.design import AdditiveDesign
+from thetakit.linear._additive.design import AdditiveDesign, AdditiveLikelihood, worth_compiling
 from thetakit.linear._additive.main_terms import Role, Term
+from thetakit.linear._additive.parabola import Parabola
 from thetakit.linear._additive.smoothing import Block, Prior, fit_part
-from thetakit.linear._objective import Likelihood, Penalty, Solution
+from thetakit.linear._objective import Likelihood, Penalty, Point, Solution
 from thetakit.linear._softmax import Softmax
 from thetakit.linear._solvers.lbfgs import lbfgs
 from thetakit.linear.families import Bernoulli
@@ -16,6 +17,22 @@ from thetakit.linear.families import Bernoulli
 # With this many rows for each term, every slope is kept. One at a time, two columns that matter only through their
 # difference would both look idle.
 _ROWS_FOR_ALL_SLOPES = 20
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """When the solver stops, whichever comes first."""
+
+    # The largest change in a score. Alone, it would be the harder to meet the more rows there are.
+    scores: float
+    # The share of the deviance that two steps remove.
+    deviance: float
+    iterations: int
+
+
+# Enough to judge a step of the search, which must remove a larger share; each later step goes on from there.
+ROUGH = Tolerance(scores=0.02, deviance=2e-4, iterations=15)
+FINE = Tolerance(scores=1e-3, deviance=1e-6, iterations=60)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +58,9 @@ class AdditiveFit:
     intercepts: np.ndarray
     # Outputs × rows, with the offset.
     scores: np.ndarray
+    # The loss at those scores, and what it would be for a perfect fit. The deviance is twice their difference.
+    loss: float
+    least_loss: float
     # The parts that may be used, beside those asked for by hand.
     roles: frozenset[Role] = frozenset({Role.PLAIN, Role.PAIR})
     # The data count for this many times less than they seem to, as when rows come in groups.
@@ -48,12 +68,13 @@ class AdditiveFit:
 
     @classmethod
     def start(cls, likelihood: Likelihood, terms: list[Term]) -> "AdditiveFit":
-        intercepts = likelihood.null_intercepts
-        return cls(likelihood, tuple(map(FittedTerm.empty, terms)), intercepts, likelihood.scores(intercepts))
+        null = likelihood.at(likelihood.null_intercepts)
+        scores = likelihood.scores_at(null)
+        least_loss = null.value - (likelihood.loss.deviance(likelihood.y, scores) @ likelihood.row_weights).item() / 2
+        return cls(likelihood, tuple(map(FittedTerm.empty, terms)), null.theta, scores, null.value, least_loss)
 
     @cached_property
-    def parabola(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """Each row's pull on its scores and their expected curvature, both over the dispersion; and the dispersion."""
+    def parabola(self) -> Parabola:
         likelihood, loss, weights = self.likelihood, self.likelihood.loss, self.likelihood.row_weights
         pulls = -loss.derivatives(likelihood.y, self.scores)[1] * weights
         if isinstance(loss, Softmax):
@@ -70,7 +91,8 @@ class AdditiveFit:
         # An exact fit would leave no penalty at all.
         least = 1e-8 * likelihood.score_unit**2 * total / likelihood.rows
         dispersion = self.caution * max(float(dispersion), least, np.finfo(float).tiny)
-        return pulls / dispersion, curvatures / dispersion, dispersion
+        compiled = worth_compiling(len(self.terms), likelihood.rows, likelihood.outputs)
+        return Parabola(pulls / dispersion, curvatures / dispersion, dispersion, compiled)
 
     @property
     def prior(self) -> Prior:
@@ -80,16 +102,15 @@ class AdditiveFit:
         hurdle = max(0.5, float(np.log(count / 10)))
         return Prior(self.likelihood.score_unit**2, hurdle, slopes, Role.SPIKES in self.roles)
 
-    def improved(self, *, tol: float = 0.02, max_iter: int = 15) -> "AdditiveFit":
-        return self._resmoothed().solved(tol=tol, max_iter=max_iter, dispersion=self.parabola[2])
+    def improved(self, tolerance: Tolerance = ROUGH) -> "AdditiveFit":
+        return self._resmoothed().solved(tolerance, dispersion=self.parabola.dispersion)
 
     def _resmoothed(self) -> "AdditiveFit":
         """One round of backfitting on the parabola. The scores stay as they were, for `solved` to bring up to date."""
-        pulls, curvatures, _ = self.parabola
-        pulls, prior, terms = pulls.copy(), self.prior, []
+        parabola, prior, terms = replace(self.parabola, pulls=self.parabola.pulls.copy()), self.prior, []
         for fitted in self.terms:
             term, blocks = fitted.term, []
-            cell_curvatures, cell_pulls = term.sums(curvatures), term.sums(pulls)
+            cell_curvatures, cell_pulls = parabola.by_cell(term.cells, term.size)
             change = np.zeros_like(cell_pulls)
             for part, old in zip(term.parts, fitted.blocks, strict=True):
                 if old:
@@ -101,29 +122,40 @@ class AdditiveFit:
                     change += new.values()
                 blocks.append(new)
             if change.any():
-                pulls -= curvatures * change[:, term.cells]
+                parabola.move(term.cells, change)
             terms.append(FittedTerm(term, tuple(blocks)))
         return replace(self, terms=tuple(terms))
 
-    def solved(self, *, tol: float, max_iter: int, dispersion: float) -> "AdditiveFit":
+    def solved(self, tolerance: Tolerance, *, dispersion: float) -> "AdditiveFit":
         """The penalised optimum over all coefficients at once."""
         active = [fitted for fitted in self.terms if fitted.kept]
         if not active:
-            intercepts = self.likelihood.null_intercepts
-            return replace(self, intercepts=intercepts, scores=self.likelihood.scores(intercepts))
+            return self._moved_to(self.likelihood.at(self.likelihood.null_intercepts))
         outputs, blocks = self.likelihood.outputs, [block for fitted in active for block in fitted.kept]
         design = AdditiveDesign([(each.term, [block.basis for block in each.kept]) for each in active], outputs)
-        likelihood = replace(self.likelihood, design=design)
+        data = self.likelihood
+        likelihood = AdditiveLikelihood(design, data.loss, data.y, data.weights, data.offset)
         ridge = np.concatenate([[0], *(np.full(block.basis.width, dispersion / block.variance) for block in blocks)])
         penalty = Penalty(np.tile(ridge, outputs), np.zeros(likelihood.size), np.ones(likelihood.size, bool))
         theta = np.hstack([self.intercepts[:, None], *(block.coefficients for block in blocks)]).ravel()
-        solution = lbfgs(likelihood, penalty, _safe_start(likelihood, penalty, theta), tol=tol, max_iter=max_iter)
-        fit = self._with(solution.theta.reshape(outputs, -1), likelihood.scores_at(solution.point))
+        start = likelihood.at(theta)
+        if start.value > self.loss + penalty(theta):
+            start = _drawn_back(likelihood, penalty, start)
+        solution = lbfgs(
+            likelihood,
+            penalty,
+            Solution(start.theta, start, converged=False),
+            tol=tolerance.scores,
+            max_iter=tolerance.iterations,
+            least_gain=tolerance.deviance * (min(start.value, self.loss) - self.least_loss),
+        )
+        fit = self._moved_to(solution.point)
         if constrained := fit._without_falling_ramps():
-            return constrained.solved(tol=tol, max_iter=max_iter, dispersion=dispersion)
+            return constrained.solved(tolerance, dispersion=dispersion)
         return fit
 
-    def _with(self, theta: np.ndarray, scores: np.ndarray) -> "AdditiveFit":
+    def _moved_to(self, point: Point) -> "AdditiveFit":
+        theta, scores = point.theta.reshape(self.likelihood.outputs, -1), self.likelihood.scores_at(point)
         terms, first = [], 1
         for fitted in self.terms:
             blocks = list(fitted.blocks)
@@ -132,7 +164,7 @@ class AdditiveFit:
                     blocks[at] = replace(block, coefficients=theta[:, first : first + block.basis.width])
                     first += block.basis.width
             terms.append(FittedTerm(fitted.term, tuple(blocks)))
-        return replace(self, terms=tuple(terms), intercepts=theta[:, 0], scores=scores)
+        return replace(self, terms=tuple(terms), intercepts=theta[:, 0], scores=scores, loss=point.value)
 
     def _without_falling_ramps(self) -> "AdditiveFit | None":
         """The solver knows no bounds, so ramps that it turned the wrong way are taken out. None if there are none."""
@@ -146,13 +178,13 @@ class AdditiveFit:
         return replace(self, terms=tuple(terms)) if changed else None
 
 
-def _safe_start(likelihood: Likelihood, penalty: Penalty, theta: np.ndarray) -> Solution:
-    """Far from the optimum the parabola may overshoot badly, so `theta` is drawn toward no effects while that helps."""
+def _drawn_back(likelihood: Likelihood, penalty: Penalty, start: Point) -> Point:
+    """Far from the optimum the parabola may overshoot badly, so `start` is drawn toward no effects while that helps."""
     null = likelihood.null_theta(penalty.free)
-    best = likelihood.at(theta)
+    best = start
     for _ in range(30):
         nearer = likelihood.at((best.theta + null) / 2)
         if np.isfinite(best.value) and best.value + penalty(best.theta) <= nearer.value + penalty(nearer.theta):
             break
         best = nearer
-    return Solution(best.theta, best, converged=False)
+    return best

@@ -9,6 +9,7 @@ from thetakit.linear._additive import basis as bases
 from thetakit.linear._additive.basis import CellBasis, DenseBasis
 from thetakit.linear._additive.fitting import AdditiveFit
 from thetakit.linear._additive.main_terms import Part, Role, Term
+from thetakit.linear._additive.parabola import Parabola
 from thetakit.linear._additive.smoothing import VARIANCES, evidence
 from thetakit.linear.effects import OTHER, Bands, Columns, Knots, Levels
 
@@ -106,20 +107,16 @@ def promising_pairs(fit: AdditiveFit, margins: list[Margin], count: int) -> list
         for first, second in combinations(margins, 2)
         if frozenset((first.axis, second.axis)) not in present
     ]
-    pulls, curvatures, _ = fit.parabola
     variances = fit.prior.unit * _SCREEN_VARIANCES
-    gains = np.array([_screen(*pair, pulls, curvatures, variances) for pair in candidates])
+    gains = np.array([_screen(*pair, fit.parabola, variances) for pair in candidates])
     best = np.argsort(-gains, kind="stable")[:count]
     return [pair_term(*candidates[at]) for at in best if gains[at] > fit.prior.hurdle]
 
 
-def _screen(first: Margin, second: Margin, pulls: np.ndarray, curvatures: np.ndarray, variances: np.ndarray) -> float:
+def _screen(first: Margin, second: Margin, parabola: Parabola, variances: np.ndarray) -> float:
     """The evidence for a pair, taking the columns of its surface to be orthogonal, as they nearly are."""
     cells, shape = first.cells * second.axis.size + second.cells, (first.axis.size, second.axis.size)
-    cell_pulls, cell_curvatures = (
-        np.array([np.bincount(cells, row, shape[0] * shape[1]).reshape(shape) for row in values])
-        for values in (pulls, curvatures)
-    )
+    cell_curvatures, cell_pulls = (sums.reshape(-1, *shape) for sums in parabola.by_cell(cells, shape[0] * shape[1]))
     used = cell_curvatures > 0
     gain = evidence(cell_curvatures[used], cell_pulls[used], variances).max()
     if sides := _surface(first, second):

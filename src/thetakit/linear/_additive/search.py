@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from thetakit.core.progress import progress
-from thetakit.linear._additive.fitting import AdditiveFit, FittedTerm
+from thetakit.linear._additive.fitting import FINE, AdditiveFit, FittedTerm
 from thetakit.linear._additive.main_terms import Role, Term, main_terms
 from thetakit.linear._additive.pairs import Margin, margin_of, most_screened, pair_term, promising_pairs
 from thetakit.linear._additive.smoothing import fit_part
@@ -93,13 +93,13 @@ class Builder:
     def _most_telling(self, terms: list[Term]) -> list[Term]:
         """Of very many columns, those asked for and those that say most about the target by themselves."""
         empty = AdditiveFit.start(self.likelihood, terms)
-        (pulls, curvatures, _), prior = empty.parabola, replace(empty.prior, hurdle=0, plain_variance=0)
+        prior = replace(empty.prior, hurdle=0, plain_variance=0)
         asked = {column for spec in self.specification.by_hand for column in spec.columns}
 
         def merit(term: Term) -> float:
             if term.axes[0].column in asked:
                 return np.inf
-            sums = term.sums(curvatures), term.sums(pulls)
+            sums = empty.parabola.by_cell(term.cells, term.size)
             blocks = [fit_part(part, *sums, prior) for part in term.parts if part.role is not Role.SPIKES]
             return sum(block.evidence for block in blocks if block)
 
@@ -184,7 +184,7 @@ def grow(
         fit = whole.start()
         for step in steps:
             fit = step(whole, fit)
-        fit = fit.improved(tol=1e-3, max_iter=60)
+        fit = fit.improved(FINE)
         advance()
     intercepts, effects = effects_of(fit, with_errors=True)
     if groups is not None:

@@ -5,6 +5,7 @@ all else held as it is. Nothing here allows for the choice of the terms and of t
 """
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 from scipy import linalg
@@ -17,6 +18,8 @@ from thetakit.linear.effects import Columns, Effect
 _MOST_JOINT, _JOINT_WORK = 1500, 1e11
 _MOST_JOINT_CELLS = 20_000_000
 _BLOCK_ROWS = 4000
+# Counting a row into the table of two terms costs about as much as multiplying out this many columns of each.
+_WIDTH_FOR_TABLES = 8
 
 
 def effects_of(fit: AdditiveFit, *, with_errors: bool) -> tuple[np.ndarray, list[Effect]]:
@@ -42,7 +45,7 @@ def effects_of(fit: AdditiveFit, *, with_errors: bool) -> tuple[np.ndarray, list
 
 def widened_for_groups(effect: Effect, fit: AdditiveFit, columns: Columns, groups: np.ndarray) -> Effect:
     """By the design effect: how much more the term's gradient varies between groups than it would between rows."""
-    gradients = (fit.parabola[0] * effect.contributions(columns)).sum(axis=0)
+    gradients = (fit.parabola.pulls * effect.contributions(columns)).sum(axis=0)
     by_rows = np.square(gradients).sum()
     design_effect = np.square(np.bincount(groups, gradients)).sum() / by_rows if by_rows else 1.0
     # The fit's caution has widened the band already.
@@ -60,7 +63,7 @@ def _unknown_cells(term: Term) -> np.ndarray:
 def _variances(fit: AdditiveFit, terms: list[FittedTerm]) -> list[np.ndarray]:
     """Outputs × cells, for each term."""
     # Weaker penalties may predict better, but they bring no more information.
-    curvatures = fit.parabola[1] * min(fit.caution, 1)
+    curvatures = fit.parabola.curvatures * min(fit.caution, 1)
     precisions = []
     for fitted in terms:
         by_cell = fitted.term.sums(curvatures)
@@ -110,13 +113,10 @@ def _joint_variances(
     cells: list[np.ndarray], matrices: list[np.ndarray], priors: list[np.ndarray], weights: np.ndarray
 ) -> list[np.ndarray]:
     """The variance in each cell of each term, from the inverse of XᵀWX + the priors' precisions."""
-    hessian = np.diag(np.concatenate([[0], *priors]))
-    for first in range(0, len(weights), _BLOCK_ROWS):
-        rows = slice(first, first + _BLOCK_ROWS)
-        roots = np.sqrt(weights[rows])[:, None]
-        block = np.hstack([np.ones_like(roots), *(m[c[rows]] for c, m in zip(cells, matrices, strict=True))])
-        block *= roots
-        hessian += block.T @ block
+    cell_counts, widths = zip(*(matrix.shape for matrix in matrices), strict=True)
+    tables_pay = np.mean(widths) >= _WIDTH_FOR_TABLES and max(cell_counts) * np.mean(cell_counts) <= 4 * len(weights)
+    gram = (_gram_by_tables if tables_pay else _gram_by_rows)(cells, matrices, weights)
+    hessian = gram + np.diag(np.concatenate([[0], *priors]))
     hessian[np.diag_indices_from(hessian)] *= 1 + 1e-10
     covariance = linalg.cho_solve(linalg.cho_factor(hessian), np.eye(len(hessian)))
     variances, first = [], 1
@@ -125,3 +125,33 @@ def _joint_variances(
         variances.append(np.maximum(((matrix @ covariance[own, own]) * matrix).sum(axis=1), 0))
         first = own.stop
     return variances
+
+
+def _gram_by_rows(cells: list[np.ndarray], matrices: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """XᵀWX, where a row of X is a 1 and then its cell's row in each of `matrices`."""
+    width = 1 + sum(matrix.shape[1] for matrix in matrices)
+    gram = np.zeros((width, width))
+    for first in range(0, len(weights), _BLOCK_ROWS):
+        rows = slice(first, first + _BLOCK_ROWS)
+        roots = np.sqrt(weights[rows])[:, None]
+        block = np.hstack([np.ones_like(roots), *(m[c[rows]] for c, m in zip(cells, matrices, strict=True))])
+        block *= roots
+        gram += block.T @ block
+    return gram
+
+
+def _gram_by_tables(cells: list[np.ndarray], matrices: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """The same from the weight in each cell of every two terms, so that a row costs no more if the terms are wide."""
+    edges = 1 + np.cumsum([0, *(matrix.shape[1] for matrix in matrices)])
+    terms = list(zip(cells, matrices, map(slice, edges[:-1], edges[1:]), strict=True))
+    gram = np.empty((edges[-1], edges[-1]))
+    gram[0, 0] = weights.sum()
+    for own_cells, matrix, columns in terms:
+        weighted = matrix.T * np.bincount(own_cells, weights, len(matrix))
+        gram[0, columns] = gram[columns, 0] = weighted.sum(axis=1)
+        gram[columns, columns] = weighted @ matrix
+    for (left_cells, left, rows), (right_cells, right, columns) in combinations(terms, 2):
+        table = np.bincount(left_cells * len(right) + right_cells, weights, len(left) * len(right))
+        gram[rows, columns] = left.T @ table.reshape(len(left), -1) @ right
+        gram[columns, rows] = gram[rows, columns].T
+    return gram

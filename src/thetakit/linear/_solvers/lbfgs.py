@@ -28,9 +28,15 @@ def corrected(gradient: np.ndarray, memory: Memory, solve: Solve) -> np.ndarray:
 
 
 def lbfgs(
-    likelihood: Likelihood, penalty: Penalty, start: Solution | None = None, *, tol: float, max_iter: int
+    likelihood: Likelihood,
+    penalty: Penalty,
+    start: Solution | None = None,
+    *,
+    tol: float,
+    max_iter: int,
+    least_gain: float = -np.inf,
 ) -> Solution:
-    """Stop once three steps in a row move no score by more than `tol`."""
+    """Stop once three steps in a row move no score by more than `tol`, or two together gain under `least_gain`."""
     point = start.point if start else likelihood.at(likelihood.null_theta(penalty.free))
     memory: Memory = deque(maxlen=10)
     history, quiet_steps = list[float](), 0
@@ -63,6 +69,7 @@ def lbfgs(
             memory.append((step, change))
         quiet = np.abs(likelihood.scores_at(moved) - likelihood.scores_at(point)).max() <= tol * likelihood.score_unit
         point, quiet_steps = moved, quiet_steps + 1 if quiet else 0
-        if quiet_steps == 3:
+        gain = history[-2] * likelihood.total_weight - point.value - penalty(point.theta) if iteration else np.inf
+        if quiet_steps == 3 or gain < least_gain:
             return Solution(point.theta, point, True, history)
     return Solution(point.theta, point, False, history)
