@@ -15,6 +15,8 @@ from thetakit.metrics._statistic import ratio
 
 # Rows handled at a time, so that temporaries stay in cache.
 _CHUNK = 1 << 16
+# For fewer scores, loading a compiled sort takes longer than `np.sort` does.
+_WORTH_A_RADIX_SORT = 1 << 22
 
 
 @dataclass
@@ -89,6 +91,11 @@ class Ranking:
 
     @classmethod
     def of(cls, positive: np.ndarray, scores: np.ndarray, weights: np.ndarray | None, keep_rows: bool) -> "Ranking":
+        if weights is None and not keep_rows and len(scores) >= _WORTH_A_RADIX_SORT:
+            from thetakit.metrics._radix import sorted_keys_by_class
+
+            return cls(*map(Side, sorted_keys_by_class(positive, scores)))
+
         def side(mask: np.ndarray) -> Side:
             if weights is None and not keep_rows:
                 return Side(_sorted_keys(mask, scores))
