@@ -35,7 +35,8 @@ class Graph:
         """The operator's first `count` outputs."""
         names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
         results = [f"thetakit/{operator}{len(self._graph.node)}/{number}" for number in range(count)]
-        self._graph.node.append(helper.make_node(operator, names, results, **attributes))
+        # Older runtimes name a fused node after its parts, and then refuse two that have the same name.
+        self._graph.node.append(helper.make_node(operator, names, results, name=results[0], **attributes))
         return results
 
     def codes(self, texts: str, code_of: dict[str, int], otherwise: int) -> str:

@@ -9,6 +9,7 @@ import onnxruntime
 
 from thetakit._version import __version__
 from thetakit.core.errors import InputError, ignoring
+from thetakit.core.threads import thread_count
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.decision import Decision
 from thetakit.evaluation.models import Model
@@ -58,6 +59,8 @@ def checked_file(
         raise InputError("The model is larger than the 2 GB that one ONNX file can hold. Train a smaller one.")
     onnx.checker.check_model(content := model.SerializeToString())
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = thread_count()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     found = dict(zip(expected, session.run(None, exported.feed), strict=True))

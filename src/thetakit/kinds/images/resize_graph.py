@@ -40,15 +40,20 @@ def resized(graph: Graph, pixels: str, shape: Shape) -> str:
     for axis, length in ((1, shape.width), (0, shape.height)):
         spans = [graph("Gather", part, axis) for part in (size, start, step, offset, filled)]
         coefficients, inside = _coefficients(graph, length, *spans)
-        rounded = graph("Floor", graph("Add", graph("Div", graph("MatMul", values, coefficients), _ONE), 0.5))
+        rounded = graph("Floor", graph("Add", graph("Div", _product(graph, values, coefficients), _ONE), 0.5))
         values = graph("Where", inside, graph("Clip", rounded, 0.0, 255.0), _PADDING)
         values = graph("Transpose", values, perm=[0, 1, 3, 2])
     values = graph("Transpose", values, perm=[0, 2, 3, 1])
     if shape.channels in (1, 3):
         values = graph("Expand", values, [1, 1, 1, 3])
     if shape.channels == 1:
-        values = graph("Floor", graph("Add", graph("MatMul", values, _LUMA[:, None]), 0.5))
+        values = graph("Floor", graph("Add", _product(graph, values, _LUMA[:, None]), 0.5))
     return graph("Cast", values, to=TensorProto.UINT8)
+
+
+def _product(graph: Graph, values: str, matrix: str | np.ndarray) -> str:
+    # Without the Reshape, older runtimes fuse the Transpose before it into an operator that they lack for float64.
+    return graph("MatMul", graph("Reshape", values, [0, 0, 0, -1]), matrix)
 
 
 def _coefficients(
