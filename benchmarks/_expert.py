@@ -1,6 +1,7 @@
 """The script that an expert would write: DINOv2-small as its model card runs it, and a cross-validated head.
 
-python -m benchmarks._expert LIST.csv     with the columns path, label and split; prints the test accuracy
+`python -m benchmarks._expert LIST.csv [VECTORS.npz]` reads the columns path, label and split, and prints the test
+accuracy. It keeps its vectors in the second file, if one is named.
 """
 
 import sys
@@ -53,3 +54,5 @@ if __name__ == "__main__":
     features, train = vectors(table["path"].tolist()), (table["split"] == "train").to_numpy()
     predicted = fitted_head(features[train], table["label"][train]).predict(features[~train])
     print(np.mean(predicted == table["label"][~train]))
+    if len(sys.argv) > 2:
+        np.savez(sys.argv[2], paths=table["path"].to_numpy(str), vectors=features)
