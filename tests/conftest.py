@@ -10,6 +10,22 @@ from hypothesis import settings
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
+_PRIVILEGE_NOT_HELD = 1314
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Windows lets only administrators, and those in Developer Mode, make symbolic links."""
+    try:
+        return (yield)
+    except OSError as error:
+        if getattr(error, "winerror", None) == _PRIVILEGE_NOT_HELD:
+            pytest.skip("this account may not make symbolic links")
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):

@@ -1,5 +1,7 @@
 """Input just past a limit of docs/limits.md is refused by a message that gives the limit."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from PIL import Image
 from tests.cases import Case
 from tests.samples import policies, write_class_folders
 from thetakit.io.images import source as image_source
-from thetakit.io.tabular import delimited
+from thetakit.io.tabular import _formats
 from thetakit.kinds.table import stream as table_stream
 
 
@@ -68,7 +70,7 @@ def test_past_a_limit(command, limit, files, cli, monkeypatch):
 @pytest.mark.parametrize(
     ("module", "name", "command"),
     [
-        (delimited, "MAX_CHARACTERS", "train table table.csv --target cost"),
+        (_formats, "MAX_TEXT_BYTES", "train table table.csv --target cost"),
         (image_source, "MAX_PIXEL_BYTES", "train images classes.npz"),
         (image_source, "MAX_DECODED_BYTES", "train images photos --model hinge"),
         (table_stream, "MAX_LEVELS", "train table parts --target y --categorical a"),
@@ -78,3 +80,26 @@ def test_past_a_lowered_limit(module, name, command, files, cli, monkeypatch):
     monkeypatch.chdir(files)
     monkeypatch.setattr(module, name, 1000)
     assert cli(*command.split()).refused("past the limit" if module is image_source else " over ")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs sparse files")
+@pytest.mark.parametrize("line", [b"1,2\n", b"1 1:2\n"], ids=["csv", "libsvm"])
+def test_a_text_table_is_refused_by_its_size_before_it_is_read(line, cli, tmp_path):
+    with (tmp_path / "huge").open("wb") as file:
+        file.write(line * 2000)
+        file.truncate(8_700_000_000)
+    assert cli("train", "table", "huge", "--target", "target").refused("over the limit of 8 GB")
+
+
+def test_arrays_are_refused_by_the_size_that_they_are_enlarged_to(cli):
+    np.savez("small.npz", x=np.zeros((3000, 2, 2, 3), np.uint8), y=np.arange(3000) % 2)
+    outcome = cli("train", "images", "small.npz", "--model", "fastnet", "--image-size", 1024)
+    assert outcome.refused("9.4 GB as pixels, past the limit of 8 GB")
+
+
+@pytest.mark.parametrize(("classes", "phrase"), [(6000, "limit of 5,000"), (100, "at most 2 separate sample(s)")])
+def test_two_samples_a_class_are_refused_with_the_cause(classes, phrase, cli):
+    labels = [f"c{number % classes}" for number in range(2 * classes)]
+    pd.DataFrame({"x": np.random.default_rng(0).random(len(labels)), "y": labels}).to_csv("pairs.csv", index=False)
+    outcome = cli("train", "table", "pairs.csv", "--target", "y")
+    assert outcome.refused(phrase), outcome.stderr

@@ -170,11 +170,34 @@ def test_only_changed_or_damaged_files_are_decoded_again(scarce_memory, cache, t
     Image.new("RGB", (16, 16), "black").save(root / "red" / "new.png")
     (root / "green" / "001.png").unlink()
     assert load() == (12, ["003.png", "new.png"])
-    file = next(cache.rglob("pixels"))
+    file = next(cache.rglob("pixels-*"))
     file.write_bytes(b"damage" + file.read_bytes()[6:])
     assert len(load()[1]) == 1
-    file.write_bytes(b"cut short")
+    next(cache.rglob("pixels-*")).write_bytes(b"cut short")
     assert len(load()[1]) == 12
+
+
+def test_it_fills_where_a_mapped_file_cannot_be_renamed_or_deleted(scarce_memory, cache, tmp_path, monkeypatch):
+    """As on Windows."""
+    root = write_class_folders(tmp_path / "photos", 12)
+
+    def unless_pixels(change):
+        def refusing(path, *given, **named):
+            if os.path.getsize(path) >= 12 * 16 * 16 * 3:  # noqa: PTH202
+                raise PermissionError
+            change(path, *given, **named)
+
+        return refusing
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "rename", "unlink"):
+            patch.setattr(os, name, unless_pixels(getattr(os, name)))
+        open_images(root).load(Shape(16, 16), cache=True)
+        Image.new("RGB", (16, 16), "white").save(root / "red" / "003.png")
+        changed = open_images(root).load(Shape(16, 16), cache=True).inputs
+    monkeypatch.setattr(image_source, "read_pixels", lambda *given: pytest.fail("it was decoded again"))
+    assert np.array_equal(open_images(root).load(Shape(16, 16), cache=True).inputs, changed)
+    assert (changed == 255).all(axis=(1, 2, 3)).sum() == 1 and len(list(cache.rglob("pixels-*"))) == 1
 
 
 @pytest.mark.parametrize("options", [{"model": "hinge"}, {"model": "fastnet", "settings": {"steps": 4}}])

@@ -262,11 +262,11 @@ def packed(name, entries):
 @pytest.mark.parametrize("name", ["photos.zip", "photos.tar.gz"])
 def test_an_archive_reads_like_its_folder_and_stays_in_the_scratch_folder(name, tmp_path, monkeypatch):
     entries = {f"photos/{label}/{file}": content for label, file, content in zip(CLASSES, NAMES, FILES, strict=True)}
-    (tmp_path / "cache/scratch/archive-of-a-killed-job").mkdir(parents=True)
+    (abandoned := tmp_path / f"cache/scratch/.thetakit-{0:032}").mkdir(parents=True)
     read = Read(packed(name, {**entries, "../../../outside.png": MASK, "__MACOSX/photos/._red": b""}))
     assert (read.labels, read.source.found.ids[0]) == (CLASSES, "red/p00.png")
     assert read.warnings["unreadable"]["ids"] == ["../../../outside.png"]
-    assert not list(tmp_path.rglob("outside.png"))
+    assert not list(tmp_path.rglob("outside.png")) and not abandoned.exists()
     Path(f"cut-{name}").write_bytes(Path(name).read_bytes()[:900])
     with pytest.raises(InputError, match="cut short"):
         Read(f"cut-{name}")

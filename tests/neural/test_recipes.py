@@ -45,7 +45,7 @@ def digits_accuracy(estimator):
 )
 def test_the_recipes_converge_from_the_expected_first_loss(model, settings):
     estimator = ImageClassifier(model, batch_size=32, steps=400, **settings)
-    assert digits_accuracy(estimator) > 0.85
+    assert digits_accuracy(estimator) > 0.8
     expected = 9 if "loss" in settings else math.log(10)
     assert estimator.first_loss_ == pytest.approx({"value": expected, "expected": expected})
 

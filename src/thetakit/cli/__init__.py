@@ -32,6 +32,7 @@ from thetakit.cli.training import training_command
 from thetakit.core.errors import InputError, warnings_to
 from thetakit.core.launch import launched, memory_limits
 from thetakit.core.scratch import remove_abandoned
+from thetakit.core.spinning import shorten_spinning
 
 _PLAIN = {"no_args_is_help": True, "rich_markup_mode": None, "context_settings": {"max_content_width": 110}}
 
@@ -97,6 +98,7 @@ def _thetakit(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    shorten_spinning()
     if memory_limits():
         # Arrow's own allocator reserves a gigabyte that it does not use, and such limits count that.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+MOVE_THE_CACHE = "Free some space there, or set THETAKIT_CACHE to another folder."
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SHORT_WRITE_OF_NUMPY = re.compile(r"\d+ requested and \d+ written")
 _NO_GPU_MEMORY = re.compile(

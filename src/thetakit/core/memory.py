@@ -1,9 +1,8 @@
-"""How much memory there is, and arrays that move to disk when they would take too much of it."""
+"""Arrays that move to disk when they would take too much of the memory."""
 
 import math
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from thetakit.core.errors import InputError
-from thetakit.core.launch import memory_limits
+from thetakit.core.machine import memory_bytes
 
-_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 # A job holds its data about three times over: as read, as split, and as the model takes it.
 _SHARE_FOR_ONE_COPY = 1 / 8
 _BYTES_A_COPY = 2**24
@@ -23,17 +21,6 @@ _LARGEST_KEPT_BLOCK = 31 * 2**20
 
 class NoRoom(InputError):
     """The cache folder cannot take what a job would put there."""
-
-
-def memory_bytes() -> float:
-    """The least of what the machine has, and what the container and the process's own limits allow."""
-    if sys.platform == "win32":
-        return math.inf
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *memory_limits()]
-    limits += [
-        int(text) for path in _CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()
-    ]
-    return min(limits)
 
 
 def fits_in_memory(size: float) -> bool:

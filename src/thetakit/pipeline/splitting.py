@@ -25,6 +25,8 @@ def set_test_aside(dataset: Dataset, splitter: Splitter, fraction: float | None)
         pool = np.flatnonzero(parts == TRAIN)
         test = splitter.hold_out(pool, fraction or DEFAULT_TEST_FRACTION, "test")[1]
         if len(pool) and not len(test):
+            if splitter.strata is not None:
+                _check_classes(splitter.strata[pool])
             raise InputError(_too_few(pool, splitter))
     others = np.setdiff1d(np.arange(len(dataset)), test, assume_unique=True)
     if not (parts[others] == TRAIN).any():

@@ -11,10 +11,9 @@ import numpy as np
 from thetakit.core import ranks
 from thetakit.core.checkpoints import Checkpoints
 from thetakit.core.errors import InputError, recorded_warnings, warn
-from thetakit.core.launch import on_this_host
 from thetakit.core.progress import say
 from thetakit.core.severity import grouped_warnings
-from thetakit.core.threads import thread_budget, thread_count
+from thetakit.core.threads import thread_budget
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import fingerprint, numbered, sample_digests
 from thetakit.data.split import Split, Splitter, keys_of_groups
@@ -52,12 +51,10 @@ def train(
             if ranks.rank() == 0:
                 check_destination(folder, options.overwrite, inputs=[data, options.test])
                 store = stack.enter_context(reserved(folder, resume=options.resume, overwrite=options.overwrite))
-        share_of_cores = max(1, thread_count() // on_this_host()[1]) if ranks.size() > 1 else None
-        threads = options.threads or share_of_cores
-        with thread_budget(threads), recorded_warnings() as warnings:
+        with thread_budget(options.threads), recorded_warnings() as warnings:
             with grouped_warnings():
                 job = kind.read(data, request, options)
-            trained, plan = _fit(kind.name, job, options, threads, store, saving.provenance(data))
+            trained, plan = _fit(kind.name, job, options, store, saving.provenance(data))
             if store:
                 store.trained = True
             trained, failure = _score_and_finish(job, plan, trained)
@@ -74,7 +71,6 @@ def _fit(
     kind: str,
     job: Job[Details, Artefacts],
     options: TrainOptions,
-    threads: int | None,
     store: Unfinished | None,
     provenance: Provenance,
 ) -> tuple[Trained[Details, Artefacts], Plan[Details, Artefacts]]:
@@ -99,7 +95,7 @@ def _fit(
 
     started = time.perf_counter()
     # A budget of its own, because building the estimator may have loaded torch.
-    with thread_budget(threads), grouped_warnings():
+    with thread_budget(options.threads), grouped_warnings():
         selected = _select(job, search, dataset, Checkpoints(store))
     spec, estimator = selected.candidate.spec, selected.estimator
     if len(plan.candidates) > 1:

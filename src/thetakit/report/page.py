@@ -1,6 +1,6 @@
 """One self-contained HTML page: a verdict, and then sections."""
 
-import warnings
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -11,9 +11,12 @@ import matplotlib
 from cycler import cycler
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from thetakit.core.library_warnings import silenced
 from thetakit.report.blocks import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Block, Section, Table
 from thetakit.runs.record import RecordedWarning
 
+# Matplotlib has one style for the whole process, and two threads could each put back the other's.
+_DRAWING = threading.Lock()
 _CHART_STYLE: Any = {
     # The browser draws the text, with its own fonts for any script; `$` in a label is not mathematics.
     "svg.fonttype": "none",
@@ -56,8 +59,7 @@ class Page:
 
 def write_page(page: Page, draw_sections: Callable[[], Sequence[Section]], path: Path) -> None:
     """`draw_sections` is called with the charts' style in force."""
-    with matplotlib.rc_context(_CHART_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with _DRAWING, matplotlib.rc_context(_CHART_STYLE), silenced("Glyph .* missing from"):
         sections = [section for section in draw_sections() if section.blocks]
     environment = Environment(
         loader=PackageLoader("thetakit.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True

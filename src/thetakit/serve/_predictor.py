@@ -1,7 +1,6 @@
 """The run's own `predict`, for what a request holds."""
 
 import io
-import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from PIL import Image
 
 from thetakit.api.run import Run, settled_options
 from thetakit.core.errors import InputError, ThetakitWarning, listing, warnings_to
+from thetakit.core.scratch import temporary_folder
 from thetakit.runs.codec import as_json
 from thetakit.serve._requests import Upload
 
@@ -60,8 +60,8 @@ class Predictor:
         if not _is_text(upload.content):
             # A workbook, Parquet or gzip file may unpack to far more than the limit on uploads.
             raise InputError(f"{upload.name} is not a table in UTF-8 text. Save it as CSV in UTF-8.")
-        with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "upload.csv")).write_bytes(upload.content)
+        with temporary_folder() as folder:
+            (path := folder / "upload.csv").write_bytes(upload.content)
             try:
                 table, warnings = self._predict(path)
             except InputError as error:

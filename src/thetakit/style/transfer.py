@@ -15,10 +15,9 @@ from torch import Tensor
 
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, warn
-from thetakit.core.memory import reuse_freed_blocks
 from thetakit.core.progress import progress, say
 from thetakit.core.seeds import generator, resolve_seed
-from thetakit.neural.runtime import pick_device
+from thetakit.neural.runtime import pick_device, torch_session
 from thetakit.style import _pictures as pictures
 from thetakit.style._descent import Step, descend
 from thetakit.style._network import FeatureNetwork, shares
@@ -141,7 +140,6 @@ class StyleTransfer:
     def best_so_far(self) -> Iterator[tuple[int, Step]]:
         """The steps done and the best picture of the current stage; losses at different sizes cannot be compared."""
         done, best = 0, None
-        reuse_freed_blocks()
         for factor, steps in self.stages():
             objective, start, colours = self.prepare(factor)
             if best is not None:
@@ -160,7 +158,7 @@ class StyleTransfer:
         costs = [0.0, *(factor**2 for factor, steps in self.stages() for _ in range(steps))]
         done, best, interrupted = 0, None, False
         try:
-            with progress("Painting", sum(costs)) as advance:
+            with torch_session(), progress("Painting", sum(costs)) as advance:
                 for done, best in self.best_so_far():
                     advance(costs[done], f"content {best.losses.content:.3g}, style {best.losses.style:.3g}")
                     if on_step and done:

@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from pandas.api.types import is_datetime64_any_dtype
 from pandas.tseries.api import guess_datetime_format
 
 from thetakit.core.errors import InputError
+from thetakit.core.library_warnings import silenced
 from thetakit.data.columns._labels import label_text
 from thetakit.data.columns._text import NOT_A_VALUE, cell_error, fold
 
@@ -141,7 +141,7 @@ def _guess(text: str) -> str | None:
     # pandas recognises a twelve-hour clock only where its hour equals that of the 24-hour one.
     text = re.sub(r"(?i)\b\d\d?((?::\d\d){1,2} ?)[ap]m\b", r"10\1AM", text)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with silenced():
             return guess_datetime_format(text)
     except (ValueError, ArithmeticError, re.error):
         return None

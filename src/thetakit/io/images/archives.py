@@ -5,19 +5,18 @@ import lzma
 import os
 import shutil
 import tarfile
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from filelock import BaseFileLock, FileLock
-
 from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.exhaustion import MOVE_THE_CACHE, is_disk_full, writing_to
 from thetakit.core.memory import folder_with_room
 from thetakit.core.progress import say
+from thetakit.core.scratch import remove_abandoned, scratch_folder
 from thetakit.io.images.source import shown
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -35,36 +34,14 @@ def unpacked(archive: Path, encoding: str | None = None) -> Path:
     key = (os.path.realpath(archive), status.st_size, status.st_mtime_ns, encoding)
     if key not in _unpacked or not _unpacked[key].is_dir():
         scratch = folder_with_room("scratch", status.st_size)
-        _remove_abandoned(scratch)
-        folder = scratch / f"archive-{uuid.uuid4().hex}"
-        lock = FileLock(folder.with_suffix(".lock"), thread_local=False)
-        lock.acquire()
-        atexit.register(_remove, folder, lock, os.getpid())
+        remove_abandoned(scratch)
         say(f"Unpacking {shown(archive)}.")
-        try:
-            folder.mkdir(0o700)
+        with writing_to(scratch, MOVE_THE_CACHE), ExitStack() as stack:
+            folder = stack.enter_context(scratch_folder(scratch))
             _unpack(archive, folder, encoding)
-        except BaseException:
-            _remove(folder, lock, os.getpid())
-            raise
+            atexit.register(stack.pop_all().close)
         _unpacked[key] = folder
     return _unpacked[key]
-
-
-def _remove_abandoned(scratch: Path) -> None:
-    """A job that was killed leaves its folder behind, and no longer holds the lock beside it."""
-    for folder in scratch.glob("archive-*"):
-        if folder.is_dir():
-            with suppress(OSError), FileLock(folder.with_suffix(".lock"), timeout=0) as lock:
-                _remove(folder, lock, os.getpid())
-
-
-def _remove(folder: Path, lock: BaseFileLock, owner: int) -> None:
-    # A forked child inherits this handler, while its parent still reads the files.
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-        lock.release()
-        Path(lock.lock_file).unlink(missing_ok=True)
 
 
 def _unpack(archive: Path, folder: Path, encoding: str | None) -> None:
@@ -134,4 +111,6 @@ def _reporting_damage(archive: Path) -> Iterator[None]:
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError) as error:
         raise InputError(f"{archive} is cut short or damaged: {error}. Copy or download it again.") from None
     except (OSError, ValueError, LookupError, NotImplementedError) as error:
+        if is_disk_full(error):
+            raise
         raise InputError(f"{archive} cannot be unpacked: {error}. Unpack it yourself, and give the folder.") from None

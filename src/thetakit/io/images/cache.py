@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import uuid
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,14 +13,16 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load, save
 
 from thetakit._version import __version__
 from thetakit.core.memory import NoRoom, cache_folder, fits_in_memory, folder_with_room, mapped
+from thetakit.core.scratch import check_writable
 from thetakit.io.images.cache_limit import mark_used, size_limit, trim
 from thetakit.io.images.picture import Shape
 
 _FEWEST_FILES = 200
+_UNREADABLE = (OSError, ValueError, KeyError, SafetensorError)
 
 # Fills the given rows of (pixels, aspects). A row that cannot be decoded gets the aspect NaN.
 Decoder = Callable[[Sequence[int], np.ndarray, np.ndarray], None]
@@ -44,11 +47,16 @@ def decoded(source: str, paths: np.ndarray, shape: Shape, decode: Decoder) -> tu
     stamps = np.frombuffer(b"".join(map(_stamp, paths)), np.uint64)
     try:
         (folder := cache_folder() / "images" / name).mkdir(parents=True, exist_ok=True)
+        check_writable(folder)
         # Ranks and jobs that read one set wait for the first of them to decode it.
         with FileLock(folder / "lock"):
+            _remove_other_versions(folder)
             known = _opened(folder, dimensions[1:])
             if known is None or not np.array_equal(known.stamps, stamps):
-                known = _updated(folder, known, stamps, dimensions, decode)
+                try:
+                    known = _updated(folder, known, stamps, dimensions, decode)
+                finally:
+                    _remove_other_versions(folder)
         mark_used(folder)
     except (NoRoom, OSError, SafetensorError):
         return None
@@ -66,9 +74,9 @@ def _stamp(path: Path) -> bytes:
 
 
 def _opened(folder: Path, dimensions: tuple[int, ...]) -> _Decoded | None:
-    with suppress(OSError, ValueError, KeyError, SafetensorError):
-        index = load_file(folder / "index")
-        pixels = np.asarray(np.memmap(folder / "pixels", np.uint8, "r", shape=(len(index["stamps"]), *dimensions)))
+    with suppress(*_UNREADABLE):
+        index, file = _indexed(folder)
+        pixels = np.asarray(np.memmap(file, np.uint8, "r", shape=(len(index["stamps"]), *dimensions)))
         # A damaged picture loses its stamp, and so is decoded again.
         intact = _checksums(pixels, index["aspects"]) == index["checksums"]
         return _Decoded(np.where(intact, index["stamps"], 0), index["aspects"], pixels)
@@ -83,20 +91,38 @@ def _updated(
     aspects = np.full(len(stamps), np.nan) if known is None else np.r_[known.aspects, np.nan][old_rows]
     wanted = np.isnan(aspects)
     folder_with_room(f"images/{folder.name}", math.prod(dimensions))
-    try:
-        with (folder / "draft").open("w+b") as file:
-            pixels = mapped(file, dimensions)
-            if known is not None:
-                for row in np.flatnonzero(~wanted):
-                    pixels[row] = known.pixels[old_rows[row]]
-            decode(np.flatnonzero(wanted).tolist(), pixels, aspects)
-        # Without its index a cache is empty, so it is never half old and half new.
-        (folder / "index").unlink(missing_ok=True)
-        (folder / "draft").replace(folder / "pixels")
-    finally:
-        (folder / "draft").unlink(missing_ok=True)
-    save_file({"stamps": stamps, "aspects": aspects, "checksums": _checksums(pixels, aspects)}, folder / "index")
+    # Windows neither renames nor deletes a file that is mapped, so each version gets a name of its own.
+    version = np.frombuffer(uuid.uuid4().bytes, np.uint8)
+    with _pixel_file(folder, version).open("x+b") as file:
+        pixels = mapped(file, dimensions)
+    if known is not None:
+        for row in np.flatnonzero(~wanted):
+            pixels[row] = known.pixels[old_rows[row]]
+    decode(np.flatnonzero(wanted).tolist(), pixels, aspects)
+    index = {"stamps": stamps, "aspects": aspects, "checksums": _checksums(pixels, aspects)}
+    # An index that is cut short cannot be read, so the cache is never half old and half new.
+    (folder / "index").write_bytes(save(index | {"version": version}))
     return _Decoded(stamps, aspects, pixels)
+
+
+def _indexed(folder: Path) -> tuple[dict[str, np.ndarray], Path]:
+    """The index, and the file of pixels that it describes."""
+    index = load((folder / "index").read_bytes())
+    return index, _pixel_file(folder, index["version"])
+
+
+def _pixel_file(folder: Path, version: np.ndarray) -> Path:
+    return folder / f"pixels-{version.tobytes().hex()}"
+
+
+def _remove_other_versions(folder: Path) -> None:
+    """Older ones, and those that a job did not finish. One that cannot go now goes at a later use."""
+    current = None
+    with suppress(*_UNREADABLE):
+        current = _indexed(folder)[1]
+    for file in set(folder.glob("pixels-*")) - {current}:
+        with suppress(OSError):
+            file.unlink()
 
 
 def _checksums(pixels: np.ndarray, aspects: np.ndarray) -> np.ndarray:

@@ -15,12 +15,13 @@ from filelock import FileLock
 
 from thetakit.core.errors import InputError
 from thetakit.core.memory import cache_folder
+from thetakit.core.scratch import remove_abandoned
 from thetakit.io.images.downloads import PUBLIC_SETS
 from thetakit.io.images.vector_cache import VectorCache, vector_file
 
 DEFAULT_LIMIT = 10 * 10**9
 _BYTES_OF_UNIT = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
-_DECODED_FILES = ("index", "pixels", "draft")
+_DECODED_FILES = ("index", "pixels", "pixels-*", "draft")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class _Entry:
                 (self.folder / "lock").unlink(missing_ok=True)
             else:
                 self._unlink()
+                remove_abandoned(self.folder)
             self.folder.rmdir()
 
     def _unlink(self) -> None:
@@ -77,6 +79,7 @@ def clear() -> None:
     size_limit()  # A mistake in it is refused before anything is removed.
     for entry in _entries():
         entry.remove()
+    remove_abandoned(cache_folder() / "scratch")
     vector_file().unlink(missing_ok=True)
 
 
@@ -134,7 +137,7 @@ def _trim_vectors(allowed: int, before: float) -> None:
 
 def _entries() -> Iterator[_Entry]:
     for folder in (cache_folder() / "images").glob("[0-9a-f]" * 20):
-        yield _Entry(folder, [folder / name for name in _DECODED_FILES], decoded=True)
+        yield _Entry(folder, [file for name in _DECODED_FILES for file in folder.glob(name)], decoded=True)
     for name, public_set in PUBLIC_SETS.items():
         if (folder := cache_folder() / name).is_dir():
             yield _Entry(folder, [folder / file for file in public_set.md5_of_file], decoded=False)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from thetakit.core.errors import InputError
+from thetakit.core.exhaustion import raise_if_out_of_memory
 from thetakit.data.dataset import TEST, TRAIN
 from thetakit.io.images.source import ImageSource, check_pixel_bytes, from_arrays
 
@@ -31,6 +32,7 @@ def read_cifar(path: Path) -> ImageSource:
                 batches[name.removesuffix(".bin")] = (_binary if name.endswith(".bin") else _pickled)(content)
         # A damaged pickle can raise nearly any error.
         except Exception as error:
+            raise_if_out_of_memory(error)
             raise InputError(f"{name} in {path} is not a CIFAR-10 file: {error}. Download it again.") from None
     blocks = []
     for name, (planes, codes) in sorted(batches.items()):

@@ -4,7 +4,6 @@ Every function here may be called from many threads at once.
 """
 
 import io
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from PIL import Image, ImageCms, ImageFile, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from thetakit.core.errors import InputError
+from thetakit.core.library_warnings import silenced
 from thetakit.core.pixels import SIXTEEN_BITS, PixelRange, as_pixels, as_rgb
 
 # What `as_pictures` makes of all that a person may pass. An array is H×W×C.
@@ -25,7 +25,7 @@ Picture = Path | bytes | Image.Image | np.ndarray
 MAX_PICTURE_PIXELS = 150_000_000
 MAX_PAGES = 64
 # Pillow knows more, among them EPS, for which it would start another program.
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000", "HEIF")
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ORIENTATION_TAG = 0x0112
 _TURN_OF_ORIENTATION = {
@@ -40,10 +40,8 @@ _TURN_OF_ORIENTATION = {
 _SIDEWAYS = (5, 6, 7, 8)
 # Pillow keeps the high byte of 16-bit colour. Told the opposite byte order, it keeps the low one.
 _OPPOSITE_ORDER = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B" if np.little_endian else "RGB;16L"}
-
-# MAX_PICTURE_PIXELS takes the place of the first warning, and a filter cannot be set safely on the decoding threads.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
-warnings.filterwarnings("ignore", message="(Possibly c|C)orrupt EXIF|Truncated File Read|Metadata Warn", module="PIL")
+# MAX_PICTURE_PIXELS takes the place of the first, and viewers show a photo whose tags are damaged.
+_NEEDLESS_WARNINGS = "Image size|(Possibly c|C)orrupt EXIF|Truncated File Read|Metadata Warn|Tag (offset|data)"
 
 
 @dataclass(frozen=True)
@@ -147,7 +145,7 @@ def raw_values(picture: Picture, decoding: Decoding = DEFAULT_DECODING) -> np.nd
 def _opened(picture: Path | bytes | Image.Image) -> Iterator[Image.Image]:
     """The image, not yet decoded. Whatever goes wrong with it inside the block becomes `UnreadablePicture`."""
     try:
-        with ExitStack() as stack:
+        with silenced(_NEEDLESS_WARNINGS), ExitStack() as stack:
             if isinstance(picture, Image.Image):
                 image = picture
             else:
@@ -162,8 +160,10 @@ def _opened(picture: Path | bytes | Image.Image) -> Iterator[Image.Image]:
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError:
+        # Pillow refuses at twice its own limit, which the caller may have lowered.
+        limit = int(min(MAX_PICTURE_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PICTURE_PIXELS)))
         raise InputError(
-            f"{_name(picture)} has more than the limit of {MAX_PICTURE_PIXELS:,} pixels. Scale it down or remove it."
+            f"{_name(picture)} has more than the limit of {limit:,} pixels. Scale it down or remove it."
         ) from None
     # Pillow's decoders raise many kinds of error for damaged files.
     except Exception as error:
@@ -176,30 +176,29 @@ def _identified(picture: Path | bytes, file: IO[bytes]) -> Image.Image:
     start = file.read(12)
     if not start:
         raise UnreadablePicture(picture, "the file is empty")
-    heif = start[4:8] == b"ftyp" and start[8:] in _HEIF_BRANDS
-    if heif and not _has_heif_plugin():
-        raise UnreadablePicture(picture, "HEIC needs `pip install '.[heic]'` in thetakit's folder", "")
     try:
-        return Image.open(file, formats=_known_formats(heif))
+        return Image.open(file, formats=_known_formats())
     except UnidentifiedImageError:
+        if start[4:8] == b"ftyp" and start[8:] in _HEIF_BRANDS:
+            return _heif_image(picture, file)
         raise UnreadablePicture(picture, "an unknown format") from None
 
 
-@lru_cache
-def _has_heif_plugin() -> bool:
+def _heif_image(picture: Path | bytes, file: IO[bytes]) -> Image.Image:
+    """Opened without registering the plug-in, which would change what the caller's own Pillow opens."""
     try:
-        import pillow_heif
+        from pillow_heif import HeifImageFile
     except ImportError:
-        return False
-    pillow_heif.register_heif_opener()
-    return True
+        raise UnreadablePicture(picture, "HEIC needs `pip install '.[heic]'` in thetakit's folder", "") from None
+    file.seek(0)
+    return HeifImageFile(file)
 
 
 @lru_cache
-def _known_formats(heif: bool) -> tuple[str, ...]:
+def _known_formats() -> tuple[str, ...]:
     """Older versions of Pillow lack AVIF, and fail on a name that they do not know."""
     Image.init()
-    return tuple(name for name in _FORMATS if name in Image.OPEN and (heif or name != "HEIF"))
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
 def _name(picture: Picture) -> str:

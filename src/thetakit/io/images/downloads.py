@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thetakit.core.errors import InputError
+from thetakit.core.exhaustion import MOVE_THE_CACHE, is_disk_full, writing_to
 from thetakit.core.memory import cache_folder
 from thetakit.core.progress import progress, say
+from thetakit.core.scratch import remove_abandoned, scratch_folder
 
 _TIMEOUT_SECONDS = 15
 _MAX_FILE_BYTES, _CHUNK_BYTES = 500 * 10**6, 2**20
@@ -49,7 +51,8 @@ def download(name: str) -> Path:
                 f"THETAKIT_MIRROR is {base!r}, and must start with https:// or http://. "
                 "If the files are in a folder, give that folder as the data."
             )
-        _fetch(f"{base.rstrip('/')}/{file}", md5, folder / file)
+        with writing_to(folder, MOVE_THE_CACHE):
+            _fetch(f"{base.rstrip('/')}/{file}", md5, folder / file)
     return folder
 
 
@@ -61,13 +64,18 @@ def _fetch(url: str, md5: str, path: Path) -> None:
     level = logger.level
     logger.setLevel(logging.WARNING)
     try:
-        with progress("Downloading", 1) as advance:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        remove_abandoned(path.parent)
+        with progress("Downloading", 1) as advance, scratch_folder(path.parent) as scratch:
             downloader = pooch.HTTPDownloader(_Bar(url, advance), _CHUNK_BYTES, timeout=_TIMEOUT_SECONDS)
-            pooch.retrieve(url, f"md5:{md5}", path.name, path.parent, downloader=downloader)
+            pooch.retrieve(url, f"md5:{md5}", path.name, scratch, downloader=downloader)
+            (scratch / path.name).replace(path)
     except InputError:
         raise
     # Every error of requests is an OSError, and some are ValueErrors too.
     except OSError as error:
+        if is_disk_full(error):
+            raise
         raise InputError(
             f"Cannot download {url}: {error}. Get the files another way and give their folder as the data, "
             "or set THETAKIT_MIRROR to an address that has them."

@@ -105,10 +105,11 @@ class ImageSource:
         if pictures.shape[1:] == dimensions and pictures.dtype == np.uint8:
             pixels, aspects = np.ascontiguousarray(pictures), np.full(len(self), shape.width / shape.height)
             return Decoded(self, replace(self.found, inputs=pixels), np.arange(len(self)), aspects, {})
-        check_pixel_bytes(self.name, len(self) * math.prod(dimensions), MAX_DECODED_BYTES)
+        are_files = all(isinstance(picture, Path) for picture in pictures)
+        check_pixel_bytes(self.name, len(self) * math.prod(dimensions), MAX_DECODED_BYTES if are_files else None)
         decode = partial(self._decode, shape)
         cached = None
-        if cache and all(isinstance(picture, Path) for picture in pictures):
+        if cache and are_files:
             cached = decoded(f"{self.name} {self.decoding!r}", pictures, shape, decode)
         if cached:
             pixels, aspects = cached

@@ -12,6 +12,7 @@ import pandas as pd
 from PIL import Image
 
 from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.exhaustion import raise_if_out_of_memory
 from thetakit.core.progress import say
 from thetakit.data.columns import cell_error, label_text, to_dates, to_labels
 from thetakit.data.dataset import TRAIN, Dataset
@@ -167,7 +168,8 @@ def _parquet_with_pictures(path: Path) -> pd.DataFrame | None:
                 path, sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
             )
             table = file.read()
-    except (pa.ArrowException, OSError):
+    except (pa.ArrowException, OSError) as error:
+        raise_if_out_of_memory(error)
         return None  # The reader of plain tables says what is wrong with it.
     frame = table.to_pandas(ignore_metadata=True).set_axis(pd.RangeIndex(1, table.num_rows + 1))
     if not any(_holds_pictures(frame[column]) for column in frame):

@@ -1,11 +1,15 @@
 """Telling a table file's format from its first bytes, and naming those that we do not read."""
 
+import io
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 from thetakit.core.errors import InputError
 
+MAX_TEXT_BYTES = 8 * 2**30
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _EXPORT = "Save the table as CSV or Parquet."
 _UNPACK = "Unpack it, or compress the table with gzip."
@@ -46,6 +50,17 @@ def file_format(start: bytes, name: str) -> Literal["parquet", "workbook", "text
         if re.match(signature, start):
             raise InputError(f"{name} is {what}, which thetakit does not read. {fix}")
     return "text"
+
+
+def check_text_size(size: int, name: str) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise InputError(f"{name} is over the limit of {MAX_TEXT_BYTES >> 30} GB of text. Use Parquet.")
+
+
+def check_text_file_size(stream: IO[bytes], name: str) -> None:
+    """Before any of it is read. What a pipe or a gzip file holds shows only as it is read."""
+    with suppress(io.UnsupportedOperation):
+        check_text_size(os.fstat(stream.fileno()).st_size, name)
 
 
 def refuse_versioned_table(root: Path, files: list[Path]) -> None:

@@ -20,12 +20,13 @@ from thetakit.core.errors import InputError, listing, unknown_name, warn
 from thetakit.core.progress import say
 from thetakit.data.columns import blank_missing, decimal_mark, fold, parse_numbers, strftime_pattern
 from thetakit.io.options import ReadOptions
-from thetakit.io.tabular._formats import file_format
+from thetakit.io.tabular._formats import check_text_size, file_format
 from thetakit.io.tabular._grid import find_table
 from thetakit.io.tabular.parquet import open_parquet, read_parquet
 
 _MARKS = {".": ".", "point": ".", ",": ",", "comma": ","}
 _TOTAL = re.compile(r"((grand )?total(e?s|e)?|sum|summe|gesamt|итого|合计|总计|合計):?")
+_BYTES_A_READ = 2**22
 _MOST_ROWS_SAMPLED, _MOST_COLUMNS_SAMPLED = 1000, 300
 
 
@@ -131,7 +132,7 @@ def open_bytes(source: str | PathLike[str]) -> Iterator[io.BufferedReader]:
     """The file or pipe as a stream that can `peek`, unzipped if it was gzipped."""
     try:
         piped = str(source) == "-"
-        stream = io.BufferedReader(io.BytesIO(sys.stdin.buffer.read())) if piped else Path(source).open("rb")  # noqa: SIM115
+        stream = _standard_input() if piped else Path(source).open("rb")  # noqa: SIM115
     except OSError as error:
         raise InputError(f"{source} cannot be opened: {error.strerror}. Give the path of a table file.") from None
     with stream:
@@ -140,6 +141,15 @@ def open_bytes(source: str | PathLike[str]) -> Iterator[io.BufferedReader]:
             yield cast(io.BufferedReader, gzip.GzipFile(fileobj=stream) if zipped else stream)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{source} is a damaged gzip file ({error}). Copy or download it again.") from None
+
+
+def _standard_input() -> io.BufferedReader:
+    content = io.BytesIO()
+    while block := sys.stdin.buffer.read(_BYTES_A_READ):
+        content.write(block)
+        check_text_size(content.tell(), source_name("-"))
+    content.seek(0)
+    return io.BufferedReader(content)
 
 
 def _given_mark(options: ReadOptions) -> str | None:

@@ -5,7 +5,7 @@ import csv
 import io
 import itertools
 import re
-import tempfile
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,9 +16,12 @@ import duckdb
 import pyarrow as pa
 
 from thetakit.core.errors import InputError
+from thetakit.core.exhaustion import raise_if_out_of_memory
+from thetakit.core.machine import memory_bytes
+from thetakit.core.scratch import temporary_folder
 from thetakit.core.threads import thread_count
+from thetakit.io.tabular._formats import check_text_file_size, check_text_size
 
-MAX_CHARACTERS = 8 * 2**30
 MAX_COLUMNS = 20_000
 MAX_ROW_CHARACTERS = 2**24
 _BLOCK = 2**22
@@ -28,6 +31,8 @@ _LAST_LINE = "end-of-the-table"
 _RARELY_QUOTED = ("\t", "|", "::")
 _EMPTY_LINE = re.compile(r"\n(?=\n)")
 _PADDING = re.compile(r"^[ \t]+(?=\S)|(?<=\S)[ \t]+$|(?<= ) +", re.MULTILINE)
+# The csv module has one limit for the whole process, and two threads could each put back the other's.
+_FIELD_LIMIT = threading.Lock()
 
 
 class _Dialect(NamedTuple):
@@ -45,9 +50,10 @@ class _Copy(NamedTuple):
 
 def read_delimited(stream: IO[bytes], name: str, encoding: str | None) -> tuple[pa.Table, str]:
     """A grid with one row a line, empty lines included, and the separator. A cell past the end of its line is null."""
-    with as_text(stream, name, encoding) as text, tempfile.TemporaryDirectory() as folder:
+    check_text_file_size(stream, name)
+    with as_text(stream, name, encoding) as text, temporary_folder() as folder:
         # A plain UTF-8 copy gives DuckDB one kind of line end, and a path that is not a pattern or an address.
-        copy = _write_copy(text, Path(folder, "table.csv"), name)
+        copy = _write_copy(text, folder / "table.csv", name)
         return _parse(copy, name), copy.dialect.separator
 
 
@@ -75,8 +81,7 @@ def _write_copy(text: IO[str], copy: Path, name: str) -> _Copy:
     with copy.open("w", encoding="utf-8", newline="") as out:
         while block:
             size += len(block)
-            if size > MAX_CHARACTERS:
-                raise InputError(f"{name} is over the limit of {MAX_CHARACTERS >> 30} GB of text. Use Parquet.")
+            check_text_size(size, name)
             if dialect.quote and dialect.quote in block:
                 quoted = True
                 block = _without_padding_round_quotes(block, dialect)
@@ -169,14 +174,15 @@ def _widths(lines: list[str], dialect: _Dialect) -> list[int]:
         skipinitialspace=True,
         strict=True,
     )
-    widths, usual_limit = [], csv.field_size_limit(2 * MAX_ROW_CHARACTERS)
-    try:
-        for cells in reader:
-            widths.append(len(cells))
-    except csv.Error:
-        return widths if reader.line_num == len(lines) else []  # The sample may end inside a quoted cell.
-    finally:
-        csv.field_size_limit(usual_limit)
+    with _FIELD_LIMIT:
+        widths, usual_limit = [], csv.field_size_limit(2 * MAX_ROW_CHARACTERS)
+        try:
+            for cells in reader:
+                widths.append(len(cells))
+        except csv.Error:
+            return widths if reader.line_num == len(lines) else []  # The sample may end inside a quoted cell.
+        finally:
+            csv.field_size_limit(usual_limit)
     return widths
 
 
@@ -190,6 +196,7 @@ def _parse(copy: _Copy, name: str) -> pa.Table:
             # DuckDB's buffers grow with the longest row allowed, so only a file that needs it gets the full limit.
             grid = _query(copy, 4 * MAX_ROW_CHARACTERS)
     except duckdb.Error as error:
+        raise_if_out_of_memory(error)
         line = re.search(r"Line: (\d+)", str(error))
         place = f"{name}, row {line[1]}" if line else name
         if "Expected Number of Columns" in str(error):
@@ -214,5 +221,6 @@ def _query(copy: _Copy, row_bytes: int) -> pa.Table:
     arguments = [str(copy.path), *copy.dialect, columns, not copy.has_quotes, row_bytes, buffer_bytes]
     # Without large buffers, a column may hold only 2 GB of text in each million rows.
     settings = {"threads": thread_count(), "autoinstall_known_extensions": False, "arrow_large_buffer_size": True}
-    with duckdb.connect(config=dict(settings)) as connection:
+    # DuckDB's own share, but of the memory that the job may use.
+    with duckdb.connect(config={**settings, "memory_limit": f"{0.8 * memory_bytes():.0f}B"}) as connection:
         return connection.sql(query, params=arguments).to_arrow_table()

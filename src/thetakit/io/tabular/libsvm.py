@@ -11,6 +11,7 @@ from scipy import sparse
 
 from thetakit.core.errors import InputError
 from thetakit.core.progress import say
+from thetakit.io.tabular._formats import check_text_file_size
 
 MAX_FEATURES = 2**24
 _NUMBER = rb"[-+]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?"
@@ -52,6 +53,7 @@ def is_libsvm(head: bytes) -> bool:
 def read_libsvm(stream: IO[bytes], name: str) -> SparseRows:
     from sklearn.datasets import load_svmlight_file
 
+    check_text_file_size(stream, name)
     lines = _data_lines(stream.read())
     if not lines:
         raise InputError(f"{name} is empty. Check that it was saved in full.")

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from thetakit.core.errors import InputError, listing
+from thetakit.core.exhaustion import raise_if_out_of_memory
 from thetakit.core.progress import say
 from thetakit.io.tabular._formats import refuse_versioned_table
 from thetakit.io.tabular._grid import column_names, stripped
@@ -85,6 +86,7 @@ def read_parquet(stream: IO[bytes], name: str) -> pd.DataFrame:
     try:
         table = _parquet_file(pa.BufferReader(stream.read())).read()
     except (pa.ArrowException, OSError) as error:
+        raise_if_out_of_memory(error)
         raise InputError(f"{name} is a damaged Parquet file ({error}). Copy or export it again.") from None
     frame = parquet_cells(table, name)
     frame.index += 1
@@ -214,4 +216,5 @@ def _opened(path: Path) -> Iterator["ParquetFile"]:
         with pa.OSFile(os.fsencode(path)) as source:
             yield _parquet_file(source)
     except (pa.ArrowException, OSError) as error:
+        raise_if_out_of_memory(error)
         raise InputError(f"{path} is a damaged Parquet file ({error}). Copy or export it again.") from None

@@ -1,7 +1,6 @@
 """An image model as ONNX, from uint8 pictures of any size."""
 
 import io
-import warnings
 from copy import copy
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ import numpy as np
 import onnx
 
 from thetakit.core.errors import InputError
+from thetakit.core.library_warnings import silenced
 from thetakit.export.graph import DOUBLE, FLOAT, OPSET, Exported, Graph
 from thetakit.export.linear import class_logits
 from thetakit.export.onnx_file import predictor_file
@@ -80,7 +80,7 @@ def _traced(graph: Graph, network: "nn.Module", pixels: str, shape: Shape, name:
 
     file, example = io.BytesIO(), torch.zeros((2, shape.height, shape.width, shape.channels), dtype=torch.uint8)
     options: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["scores"], "opset_version": OPSET}
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with silenced(), torch.no_grad():
         # The tracing exporter takes a second, and needs no further package.
         try:
             torch.onnx.export(network, (example,), file, dynamo=False, dynamic_axes={"pixels": {0: "N"}}, **options)  # type: ignore[arg-type]

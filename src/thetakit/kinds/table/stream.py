@@ -17,6 +17,7 @@ import pandas as pd
 
 from thetakit.core import ranks
 from thetakit.core.errors import InputError, ThetakitWarning, ignoring, listing, warn
+from thetakit.core.exhaustion import MOVE_THE_CACHE, writing_to
 from thetakit.core.memory import folder_with_room
 from thetakit.core.progress import progress, say
 from thetakit.data.columns import to_labels
@@ -125,7 +126,7 @@ class TableStream:
         batches = (_batch(_without(dataset, self._is_held(dataset) | self._leaks(dataset))) for dataset in datasets)
         with ranks.failing_together():
             folder = folder_with_room("scratch", self.table.bytes_in_memory / ranks.size())
-        with tempfile.TemporaryFile(dir=folder) as spool:
+        with writing_to(folder, MOVE_THE_CACHE), tempfile.TemporaryFile(dir=folder) as spool:
             return fit_streamed(
                 estimator, _batch(self.pilot), batches, self.encoder, self.class_totals, spool, self.pilot.groups
             )

@@ -15,6 +15,7 @@ from thetakit.neural._backbones.dinov2 import Dinov2
 from thetakit.neural._backbones.dinov2_weights import Weights, dequantised, positions_for
 from thetakit.neural._backbones.layout import Layout
 from thetakit.neural._nets.pixel_net import PixelNet
+from thetakit.neural._training.session import PrivateDraws, torch_session
 
 # What timm would take as an instruction to open other files.
 _LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir")
@@ -30,7 +31,7 @@ class Backbone(PixelNet):
     def __init__(self, layout: Layout, weights: Weights, height: int, width: int) -> None:
         size = (layout.side, layout.side) if layout.fixed_size else (height, width)
         # The random numbers that go into the first weights are not the caller's to lose.
-        with torch.random.fork_rng(devices=[]):
+        with PrivateDraws():
             if layout.family == "dinov2":
                 rows, columns = (side // layout.arguments["patch"] for side in size)
                 weights = dequantised(weights) | {"positions": positions_for(weights["positions"], rows, columns)}
@@ -77,13 +78,18 @@ class BatchRunner:
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         halved = self._device.type != "cpu"
-        with self._lock, torch.no_grad(), torch.autocast(self._device.type, torch.float16, enabled=halved):
+        with (
+            self._lock,
+            torch_session(),
+            torch.no_grad(),
+            torch.autocast(self._device.type, torch.float16, enabled=halved),
+        ):
             return self._backbone(torch.tensor(pixels, device=self._device)).float().cpu().numpy()
 
 
 def timm_weights(layout: Layout, file: Path) -> Weights:
     """The published weights without their head. One that is absent or of another shape is a KeyError or ValueError."""
-    with torch.random.fork_rng(devices=[]):
+    with PrivateDraws():
         expected, published = _timm_network(layout).state_dict(), load_file(file)
     for name, tensor in expected.items():
         if published[name].shape != tensor.shape:

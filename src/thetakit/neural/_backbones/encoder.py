@@ -15,6 +15,8 @@ from safetensors.numpy import load_file
 
 from thetakit.core.errors import InputError
 from thetakit.core.state import Tree
+from thetakit.core.threads import parallel_map
+from thetakit.neural._backbones.dinov2_graph import dinov2_graph
 from thetakit.neural._backbones.dinov2_weights import Weights, from_published, quantised
 from thetakit.neural._backbones.layout import Layout, describe
 from thetakit.neural.pretrained.hub import CONFIG, DEFAULT_BACKBONE, WEIGHTS, locate, named_architecture
@@ -49,7 +51,7 @@ class Encoder:
     def __init__(self, layout: Layout, weights: Weights) -> None:
         self.layout, self.weights = layout, weights
         self._lock = threading.Lock()
-        self._runs: dict[tuple[str, int, int], Run] = {}
+        self._runs: dict[tuple[str, int, int], Callable[..., np.ndarray]] = {}
 
     def __reduce__(self) -> tuple[type[Self], tuple[Layout, Weights]]:
         return type(self), (self.layout, self.weights)
@@ -98,15 +100,18 @@ class Encoder:
         """Of a quantised DINOv2: N × rows × columns × taps × width."""
         _, height, width, _ = pixels.shape
         patch = self.layout.arguments["patch"]
-        tokens = np.concatenate([self._run("tokens", height, width, picture[None]) for picture in pixels])
+        way = "integer" if self.rounds_activations else "float"
+        run = partial(self._run, way, height, width, output="tokens")
+        tokens = np.concatenate(parallel_map(run, pixels[:, None]))
         return (
             tokens[:, :, 1:].swapaxes(1, 2).reshape(len(pixels), height // patch, width // patch, -1, tokens.shape[3])
         )
 
-    def graph(self, height: int, width: int, integer: bool = False) -> "onnx.ModelProto":
-        from thetakit.neural._backbones.dinov2_graph import dinov2_graph
+    def graph(self, height: int, width: int) -> "onnx.ModelProto":
+        """In float32, and with standard operators only."""
+        import onnx
 
-        return dinov2_graph(self.layout, self.weights, height, width, integer)
+        return onnx.load_from_string(dinov2_graph(self.layout, self.weights, height, width, integer=False))
 
     def saved_state(self) -> Tree:
         return {"layout": asdict(self.layout), "weights": self.weights}
@@ -115,21 +120,21 @@ class Encoder:
     def from_state(cls, state: Tree) -> Self:
         return cls(Layout(**state["layout"]), state["weights"])
 
-    def _run(self, way: str, height: int, width: int, pixels: np.ndarray) -> np.ndarray:
+    def _run(self, way: str, height: int, width: int, pixels: np.ndarray, **options: str) -> np.ndarray:
         with self._lock:
             if (way, height, width) not in self._runs:
                 if len(self._runs) >= _MOST_ENGINES_KEPT:
                     del self._runs[next(iter(self._runs))]
                 self._runs[way, height, width] = self._started(way, height, width)
             run = self._runs[way, height, width]
-        return run(pixels)
+        return run(pixels, **options)
 
-    def _started(self, way: str, height: int, width: int) -> Run:
-        """`way` is "integer", "float" or "tokens" on ONNX Runtime, or else a device of torch's."""
-        if way in ("integer", "float", "tokens"):
-            session = _session(self.graph(height, width, integer=way != "float" and self.rounds_activations))
-            output = "tokens" if way == "tokens" else "vectors"
-            return lambda pixels: session.run([output], {"pixels": np.ascontiguousarray(pixels)})[0]
+    def _started(self, way: str, height: int, width: int) -> Callable[..., np.ndarray]:
+        """`way` is "integer" or "float" on ONNX Runtime, or else a device of torch's."""
+        if way in ("integer", "float"):
+            integer = way == "integer"
+            session = _session(dinov2_graph(self.layout, self.weights, height, width, integer), optimised=not integer)
+            return lambda pixels, output="vectors": session.run([output], {"pixels": np.ascontiguousarray(pixels)})[0]
         from thetakit.neural._backbones.backbone import Backbone, BatchRunner
 
         return BatchRunner(Backbone(self.layout, self.weights, height, width), way)
@@ -166,10 +171,13 @@ def _loaded(folder: Path, stamps: tuple[tuple[Path, int], ...], rounded: bool, a
         ) from None
 
 
-def _session(model: "onnx.ModelProto") -> "onnxruntime.InferenceSession":
+def _session(model: bytes, optimised: bool) -> "onnxruntime.InferenceSession":
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    if not optimised:
+        # The integer graph is fused already, and the runtime's own fusions only slow it down.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])

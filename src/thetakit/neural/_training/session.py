@@ -1,34 +1,61 @@
 """Torch under the project's thread budget and seed, and its weights as arrays."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from thetakit.core.errors import InputError
 from thetakit.core.memory import reuse_freed_blocks
-from thetakit.core.threads import serial_blas, thread_count
+from thetakit.core.spinning import yielding_when_busy
+from thetakit.core.threads import serial_blas, thread_budget
 
 Network = TypeVar("Network", bound=nn.Module)
+
+# By process, because a forked child could inherit a lock without the thread that holds it.
+_TURNS: dict[int, threading.RLock] = defaultdict(threading.RLock)
+# What torch's and timm's layers draw their first weights with.
+_DRAWS = {"uniform_", "normal_", "kaiming_uniform_", "trunc_normal_", "rand", "randn"}
 
 
 @contextmanager
 def torch_session(seed: int | None = None) -> Iterator[None]:
-    """Seed torch without disturbing the caller's random state, and keep NumPy's BLAS from fighting it for cores."""
-    threads = torch.get_num_threads()
+    """Hold torch to the thread budget and seed it, and keep NumPy's BLAS from fighting it for cores."""
     reuse_freed_blocks()
-    with serial_blas(), torch.random.fork_rng(devices=[], enabled=seed is not None):
-        torch.set_num_threads(min(threads, thread_count()))
-        try:
-            if seed is not None:
-                # Unlike torch.manual_seed, this leaves the GPUs alone. The training loop seeds the one that it uses.
-                torch.default_generator.manual_seed(seed)
-            yield
-        finally:
-            torch.set_num_threads(threads)
+    with nullcontext() if seed is None else _seeded(seed), thread_budget(), serial_blas(), yielding_when_busy():
+        yield
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """The caller's random state is put back. A process has only one, so fits in several threads take turns."""
+    with _TURNS[os.getpid()], torch.random.fork_rng(devices=[]):
+        # Unlike torch.manual_seed, this leaves the GPUs alone. The training loop seeds the one that it uses.
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+class PrivateDraws(TorchFunctionMode):
+    """Builds a network whose weights will be loaded, without using the process's random state or waiting for it."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") in _DRAWS and kwargs.get("generator") is None:
+            kwargs = kwargs | {"generator": torch.Generator()}
+        return func(*args, **kwargs)
 
 
 def weights_of(network: nn.Module) -> dict[str, np.ndarray]:
