@@ -41,9 +41,11 @@ def fitted_head(features, labels):
     from sklearn.linear_model import LogisticRegressionCV
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
+    from threadpoolctl import threadpool_limits
 
     head = LogisticRegressionCV(Cs=np.logspace(-3, 1, 9), cv=5, scoring="neg_log_loss", max_iter=1000)
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    # On two threads, NumPy's and SciPy's pools get in each other's way, and a large fit takes several times as long.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning), threadpool_limits(1):
         return make_pipeline(StandardScaler(), head).fit(features, labels)
 
 

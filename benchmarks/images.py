@@ -59,8 +59,8 @@ def auto_cifar():
     seconds, megabytes, result = train_images(image_set_source("cifar10"), "--time-budget", 120)
     show(
         f"auto ({result['model']}), CIFAR-10",
-        f"{accuracy_of(result):.2%} on {result['rows']['test']:,} pictures, from {result['repeat'].get('max_pictures')} "
-        f"(whole command {seconds:.0f} s, {megabytes:.0f} MB)",
+        f"{accuracy_of(result):.2%} on {result['rows']['test']:,} pictures, "
+        f"from {result['repeat'].get('max_pictures')} (whole command {seconds:.0f} s, {megabytes:.0f} MB)",
         "91% with a budget of 120 s",
         accuracy_of(result) >= 0.91 and result["fit_seconds"] <= 1.02 * 120,
     )
