@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import KFold
 
 from tests.samples import coloured_images, write_tiny_dinov2
-from thetakit import InputError
+from thetakit import InputError, train_images
 from thetakit.neural import ImageClassifier, ImageRegressor
 from thetakit.neural.pretrained.head import HeadProblem, HeadSearch
 
@@ -73,6 +73,16 @@ def test_a_weak_penalty_is_solved_as_closely_as_a_strong_one():
     scaled = (X - X[train].mean(axis=0)) / X[train].std(axis=0) / 200**0.5
     reference = LogisticRegression(C=1e7, tol=1e-12, solver="newton-cg").fit(scaled[train].astype(float), y[train])
     assert np.mean((X @ head.weights[:, 1:].T + head.weights[:, 0]).argmax(axis=1) == reference.predict(scaled)) > 0.98
+
+
+def test_a_run_that_holds_part_of_each_vector_learns_the_same(backbone, monkeypatch, no_reports):
+    def predictions():
+        run = train_images((PIXELS, NOISY), model="pretrained", image_size=28, settings={"backbone": backbone})
+        return run.predict(PIXELS)
+
+    whole = predictions()
+    monkeypatch.setattr("thetakit.kinds.images.embedding.MOST_PICTURES_FOR_TAPS", 10)
+    assert predictions().equals(whole)
 
 
 def test_every_picture_is_learnt_from_and_none_is_held_out_on_request(model):

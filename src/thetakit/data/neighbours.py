@@ -18,10 +18,11 @@ def near_pairs(points: np.ndarray, groups: np.ndarray, count: int, rank: int = 1
     That is the pair's distance over that from its points to their `rank`-th nearest. Pairs that stand out most come
     first. A large set is cut into leaves by random planes, several times, so a few neighbours are missed.
     """
-    points = (points - points.mean(axis=0)).astype(np.float32)
+    centre = points.mean(axis=0)
 
     def search(rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        return _within(points[rows], groups[rows], rows, count, rank)
+        # Centred a leaf at a time, since a copy of all the points would be large.
+        return _within((points[rows] - centre).astype(np.float32), groups[rows], rows, count, rank)
 
     def search_tree(tree: int) -> list[tuple[np.ndarray, ...]]:
         return [search(leaf) for leaf in _leaves(points, generator(0, "neighbours", tree))]
@@ -51,7 +52,9 @@ def _leaves(points: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray
             yield rows
             continue
         first, second = points[rng.choice(rows, 2, replace=False)]
-        waiting += np.array_split(rows[np.argsort(points[rows] @ (first - second), kind="stable")], 2)
+        blocks = np.array_split(rows, len(rows) // _ROWS_A_BLOCK + 1)
+        places = np.concatenate([points[block] @ (first - second) for block in blocks])
+        waiting += np.array_split(rows[np.argsort(places, kind="stable")], 2)
 
 
 def _within(points: np.ndarray, groups: np.ndarray, rows: np.ndarray, count: int, rank: int) -> tuple[np.ndarray, ...]:

@@ -13,7 +13,7 @@ from thetakit.data.dataset import TEST
 from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.source import ImageSource
 from thetakit.neural.pretrained.embedding import Embedding, View, embedding_device, load_encoder
-from thetakit.neural.pretrained.planning import SHARE_FOR_EMBEDDING, Pace, measure_pace, plan
+from thetakit.neural.pretrained.planning import MOST_PICTURES_FOR_TAPS, SHARE_FOR_EMBEDDING, Pace, measure_pace, plan
 from thetakit.neural.pretrained.settings import parsed_views
 
 # Fewer take no time worth announcing.
@@ -34,8 +34,10 @@ class FirstPass:
     seconds: float
 
     def vectors(self) -> np.ndarray | None:
-        """The backbone's usual vectors of all pictures, if the pass was complete."""
-        return self.embedding.vectors(self.pictures, self.embedding.encoder.plain_width) if self.complete else None
+        """The backbone's usual vectors of all pictures, as they are cached, if the pass was complete."""
+        if not self.complete:
+            return None
+        return self.embedding.vectors(self.pictures, self.embedding.encoder.plain_width, self.embedding.engine.dtype)
 
 
 def first_pass(
@@ -65,10 +67,10 @@ def first_pass(
         say(framing)
     else:
         view, framing = parsed_views(settings["views"], settings.get("resize") or "crop", encoder.layout)[0], None
-    embedding, seconds = (
-        Embedding(encoder, view, device),
-        0 if pace is None else pace.seconds(view.shape, len(pictures)),
-    )
+    # With so many, even half of them are too many for a head that reads the earlier block.
+    held_width = encoder.nested_widths[0] if len(pictures) > 2 * MOST_PICTURES_FOR_TAPS else None
+    embedding = Embedding(encoder, view, device, held_width=held_width)
+    seconds = 0 if pace is None else pace.seconds(view.shape, len(pictures))
     complete = embed and (time_budget is None or seconds < SHARE_FOR_EMBEDDING * time_budget)
     if complete:
         if len(pictures) >= _MANY_PICTURES:

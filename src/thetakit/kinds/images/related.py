@@ -150,7 +150,7 @@ def _related_pairs(
 def _cosines_tell(vectors: np.ndarray) -> bool:
     if len(vectors) < 4 * _USUAL_RANK or vectors.shape[1] < _SHORTEST_VECTOR:
         return False
-    directions = _directions(sample_of(vectors).astype(np.float32))
+    directions = _directions(sample_of(vectors))
     return bool(np.median(directions @ directions.T) <= _MOST_TYPICAL_COSINE)
 
 
@@ -237,7 +237,9 @@ def _averaging(side: int) -> np.ndarray:
 
 
 def _directions(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9)
+    directions = vectors.astype(np.float32)
+    directions /= np.sqrt(np.einsum("ij,ij->i", directions, directions))[:, None] + 1e-9
+    return directions
 
 
 def _codes(names: list[str | None]) -> np.ndarray:

@@ -5,7 +5,7 @@ import hashlib
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -60,16 +60,21 @@ class Embedding:
     device: str = "cpu"
     # Whether activations stay in float32, which takes twice as long.
     exact: bool = False
+    # How much of each vector stays in memory, if not all. The cache gets the whole of it.
+    held_width: int | None = None
 
     @property
     def engine(self) -> Engine:
         return self.encoder.engine(self.view.shape.height, self.view.shape.width, self.device, self.exact)
 
-    def vectors(self, pictures: np.ndarray, width: int | None = None) -> np.ndarray:
-        """The first `width` numbers of the vector of each lazy picture, in float32."""
-        self.remember(pictures)
-        name = self._name()
-        return np.array([picture.vectors[name][:width] for picture in pictures], np.float32)
+    def vectors(self, pictures: np.ndarray, width: int | None = None, dtype: type = np.float32) -> np.ndarray:
+        """The first `width` numbers of the vector of each lazy picture."""
+        name, needed = self._name(), width or self.encoder.nested_widths[-1] or 0
+        for picture in pictures:
+            if name in picture.vectors and len(picture.vectors[name]) < needed:
+                del picture.vectors[name]
+        replace(self, held_width=None).remember(pictures)
+        return np.array([picture.vectors[name][:width] for picture in pictures], dtype)
 
     def holds(self, pictures: np.ndarray) -> np.ndarray:
         """Which lazy pictures have their vector in memory."""
@@ -133,7 +138,7 @@ class Embedding:
         for picture in pictures:
             key = hashlib.sha256(name + picture.key + repr(picture.decoding).encode()).digest()[:16]
             if (content := cache.get(key)) is not None:
-                picture.vectors[name] = np.frombuffer(content, engine.dtype)
+                picture.vectors[name] = np.frombuffer(content, engine.dtype)[: self.held_width].copy()
                 continue
             try:
                 pixels.append(picture.pixels(self.view.shape))
@@ -145,7 +150,7 @@ class Embedding:
         if not absent:
             return
         for (picture, key), vector in zip(absent, self._computed(engine, np.array(pixels)), strict=True):
-            picture.vectors[name] = vector
+            picture.vectors[name] = vector[: self.held_width].copy()
             # A file that was saved anew meanwhile must not leave its vector under the old content's key.
             if picture.is_unchanged():
                 cache.put(key, vector.tobytes())

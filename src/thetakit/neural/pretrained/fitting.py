@@ -20,6 +20,7 @@ from thetakit.neural.pretrained.head import Head, HeadProblem, HeadSearch, held_
 from thetakit.neural.pretrained.model import PretrainedModel, safe_lead
 from thetakit.neural.pretrained.planning import (
     FEWEST_A_CLASS,
+    MOST_PICTURES_FOR_TAPS,
     SHARE_FOR_EMBEDDING,
     Pace,
     further_views,
@@ -28,8 +29,6 @@ from thetakit.neural.pretrained.planning import (
 )
 from thetakit.neural.pretrained.settings import parsed_views, tuning_share, views_text
 
-# Past this, the earlier block's features would take too much memory.
-_MOST_PICTURES_FOR_TAPS = 20_000
 _AUGMENTED_COPIES = 2
 # The test pictures need each further view too.
 _ALLOWANCE_FOR_SCORING = 1.3
@@ -101,7 +100,7 @@ class _Fitter:
         for embedding in embeddings:
             embedding.share(self.pictures)
         widths = encoder.nested_widths
-        if not self.problem.folds or len(self.pictures) > _MOST_PICTURES_FOR_TAPS:
+        if not self.problem.folds or len(self.pictures) > MOST_PICTURES_FOR_TAPS:
             widths = widths[:1]
         best: HeadSearch | None = None
         for width in widths:

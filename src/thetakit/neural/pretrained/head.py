@@ -7,13 +7,14 @@ axis, so L-BFGS needs a few dozen steps, and all the folds take those steps toge
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
 from scipy import linalg, optimize, special
 
 from thetakit.core.seeds import generator
-from thetakit.core.threads import serial_blas
+from thetakit.core.threads import parallel_map, serial_blas, spans
 from thetakit.linear.inputs import Folds, read_folds
 from thetakit.metrics.statistics import fit_temperature
 
@@ -35,6 +36,8 @@ _FOLDS, _FEWEST_TO_CROSS_VALIDATE = 5, 20
 _MOST_ITERATIONS = 200
 _HINGE_CORNER = 0.25
 _ROWS_A_BLOCK = 4096
+# Each task holds a gradient of its own.
+_ROWS_A_TASK, _MOST_TASKS = 500, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,15 +166,22 @@ class HeadSearch:
         # The bias is all but free. Its slight penalty keeps it finite for a class that a fold lacks.
         penalties = alpha * np.r_[1e-4, np.ones(coordinates.shape[1])][:, None, None]
 
+        # They follow from the rows alone, so that the sums are the same on any number of threads.
+        blocks = [slice(*span) for span in spans(len(coordinates), min(len(coordinates) // _ROWS_A_TASK, _MOST_TASKS))]
+
+        def loss_and_gradient(flat: np.ndarray, rows: slice) -> tuple[float, np.ndarray]:
+            scores = (coordinates[rows] @ flat[1:] + flat[0]).reshape(-1, *shape[1:])
+            losses, slopes = _losses_and_slopes(scores, self._targets[rows, None], problem)
+            slopes = (slopes * shares[rows, :, None]).reshape(len(scores), -1)
+            gradient = np.vstack([slopes.sum(axis=0), (slopes.T @ coordinates[rows]).T])
+            return (losses * shares[rows]).sum(dtype=float), gradient.reshape(shape)
+
         def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
             weights = scaled.reshape(shape) * scale
             flat = weights.reshape(shape[0], -1).astype(np.float32)
-            scores = (coordinates @ flat[1:] + flat[0]).reshape(-1, *shape[1:])
-            losses, slopes = _losses_and_slopes(scores, self._targets[:, None], problem)
-            slopes = (slopes * shares[..., None]).reshape(len(scores), -1)
-            gradient = np.vstack([slopes.sum(axis=0), (slopes.T @ coordinates).T]).reshape(shape) + penalties * weights
-            value = (losses * shares).sum(dtype=float) + (penalties * weights**2).sum() / 2
-            return value, (gradient * scale).ravel()
+            losses, gradients = zip(*parallel_map(partial(loss_and_gradient, flat), blocks), strict=True)
+            value = sum(losses) + (penalties * weights**2).sum() / 2
+            return value, ((sum(gradients) + penalties * weights) * scale).ravel()
 
         first = np.zeros(shape) if start is None else start / scale
         options = {"maxiter": _MOST_ITERATIONS, "maxcor": 6, "gtol": 3e-4 * size**0.5, "ftol": 1e-7 * size}

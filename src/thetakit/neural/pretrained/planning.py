@@ -15,6 +15,8 @@ from thetakit.neural._backbones.layout import Layout
 from thetakit.neural.pretrained.embedding import Embedding, View
 
 MAX_IMAGE_SIZE = 1024
+# Past this, the earlier block's features would take too much memory.
+MOST_PICTURES_FOR_TAPS = 20_000
 # Sides of a square in patches: the usual one, then those for a short budget. DINOv2 was trained on 16 and on 7, and
 # is worse at 8 than at 7.
 _USUAL_GRID, _REDUCED_GRID, _SMALLEST_GRID = 14, 12, 7
