@@ -1,5 +1,7 @@
 """The additive model in a run, and what an analyst takes away from one."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,6 +75,18 @@ def test_the_report_shows_effects_and_lift_with_markup_as_text(run):
     page = (run.path / "report.html").read_text()
     assert all(words in page for words in ("Effects are relativities", "The lift chart", "By factor", "Gini"))
     assert "&lt;b&gt;$farm$" in page and "<b>$farm" not in page
+
+
+def test_a_wide_band_at_rare_values_does_not_flatten_the_plotted_curve():
+    rng = np.random.default_rng(0)
+    points = rng.integers(0, 12, 3000)
+    points[:3] = 16, 18, 21
+    frame = pd.DataFrame({"points": points, "claims": rng.poisson(np.where(points % 3 == 0, 1.5, 0.3))})
+    path = thetakit.train_table(frame, "claims", model="gam", settings={"family": "poisson"}, out="run").path
+    effects, page = pd.read_csv(path / "effects.csv"), (path / "report.html").read_text()
+    labels = re.findall(r"<text[^>]*>([^<]*)<", page[: page.index("</svg>")])
+    highest_tick = float(labels[-1])
+    assert effects["effect"].max() < highest_tick < effects["high"].max() / 2
 
 
 def test_explain_adds_up_and_never_writes_over_its_input(run, cli):

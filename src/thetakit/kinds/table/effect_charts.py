@@ -141,6 +141,12 @@ def _draw_curve(axes: Axes, axis: Knots, lines: Sequence[tuple[np.ndarray, ...]]
         colour = _colour(at, len(lines))
         axes.fill_between(x, low[shown], high[shown], color=colour, alpha=0.2, linewidth=0)
         axes.plot(x, total[shown], color=colour, linewidth=1.3 if len(x) < 300 else 0.7)
+    # Where there are hardly any rows, the band can be so wide that the curve would look flat. It may run off there.
+    usual = slice(first, last + 1)
+    seen = np.concatenate([part for total, low, high in lines for part in (total[shown], low[usual], high[usual])])
+    bottom, top = axes.get_ylim()
+    if 0 < (span := np.ptp(seen)) < (top - bottom) / 2:
+        axes.set_ylim(seen.min() - 0.1 * span, seen.max() + 0.1 * span)
     if len(x) <= 40:
         half = 0.4 * max(np.diff(x).min(), np.ptp(x) / 80)
         _density(axes, x - half, x + half, counts)
