@@ -193,7 +193,7 @@ def fm():
 
 
 def compare_fm(name, X, y, splits):
-    FMClassifier().fit(X[:500], y[:500])
+    FMClassifier().fit(X[:: len(y) // 500], y[:: len(y) // 500])
     results = []
     for seed in range(100, 100 + splits):
         rows = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) * 70 // 100, len(y) * 85 // 100])
