@@ -40,10 +40,10 @@ def ranks():
 
 def checkpoints():
     import thetakit
-    from thetakit.neural._training.saving import Checkpoints
+    from thetakit.neural._training.saving import Checkpointer
 
-    save, costs = Checkpoints.save, []
-    Checkpoints.save = lambda self: costs.append(timed(lambda: save(self))[0])
+    save, costs = Checkpointer.save, []
+    Checkpointer.save = lambda self: costs.append(timed(lambda: save(self))[0])
     for model, steps in (("fastnet", 500), ("mlp", 1500)):
         costs.clear()
         with tempfile.TemporaryDirectory() as folder:
@@ -51,7 +51,7 @@ def checkpoints():
             seconds = thetakit.train_images(image_set_source("cifar10"), **options).summary()["fit_seconds"]
         share = sum(costs) / seconds
         show(f"Checkpoints, {model}", f"{len(costs)} in {seconds:.0f} s take {share:.2%}", "under 2%", share < 0.02)
-    Checkpoints.save = save
+    Checkpointer.save = save
 
 
 def _claims_folder(folder, copies):
