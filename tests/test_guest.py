@@ -127,3 +127,10 @@ def test_a_command_keeps_the_persons_own_settings_for_spinning(monkeypatch):
     monkeypatch.setattr(os, "environ", own := {"OMP_WAIT_POLICY": "active", "OPENBLAS_THREAD_TIMEOUT": "30"})
     shorten_spinning()
     assert own == {"OMP_WAIT_POLICY": "active", "OPENBLAS_THREAD_TIMEOUT": "30"}
+
+
+def test_a_warning_points_at_the_callers_line(tmp_path):
+    frame = pd.DataFrame({"id": np.arange(200), "x": np.arange(200) % 7, "y": np.sin(np.arange(200))})
+    with reports_skipped(), pytest.warns(thetakit.ThetakitWarning) as shown:
+        thetakit.train_table(frame, "y", model="linear", out=tmp_path / "run")
+    assert {warning.filename for warning in shown} == {__file__}

@@ -1,6 +1,7 @@
 """The one error for bad input, and warnings that carry a code."""
 
 import difflib
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -35,7 +36,11 @@ class ThetakitWarning(UserWarning):
 
 
 def _to_python(warning: ThetakitWarning) -> None:
-    warnings.warn(warning, stacklevel=4)
+    # Python shows a line beside the warning, and the helpful one is the caller's, however deep the cause lay.
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("thetakit", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
 
 
 _listener: ContextVar[Callable[[ThetakitWarning], None]] = ContextVar("listener", default=_to_python)
