@@ -63,6 +63,11 @@ def test_cifar_batches(tmp_path, protocol, packed):
     assert dataset.parts.tolist() == PARTS
 
 
+def test_cifar_pixels_are_held_once(tmp_path):
+    source = open_images(write_cifar(tmp_path / "batches", None))
+    assert np.shares_memory(source.load(source.natural_shape()).inputs, source.found.inputs)
+
+
 def test_a_pickle_is_never_run(tmp_path):
     class Touch:
         def __reduce__(self):

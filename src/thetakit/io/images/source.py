@@ -227,7 +227,8 @@ def from_arrays(
         if pixels.shape[1:] != images[0].shape[1:] or pixels.dtype != images[0].dtype:
             forms = f"{images[0].dtype} {images[0].shape[1:]} and {pixels.dtype} {pixels.shape[1:]}"
             raise InputError(f"{name} mixes images of {forms}. Use one size and type.")
-    pixels = images[0] if len(images) == 1 else np.concatenate(images)
+    # Left to itself, NumPy would keep the blocks' order in memory, and `read` would have to copy colour planes again.
+    pixels = images[0] if len(images) == 1 else memory.joined(images)
     targets = None if any(names is None for names in labels) else np.concatenate(labels)
     part_of_row = np.repeat(parts, [len(block) for block in images])
     return ImageSource(
