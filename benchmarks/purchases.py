@@ -36,14 +36,16 @@ def seen_matrix(log, shape):
     return (sparse.csr_matrix((np.ones(len(log)), (log["user"], log["item"])), shape) > 0).astype(np.float32)
 
 
-def ndcg(scores_of, seen, later, most_users=None):
+def ndcg(scores_of, seen, later):
     """Over all unseen items, for each known user with a new item."""
     new = (later > seen).tocsr()
-    users = np.flatnonzero((np.diff(new.indptr) > 0) & (np.diff(seen.indptr) > 0))[:most_users]
-    scores = np.where(seen[users].toarray() > 0, -np.inf, scores_of(users))
-    best = np.argpartition(-scores, 10, axis=1)[:, :10]
-    lists = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1), 1)
-    return ndcg_at_k([new[user].indices for user in users], lists.tolist())
+    users = np.flatnonzero((np.diff(new.indptr) > 0) & (np.diff(seen.indptr) > 0))
+    lists = []
+    for some in np.array_split(users, len(users) // 5000 + 1):
+        scores = np.where(seen[some].toarray() > 0, -np.inf, scores_of(some))
+        best = np.argpartition(-scores, 10, axis=1)[:, :10]
+        lists += np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1), 1).tolist()
+    return ndcg_at_k([new[user].indices for user in users], lists)
 
 
 def textbook_ease(seen, penalty):
@@ -125,7 +127,7 @@ def als_speed():
         model = ImplicitALS(RANK, sweeps=sweeps, **plain).fit(pairs)
 
         def scores(rows):
-            found = np.zeros((len(rows), 10_000))
+            found = np.zeros((len(rows), 10_000), np.float32)
             found[:, model.items_] = (
                 model.user_factors_[pd.Index(model.users_).get_indexer(rows)] @ model.item_factors_.T
             )
@@ -139,12 +141,12 @@ def als_speed():
     def first_to_reach(fit, target):
         for sweeps in range(2, 16):
             seconds, scores = timed(partial(fit, sweeps))
-            if ndcg(scores, seen, validation, 15_000) >= target:
+            if ndcg(scores, seen, validation) >= target:
                 break
-        return sweeps, seconds, ndcg(scores, seen, test, 15_000)
+        return sweeps, seconds, ndcg(scores, seen, test)
 
     ours(1)
-    target = 0.99 * ndcg(theirs(10), seen, validation, 15_000)
+    target = 0.99 * ndcg(theirs(10), seen, validation)
     results = [first_to_reach(fit, target) for fit in (ours, theirs)]
     figures = ["{} sweeps in {:.2f} s, NDCG at 10 {:.4f}".format(*result) for result in results]
     ratio = results[1][1] / results[0][1]

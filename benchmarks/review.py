@@ -25,7 +25,8 @@ def wrong_labels():
         vectors, truth = embedded(name)
         count, classes = round(FLIPPED_SHARE * len(truth)), truth.max() + 1
         found, seconds = [], []
-        for seed in range(10 if len(truth) < 1000 else 3):
+        # With 35 flips, the share found varies by three points from seed to seed.
+        for seed in range(100 if len(truth) < 1000 else 3):
             rng = np.random.default_rng(seed)
             flipped, labels = rng.choice(len(truth), count, replace=False), truth.copy()
             labels[flipped] = (truth[flipped] + rng.integers(1, classes, count)) % classes
