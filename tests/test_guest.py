@@ -49,7 +49,11 @@ def jobs(tmp_path_factory):
 
 def predict_all(jobs, threads):
     for path, data, expected in jobs:
-        pd.testing.assert_frame_equal(thetakit.load(path).predict(data, threads=threads), expected, atol=1e-4)
+        predicted = thetakit.load(path).predict(data, threads=threads)
+        # Not pandas' assert_frame_equal, which leaves warning filters behind when threads overlap in it.
+        numbers = expected.select_dtypes("float").columns
+        assert predicted.drop(columns=numbers).equals(expected.drop(columns=numbers))
+        assert np.allclose(predicted[numbers], expected[numbers], atol=1e-4)
 
 
 def global_state():

@@ -230,9 +230,9 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         if self._is_pretrained:
             self.pretrained_ = PretrainedModel.from_state(state["pretrained_"])
             return
-        from thetakit.neural._training.session import PrivateDraws, with_weights
+        from thetakit.neural._training.session import loading_session, with_weights
 
-        with PrivateDraws():
+        with loading_session():
             self.network_ = with_weights(self._recipe().build(state["layout_"]), state["network_"])
 
     @property

@@ -15,7 +15,7 @@ from thetakit.neural._backbones.dinov2 import Dinov2
 from thetakit.neural._backbones.dinov2_weights import Weights, dequantised, positions_for
 from thetakit.neural._backbones.layout import Layout
 from thetakit.neural._nets.pixel_net import PixelNet
-from thetakit.neural._training.session import PrivateDraws, torch_session
+from thetakit.neural._training.session import loading_session, torch_session
 
 # What timm would take as an instruction to open other files.
 _LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir")
@@ -31,7 +31,7 @@ class Backbone(PixelNet):
     def __init__(self, layout: Layout, weights: Weights, height: int, width: int) -> None:
         size = (layout.side, layout.side) if layout.fixed_size else (height, width)
         # The random numbers that go into the first weights are not the caller's to lose.
-        with PrivateDraws():
+        with loading_session():
             if layout.family == "dinov2":
                 rows, columns = (side // layout.arguments["patch"] for side in size)
                 weights = dequantised(weights) | {"positions": positions_for(weights["positions"], rows, columns)}
@@ -89,7 +89,7 @@ class BatchRunner:
 
 def timm_weights(layout: Layout, file: Path) -> Weights:
     """The published weights without their head. One that is absent or of another shape is a KeyError or ValueError."""
-    with PrivateDraws():
+    with loading_session():
         expected, published = _timm_network(layout).state_dict(), load_file(file)
     for name, tensor in expected.items():
         if published[name].shape != tensor.shape:

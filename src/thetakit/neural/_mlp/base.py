@@ -32,7 +32,7 @@ from thetakit.neural._training.diagnostics import check_memory
 from thetakit.neural._training.loop import Training, train
 from thetakit.neural._training.optimisers import OPTIMISERS, chosen_optimisers
 from thetakit.neural._training.schedule import StepBudget, batches_an_epoch, shuffled_batches
-from thetakit.neural._training.session import PrivateDraws, torch_session, weights_of, with_weights
+from thetakit.neural._training.session import loading_session, torch_session, weights_of, with_weights
 from thetakit.neural._training.validation import held_out
 
 _USUAL_EPOCHS, _USUAL_STEPS = 30, (500, 30_000)
@@ -232,7 +232,7 @@ class BaseMLP(Stateful, BaseEstimator):
         return super().saved_state() | {"network_": weights_of(self.network_), "features_": self.features_.state()}
 
     def restore_state(self, state: Tree) -> None:
-        with PrivateDraws():
+        with loading_session():
             self.network_ = with_weights(MLP(**state["layout_"]), state["network_"])
         self.features_ = Features.restore(state["features_"])
         super().restore_state(state)

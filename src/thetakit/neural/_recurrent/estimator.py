@@ -18,7 +18,7 @@ from thetakit.neural._recurrent.cells import CELLS, make_cell, spread_memory
 from thetakit.neural._training.loop import Training, train
 from thetakit.neural._training.optimisers import build_optimisers
 from thetakit.neural._training.schedule import StepBudget
-from thetakit.neural._training.session import PrivateDraws, weights_of, with_weights
+from thetakit.neural._training.session import loading_session, weights_of, with_weights
 
 # Padded steps × state size in one batch. Training keeps some tens of bytes for each.
 _MOST_STATE_VALUES = 2**24
@@ -125,5 +125,5 @@ class RecurrentEstimator(Stateful, BaseEstimator):
 
     def restore_state(self, state: Tree) -> None:
         super().restore_state(state)
-        with PrivateDraws():
+        with loading_session():
             self.network_ = with_weights(self._build_network(), state["network_"])

@@ -42,9 +42,18 @@ def _seeded(seed: int) -> Iterator[None]:
         yield
 
 
-class PrivateDraws(TorchFunctionMode):
-    """Builds a network whose weights will be loaded, without using the process's random state or waiting for it."""
+@contextmanager
+def loading_session() -> Iterator[None]:
+    """For building a network whose weights will be loaded, without using the process's random state or waiting for it.
 
+    A thread takes its size from torch's last limit when it first computes. Outside a budget, it would keep another
+    thread's limit as its own, and later put that back for the whole process.
+    """
+    with thread_budget(), _PrivateDraws():
+        yield
+
+
+class _PrivateDraws(TorchFunctionMode):
     def __torch_function__(
         self,
         func: Callable[..., Any],

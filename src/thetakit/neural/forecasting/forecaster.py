@@ -27,7 +27,7 @@ from thetakit.neural._training.log import Outcome
 from thetakit.neural._training.loop import Training, train
 from thetakit.neural._training.optimisers import build_optimisers
 from thetakit.neural._training.schedule import StepBudget, batches_an_epoch, shuffled_batches
-from thetakit.neural._training.session import PrivateDraws, torch_session, weights_of, with_weights
+from thetakit.neural._training.session import loading_session, torch_session, weights_of, with_weights
 from thetakit.neural.forecasting.bands import Bands
 from thetakit.neural.forecasting.combination import steadily_positive
 from thetakit.neural.forecasting.correction import Correction
@@ -322,7 +322,7 @@ class Forecaster(RecurrentEstimator):
         Stateful.restore_state(self, state)
         members = Members.of_tree(state["members"])
         if state["network"] is not None:
-            with PrivateDraws():
+            with loading_session():
                 members = replace(members, network=with_weights(self._network(members.layout), state["network"]))
         parts = state["names"], state["weights"], Bands(**state["bands"]), Panel.of_tree(state["recent"])
         self.combination_ = Combination(members, *parts)
