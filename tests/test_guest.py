@@ -51,6 +51,7 @@ def predict_all(jobs, threads):
     for path, data, expected in jobs:
         predicted = thetakit.load(path).predict(data, threads=threads)
         # Not pandas' assert_frame_equal, which leaves warning filters behind when threads overlap in it.
+        assert predicted.dtypes.equals(expected.dtypes)
         numbers = expected.select_dtypes("float").columns
         assert predicted.drop(columns=numbers).equals(expected.drop(columns=numbers))
         assert np.allclose(predicted[numbers], expected[numbers], atol=1e-4)
