@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from thetakit._version import __version__
+from thetakit.core import onnx_runtime
 from thetakit.core.errors import InputError, ignoring
 from thetakit.core.threads import thread_count
 from thetakit.data.dataset import Dataset
@@ -58,11 +58,11 @@ def checked_file(
     if sum(len(constant.raw_data) for constant in model.graph.initializer) > MAX_BYTES:
         raise InputError("The model is larger than the 2 GB that one ONNX file can hold. Train a smaller one.")
     onnx.checker.check_model(content := model.SerializeToString())
-    options = onnxruntime.SessionOptions()
+    options = onnx_runtime.SessionOptions()
     options.intra_op_num_threads = thread_count()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    session = onnx_runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
     found = dict(zip(expected, session.run(None, exported.feed), strict=True))
     return content, {
         "inputs": [given.name for given in session.get_inputs()],

@@ -21,10 +21,11 @@ from thetakit.runs.destination import check_not_read_only, flush_to_disk, keep_p
 from thetakit.runs.record import Artefacts, Details, RunRecord, Samples, SavedRun
 from thetakit.runs.trees import read_tree, write_tree
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD, MODEL, ARTEFACTS = "run.json", "model.safetensors", "artefacts.safetensors"
 PREDICTIONS, REPORT = "predictions.csv", "report.html"
 _REPLACED = "replaced-run"
+_ABOUT_THE_FOLDER = ("format_version", "written_by", "files")
 # What a file manager leaves behind in any folder that it shows.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -139,13 +140,17 @@ def read_run(folder: Path) -> StoredRun:
             from thetakit.runs import format1
 
             _verify(checksums, record, folder, format1.ARRAY_FILES)
-            return StoredRun(folder, *format1.upgraded(record, folder))
-        _verify(checksums, record, folder, (MODEL, ARTEFACTS))
-        arrays = read_tree(folder / ARTEFACTS)
-        record = {
-            name: value for name, value in record.items() if name not in ("format_version", "written_by", "files")
-        }
-        return StoredRun(folder, record, read_tree(folder / MODEL), arrays["samples"], arrays["artefacts"])
+            parts = format1.upgraded(record, folder)
+        else:
+            _verify(checksums, record, folder, (MODEL, ARTEFACTS))
+            arrays = read_tree(folder / ARTEFACTS)
+            record = {name: value for name, value in record.items() if name not in _ABOUT_THE_FOLDER}
+            parts = record, read_tree(folder / MODEL), arrays["samples"], arrays["artefacts"]
+        if version <= 2:
+            from thetakit.runs import format2
+
+            parts = format2.upgraded(*parts)
+        return StoredRun(folder, *parts)
 
 
 @contextmanager

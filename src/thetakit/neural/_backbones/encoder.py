@@ -23,7 +23,8 @@ from thetakit.neural.pretrained.hub import CONFIG, DEFAULT_BACKBONE, WEIGHTS, lo
 
 if TYPE_CHECKING:
     import onnx
-    import onnxruntime
+
+    from thetakit.core import onnx_runtime
 
 Run = Callable[[np.ndarray], np.ndarray]
 
@@ -171,13 +172,13 @@ def _loaded(folder: Path, stamps: tuple[tuple[Path, int], ...], rounded: bool, a
         ) from None
 
 
-def _session(model: bytes, optimised: bool) -> "onnxruntime.InferenceSession":
-    import onnxruntime
+def _session(model: bytes, optimised: bool) -> "onnx_runtime.InferenceSession":
+    from thetakit.core import onnx_runtime
 
-    options = onnxruntime.SessionOptions()
+    options = onnx_runtime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
     if not optimised:
         # The integer graph is fused already, and the runtime's own fusions only slow it down.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        options.graph_optimization_level = onnx_runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnx_runtime.InferenceSession(model, options, ["CPUExecutionProvider"])

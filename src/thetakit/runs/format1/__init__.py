@@ -1,4 +1,4 @@
-"""Runs of format 1 in the current format. Nothing outside this package knows their layout."""
+"""Runs of format 1 as those of format 2. Nothing outside this package knows their layout."""
 
 from collections.abc import Callable
 from pathlib import Path

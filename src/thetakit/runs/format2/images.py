@@ -1,0 +1,7 @@
+"""What format 3 changed in a run on images."""
+
+from thetakit.runs.format2.parts import Parts
+
+
+def upgrade(run: Parts) -> None:
+    """Changes `run` in place."""
