@@ -8,7 +8,7 @@ from pathlib import Path
 def oldest_pins() -> list[str]:
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    requirements = [*project["dependencies"], *extras["heic"], *extras["serve"]]
+    requirements = [*project["dependencies"], *extras["heic"], *extras["torch"]]
     return [re.match(r"[\w-]+>=[\d.]+", requirement)[0].replace(">=", "==") for requirement in requirements]
 
 

@@ -3,6 +3,7 @@
 The public names are those in `__all__` here and in the packages linear, factor, neural, augment, metrics and style.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
     from thetakit.api.train_ratings import train_ratings
     from thetakit.api.train_sequences import train_sequences
     from thetakit.api.train_table import train_table
+
+# ONNX Runtime uploads events under a lasting device id, and Hugging Face's client reports on its downloads and on what
+# runs it. Each reads its switch when it is imported, and every path to them leads through here first.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 # Imported on first use, so that the command line starts at once.
 _API_MODULES = {

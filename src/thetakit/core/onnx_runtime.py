@@ -1,14 +1,8 @@
-"""The one place that imports ONNX Runtime, so that no path reaches it with its telemetry on."""
+"""The one place that imports ONNX Runtime, whose telemetry `import thetakit` has switched off."""
 
-import os
+from onnxruntime import GraphOptimizationLevel, InferenceSession, SessionOptions, disable_telemetry_events
 
-# Since 1.29 the runtime uploads events, under a lasting device id, unless this is set before it is imported.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-import onnxruntime
-from onnxruntime import GraphOptimizationLevel, InferenceSession, SessionOptions
-
-# For Windows, whose events follow only this call, and for a caller who imported the runtime first.
-onnxruntime.disable_telemetry_events()
+# For a caller who imported the runtime first, and for the Windows builds that ignore the environment variable.
+disable_telemetry_events()
 
 __all__ = ["GraphOptimizationLevel", "InferenceSession", "SessionOptions"]

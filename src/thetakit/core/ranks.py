@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from thetakit.core.errors import InputError
+from thetakit.core.extras import require_torch
 from thetakit.core.launch import hidden_from_other_hosts, launched
 
 Value = TypeVar("Value")
@@ -41,8 +42,10 @@ def size() -> int:
 @contextmanager
 def joined() -> Iterator[None]:
     """Work together with the other ranks inside this block. The group lasts as long as the process."""
-    if launched()[1] > 1 and not _engine().is_initialized():
-        _form_group()
+    if launched()[1] > 1:
+        require_torch("A job of several processes")
+        if not _engine().is_initialized():
+            _form_group()
     token = _place.set(launched())
     try:
         yield

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, cast
 import numpy as np
 
 from thetakit.core.errors import InputError, unknown_name
+from thetakit.core.extras import require_torch
 from thetakit.core.state import Estimator
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.decision import Decision
@@ -63,9 +64,13 @@ class ModelSpec:
     settings: tuple[str, ...] | None = None
     # "module:function", from a saved state to the part of the estimator that predicts, where that loads sooner.
     predictor: str | None = None
+    # Whether it is a network of the extra `torch`.
+    needs_torch: bool = False
 
     def build(self, task: Task, settings: Mapping[str, Any] | None = None) -> Estimator:
         """An unfitted estimator with a person's `settings`."""
+        if self.needs_torch:
+            require_torch(f"The model {self.name}")
         self.check_settings(task, settings or {})
         return self.constructors[task](**self.fixed).set_params(**(settings or {}))
 

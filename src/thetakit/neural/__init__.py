@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from thetakit.core.extras import importing
+
 if TYPE_CHECKING:
     from thetakit.neural._embedder import ImageEmbedder
     from thetakit.neural._image_classifier import ImageClassifier
@@ -95,7 +97,8 @@ __all__ = [
 def __getattr__(name: str) -> type:
     if name not in _MODULES:
         raise AttributeError(f"module 'thetakit.neural' has no attribute {name!r}")
-    return getattr(import_module(f"thetakit.neural.{_MODULES[name]}"), name)
+    with importing(name):
+        return getattr(import_module(f"thetakit.neural.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from platform import python_version
 from typing import Any
@@ -28,7 +29,9 @@ def data_name(data: object) -> str | None:
 
 
 def provenance(data: object) -> Provenance:
-    libraries = {name: version(name) for name in ("numpy", "scikit-learn", "torch", "onnxruntime")}
+    libraries = {name: version(name) for name in ("numpy", "scikit-learn", "onnxruntime")}
+    if find_spec("torch"):
+        libraries["torch"] = version("torch")
     return Provenance(
         data_name=data_name(data),
         created=datetime.now(UTC).isoformat(timespec="seconds"),

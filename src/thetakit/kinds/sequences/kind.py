@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 def _recurrent(name: str, summary: str) -> ModelSpec:
     abilities = Abilities(validation=True, budget=True, device=True, ranks="shared", checkpoints=True)
     constructor = lazily("thetakit.neural:SequenceClassifier")
-    return ModelSpec(name, summary, {"classification": constructor}, abilities, {"model": name})
+    return ModelSpec(name, summary, {"classification": constructor}, abilities, {"model": name}, needs_torch=True)
 
 
 MODELS = {
