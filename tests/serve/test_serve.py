@@ -169,7 +169,7 @@ def test_the_server_describes_itself(tables):
     assert "0.05 MB" in operation["responses"]["413"]["description"]
     page = tables.get("/").text
     assert "&lt;b&gt;run" in page and "<b>" not in page and "Drop a CSV file" in page
-    assert "FormData" in tables.get("/page.js").text
+    assert "FormData" in tables.get("/static/page.js").text
 
 
 def test_what_cannot_be_served_is_refused_at_the_start(cli, table_run):

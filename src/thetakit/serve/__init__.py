@@ -1,6 +1,5 @@
-"""A saved run behind HTTP. This needs the extra `serve`."""
+"""A saved run behind HTTP. `hosting` and `guards` serve any application, and know nothing of runs."""
 
-from thetakit.serve._app import create_app
-from thetakit.serve._server import serve
+from thetakit.serve._app import create_app, serve
 
 __all__ = ["create_app", "serve"]

@@ -1,28 +1,61 @@
 """The routes."""
 
 import os
+import re
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import HTMLResponse, JSONResponse, Response
+from fastapi.responses import JSONResponse
 from jinja2 import Template
 from starlette.requests import ClientDisconnect
 
 from thetakit import __version__
 from thetakit.api.run import Run
 from thetakit.core.checks import check_number
-from thetakit.core.errors import InputError
-from thetakit.serve._guards import BodyLimit
+from thetakit.core.errors import InputError, warn
+from thetakit.core.progress import say
 from thetakit.serve._openapi import Health, predict_operation
 from thetakit.serve._predictor import Predictor
 from thetakit.serve._requests import parse_rows, read_uploads
+from thetakit.serve.guards import UploadLimits, host_name, is_loopback
+from thetakit.serve.hosting import add_page, listen, run_server, url_of
 
 MAX_UPLOAD_MB = 25.0
-_PAGE_POLICY = (
-    "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src blob: data:"
-)
+
+
+def serve(
+    run: Run | str | os.PathLike[str],
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    *,
+    allow_host: str | Sequence[str] = (),
+    **options: Any,
+) -> None:
+    """Answer requests until Ctrl-C. Port 0 takes any free one. `options` are those of `create_app`.
+
+    `allow_host` gives the names under which clients reach the server, such as that of a reverse proxy.
+    """
+    names = {_allowed_name(name) for name in ([allow_host] if isinstance(allow_host, str) else allow_host)}
+    with listen(host, port) as listener:
+        app = create_app(run, **options)
+        is_private = is_loopback(listener.getsockname()[0])
+        if not is_private:
+            warn("open-server", f"Anyone who can reach {host} can use the model: the server has no passwords.")
+        say(f"Serving at {url_of(listener)} until Ctrl-C.")
+        hosts = names | {host.lower()} if is_private or names else None
+        run_server(app, listener, hosts, "To allow that name, start it with --allow-host NAME.")
+
+
+def _allowed_name(given: str) -> str:
+    """People also paste a whole address."""
+    name = host_name(given.strip().rpartition("://")[2])
+    if not re.fullmatch(r"[\w:-]+(\.[\w-]+)*", name):
+        raise InputError(f"--allow-host takes one whole name each time, such as models.example.org, not {given!r}.")
+    # Browsers send a name in another script as Punycode.
+    return name if name.isascii() else name.encode("idna").decode()
 
 
 def create_app(
@@ -46,11 +79,10 @@ def create_app(
     predictor.warm_up()
 
     app = FastAPI(title="thetakit", summary=f"{run.model} on {run.kind}", version=__version__, redoc_url=None)
-    app.add_middleware(BodyLimit, megabytes=max_upload)
+    app.add_middleware(UploadLimits, megabytes=max_upload)
     status = Health(status="ok", kind=run.kind, model=run.model, max_upload_mb=max_upload)
     template = Template(_resource("page.html"), autoescape=True)
     page = template.render(name=run.path.resolve().name, status=status, pictures=predictor.takes_pictures)
-    script = _resource("page.js")
 
     @app.post("/predict", openapi_extra=predict_operation(predictor.takes_pictures, max_upload))
     async def predict(request: Request) -> JSONResponse:
@@ -67,14 +99,7 @@ def create_app(
         """Answers at once, even while a prediction runs."""
         return status
 
-    @app.get("/", include_in_schema=False)
-    async def show_page() -> Response:
-        return HTMLResponse(page.encode(errors="replace"), headers={"Content-Security-Policy": _PAGE_POLICY})
-
-    @app.get("/page.js", include_in_schema=False)
-    async def show_script() -> Response:
-        return Response(script, media_type="text/javascript")
-
+    add_page(app, page, "thetakit.serve")
     return app
 
 
