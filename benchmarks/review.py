@@ -19,7 +19,7 @@ FLIPPED_SHARE = 0.1
 
 
 def wrong_labels():
-    from thetakit.kinds.images.review.suspects import judge_classes
+    from thetakit.vision.label_errors import class_errors
 
     for name in SETS:
         vectors, truth = embedded(name)
@@ -31,11 +31,11 @@ def wrong_labels():
             flipped, labels = rng.choice(len(truth), count, replace=False), truth.copy()
             labels[flipped] = (truth[flipped] + rng.integers(1, classes, count)) % classes
             # As in a run, a fifth of the pictures are test pictures, which teach nothing. The peer learns from all.
-            teachers = np.sort(rng.permutation(len(truth))[len(truth) // 5 :])
+            train_rows = np.sort(rng.permutation(len(truth))[len(truth) // 5 :])
             started = time.process_time()
-            scores = {"a run": judge_classes(vectors, labels, teachers).score}
+            scores = {"a run": class_errors(vectors, labels, train_rows).score}
             seconds.append(time.process_time() - started)
-            scores |= {"an audit": judge_classes(vectors, labels).score, **_cleanlab_scores(vectors, labels)}
+            scores |= {"an audit": class_errors(vectors, labels).score, **_cleanlab_scores(vectors, labels)}
             found.append({way: np.isin(np.argsort(-score)[:count], flipped).mean() for way, score in scores.items()})
         means = pd.DataFrame(found).mean()
         ours, theirs = means[["a run", "an audit"]], means.drop(["a run", "an audit"])
@@ -51,19 +51,19 @@ def wrong_labels():
 
 
 def unfamiliar():
-    from thetakit.kinds.images.review.familiarity import Familiarity
+    from thetakit.vision.out_of_distribution import OutOfDistribution
 
     for name in SETS:
         vectors, labels = embedded(name)
         rates = []
         for seed in range(50 if len(labels) < 1000 else 5):
             test, train = np.split(np.random.default_rng(seed).permutation(len(labels)), [len(labels) // 5])
-            familiarity = Familiarity.fit(vectors[train])
+            familiarity = OutOfDistribution.fit(vectors[train])
             others = {other: familiarity.unfamiliar(embedded(other)[0]).mean() for other in SETS if other != name}
             rates.append({"held out": familiarity.unfamiliar(vectors[test]).mean(), **others})
         means = pd.DataFrame(rates).mean()
         left_out = [
-            Familiarity.fit(vectors[labels != code]).unfamiliar(vectors[labels == code]).mean()
+            OutOfDistribution.fit(vectors[labels != code]).unfamiliar(vectors[labels == code]).mean()
             for code in np.unique(labels)
         ]
         show(
@@ -80,8 +80,8 @@ def suggest():
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    from thetakit.kinds.images.review.familiarity import Familiarity
     from thetakit.kinds.images.review.selection import most_instructive, uncertainty_of
+    from thetakit.vision.out_of_distribution import OutOfDistribution
 
     def fitted(vectors, labels):
         return make_pipeline(StandardScaler(), LogisticRegression(C=0.1, tol=1e-3)).fit(vectors, labels)
@@ -95,7 +95,7 @@ def suggest():
             known = np.concatenate([rest[labels[rest] == code][: start // len(classes)] for code in classes])
             pool = rng.permutation(np.setdiff1d(rest, known))
             doubt = uncertainty_of(fitted(vectors[known], labels[known]).predict_proba(vectors[pool]))
-            strange = Familiarity.fit(vectors[known]).unfamiliar(vectors[pool])
+            strange = OutOfDistribution.fit(vectors[known]).unfamiliar(vectors[pool])
             choices = {
                 "suggest": most_instructive(vectors[pool], doubt, vectors[known], added, strange)[0],
                 "least sure": np.argsort(-doubt)[:added],

@@ -6,10 +6,10 @@ from scipy.spatial import KDTree
 
 from tests.samples import coloured_images
 from thetakit import ThetakitWarning
-from thetakit.data.neighbours import near_pairs
 from thetakit.io.images.layouts import open_images
 from thetakit.io.images.request import Request
 from thetakit.kinds.images.related import find_related
+from thetakit.vision.neighbours import near_pairs
 
 
 def scene(rng, side=96):

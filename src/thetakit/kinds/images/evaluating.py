@@ -13,10 +13,10 @@ from thetakit.io.options import ReadOptions
 from thetakit.kinds.images.models import PRETRAINED, backbone_of, inspected
 from thetakit.kinds.images.reading import read_held_out
 from thetakit.kinds.images.record import OpenImageRun, SavedImageRun
-from thetakit.kinds.images.related import related_to_known
-from thetakit.kinds.images.review.familiarity import warn_if_many
 from thetakit.kinds.images.review.training import review_evaluation
 from thetakit.pipeline.scoring import in_training_groups, rescore, seen_in_training
+from thetakit.vision.out_of_distribution import warn_if_many
+from thetakit.vision.related import related_to_known
 
 
 def evaluate(

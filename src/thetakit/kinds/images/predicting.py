@@ -18,8 +18,8 @@ from thetakit.io.options import ReadOptions
 from thetakit.kinds.images.models import backbone_of
 from thetakit.kinds.images.reading import read_unlabelled
 from thetakit.kinds.images.record import OpenImageRun
-from thetakit.kinds.images.review.familiarity import warn_if_many
 from thetakit.kinds.images.sorting import Sorter
+from thetakit.vision.out_of_distribution import warn_if_many
 
 
 def predict(

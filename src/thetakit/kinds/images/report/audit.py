@@ -7,7 +7,7 @@ import numpy as np
 
 from thetakit.kinds.images.report.pictures import gallery, suspect_labels
 from thetakit.kinds.images.review.audit import Findings
-from thetakit.kinds.images.review.showing import LARGE, SMALL, label_name, place, shown_pixels
+from thetakit.kinds.images.review.examples import LARGE, SMALL, label_name, place, shown_pixels
 from thetakit.report.blocks import Block, Gallery, Picture, Section, Table, Text
 from thetakit.report.page import Page, write_page
 from thetakit.runs.record import RecordedWarning

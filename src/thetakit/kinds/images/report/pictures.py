@@ -1,7 +1,7 @@
 """Sections that show pictures: suspect labels, mistakes, evidence and leaks."""
 
-from thetakit.kinds.images.review.record import Exhibit, Review, Suspects
-from thetakit.kinds.images.review.showing import unpacked
+from thetakit.kinds.images.review.examples import unpacked
+from thetakit.kinds.images.review.record import Example, Review, Suspects
 from thetakit.report.blocks import Gallery, Picture, Section, Text
 
 MAP_LEGEND = (
@@ -89,9 +89,9 @@ def leaks(review: Review) -> Section:
     return Section(title, [Text(note), Gallery(pictures)])
 
 
-def _claim(mistake: Exhibit) -> str:
+def _claim(mistake: Example) -> str:
     return f"Said {mistake.said}, labelled {mistake.label}"
 
 
-def _caption(mistake: Exhibit) -> str:
+def _caption(mistake: Example) -> str:
     return mistake.id if mistake.score is None else f"{mistake.score:.0%} sure\n{mistake.id}"

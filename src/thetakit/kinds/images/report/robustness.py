@@ -2,8 +2,8 @@
 
 from matplotlib.ticker import PercentFormatter
 
+from thetakit.kinds.images.review.examples import unpacked
 from thetakit.kinds.images.review.record import Review, Robustness
-from thetakit.kinds.images.review.showing import unpacked
 from thetakit.report.blocks import GREY, Block, Chart, Gallery, Picture, Section, Table, Text, chart, new_axes
 
 _TITLE = "Robustness"

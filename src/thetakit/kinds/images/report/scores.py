@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from thetakit.core.wording import metric_title, metric_value
-from thetakit.kinds.images.review.label_curve import LabelCurve
 from thetakit.kinds.images.review.record import Review
 from thetakit.report.blocks import BLUE, Section, Table, Text, chart, new_axes
+from thetakit.vision.learning_curve import LearningCurve
 
 # A fall of less than this share of the error is not worth twice the labels.
 _NEGLIGIBLE_FALL = 0.1
@@ -40,7 +40,7 @@ def by_column(review: Review) -> Section:
     return Section(title, [Text(note), *tables])
 
 
-def more_labels(curve: LabelCurve | None, regression: bool) -> Section:
+def more_labels(curve: LearningCurve | None, regression: bool) -> Section:
     title = "Would more labels help?"
     if curve is None:
         return Section(title, [])
@@ -61,7 +61,7 @@ def more_labels(curve: LabelCurve | None, regression: bool) -> Section:
     return Section(title, [Text(_reading(curve, regression)), chart(axes, caption)])
 
 
-def _reading(curve: LabelCurve, regression: bool) -> str:
+def _reading(curve: LearningCurve, regression: bool) -> str:
     before, now = (metric_value("mae" if regression else "accuracy", curve.errors[point]) for point in (-3, -1))
     change = f"From {curve.labels[-3]:,} labels to {curve.labels[-1]:,}, the error went from {before} to {now}."
     if not regression and curve.errors[-1] < _NEGLIGIBLE_ERROR:

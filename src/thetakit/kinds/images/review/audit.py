@@ -17,11 +17,11 @@ from thetakit.io.images.picture import Shape
 from thetakit.io.images.source import ImageSource
 from thetakit.kinds.images.embedding import first_pass
 from thetakit.kinds.images.related import find_related
-from thetakit.kinds.images.review.familiarity import outliers
-from thetakit.kinds.images.review.labels import find_suspects
-from thetakit.kinds.images.review.quality import Quality, measure_quality
+from thetakit.kinds.images.review.examples import find_suspects
 from thetakit.kinds.images.review.record import Suspects
-from thetakit.kinds.images.review.shortcuts import Shortcut, find_shortcuts, warn_of_shortcuts
+from thetakit.vision.out_of_distribution import outliers
+from thetakit.vision.quality import Quality, measure_quality
+from thetakit.vision.shortcuts import Shortcut, find_shortcuts, warn_of_shortcuts
 
 # Pictures are judged for blur at about the size that a model sees, and compared for copies at a smaller one.
 _JUDGED_SIDE, _COMPARED_SIDE = 224, 64

@@ -17,16 +17,16 @@ from thetakit.core.threads import parallel_map
 from thetakit.data.dataset import LabelType
 from thetakit.evaluation.predictions import Predictions, prediction_table
 from thetakit.io.images.source import Decoded, ImageSource
-from thetakit.kinds.images.review.familiarity import nearest, warn_if_many
-from thetakit.kinds.images.review.glancing import readable_batches
-from thetakit.kinds.images.review.inspected import Inspected
-from thetakit.kinds.images.review.maps import focus_of, glowing, heat_over
+from thetakit.kinds.images.review.examples import label_name, place, shown_pixels
+from thetakit.kinds.images.review.inspected import Inspected, readable_batches
 from thetakit.kinds.images.review.record import Review
-from thetakit.kinds.images.review.showing import label_name, place, shown_pixels
 from thetakit.runs.destination import real_path
 from thetakit.runs.output import replacing, reserved_file
 from thetakit.runs.output_folder import replacing_files, reserved_folder
 from thetakit.runs.tables import reserved_table, write_table
+from thetakit.vision.neighbours import nearest
+from thetakit.vision.out_of_distribution import warn_if_many
+from thetakit.vision.saliency import focus_of, glowing, heat_over
 
 # In one picture file or one page.
 MAX_IN_ONE_FILE = 100

@@ -1,20 +1,22 @@
 """A fitted image model, as far as a review needs to look into it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from scipy import special
 
+from thetakit.core.errors import InputError
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.decision import logits
 from thetakit.evaluation.models import Model
 from thetakit.evaluation.predictions import Predictions
 from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.picture import Shape
-from thetakit.io.images.source import ImageSource
-from thetakit.kinds.images.review.kernel import chunks
-from thetakit.kinds.images.review.maps import occlusion_map, smoothed
+from thetakit.io.images.source import Decoded, ImageSource, warn_of_unreadable
+from thetakit.vision.neighbours import chunks
+from thetakit.vision.saliency import occlusion_map, smoothed
 
 if TYPE_CHECKING:
     from torch import nn
@@ -90,6 +92,23 @@ class Inspected:
             return logits(changed.probabilities, self.model.task == "multilabel") @ contrast
 
         return occlusion_map(support, pixels)
+
+
+def readable_batches(source: ImageSource, shape: Shape) -> Iterator[Decoded]:
+    """Unreadable pictures are named in a warning at the end. It is an error if no picture can be read."""
+    causes: dict[str, str] = {}
+    first_failure, any_read = "", False
+    for batch in source.batches(shape):
+        decoded = batch.read(shape)
+        for row, failure in decoded.failures.items():
+            causes[batch.found.ids[row]] = failure.cause
+            first_failure = first_failure or failure.message
+        if len(decoded.dataset):
+            any_read = True
+            yield decoded
+    if not any_read:
+        raise InputError(f"{source.name} holds no readable picture. {first_failure}")
+    warn_of_unreadable(causes)
 
 
 def _contrast(prediction: Predictions) -> np.ndarray:

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetakit.evaluation.scores import Estimate
-from thetakit.kinds.images.review.familiarity import Familiarity
-from thetakit.kinds.images.review.label_curve import LabelCurve
-
-# From this score up, a label is more likely wrong than right.
-LIKELY_WRONG = 0.5
+from thetakit.vision.label_errors import LIKELY_WRONG
+from thetakit.vision.learning_curve import LearningCurve
+from thetakit.vision.out_of_distribution import OutOfDistribution
 
 
 @dataclass(frozen=True, eq=False)
-class Exhibit:
+class Example:
     """A picture for a page, with its label and what was said in its place."""
 
     id: str
@@ -29,18 +27,18 @@ class Exhibit:
 
 
 @dataclass(frozen=True, eq=False)
-class Exhibits:
+class Examples:
     """The first of `count` pictures."""
 
     count: int
-    shown: Sequence[Exhibit]
+    shown: Sequence[Example]
 
 
 @dataclass(frozen=True, eq=False)
 class ConfusedPair:
     # How many test pictures have the true class.
     support: int
-    mistakes: Exhibits
+    mistakes: Examples
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +49,7 @@ class Suspects:
     labels: np.ndarray
     suggested: np.ndarray
     scores: np.ndarray
-    shown: Sequence[Exhibit]
+    shown: Sequence[Example]
 
     @property
     def likely(self) -> int:
@@ -112,22 +110,22 @@ class Filters:
 @dataclass(frozen=True, eq=False)
 class Review:
     # These five need a backbone. The ids and labels are those of the vectors in `familiarity`.
-    familiarity: Familiarity | None = None
+    familiarity: OutOfDistribution | None = None
     training_ids: np.ndarray | None = None
     training_labels: np.ndarray | None = None
     suspects: Suspects | None = None
-    label_curve: LabelCurve | None = None
+    label_curve: LearningCurve | None = None
     # For each test picture.
     test_unfamiliar: np.ndarray | None = None
-    mistakes: Exhibits | None = None
+    mistakes: Examples | None = None
     confused: Sequence[ConfusedPair] = ()
     # Test pictures, each followed by its copy or relative that was left out of training.
-    leaks: Exhibits | None = None
+    leaks: Examples | None = None
     # By the name of a column of the label table.
     slices: Mapping[str, Sequence[Slice]] | None = None
     robustness: Robustness | None = None
     # For each change, one picture as it is and then at each strength.
-    robustness_examples: Sequence[Exhibit] = ()
+    robustness_examples: Sequence[Example] = ()
     filters: Filters | None = None
 
     def unfamiliar(self, vectors: np.ndarray) -> np.ndarray:

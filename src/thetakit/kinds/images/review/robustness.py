@@ -127,7 +127,7 @@ CHANGES = (
 
 
 @dataclass(frozen=True)
-class Example:
+class ChangedPicture:
     """One picture as it is and at each strength of a change, with what the model said of each."""
 
     row: int
@@ -152,14 +152,14 @@ def measure(
     predicted: np.ndarray,
     seed: int = 0,
     groups: np.ndarray | None = None,
-) -> tuple[Robustness, list[Example]]:
+) -> tuple[Robustness, list[ChangedPicture]]:
     """The accuracy under each change, and an example of each. `predicted` is for the pictures as they are."""
     sampling, unchanged = Sampling(seed=seed, groups=groups), _accuracy(truth, predicted)
     baseline = float(np.bincount(_class_codes(truth)).max() / len(truth))
     # Draws follow a picture's content, so that the order of the files changes nothing.
     numbers = (sample_digests(pixels) >> np.uint64(33)).astype(np.int64)
     changes: list[ChangeResult] = []
-    examples: list[Example] = []
+    examples: list[ChangedPicture] = []
     with progress("Robustness", len(CHANGES) * len(truth)) as advance:
         for change in CHANGES:
             parts = []
@@ -177,7 +177,7 @@ def measure(
             changes.append(ChangeResult(change.name, levels))
             row = _telling_row(unchanged, scores, len(examples))
             shown = np.concatenate([pixels[[row]], _at_each_strength(change, pixels[[row]], numbers[[row]], seed)])
-            examples.append(Example(row, shown, np.concatenate([predicted[[row]], answers[:, row]])))
+            examples.append(ChangedPicture(row, shown, np.concatenate([predicted[[row]], answers[:, row]])))
     start_accuracy = Accuracy(unchanged.value, *map(float, unchanged.bounds(sampling)))
     return Robustness(len(truth), start_accuracy, baseline, changes), examples
 

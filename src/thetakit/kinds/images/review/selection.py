@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 
 from thetakit.core.seeds import generator
-from thetakit.kinds.images.review.kernel import Directions, chunks, similarity
+from thetakit.vision.neighbours import Normaliser, chunks, rbf_kernel
 
 # The search holds the similarity of every pair of candidates, so it looks only at the most uncertain ones.
 _MOST_CANDIDATES = 4000
@@ -36,15 +36,15 @@ def most_instructive(
     # Ties are broken by lot, since the order of files often follows their source.
     lots = generator(0, "suggestions").random(len(vectors))
     candidates = np.lexsort((lots, -uncertainty))[: max(_MOST_CANDIDATES, count)]
-    directions = Directions.of(vectors)
+    directions = Normaliser.fit(vectors)
     points = directions(vectors[candidates])
     weights = (uncertainty[candidates] + _LEAST_UNCERTAINTY).astype(np.float32)
     if unfamiliar is not None:
         weights[unfamiliar[candidates]] *= _WEIGHT_OF_UNFAMILIAR
     cover = np.zeros(len(points), np.float32)
     for rows in chunks(np.arange(len(labelled))):
-        cover = np.maximum(cover, similarity(points, directions(labelled[rows]), _DECAY).max(axis=1))
-    kernel = similarity(points, points, _DECAY)
+        cover = np.maximum(cover, rbf_kernel(points, directions(labelled[rows]), _DECAY).max(axis=1))
+    kernel = rbf_kernel(points, points, _DECAY)
 
     def gain(place: int) -> float:
         return float(np.maximum(kernel[place] - cover, 0) @ weights)

@@ -11,11 +11,10 @@ from thetakit.core.progress import say
 from thetakit.data.dataset import LabelType
 from thetakit.evaluation.predictions import Predictions, prediction_table
 from thetakit.io.images.source import ImageSource
-from thetakit.kinds.images.review.glancing import readable_batches
-from thetakit.kinds.images.review.inspected import Inspected
-from thetakit.kinds.images.review.quality import is_blank, measure_quality
+from thetakit.kinds.images.review.inspected import Inspected, readable_batches
 from thetakit.kinds.images.review.record import Review
 from thetakit.kinds.images.review.selection import most_instructive, uncertainty_of
+from thetakit.vision.quality import is_blank, measure_quality
 
 MAX_SUGGESTIONS = 5000
 _GLANCE_SIDE = 32

@@ -10,16 +10,15 @@ import pandas as pd
 from thetakit.evaluation.evaluator import Evaluator
 from thetakit.evaluation.predictions import HeldOut, label_text
 from thetakit.io.images.source import ImageSource
-from thetakit.kinds.images.review import exhibits
-from thetakit.kinds.images.review.familiarity import Familiarity, warn_if_many
+from thetakit.kinds.images.review import examples
+from thetakit.kinds.images.review.examples import find_suspects, label_name, packed, place
 from thetakit.kinds.images.review.inspected import Inspected
-from thetakit.kinds.images.review.label_curve import LabelCurve, label_curve, ridge_losses
-from thetakit.kinds.images.review.labels import find_suspects
-from thetakit.kinds.images.review.record import Exhibit, Review
-from thetakit.kinds.images.review.showing import label_name, packed, place
+from thetakit.kinds.images.review.record import Example, Review
 from thetakit.kinds.images.review.slices import scores_by_column
 from thetakit.pipeline.job import Trained
 from thetakit.runs.record import RunRecord, SavedRun
+from thetakit.vision.learning_curve import LearningCurve, learning_curve, ridge_losses
+from thetakit.vision.out_of_distribution import OutOfDistribution, warn_if_many
 
 # Roughly how many pixels each model predicts in a second on two cores. Constants, so that one command always gives
 # one result. For a model that is not listed, changed pictures are scored only on request.
@@ -37,7 +36,7 @@ def review_training(
     split, test, record = trained.split, trained.run.samples.test, trained.run.record
     source = replace(source, found=replace(trained.dataset, inputs=source.found.inputs))
     review = _from_vectors(trained, inspected, source)
-    review = replace(review, filters=exhibits.filters(inspected), leaks=exhibits.leaked_pairs(source, split))
+    review = replace(review, filters=examples.filters(inspected), leaks=examples.leaked_pairs(source, split))
     if test is None:
         return review
     tested = source.take(split.test)
@@ -83,7 +82,7 @@ def _from_vectors(trained: Trained[Any, Any], inspected: Inspected, source: Imag
     source, units = source.take(rows), split.splitter.units[rows]
     dataset, vectors = source.found, inspected.vectors(trained.dataset.inputs[rows])
 
-    familiarity = Familiarity.fit(vectors[learnt], units[learnt])
+    familiarity = OutOfDistribution.fit(vectors[learnt], units[learnt])
     unfamiliar = familiarity.unfamiliar(vectors[test])
     # A given test set may come from elsewhere. A drawn one has a few flagged by design.
     if dataset.parts is not None and unfamiliar.sum() >= _FEWEST_TO_WARN:
@@ -92,13 +91,13 @@ def _from_vectors(trained: Trained[Any, Any], inspected: Inspected, source: Imag
         familiarity=familiarity,
         training_ids=dataset.ids[learnt],
         training_labels=label_text(dataset.y[learnt], dataset.label_names),
-        suspects=find_suspects(source, vectors, units, teachers=development),
+        suspects=find_suspects(source, vectors, units, train_rows=development),
         label_curve=_curve(trained, rows[development], vectors[development]),
         test_unfamiliar=unfamiliar,
     )
 
 
-def _curve(trained: Trained[Any, Any], rows: np.ndarray, vectors: np.ndarray) -> LabelCurve | None:
+def _curve(trained: Trained[Any, Any], rows: np.ndarray, vectors: np.ndarray) -> LearningCurve | None:
     splitter = trained.split.splitter
     folds = splitter.tuning_folds(rows, _CURVE_FOLDS)
     if folds is None:
@@ -108,14 +107,14 @@ def _curve(trained: Trained[Any, Any], rows: np.ndarray, vectors: np.ndarray) ->
     targets, strata = trained.dataset.y[rows], np.zeros(len(rows), int)
     if trained.model.task == "classification":
         targets = strata = pd.factorize(targets)[0]
-    return label_curve(ridge_losses(vectors, targets), strata, folds[-count:], splitter.units[rows], splitter.seed)
+    return learning_curve(ridge_losses(vectors, targets), strata, folds[-count:], splitter.units[rows], splitter.seed)
 
 
 def _with_mistakes(
     review: Review, record: RunRecord[Any], test: HeldOut, inspected: Inspected, source: ImageSource
 ) -> Review:
-    worst = exhibits.mistakes(test, source, inspected, _affordable_passes(record, inspected))
-    return replace(review, mistakes=worst, confused=exhibits.confused_pairs(test, source))
+    worst = examples.mistakes(test, source, inspected, _affordable_passes(record, inspected))
+    return replace(review, mistakes=worst, confused=examples.confused_pairs(test, source))
 
 
 def _with_robustness(
@@ -137,16 +136,16 @@ def _with_robustness(
             replace(inspected, label_names=classes if part.truth.ndim == 2 else None).predict_changed(changed).predicted
         )
 
-    result, examples = robustness.measure(answer, pixels, part.truth, part.predictions.predicted, seed, part.groups)
+    result, changed = robustness.measure(answer, pixels, part.truth, part.predictions.predicted, seed, part.groups)
     linear = "augment" not in record.settings and inspected.backbone is None
     advice = robustness.advice(result, linear=linear, augments=not linear and inspected.backbone is None)
     if len(rows) < len(test):
         advice.append("This was a sample. To try every picture: thetakit evaluate RUN DATA --robustness")
     truth = label_text(part.truth, classes)
     shown = [
-        Exhibit(place(part.ids[example.row]), packed(picture), label_name(truth[example.row]), label_name(said))
-        for example in examples
-        for picture, said in zip(example.pixels, label_text(example.predicted, classes), strict=True)
+        Example(place(part.ids[one.row]), packed(picture), label_name(truth[one.row]), label_name(said))
+        for one in changed
+        for picture, said in zip(one.pixels, label_text(one.predicted, classes), strict=True)
     ]
     return replace(review, robustness=replace(result, advice=advice), robustness_examples=shown)
 

@@ -1,6 +1,7 @@
-"""Near neighbours of many points, in time N log N."""
+"""Similarity between the vectors of pictures, and their nearest neighbours."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,14 +10,85 @@ from thetakit.core.threads import parallel_map, serial_blas
 
 _ALL_PAIRS_UP_TO = 4096
 _TREES, _LEAF = 4, 256
-_ROWS_A_BLOCK = 512
+_ROWS_A_BLOCK, _ROWS_A_CHUNK = 512, 2048
+_ROWS_FOR_MOMENTS = 4000
+
+
+@dataclass(frozen=True)
+class Normaliser:
+    """Maps vectors to the unit sphere, about the centre of a set and with each feature on that set's scale."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, vectors: np.ndarray, rows: np.ndarray | None = None) -> "Normaliser":
+        rows = np.arange(len(vectors)) if rows is None else rows
+        sample = vectors[thinned(rows)].astype(np.float32)
+        spread = sample.std(axis=0)
+        # A feature that barely varies among a few pictures must not outweigh the rest.
+        return cls(sample.mean(axis=0), np.maximum(spread, 0.25 * spread.mean() or 1))
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return unit_rows((vectors - self.centre) / self.scale)
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    vectors = vectors.astype(np.float32, copy=False)
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+
+
+def rbf_kernel(first: np.ndarray, second: np.ndarray, gamma: float) -> np.ndarray:
+    """The kernel exp(gamma × (cosine - 1)) between two sets of unit vectors."""
+    kernel = first @ second.T
+    kernel -= 1
+    kernel *= gamma
+    return np.exp(kernel, out=kernel)
+
+
+def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
+    for start in range(0, len(rows), _ROWS_A_CHUNK):
+        yield rows[start : start + _ROWS_A_CHUNK]
+
+
+def thinned(rows: np.ndarray) -> np.ndarray:
+    """Evenly spaced rows, enough to estimate a mean or an axis from."""
+    return rows[:: len(rows) // _ROWS_FOR_MOMENTS + 1]
+
+
+def nearest(
+    vectors: np.ndarray,
+    references: np.ndarray,
+    count: int,
+    groups: tuple[np.ndarray, np.ndarray] | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each vector, the rows of the `count` nearest references and their cosines, nearest first.
+
+    `groups` holds those of the vectors and of the references. A reference of the vector's own group has the cosine -∞.
+    """
+    count = min(count, len(references))
+    found, cosines = np.zeros((len(vectors), count), int), np.full((len(vectors), count), -np.inf, np.float32)
+    for columns in chunks(np.arange(len(references))):
+        points = _balanced(references[columns])
+        for rows in chunks(np.arange(len(vectors))):
+            block = _balanced(vectors[rows]) @ points.T
+            if groups is not None:
+                block[groups[0][rows, None] == groups[1][columns]] = -np.inf
+            block = np.hstack([cosines[rows], block])
+            best = np.argpartition(block, -count, axis=1)[:, -count:]
+            earlier = np.take_along_axis(found[rows], np.minimum(best, count - 1), axis=1)
+            found[rows] = np.where(best < count, earlier, columns[0] + best - count)
+            cosines[rows] = np.take_along_axis(block, best, axis=1)
+    order = np.argsort(-cosines, axis=1, kind="stable")
+    return np.take_along_axis(found, order, axis=1), np.take_along_axis(cosines, order, axis=1)
 
 
 def near_pairs(points: np.ndarray, groups: np.ndarray, count: int, rank: int = 16) -> tuple[np.ndarray, np.ndarray]:
     """Pairs (2×P) of each point with its `count` nearest in other groups, and how little each pair stands out.
 
     That is the pair's distance over that from its points to their `rank`-th nearest. Pairs that stand out most come
-    first. A large set is cut into leaves by random planes, several times, so a few neighbours are missed.
+    first. A large set is cut into leaves by random planes, several times, so a few neighbours are missed
+    and the time is N log N.
     """
     centre = points.mean(axis=0)
 
@@ -42,6 +114,12 @@ def near_pairs(points: np.ndarray, groups: np.ndarray, count: int, rank: int = 1
     ratios = distances[real][distinct] / (np.sqrt(reach[first] * reach[second]) + 1e-6)
     order = np.argsort(ratios, kind="stable")
     return np.array([first, second])[:, order], ratios[order]
+
+
+def _balanced(vectors: np.ndarray) -> np.ndarray:
+    """Unit vectors whose halves count alike. DINOv2's are the class token and the much shorter mean patch token."""
+    half = vectors.shape[1] // 2
+    return unit_rows(np.hstack([unit_rows(vectors[:, :half]), unit_rows(vectors[:, half:])]))
 
 
 def _leaves(points: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:

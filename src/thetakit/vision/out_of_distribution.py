@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetakit.core.errors import warn
-from thetakit.kinds.images.review.kernel import chunks, unit_rows
+from thetakit.vision.neighbours import nearest
 
 # The share of pictures from the training pictures' own source that is flagged.
 USUAL_SHARE = 0.02
@@ -23,14 +23,14 @@ _WARNING_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Familiarity:
+class OutOfDistribution:
     """`vectors` are the training pictures'. A picture farther from them than `threshold` is unfamiliar."""
 
     vectors: np.ndarray
     threshold: float
 
     @classmethod
-    def fit(cls, vectors: np.ndarray, groups: np.ndarray | None = None) -> "Familiarity":
+    def fit(cls, vectors: np.ndarray, groups: np.ndarray | None = None) -> "OutOfDistribution":
         """Each training picture stands in for a new one, by its distance from the pictures outside its group."""
         rows = np.unique(np.linspace(0, len(vectors) - 1, _MOST_ROWS_CALIBRATED).astype(int))
         groups = np.arange(len(vectors)) if groups is None else groups
@@ -47,33 +47,6 @@ class Familiarity:
 
     def unfamiliar(self, vectors: np.ndarray) -> np.ndarray:
         return _mean_distances(nearest(vectors, self.vectors, _NEIGHBOURS)[1]) > self.threshold
-
-
-def nearest(
-    vectors: np.ndarray,
-    references: np.ndarray,
-    count: int,
-    groups: tuple[np.ndarray, np.ndarray] | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each vector, the rows of the `count` nearest references and their cosines, nearest first.
-
-    `groups` holds those of the vectors and of the references. A reference of the vector's own group has the cosine -∞.
-    """
-    count = min(count, len(references))
-    found, cosines = np.zeros((len(vectors), count), int), np.full((len(vectors), count), -np.inf, np.float32)
-    for columns in chunks(np.arange(len(references))):
-        points = _balanced(references[columns])
-        for rows in chunks(np.arange(len(vectors))):
-            block = _balanced(vectors[rows]) @ points.T
-            if groups is not None:
-                block[groups[0][rows, None] == groups[1][columns]] = -np.inf
-            block = np.hstack([cosines[rows], block])
-            best = np.argpartition(block, -count, axis=1)[:, -count:]
-            earlier = np.take_along_axis(found[rows], np.minimum(best, count - 1), axis=1)
-            found[rows] = np.where(best < count, earlier, columns[0] + best - count)
-            cosines[rows] = np.take_along_axis(block, best, axis=1)
-    order = np.argsort(-cosines, axis=1, kind="stable")
-    return np.take_along_axis(found, order, axis=1), np.take_along_axis(cosines, order, axis=1)
 
 
 def outliers(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -101,12 +74,6 @@ def warn_if_many(count: int, total: int) -> None:
             count=count,
             total=total,
         )
-
-
-def _balanced(vectors: np.ndarray) -> np.ndarray:
-    """Unit vectors whose halves count alike. DINOv2's are the class token and the much shorter mean patch token."""
-    half = vectors.shape[1] // 2
-    return unit_rows(np.hstack([unit_rows(vectors[:, :half]), unit_rows(vectors[:, half:])]))
 
 
 def _mean_distances(cosines: np.ndarray) -> np.ndarray:

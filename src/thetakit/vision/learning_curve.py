@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetakit.core.seeds import generator
-from thetakit.kinds.images.review.kernel import Directions, chunks
+from thetakit.vision.neighbours import Normaliser, chunks
 
 _HALVINGS = 4
 _FEWEST_LABELS = 8
@@ -16,7 +16,7 @@ _RIDGE_PENALTY = 0.5
 
 
 @dataclass(frozen=True)
-class LabelCurve:
+class LearningCurve:
     """From the fewest labels to the most. Each point has twice the labels of the one before."""
 
     labels: Sequence[int]
@@ -40,13 +40,13 @@ class LabelCurve:
         return self.fall + _STANDARD_ERRORS * self.fall_standard_error
 
 
-def label_curve(
+def learning_curve(
     losses: Callable[[np.ndarray, np.ndarray], np.ndarray],
     strata: np.ndarray,
     folds: Sequence[tuple[np.ndarray, np.ndarray]],
     groups: np.ndarray,
     seed: int = 0,
-) -> LabelCurve | None:
+) -> LearningCurve | None:
     """None where the labels are too few for three points.
 
     `losses(train, held)` fits on the first rows and gives the loss of each of the second. `strata` and `groups` are
@@ -63,7 +63,7 @@ def label_curve(
         counts.append([round(share * len(train)) for share in shares])
         found.append(np.column_stack([losses(np.sort(ordered[:count]), held) for count in counts[-1]]))
     table, held_groups = np.concatenate(found), np.concatenate([groups[held] for _, held in folds])
-    return LabelCurve(
+    return LearningCurve(
         np.mean(counts, axis=0).round().astype(int).tolist(),
         table.mean(axis=0).tolist(),
         [_standard_error(column, held_groups) for column in table.T],
@@ -72,11 +72,11 @@ def label_curve(
 
 
 def ridge_losses(vectors: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """`losses` for `label_curve`, by ridge regression: nearly as accurate as a model's own head, and solved at once.
+    """`losses` for `learning_curve`, by ridge regression: nearly as accurate as a model's own head, and solved at once.
 
     For class codes or a boolean label matrix the loss is 1 for a mistake, and for floats it is the miss.
     """
-    directions, is_class = Directions.of(vectors), targets.dtype.kind in "iu"
+    normalise, is_class = Normaliser.fit(vectors), targets.dtype.kind in "iu"
 
     def coded(rows: np.ndarray) -> np.ndarray:
         if is_class:
@@ -86,16 +86,16 @@ def ridge_losses(vectors: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarr
     def losses(train: np.ndarray, held: np.ndarray) -> np.ndarray:
         mean = np.sum([coded(rows).sum(axis=0) for rows in chunks(train)], axis=0) / len(train)
         if len(train) < vectors.shape[1]:
-            points = directions(vectors[train])
+            points = normalise(vectors[train])
             weights = points.T @ _ridge_solution(points @ points.T, coded(train) - mean)
         else:
             gram, moments = np.zeros((vectors.shape[1],) * 2), np.zeros((vectors.shape[1], len(mean)))
             for rows in chunks(train):
-                points = directions(vectors[rows])
+                points = normalise(vectors[rows])
                 gram += points.T @ points
                 moments += points.T @ (coded(rows) - mean)
             weights = _ridge_solution(gram, moments)
-        estimates = np.concatenate([directions(vectors[rows]) @ weights + mean for rows in chunks(held)])
+        estimates = np.concatenate([normalise(vectors[rows]) @ weights + mean for rows in chunks(held)])
         if is_class:
             return 1.0 * (estimates.argmax(axis=1) != targets[held])
         if targets.ndim == 2:

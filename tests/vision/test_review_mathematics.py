@@ -11,14 +11,15 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from thetakit.core.errors import recorded_warnings
-from thetakit.kinds.images.review import kernel, suspects
-from thetakit.kinds.images.review.familiarity import Familiarity, nearest, outliers, warn_if_many
-from thetakit.kinds.images.review.label_curve import label_curve
-from thetakit.kinds.images.review.maps import occlusion_map
-from thetakit.kinds.images.review.quality import measure_quality
 from thetakit.kinds.images.review.selection import most_instructive, uncertainty_of
-from thetakit.kinds.images.review.shortcuts import find_shortcuts
-from thetakit.kinds.images.review.suspects import judge_classes, judge_label_sets, judge_numbers
+from thetakit.vision import label_errors, neighbours
+from thetakit.vision.label_errors import class_errors, multilabel_errors, number_errors
+from thetakit.vision.learning_curve import learning_curve
+from thetakit.vision.neighbours import nearest
+from thetakit.vision.out_of_distribution import OutOfDistribution, outliers, warn_if_many
+from thetakit.vision.quality import measure_quality
+from thetakit.vision.saliency import occlusion_map
+from thetakit.vision.shortcuts import find_shortcuts
 
 
 def clusters(count, classes=4, spread=1.0, seed=0, world=0):
@@ -41,9 +42,9 @@ def first(score, count):
 @given(st.lists(st.integers(0, 5), min_size=8, max_size=20).filter(lambda groups: len(set(groups)) > 1))
 def test_the_closed_form_is_a_fit_without_each_group(groups):
     groups, rng = np.array(groups), np.random.default_rng(len(groups))
-    points, targets = kernel.unit_rows(rng.normal(size=(len(groups), 5))), rng.normal(size=(len(groups), 2))
-    matrix, penalties = kernel.similarity(points, points, 2), rng.uniform(0.1, 2, len(groups))
-    fit, mean = kernel.fit_ridge(matrix, targets.astype(np.float32), penalties, groups), targets.mean(axis=0)
+    points, targets = neighbours.unit_rows(rng.normal(size=(len(groups), 5))), rng.normal(size=(len(groups), 2))
+    matrix, penalties = neighbours.rbf_kernel(points, points, 2), rng.uniform(0.1, 2, len(groups))
+    fit, mean = label_errors.fit_ridge(matrix, targets.astype(np.float32), penalties, groups), targets.mean(axis=0)
     for group in set(groups):
         kept = groups != group
         peer = KernelRidge(1, kernel="precomputed").fit(
@@ -54,30 +55,30 @@ def test_the_closed_form_is_a_fit_without_each_group(groups):
 
 @pytest.mark.parametrize("region", [3000, 120])
 def test_flipped_labels_come_first_with_their_true_class(region, monkeypatch):
-    monkeypatch.setattr(kernel, "_MOST_IN_A_REGION", region)
-    monkeypatch.setattr(suspects, "_SHARED_BY_REGIONS", region // 4)
+    monkeypatch.setattr(label_errors, "_MOST_IN_A_REGION", region)
+    monkeypatch.setattr(label_errors, "_SHARED_BY_REGIONS", region // 4)
     vectors, truth = clusters(500)
     codes, rows = with_flips(truth, 50)
-    verdicts = judge_classes(vectors, codes, teachers=np.arange(400))
+    verdicts = class_errors(vectors, codes, train_rows=np.arange(400))
     assert len(first(verdicts.score, 50) & set(rows)) >= 46
     assert (verdicts.suggested[rows] == truth[rows]).mean() > 0.9
     assert (verdicts.suggested != codes).all()
     assert 42 <= (verdicts.score > 0.5).sum() <= 58
-    assert (judge_classes(vectors, truth).score > 0.5).sum() <= 2
+    assert (class_errors(vectors, truth).score > 0.5).sum() <= 2
 
 
 def test_copies_do_not_vouch_for_each_other():
     vectors, codes = clusters(200)
     vectors, codes = np.vstack([vectors[[0] * 4], vectors[1:]]), np.r_[[1] * 4, codes[1:]]
     groups = np.r_[[0] * 4, 1:200]
-    verdicts = judge_classes(vectors, codes, groups=groups)
+    verdicts = class_errors(vectors, codes, groups=groups)
     assert first(verdicts.score, 4) == {0, 1, 2, 3} and verdicts.score[:4].min() > 0.5
 
 
 def test_the_labels_of_held_out_pictures_teach_nothing():
     vectors, codes = clusters(200, spread=2.5)
     changed = np.r_[codes[:150], np.roll(codes[150:], 1)]
-    before, after = (judge_classes(vectors, labels, np.arange(150)) for labels in (codes, changed))
+    before, after = (class_errors(vectors, labels, np.arange(150)) for labels in (codes, changed))
     assert np.array_equal(before.suggested[:150], after.suggested[:150])
     assert np.array_equal(before.score[:150], after.score[:150])
 
@@ -87,26 +88,26 @@ def test_wrong_marks_and_wrong_numbers_come_first():
     truth = np.column_stack([codes % 2 == 1, codes >= 2])
     marks = truth.copy()
     marks[[3, 50], [0, 1]] ^= True
-    verdicts = judge_label_sets(vectors, marks)
+    verdicts = multilabel_errors(vectors, marks)
     assert first(verdicts.score, 2) == {3, 50} and np.array_equal(verdicts.suggested[[3, 50]], truth[[3, 50]])
     numbers = 10.0 * codes + 1000
     numbers[[4, 7]] = 1030, 1000
-    verdicts = judge_numbers(vectors, numbers)
+    verdicts = number_errors(vectors, numbers)
     assert first(verdicts.score, 2) == {4, 7} and verdicts.suggested[[4, 7]] == pytest.approx([1000, 1030], abs=5)
 
 
 @pytest.mark.parametrize("count", [2, 3, 10])
 def test_identical_vectors_give_finite_answers(count):
     vectors, codes = np.ones((count, 6), np.float16), np.arange(count) % 2
-    for verdicts in (judge_classes(vectors, codes), judge_numbers(vectors, np.ones(count))):
+    for verdicts in (class_errors(vectors, codes), number_errors(vectors, np.ones(count))):
         assert ((verdicts.score >= 0) & (verdicts.score <= 1)).all()
-    assert not Familiarity.fit(vectors).unfamiliar(vectors).any()
+    assert not OutOfDistribution.fit(vectors).unfamiliar(vectors).any()
     assert not len(outliers(vectors, np.arange(count)))
     assert sorted(most_instructive(vectors, np.ones(count), vectors, 50)[0]) == list(range(count))
 
 
 def test_neighbours_match_scikit_learn_across_chunks(monkeypatch):
-    monkeypatch.setattr(kernel, "_ROWS_A_CHUNK", 16)
+    monkeypatch.setattr(neighbours, "_ROWS_A_CHUNK", 16)
     references, queries = clusters(65)[0], clusters(40, seed=1)[0]
     balanced = [normalize(vectors.reshape(-1, 12)).reshape(-1, 24) for vectors in (references, queries)]
     distances, rows = NearestNeighbors(n_neighbors=3, metric="cosine").fit(balanced[0]).kneighbors(balanced[1])
@@ -117,7 +118,7 @@ def test_neighbours_match_scikit_learn_across_chunks(monkeypatch):
 def test_two_in_a_hundred_are_unfamiliar_despite_copies_and_strays():
     vectors, strays = clusters(600, spread=0.3)[0], 3 * np.random.default_rng(5).normal(size=(30, 24))
     training = np.repeat(np.vstack([vectors, strays]), 2, axis=0).astype(np.float16)
-    familiarity = Familiarity.fit(training, np.arange(len(training)) // 2)
+    familiarity = OutOfDistribution.fit(training, np.arange(len(training)) // 2)
     assert 0.005 < familiarity.unfamiliar(clusters(3000, spread=0.3, seed=1)[0]).mean() < 0.04
     assert familiarity.unfamiliar(clusters(200, spread=0.3, world=1)[0]).all()
     mixed = np.vstack([strays[:3], vectors])
@@ -148,10 +149,10 @@ def test_the_curve_says_whether_more_labels_help(spread, falling):
         return 1.0 * (KNeighborsClassifier(1).fit(vectors[train], codes[train]).predict(vectors[held]) != codes[held])
 
     folds = list(KFold(5).split(vectors))
-    curve = label_curve(losses, codes, folds, np.arange(400))
+    curve = learning_curve(losses, codes, folds, np.arange(400))
     assert curve.labels == [20, 40, 80, 160, 320] and curve.still_falling == falling
     assert curve.errors[-1] == pytest.approx(np.mean([losses(*fold) for fold in folds]))
-    assert label_curve(losses, codes, [(np.arange(30), np.arange(30, 40))], np.arange(400)) is None
+    assert learning_curve(losses, codes, [(np.arange(30), np.arange(30, 40))], np.arange(400)) is None
 
 
 def test_occlusion_finds_the_part_that_a_score_reads():

@@ -1,0 +1,1 @@
+"""The mathematics of photos, on plain arrays and without torch."""
