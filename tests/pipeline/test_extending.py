@@ -1,6 +1,7 @@
 """A new kind of data is one module, and a new image model is one ModelSpec. This is that module."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from thetakit.api.training import train
 from thetakit.core.state import Stateful
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.classes import ClassEvaluator
-from thetakit.evaluation.models import ModelSpec
+from thetakit.evaluation.models import Abilities, ModelSpec
 from thetakit.evaluation.predictions import prediction_table
 from thetakit.kinds import KINDS, kind_named
 from thetakit.pipeline.job import Candidate, Job, Plan
@@ -113,3 +114,44 @@ def test_an_image_model_from_one_spec(monkeypatch, cli):
     assert (predictions["prediction"] == predictions["id"].str.split("/").str[0]).mean() > 0.9
     assert "Confusion matrix" in Path("run/report.html").read_text()
     assert "nearest" in cli("models").stdout
+
+
+class CrossValidatedNearestMean(NearestMean):
+    def fit(self, X, y, folds):
+        self.out_of_fold_ = np.empty((len(y), len(set(y))))
+        for kept, held in folds:
+            self.out_of_fold_[held] = NearestMean().fit(X[kept], y[kept]).predict_proba(X[held])
+        return super().fit(X, y)
+
+
+@pytest.mark.usefixtures("no_reports")
+@pytest.mark.parametrize("rival_has_folds", [True, False])
+def test_a_later_candidate_with_its_own_inputs_wins_only_by_a_gain(monkeypatch, rival_has_folds):
+    abilities = Abilities(folds=5, out_of_fold=True)
+    folded = ModelSpec("nearest", "", {"classification": CrossValidatedNearestMean}, abilities)
+    rival = folded if rival_has_folds else NEAREST_MEAN
+
+    def plan(job, split):
+        def challenge(selector):
+            assert selector.leader.mean < 0.7
+            for label in ("both letters", "both letters again"):
+                candidate = Candidate(rival, rival.build(job.task), label=label, inputs=job.dataset.inputs)
+                if selector.screen(candidate, selector.sample(30)).mean > 0.7:
+                    selector.enter(candidate)
+
+        noise = np.random.default_rng(0).normal(size=job.dataset.inputs.shape)
+        first = Candidate(folded, folded.build(job.task), inputs=noise)
+        return replace(usual_plan(job, split), candidates=[first], challenge=challenge, own_folds=True)
+
+    usual_plan = WordJob.plan
+    monkeypatch.setattr(WordJob, "plan", plan)
+    monkeypatch.setitem(KINDS, "words", WordKind)
+    lines = [f"{main * (4 + n % 9)}{other * (n % 3)} {main}" for main, other in ("ab", "ba") for n in range(60)]
+    Path("words.txt").write_text("\n".join(lines))
+    train("words", "words.txt", "ab", {"out": "run"})
+    record = json.loads(Path("run/run.json").read_text())
+    selection = record["selection"]
+    assert [trial["label"] for trial in selection["trials"]] == [None, "both letters", "both letters again"]
+    assert selection["best"] == 1 and [trial["sample"] for trial in selection["screened"]] == [30, 30]
+    assert selection["final"] == (None if rival_has_folds else "refit")
+    assert record["rows"]["validation"] == 0 and record["scores"]["metrics"]["accuracy"]["value"] == 1

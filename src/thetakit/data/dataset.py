@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,12 @@ TRAIN, VALIDATION, TEST = range(3)
 _COLUMNS = ("inputs", "ids", "targets", "parts", "groups", "times", "keys")
 # The type that class labels came in. They are text while a model is trained, and get it back in predictions.
 LabelType = Literal["text", "integer", "float", "boolean"]
+
+
+class Rows(Protocol):
+    """Anything that gives the inputs of some samples for their positions. It may compute them only then."""
+
+    def __getitem__(self, rows: np.ndarray, /) -> object: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Which samples train, validate and test.
 
-A sample's side follows from the seed and its own identity: each gets a place in a lottery, and the first places of each
-class are held out. More samples or corrected labels therefore move few of the others.
+A sample's side follows from the seed and its own identity: the samples are ordered by a seeded hash, and the first of
+each class are held out. More samples or corrected labels therefore move few of the others.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,7 +35,7 @@ def split_groups(length: int, *groupings: np.ndarray | None) -> np.ndarray:
     return connected_components(links, directed=False)[1]
 
 
-def lottery(keys: np.ndarray, seed: int, *stream: str | int) -> np.ndarray:
+def seeded_hash(keys: np.ndarray, seed: int, *stream: str | int) -> np.ndarray:
     """A uint64 for each key, as if drawn at random, which depends on nothing but the key, the seed and the stream."""
     salt = generator(seed, "split", *stream).integers(2**63, dtype=np.uint64)
     return pd.util.hash_array(keys.astype(np.uint64) + salt)
@@ -62,6 +62,13 @@ class Splitter:
     # Where given, the latest samples are held out.
     times: np.ndarray | None = None
 
+    @classmethod
+    def of_rows(
+        cls, count: int, seed: int, strata: np.ndarray | None = None, groups: np.ndarray | None = None
+    ) -> "Splitter":
+        """For an estimator that is used alone, whose samples are known only by their positions."""
+        return cls(np.arange(count, dtype=np.uint64), seed, strata, groups)
+
     @cached_property
     def units(self) -> np.ndarray:
         """A number shared by the samples that cannot be parted."""
@@ -87,6 +94,10 @@ class Splitter:
             least = 1 if len(members) >= 3 else 0
             held[members[: min(max(count, least), len(members) - 1)]] = True
         return rows[~held[draw.unit_of_row]], rows[held[draw.unit_of_row]]
+
+    def sample(self, rows: np.ndarray, size: int) -> np.ndarray:
+        """About `size` of `rows`, or all of them if there are no more."""
+        return rows if size >= len(rows) else self.hold_out(rows, size / len(rows), "sample")[1]
 
     def without_copies_of(self, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
         return rows if self.copies is None else rows[~np.isin(self.copies[rows], self.copies[held])]
@@ -153,7 +164,7 @@ class Splitter:
         sizes = np.bincount(unit_of_row)
         # A group is known by its name, so that it stays where it is when it gains samples.
         names = self.keys[rows] if self.groups is None else keys_of_groups(self.groups[rows])
-        places = lottery(numbered(_least_of_each(names, unit_of_row)), self.seed, *stream)
+        places = seeded_hash(numbered(_least_of_each(names, unit_of_row)), self.seed, *stream)
         order = np.argsort(places)
         if self.strata is None:
             return _Draw(unit_of_row, sizes, [order])
@@ -181,7 +192,7 @@ class Split:
 class _Draw:
     unit_of_row: np.ndarray
     sizes: np.ndarray
-    # The units of each class, in the order of the lottery.
+    # The units of each class, in the order of their hashes.
     strata: list[np.ndarray]
 
 

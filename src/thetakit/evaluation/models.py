@@ -15,6 +15,8 @@ from thetakit.evaluation.decision import Decision
 from thetakit.evaluation.predictions import Predictions
 
 Task = Literal["classification", "multilabel", "regression", "ranking"]
+# An estimator's arguments by name, as --set gives them. The estimator checks their types.
+Settings = Mapping[str, object]
 
 
 class Classifier(Protocol):
@@ -49,6 +51,8 @@ class Abilities:
     averaging: bool = False
     # `fit` takes `checkpoints`.
     checkpoints: bool = False
+    # It has `refit(X, y)`, which learns from more rows and keeps what validation chose.
+    refit: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class ModelSpec:
     constructors: Mapping[Task, Callable[..., Estimator]]
     abilities: Abilities = Abilities()
     # Settings that the name stands for, or that keep the estimator from holding rows out by itself.
-    fixed: Mapping[str, Any] = field(default_factory=dict)
+    fixed: Settings = field(default_factory=dict)
     # The names that --set takes, where the estimator serves several models and this one honours only some.
     settings: tuple[str, ...] | None = None
     # "module:function", from a saved state to the part of the estimator that predicts, where that loads sooner.
@@ -67,7 +71,7 @@ class ModelSpec:
     # Whether it is a network of the extra `torch`.
     needs_torch: bool = False
 
-    def build(self, task: Task, settings: Mapping[str, Any] | None = None) -> Estimator:
+    def build(self, task: Task, settings: Settings | None = None) -> Estimator:
         """An unfitted estimator with a person's `settings`."""
         if self.needs_torch:
             require_torch(f"The model {self.name}")
@@ -78,7 +82,7 @@ class ModelSpec:
         names = self.settings or self.constructors[task](**self.fixed).get_params(deep=False)
         return [name for name in names if name not in self.fixed]
 
-    def check_settings(self, task: Task, settings: Mapping[str, Any]) -> None:
+    def check_settings(self, task: Task, settings: Settings) -> None:
         known = self.setting_names(task)
         for name in settings:
             if name == "validation_fraction" and name not in known:

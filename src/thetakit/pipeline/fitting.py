@@ -1,7 +1,8 @@
 """Fitting one estimator, with whatever its declared abilities let it take."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol, cast
+import copy
+from dataclasses import dataclass, replace
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from thetakit.core import ranks
 from thetakit.core.checkpoints import Checkpoints
 from thetakit.core.errors import InputError, warn
 from thetakit.core.state import Estimator
-from thetakit.data.dataset import Dataset
+from thetakit.data.dataset import Dataset, Rows
 from thetakit.data.split import Splitter
 from thetakit.evaluation.models import ModelSpec
 from thetakit.pipeline.options import TrainOptions
@@ -17,6 +18,30 @@ from thetakit.pipeline.options import TrainOptions
 
 class CrossValidates(Protocol):
     out_of_fold_: np.ndarray | None
+
+
+class Refits(Protocol):
+    def refit(self, X: object, y: np.ndarray, /) -> Estimator: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    spec: ModelSpec
+    # Unfitted, with the person's settings and the kind's own. The pipeline adds the seed, the device and the budget.
+    estimator: Estimator
+    # Why `auto` would take it.
+    reason: str | None = None
+    # What tells it from other candidates of the same model, such as "pretrained at 280×280".
+    label: str | None = None
+    # Its own inputs for every sample, where it does not take those of the data set.
+    inputs: Rows | None = None
+
+    @property
+    def name(self) -> str:
+        return self.label or self.spec.name
+
+    def inputs_of(self, dataset: Dataset) -> Dataset:
+        return dataset if self.inputs is None else replace(dataset, inputs=self.inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +61,7 @@ class Fitter:
     ) -> Dataset:
         """Returns the training samples."""
         abilities, train = spec.abilities, self.dataset.take(rows)
-        arguments: dict[str, Any] = dict(train.extras)
+        arguments: dict[str, object] = dict(train.extras)
         if abilities.validation and validation_rows is not None and len(validation_rows):
             validation = self.dataset.take(validation_rows)
             offered = {"X": validation.inputs, "y": validation.y, **validation.extras}
@@ -49,6 +74,11 @@ class Fitter:
             arguments["checkpoints"] = checkpoints
         estimator.fit(train.inputs, train.y, **arguments)
         return train
+
+    def refitted(self, estimator: Estimator, rows: np.ndarray) -> Estimator:
+        """A copy of a fitted estimator with the ability `refit`, which has learnt from `rows`."""
+        samples = self.dataset.take(rows)
+        return cast(Refits, copy.copy(estimator)).refit(samples.inputs, samples.y)
 
 
 def own_out_of_fold(spec: ModelSpec, estimator: Estimator) -> tuple[np.ndarray, np.ndarray] | None:

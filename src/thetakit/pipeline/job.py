@@ -1,18 +1,22 @@
 """What a kind of data hands to the shared steps, and what it gets back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic, Protocol
 
 import numpy as np
 
 from thetakit.core.state import Estimator
-from thetakit.data.dataset import Dataset
-from thetakit.data.split import Split
+from thetakit.data.dataset import Dataset, Rows
+from thetakit.data.split import DEFAULT_TEST_FRACTION, Split
 from thetakit.evaluation.evaluator import Evaluator
-from thetakit.evaluation.models import Model, ModelSpec, Task
+from thetakit.evaluation.models import Model, Settings, Task
+from thetakit.pipeline.fitting import Candidate, Fitter
+from thetakit.pipeline.selection import Selector
 from thetakit.runs.record import Artefacts, Details, SavedRun
+
+__all__ = ["Candidate", "Job", "Plan", "Stream", "Trained"]
 
 
 class Stream(Protocol):
@@ -21,15 +25,6 @@ class Stream(Protocol):
     rows: int
 
     def fit(self, estimator: Estimator) -> Estimator: ...
-
-
-@dataclass(frozen=True)
-class Candidate:
-    spec: ModelSpec
-    # Unfitted, with the person's settings and the kind's own. The pipeline adds the seed, the device and the budget.
-    estimator: Estimator
-    # Why `auto` would take it.
-    reason: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +38,13 @@ class Plan(Generic[Details, Artefacts]):
     details: Details
     artefacts: Artefacts
     # The inputs of all samples as the models take them, where those of the job's dataset are not yet so.
-    inputs: Any = None
+    inputs: Rows | None = None
+    # Enters further candidates once those above have been scored, as their errors suggest and the time allows.
+    challenge: Callable[[Selector], None] | None = None
+    # Compare the candidates by their own out-of-fold predictions, with no validation set and no second fit.
+    own_folds: bool = False
+    # In place of the usual share, where --validation-fraction is not given.
+    validation_fraction: float | None = None
     # Whether to fit again on training and validation data together, even without --final refit.
     refit: bool = False
     # Choose among the candidates on this many folds, where one validation set would be too small to tell.
@@ -53,7 +54,7 @@ class Plan(Generic[Details, Artefacts]):
     # Time that went into the model before its fit, as for embedding pictures. It counts as training.
     seconds_spent: float = 0.0
     # Settings that the run records in place of the estimator's own, which are no JSON values.
-    recorded_settings: Mapping[str, Any] = field(default_factory=dict)
+    recorded_settings: Settings = field(default_factory=dict)
     # False where the estimator is the person's own, and cannot be saved.
     saves_model: bool = True
 
@@ -63,8 +64,10 @@ class Trained(Generic[Details, Artefacts]):
     """A run that has been fitted, and by the time of `Job.finish` scored."""
 
     run: SavedRun[Details, Artefacts]
+    # The one that is scored, and the one that the run saves. They differ once a job has refitted on all samples.
     model: Model
-    # With the inputs of the plan.
+    saved_model: Model
+    # With the inputs that the model takes.
     dataset: Dataset
     split: Split
     # The rows that the scored model was fitted to.
@@ -84,6 +87,8 @@ class Job(ABC, Generic[Details, Artefacts]):
     copies: np.ndarray | None = None
     # The training rows, where `dataset` holds only a sample of them beside its test rows.
     stream: Stream | None = None
+    # Where --test-fraction is not given, and the data has no test set of its own.
+    test_fraction: float = DEFAULT_TEST_FRACTION
     # Whether the kind has marked the test samples itself, if there are any, by --test-fraction.
     test_is_drawn: bool = False
     # uint64, equal for samples that `evaluate` should take for copies. By default, digests of the plan's inputs.
@@ -95,6 +100,10 @@ class Job(ABC, Generic[Details, Artefacts]):
     def plan(self, split: Split) -> Plan[Details, Artefacts]:
         """Only the test set has been set aside so far. Look at no rows but `split.development`."""
 
+    def narrowed(self, plan: Plan[Details, Artefacts], winner: Candidate) -> Plan[Details, Artefacts]:
+        """The plan with the winner alone, and with whatever details, evaluator or reason depend on which won."""
+        return replace(plan, candidates=[winner])
+
     def fit_companions(self, trained: Trained[Details, Artefacts], evaluator: Evaluator) -> tuple[Artefacts, Evaluator]:
         """Fit whatever goes beside the chosen model, before scoring. Gives the artefacts and the evaluator to use."""
         return trained.run.artefacts, evaluator
@@ -105,4 +114,5 @@ class Job(ABC, Generic[Details, Artefacts]):
 
     def refitted_on_all(self, trained: Trained[Details, Artefacts]) -> Estimator:
         """A new estimator like the scored one, which has learnt from the test samples too."""
-        raise NotImplementedError
+        rows = np.union1d(trained.split.development, trained.split.test)
+        return Fitter(trained.dataset, trained.split.splitter).refitted(trained.model.estimator, rows)

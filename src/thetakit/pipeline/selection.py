@@ -1,14 +1,17 @@
 """Choosing a model and its settings on validation data or folds, and fitting the final one. No test data comes here."""
 
+import math
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
-from typing import Any, Literal, Protocol, cast
+from typing import Literal, Protocol, cast
 
 import numpy as np
 from sklearn.base import clone
 
+from thetakit.core import ranks
 from thetakit.core.checkpoints import Checkpoints
 from thetakit.core.errors import InputError, ThetakitWarning, ignoring, warn, warnings_to
 from thetakit.core.progress import say
@@ -18,15 +21,14 @@ from thetakit.data.dataset import Dataset
 from thetakit.data.split import Fold, Split, default_validation_fraction
 from thetakit.evaluation.comparison import paired_test
 from thetakit.evaluation.evaluator import Evaluator, sampling_of
-from thetakit.evaluation.models import Model, Task
+from thetakit.evaluation.models import Model, Settings, Task
 from thetakit.evaluation.predictions import HeldOut, pooled
 from thetakit.evaluation.scores import Estimate, higher_is_better
 from thetakit.metrics.statistics import Sampling, ends
-from thetakit.pipeline.fitting import Fitter, own_out_of_fold
-from thetakit.pipeline.job import Candidate
-from thetakit.pipeline.options import without_folders
+from thetakit.pipeline.fitting import Candidate, Fitter, configure, own_out_of_fold
+from thetakit.pipeline.options import TrainOptions, without_folders
 from thetakit.runs.codec import from_tree, to_tree
-from thetakit.runs.record import Selection, Trial
+from thetakit.runs.record import RecordedWarning, Selection, Trial
 
 # A quicker fold is fitted again on resuming, since saving it would cost a noticeable share of its time.
 _KEPT_FROM_SECONDS = 0.2
@@ -34,6 +36,8 @@ _KEPT_FROM_SECONDS = 0.2
 _P_VALUE_OF_A_GAIN = 0.32
 # What is said of a fold's rows says nothing about the final model.
 _ABOUT_HELD_ROWS = ("unseen-level", "missing-values", "unknown-ids", "out-of-range", "undefined-metric")
+_TUNING_FOLDS = 5
+_NO_ROWS = np.empty(0, np.intp)
 
 
 class Averages(Protocol):
@@ -46,21 +50,27 @@ class Search:
 
     task: Task
     candidates: Sequence[Candidate]
-    grid: Mapping[str, Sequence[Any]]
+    options: TrainOptions
     evaluator: Evaluator
     split: Split
-    # Without cross-validation, the one fold is the validation set, which the estimator may use too.
+    # Without cross-validation, the one fold is the validation set, which the estimator may use too. It may be empty.
     folds: Sequence[Fold]
     cross_validates: bool
     final: Literal["refit", "average"] | None
+    # Enters further candidates, once those above have been scored.
+    challenge: Callable[["Selector"], None] | None = None
+    # For all fits together, in seconds.
+    time_budget: float | None = None
 
     @property
-    def combinations(self) -> list[dict[str, Any]]:
-        names = sorted(self.grid)
-        return [dict(zip(names, values, strict=True)) for values in product(*(self.grid[name] for name in names))]
+    def combinations(self) -> list[Settings]:
+        grid = self.options.search
+        names = sorted(grid)
+        return [dict(zip(names, values, strict=True)) for values in product(*(grid[name] for name in names))]
 
     @property
     def fits(self) -> int:
+        """Of the candidates that are known in advance."""
         return len(self.candidates) * len(self.combinations) * len(self.folds) + (self.final == "refit")
 
 
@@ -79,170 +89,280 @@ class Selected:
 
 
 @dataclass(frozen=True, eq=False)
-class _FoldResult:
+class FoldResult:
     score: float
     held: HeldOut | None
+    held_rows: np.ndarray
     fit: FitSummary
-    # Each as message, code and details.
-    warnings: Sequence[tuple[str, str, dict[str, Any]]]
+    warnings: Sequence[RecordedWarning]
 
 
 @dataclass(frozen=True, eq=False)
-class _Attempt:
+class Attempt:
+    """One candidate with one choice of settings, fitted to each fold."""
+
     candidate: Candidate
-    settings: dict[str, Any]
-    results: list[_FoldResult]
-    # Empty where the final model does not need them.
-    estimators: list[Estimator]
+    settings: Settings
+    results: list[FoldResult] = field(default_factory=list)
+    # Of many folds, only the last one's is kept, unless they are to be averaged.
+    estimators: list[Estimator] = field(default_factory=list)
+    # Whether it was scored on a fold of its own, because it gives no out-of-fold predictions as its rivals do.
+    on_own_fold: bool = False
 
     @property
     def mean(self) -> float:
+        """Of the selection metric. NaN if nothing was held out."""
         return float(np.mean([result.score for result in self.results]))
 
-    @property
+    @cached_property
     def held(self) -> HeldOut | None:
         parts = [result.held for result in self.results if result.held is not None]
         return pooled(parts) if parts else None
 
+    @property
+    def rows(self) -> np.ndarray | None:
+        """The row that each entry of `held` is for, where there is one entry a sample."""
+        rows = np.concatenate([result.held_rows for result in self.results])
+        return rows if self.held is not None and len(self.held) == len(rows) else None
+
+
+class Selector:
+    """Scores candidates one after another, and knows which leads. A later one must show a gain to take the lead."""
+
+    def __init__(self, search: Search, dataset: Dataset, checkpoints: Checkpoints) -> None:
+        self.search, self._dataset, self._checkpoints = search, dataset, checkpoints
+        self._metric = search.evaluator.selection_metric
+        self._started = time.perf_counter()
+        self._leader: Attempt | None = None
+        self._entered: list[Attempt] = []
+        self._screened: list[Trial] = []
+
+    @property
+    def leader(self) -> Attempt:
+        assert self._leader is not None
+        return self._leader
+
+    @property
+    def seconds_left(self) -> float:
+        """Of --time-budget. Every rank must ask, and gets the first rank's answer."""
+        if self.search.time_budget is None:
+            return math.inf
+        return ranks.broadcast(self._started + self.search.time_budget - time.perf_counter())
+
+    def enter(self, candidate: Candidate) -> Attempt:
+        """Its best attempt, of those that --search asks for."""
+        best = None
+        for settings in self.search.combinations:
+            attempt = self._attempt(candidate, settings, self.search.folds)
+            self._entered.append(attempt)
+            if best is None or _is_ahead(attempt.mean, best.mean, self._metric):
+                best = attempt
+        assert best is not None
+        if self._leader is None or self.shows_a_gain(best, self._leader):
+            self._leader = best
+        return best
+
+    def sample(self, size: int) -> np.ndarray:
+        """About so many of the rows that may be learnt from, as whole groups and with every class."""
+        return self.search.split.splitter.sample(self.search.split.development, size)
+
+    def screen(self, candidate: Candidate, rows: np.ndarray) -> Attempt:
+        """A cheap trial within `rows`, to learn whether a candidate is worth entering. It cannot win."""
+        attempt = self._attempt(candidate, self.search.combinations[0], [(rows, _NO_ROWS)], screening=True)
+        self._screened.append(replace(_trial(attempt), sample=len(rows)))
+        return attempt
+
+    def shows_a_gain(self, attempt: Attempt, simpler: Attempt) -> bool:
+        """By a paired test on the samples that both held out."""
+        ours, theirs = attempt.held, simpler.held
+        if ours is None or theirs is None:
+            return False
+        if attempt.rows is not None and simpler.rows is not None and not np.array_equal(attempt.rows, simpler.rows):
+            _, our_rows, their_rows = np.intersect1d(attempt.rows, simpler.rows, return_indices=True)
+            if not len(our_rows):
+                return False
+            ours, theirs = ours.take(our_rows), theirs.take(their_rows)
+        first, second = (self.search.evaluator.statistic(self._metric, held) for held in (ours, theirs))
+        if not _is_ahead(first.value, second.value, self._metric):
+            return False
+        return ranks.broadcast(paired_test(first, second, _sampling(ours)).p_value < _P_VALUE_OF_A_GAIN)
+
+    def selected(self) -> Selected:
+        """The final model, made from the leader."""
+        search, winner = self.search, self.leader
+        final = "refit" if winner.on_own_fold else search.final
+        estimator, rows = winner.estimators[-1], search.split.development
+        if final == "refit":
+            estimator = self._refitted(winner)
+        else:
+            for warning in (warning for result in winner.results for warning in result.warnings):
+                warn(warning.code, warning.message, **warning.details)
+            if final == "average":
+                estimator = cast(Averages, winner.estimators[0]).average_of(winner.estimators)
+            else:
+                rows = search.split.train
+        held, held_rows = winner.held, winner.rows
+        if not search.cross_validates and (own := self._own_predictions(winner.candidate, estimator, rows)):
+            held, held_rows = own
+        return Selected(winner.candidate, estimator, estimator.fit_summary(), rows, held, held_rows, self._table(final))
+
+    def _refitted(self, winner: Attempt) -> Estimator:
+        candidate, rows = winner.candidate, self.search.split.development
+        fitter = self._fitter(candidate)
+        if candidate.spec.abilities.refit:
+            return fitter.refitted(winner.estimators[-1], rows)
+        # The fold that trained for a middling time speaks for all.
+        typical = sorted(winner.results, key=lambda result: result.fit.best_epoch or 0)[len(winner.results) // 2]
+        estimator = self._unfitted(candidate, {**winner.settings, **typical.fit.refit_settings})
+        fitter.fit(candidate.spec, estimator, rows, None, self._checkpoints.of_fit("refit"))
+        return estimator
+
+    def _table(self, final: Literal["refit", "average"] | None) -> Selection | None:
+        search, winner = self.search, self.leader
+        if len(self._entered) == 1 and not self._screened and not search.cross_validates:
+            return None
+        if np.isnan(winner.mean):
+            warn("undefined-metric", f"{self._metric} is undefined in some fold, so the folds have no mean score.")
+        return Selection(
+            self._metric,
+            [_trial(attempt) for attempt in self._entered],
+            self._entered.index(winner),
+            _with_interval(winner, search.evaluator),
+            search.cross_validates,
+            final,
+            self._screened,
+        )
+
+    def _attempt(
+        self, candidate: Candidate, settings: Settings, folds: Sequence[Fold], *, screening: bool = False
+    ) -> Attempt:
+        search, attempt = self.search, Attempt(candidate, settings)
+        has_rivals = len(search.candidates) > 1 or search.challenge is not None
+        if has_rivals and not len(folds[0][1]) and not candidate.spec.abilities.out_of_fold:
+            rows = folds[0][0]
+            if tuning := search.split.splitter.tuning_folds(rows, _TUNING_FOLDS):
+                train, held = tuning[-1]
+                folds, attempt = [(rows[train], rows[held])], replace(attempt, on_own_fold=True)
+        for number, fold in enumerate(folds, start=1):
+            where = [candidate.name] if len(search.candidates) > 1 or candidate not in search.candidates else []
+            if screening:
+                where = [candidate.name, "on a sample"]
+            if settings:
+                where.append(settings_text(settings))
+            if len(folds) > 1:
+                where.append(f"fold {number} of {len(folds)}")
+            try:
+                self._add_fold(attempt, fold, ", ".join(where))
+            except InputError as error:
+                if candidate not in search.candidates:
+                    # Nobody asked for this one, and a model that works is at hand.
+                    say(f"{candidate.name} could not be fitted, and is passed over. {error.message}")
+                    return Attempt(candidate, settings, [FoldResult(math.nan, None, _NO_ROWS, FitSummary(), ())])
+                if not where:
+                    raise
+                raise InputError(f"With {', '.join(where)}: {error.message}") from None
+        return attempt
+
+    def _add_fold(self, attempt: Attempt, fold: Fold, name: str) -> None:
+        """Fits it, unless an earlier job has left its result."""
+        search, started = self.search, time.perf_counter()
+        number = len(self._entered) + len(self._screened) + 1
+        checkpoints = self._checkpoints.of_fit(f"trial{number}-fold{len(attempt.results) + 1}")
+        estimator = self._unfitted(attempt.candidate, attempt.settings)
+        if (kept := checkpoints.restore("result")) is not None:
+            result = from_tree(FoldResult, kept["result"])
+            if kept["estimator"] is not None:
+                estimator.restore_state(kept["estimator"])
+        else:
+            result = self._fitted(attempt, estimator, fold, checkpoints)
+            is_one_of_many = search.fits > 1 or search.challenge is not None
+            if is_one_of_many and checkpoints.are_kept and time.perf_counter() - started >= _KEPT_FROM_SECONDS:
+                is_needed = search.final != "refit" or attempt.candidate.spec.abilities.refit
+                state = estimator.saved_state() if is_needed else None
+                checkpoints.keep("result", {"result": to_tree(result), "estimator": state})
+                checkpoints.discard("training")
+        attempt.results.append(result)
+        if search.final != "average":
+            attempt.estimators.clear()
+        attempt.estimators.append(estimator)
+        if name and result.held is not None:
+            line = f"{name}: {self._metric} {metric_value(self._metric, result.score)}"
+            if result.warnings:
+                line += f" (warned: {', '.join(dict.fromkeys(warning.code for warning in result.warnings))})"
+            say(line if kept is None else f"{line} (kept from before)")
+
+    def _fitted(self, attempt: Attempt, estimator: Estimator, fold: Fold, checkpoints: Checkpoints) -> FoldResult:
+        search, candidate, (train, held_rows) = self.search, attempt.candidate, fold
+        spec, fitter, validation = candidate.spec, self._fitter(candidate), held_rows
+        if spec.abilities.validation and (search.cross_validates or attempt.on_own_fold):
+            # A fold's score would flatter a model that had picked its epoch on that fold.
+            train, validation = fitter.splitter.hold_out(train, default_validation_fraction(len(train)), "validation")
+        warnings: list[ThetakitWarning] = []
+        with warnings_to(warnings.append):
+            learnt = fitter.fit(spec, estimator, train, validation, checkpoints)
+        score, held = math.nan, None
+        with ignoring(*_ABOUT_HELD_ROWS):
+            if len(held_rows):
+                model = Model(spec, search.task, estimator)
+                held = search.evaluator.hold_out(model, fitter.dataset.take(held_rows), learnt)
+            elif own := self._own_predictions(candidate, estimator, train):
+                held, held_rows = own
+            if held is not None:
+                score = float(search.evaluator.statistic(self._metric, held).value)
+        said = [RecordedWarning(warning.code, str(warning), warning.details) for warning in warnings]
+        return FoldResult(score, held, held_rows, estimator.fit_summary(), said)
+
+    def _own_predictions(
+        self, candidate: Candidate, estimator: Estimator, rows: np.ndarray
+    ) -> tuple[HeldOut, np.ndarray] | None:
+        """What the estimator's own folds predicted while it was fitted to `rows`, and for which of them."""
+        if (own := own_out_of_fold(candidate.spec, estimator)) is None:
+            return None
+        positions, output = own
+        samples = self._dataset.without_inputs().take(rows[positions])
+        model = Model(candidate.spec, self.search.task, estimator)
+        return self.search.evaluator.beside_truth(samples, model, output), rows[positions]
+
+    def _unfitted(self, candidate: Candidate, settings: Settings) -> Estimator:
+        search, estimator = self.search, clone(candidate.estimator)
+        if candidate not in search.candidates:
+            # Those that were known in advance have had their shares. A later one shares what is left with its refit.
+            seconds = None
+            if search.time_budget is not None and candidate.spec.abilities.budget:
+                fits = len(search.combinations) * len(search.folds) + 1
+                seconds = max(self.seconds_left, search.time_budget / 100) / fits
+            configure(candidate.spec, estimator, search.options, seconds)
+        return cast(Estimator, estimator.set_params(**settings))
+
+    def _fitter(self, candidate: Candidate) -> Fitter:
+        return Fitter(candidate.inputs_of(self._dataset), self.search.split.splitter)
+
 
 def select(search: Search, dataset: Dataset, checkpoints: Checkpoints) -> Selected:
-    fitter, metric = Fitter(dataset, search.split.splitter), search.evaluator.selection_metric
-    trials: list[Trial] = []
-    winners: list[tuple[int, _Attempt]] = []
+    selector = Selector(search, dataset, checkpoints)
     for candidate in search.candidates:
-        best: tuple[int, _Attempt] | None = None
-        for settings in search.combinations:
-            attempt = _attempt(search, fitter, candidate, settings, checkpoints, f"trial{len(trials) + 1}")
-            if best is None or _is_ahead(attempt, best[1], metric):
-                best = len(trials), attempt
-            scores = [result.score for result in attempt.results]
-            trials.append(Trial(candidate.spec.name, without_folders(settings), scores, attempt.mean))
-        assert best is not None
-        winners.append(best)
-    position, winner = winners[0]
-    for later in winners[1:]:
-        if _shows_a_gain(later[1], winner, search.evaluator):
-            position, winner = later
-
-    table = None
-    if len(trials) > 1 or search.cross_validates:
-        if np.isnan(winner.mean):
-            warn("undefined-metric", f"{metric} is undefined in some fold, so the folds have no mean score.")
-        table = Selection(
-            metric, trials, position, _with_interval(winner, search), search.cross_validates, search.final
-        )
-    return _final(search, fitter, winner, table, checkpoints)
+        selector.enter(candidate)
+    if search.challenge is not None and selector.leader.held is not None:
+        search.challenge(selector)
+    return selector.selected()
 
 
-def _final(
-    search: Search, fitter: Fitter, winner: _Attempt, table: Selection | None, checkpoints: Checkpoints
-) -> Selected:
-    spec, rows = winner.candidate.spec, search.split.development
-    # The fold that trained for a middling time speaks for all.
-    typical = sorted(winner.results, key=lambda result: result.fit.best_epoch or 0)[len(winner.results) // 2]
-    if search.final == "refit":
-        estimator = clone(winner.candidate.estimator).set_params(**{**winner.settings, **typical.fit.refit_settings})
-        fitter.fit(spec, estimator, rows, None, checkpoints.of_fit("refit"))
-    else:
-        for result in winner.results:
-            for message, code, details in result.warnings:
-                warn(code, message, **details)
-        estimator = winner.estimators[0]
-        if search.final == "average":
-            estimator = cast(Averages, estimator).average_of(winner.estimators)
-        else:
-            rows = search.split.train
-    held, held_rows = winner.held, np.concatenate([fold[1] for fold in search.folds])
-    if not search.cross_validates and search.final != "average" and (own := own_out_of_fold(spec, estimator)):
-        model, (positions, output) = Model(spec, search.task, estimator), own
-        held_rows = rows[positions]
-        held = search.evaluator.beside_truth(fitter.dataset.without_inputs().take(held_rows), model, output)
-    one_a_sample = held is not None and len(held) == len(held_rows)
-    fit = estimator.fit_summary()
-    return Selected(winner.candidate, estimator, fit, rows, held, held_rows if one_a_sample else None, table)
+def _trial(attempt: Attempt) -> Trial:
+    candidate, scores = attempt.candidate, [result.score for result in attempt.results]
+    return Trial(candidate.spec.name, without_folders(attempt.settings), scores, attempt.mean, candidate.label)
 
 
-def _attempt(
-    search: Search, fitter: Fitter, candidate: Candidate, settings: dict[str, Any], checkpoints: Checkpoints, name: str
-) -> _Attempt:
-    attempt, metric = _Attempt(candidate, settings, [], []), search.evaluator.selection_metric
-    for number, fold in enumerate(search.folds, start=1):
-        where = [candidate.spec.name] if len(search.candidates) > 1 else []
-        if settings:
-            where.append(settings_text(settings))
-        if search.cross_validates:
-            where.append(f"fold {number} of {len(search.folds)}")
-        estimator, own = clone(candidate.estimator).set_params(**settings), checkpoints.of_fit(f"{name}-fold{number}")
-        try:
-            kept = _restored(estimator, own)
-            result = kept or _fitted(search, fitter, candidate, estimator, fold, own)
-        except InputError as error:
-            if not where:
-                raise
-            raise InputError(f"With {', '.join(where)}: {error.message}") from None
-        attempt.results.append(result)
-        if search.final != "refit":
-            attempt.estimators.append(estimator)
-        if where and len(fold[1]):
-            line = f"{', '.join(where)}: {metric} {metric_value(metric, result.score)}"
-            if result.warnings:
-                line += f" (warned: {', '.join(dict.fromkeys(code for _, code, _ in result.warnings))})"
-            say(f"{line} (kept from before)" if kept else line)
-    return attempt
+def _is_ahead(score: float, other: float, metric: str) -> bool:
+    if np.isnan(other):
+        return not np.isnan(score)
+    return score > other if higher_is_better(metric) else score < other
 
 
-def _fitted(
-    search: Search, fitter: Fitter, candidate: Candidate, estimator: Estimator, fold: Fold, checkpoints: Checkpoints
-) -> _FoldResult:
-    started, spec, (train, held_rows) = time.perf_counter(), candidate.spec, fold
-    validation = held_rows
-    if search.cross_validates and spec.abilities.validation:
-        # A fold's score would flatter a model that had picked its epoch on that fold.
-        train, validation = fitter.splitter.hold_out(train, default_validation_fraction(len(train)), "validation")
-    warnings: list[ThetakitWarning] = []
-    with warnings_to(warnings.append):
-        learnt = fitter.fit(spec, estimator, train, validation, checkpoints)
-    score, held, evaluator = np.nan, None, search.evaluator
-    if len(held_rows):
-        with ignoring(*_ABOUT_HELD_ROWS):
-            held = evaluator.hold_out(Model(spec, search.task, estimator), fitter.dataset.take(held_rows), learnt)
-            score = float(evaluator.statistic(evaluator.selection_metric, held).value)
-    said = [(str(warning), warning.code, warning.details) for warning in warnings]
-    result = _FoldResult(score, held, estimator.fit_summary(), said)
-    if search.fits > 1 and checkpoints.are_kept and time.perf_counter() - started >= _KEPT_FROM_SECONDS:
-        state = None if search.final == "refit" else estimator.saved_state()
-        checkpoints.keep("result", {"result": to_tree(result), "estimator": state})
-        checkpoints.discard("training")
-    return result
-
-
-def _restored(estimator: Estimator, checkpoints: Checkpoints) -> _FoldResult | None:
-    if (kept := checkpoints.restore("result")) is None:
-        return None
-    if kept["estimator"] is not None:
-        estimator.restore_state(kept["estimator"])
-    return from_tree(_FoldResult, kept["result"])
-
-
-def _is_ahead(attempt: _Attempt, other: _Attempt, metric: str) -> bool:
-    if np.isnan(other.mean):
-        return not np.isnan(attempt.mean)
-    return attempt.mean > other.mean if higher_is_better(metric) else attempt.mean < other.mean
-
-
-def _shows_a_gain(attempt: _Attempt, simpler: _Attempt, evaluator: Evaluator) -> bool:
-    metric, ours, theirs = evaluator.selection_metric, attempt.held, simpler.held
-    if ours is None or theirs is None or not _is_ahead(attempt, simpler, metric):
-        return False
-    test = paired_test(evaluator.statistic(metric, ours), evaluator.statistic(metric, theirs), _sampling(ours))
-    return test.p_value < _P_VALUE_OF_A_GAIN
-
-
-def _with_interval(attempt: _Attempt, search: Search) -> Estimate:
+def _with_interval(attempt: Attempt, evaluator: Evaluator) -> Estimate:
     """The folds' mean, with the interval of all their predictions together."""
     if (held := attempt.held) is None:
         return Estimate(None)
-    statistic = search.evaluator.statistic(search.evaluator.selection_metric, held)
+    statistic = evaluator.statistic(evaluator.selection_metric, held)
     with ignoring("undefined-metric"):
         low, high = ends(statistic, _sampling(held))
     return Estimate.of(attempt.mean, min(low, attempt.mean), max(high, attempt.mean))

@@ -7,13 +7,13 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.data.dataset import TEST, TRAIN, VALIDATION, Dataset
-from thetakit.data.split import DEFAULT_TEST_FRACTION, Split, Splitter, default_validation_fraction
+from thetakit.data.split import Split, Splitter, default_validation_fraction
 
 MAX_CLASSES = 5000
 _NO_ROWS = np.empty(0, np.intp)
 
 
-def set_test_aside(dataset: Dataset, splitter: Splitter, fraction: float | None) -> Split:
+def set_test_aside(dataset: Dataset, splitter: Splitter, fraction: float | None, usual: float) -> Split:
     """The test set that the data came with, or else a drawn one. All other samples train, for now."""
     if dataset.groups is not None and dataset.times is not None:
         raise InputError("--group and --time each decide how samples are split. Give only one.")
@@ -23,7 +23,7 @@ def set_test_aside(dataset: Dataset, splitter: Splitter, fraction: float | None)
         raise InputError("The data has its own test set, so --test-fraction cannot apply. Leave it out.")
     if not len(test) and fraction != 0:
         pool = np.flatnonzero(parts == TRAIN)
-        test = splitter.hold_out(pool, fraction or DEFAULT_TEST_FRACTION, "test")[1]
+        test = splitter.hold_out(pool, fraction or usual, "test")[1]
         if len(pool) and not len(test):
             if splitter.strata is not None:
                 _check_classes(splitter.strata[pool])
@@ -37,7 +37,9 @@ def set_test_aside(dataset: Dataset, splitter: Splitter, fraction: float | None)
     return Split(splitter, development, _NO_ROWS, test, development)
 
 
-def set_validation_aside(dataset: Dataset, split: Split, fraction: float | None, *, needed: bool) -> Split:
+def set_validation_aside(
+    dataset: Dataset, split: Split, fraction: float | None, usual: float | None, *, needed: bool
+) -> Split:
     """The validation set that the data came with, or else a drawn one. One that nothing would use is trained on."""
     rows, given = split.development, _parts(dataset)[split.development] == VALIDATION
     if given.any() and fraction:
@@ -47,7 +49,8 @@ def set_validation_aside(dataset: Dataset, split: Split, fraction: float | None,
     if given.any():
         validation = rows[given]
     else:
-        validation = split.splitter.hold_out(rows, fraction or default_validation_fraction(len(rows)), "validation")[1]
+        share = fraction or usual or default_validation_fraction(len(rows))
+        validation = split.splitter.hold_out(rows, share, "validation")[1]
     others = np.setdiff1d(rows, validation, assume_unique=True)
     train = _without_leaks(dataset, split.splitter, others, validation, "validation")
     if (strata := split.splitter.strata) is not None:

@@ -34,7 +34,7 @@ from thetakit.runs.unfinished import Unfinished, reserved
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome(Generic[Details, Artefacts]):
+class FinishedRun(Generic[Details, Artefacts]):
     folder: Path
     run: SavedRun[Details, Artefacts]
     model: Model
@@ -42,7 +42,7 @@ class Outcome(Generic[Details, Artefacts]):
 
 def train(
     kind: Kind[Request, Details, Artefacts], data: Any, request: Request, options: TrainOptions
-) -> Outcome[Details, Artefacts]:
+) -> FinishedRun[Details, Artefacts]:
     """Under torchrun every rank takes these steps, and rank 0 writes the run."""
     options.reading.refuse_all_but(kind.reading_options, kind.name)
     with ranks.joined(), ExitStack() as stack:
@@ -64,7 +64,7 @@ def train(
                 failure = saving.save(kind, run, folder, options.overwrite, failure)
     if failure is not None:
         raise saving.kept_despite(failure, folder)
-    return Outcome(folder, run, trained.model)
+    return FinishedRun(folder, run, trained.saved_model)
 
 
 def _fit(
@@ -80,13 +80,13 @@ def _fit(
     strata = dataset.y if job.task == "classification" else None
     splitter = Splitter(keys, options.seed, strata, dataset.groups, job.copies, dataset.times)
     with grouped_warnings():
-        split = set_test_aside(dataset, splitter, 0 if job.test_is_drawn else options.test_fraction)
+        split = set_test_aside(dataset, splitter, 0 if job.test_is_drawn else options.test_fraction, job.test_fraction)
         plan = job.plan(split)
         dataset = with_resampling_groups(replace(dataset, keys=numbered(keys)), splitter.units)
         if plan.inputs is not None:
             dataset = replace(dataset, inputs=plan.inputs)
         search = _search(job, plan, dataset, split, options)
-        _configure(job, plan, search, options)
+        _configure(job, search, options)
     split, digests = search.split, sample_digests(dataset.inputs) if job.digests is None else job.digests
     rows = _counts(job, split)
     say(f"Samples: {rows}.")
@@ -97,15 +97,18 @@ def _fit(
     # A budget of its own, because building the estimator may have loaded torch.
     with thread_budget(options.threads), grouped_warnings():
         selected = _select(job, search, dataset, Checkpoints(store))
-    spec, estimator = selected.candidate.spec, selected.estimator
-    if len(plan.candidates) > 1:
-        say(f"Model: {spec.name}, because {selected.candidate.reason}")
+    had_rivals = len(plan.candidates) > 1 or plan.challenge is not None
+    plan = job.narrowed(plan, selected.candidate)
+    (winner,) = plan.candidates
+    spec, estimator, dataset = winner.spec, selected.estimator, winner.inputs_of(dataset)
+    if had_rivals and winner.reason:
+        say(f"Model: {winner.name}, because {winner.reason}")
     decision = plan.evaluator.fit_decision(selected.out_of_fold, calibrate=not spec.abilities.calibrated)
     record = RunRecord(
         kind=kind,
         task=job.task,
         model=spec.name,
-        reason=selected.candidate.reason,
+        reason=winner.reason,
         settings=without_folders({**estimator.get_params(deep=False), **plan.recorded_settings}),
         options=options.recorded(),
         rows=rows,
@@ -129,7 +132,7 @@ def _fit(
     )
     run = SavedRun(record, estimator.saved_state(), samples, plan.artefacts)
     model = Model(spec, job.task, estimator, decision)
-    return Trained(run, model, dataset, split, selected.rows, selected.out_of_fold_rows), plan
+    return Trained(run, model, model, dataset, split, selected.rows, selected.out_of_fold_rows), plan
 
 
 def _score_and_finish(
@@ -146,12 +149,12 @@ def _score_and_finish(
                 test, learnt = trained.dataset.take(trained.split.test), trained.dataset.take(trained.learnt)
                 held = evaluator.hold_out(trained.model, test, learnt)
                 trained = replace(trained, run=with_scores(trained.run, evaluator, held, learnt))
-            details, artefacts = job.finish(trained)
-            trained = _changed(trained, artefacts, details=details)
             if job.refits_on_all:
                 model = replace(trained.model, estimator=job.refitted_on_all(trained))
                 run = replace(trained.run, state=model.estimator.saved_state())
-                trained = _changed(replace(trained, run=run, model=model), artefacts, refitted_on_all=True)
+                trained = _changed(replace(trained, run=run, saved_model=model), artefacts, refitted_on_all=True)
+            details, artefacts = job.finish(trained)
+            trained = _changed(trained, artefacts, details=details)
     except (Exception, KeyboardInterrupt) as failure:
         warn(
             "unfinished", "The job stopped after its model was fitted, so the run lacks scores or parts of its report."
@@ -167,28 +170,33 @@ def _changed(trained: Trained[Details, Artefacts], artefacts: Artefacts, **recor
 
 def _search(job: Job[Any, Any], plan: Plan[Any, Any], dataset: Dataset, split: Split, options: TrainOptions) -> Search:
     """Which rows validate, and how the final model is made."""
-    rule, several = options.threshold_rule, len(plan.candidates) > 1
+    rule, several = options.threshold_rule, len(plan.candidates) > 1 or plan.challenge is not None
     k = options.cv
     if k is None and several and options.validation_fraction is None and _has_room_for(plan.folds, split):
         k = plan.folds
     if k:
         folds = split.splitter.cross_validation(split.development, k, options.repeats)
     else:
-        needed = several or bool(options.search) or any(_needs_validation(job, plan, options))
-        split = set_validation_aside(job.dataset, split, options.validation_fraction, needed=needed)
+        needed = (several and not plan.own_folds) or bool(options.search) or _needs_validation(job, plan, options)
+        split = set_validation_aside(
+            job.dataset, split, options.validation_fraction, plan.validation_fraction, needed=needed
+        )
         folds = [(split.train, split.validation)]
     if options.search and not len(folds[0][1]):
         raise InputError("--search needs validation data, and there is none. Add --cv 5 or --validation-fraction.")
-    candidates = plan.candidates if len(folds[0][1]) else plan.candidates[:1]
+    candidates, challenge = plan.candidates, plan.challenge
+    if not len(folds[0][1]) and not plan.own_folds:
+        candidates, challenge = candidates[:1], None
     if rule is not None:
         own_folds = all(candidate.spec.abilities.out_of_fold for candidate in candidates)
         held = split.development if k or own_folds else split.validation
         plan.evaluator.check_threshold(rule, dataset.y[split.train], dataset.y[held])
-    final = options.final or ("refit" if k or several or plan.refit else None)
+    final = options.final or ("refit" if k or (several and not plan.own_folds) or plan.refit else None)
     if not k and not len(split.validation):
         # The one fit has seen everything already.
         final = None
-    return Search(job.task, candidates, options.search, plan.evaluator, split, folds, bool(k), final)
+    budget = plan.time_budget or options.time_budget
+    return Search(job.task, candidates, options, plan.evaluator, split, folds, bool(k), final, challenge, budget)
 
 
 def _has_room_for(k: int | None, split: Split) -> bool:
@@ -198,21 +206,23 @@ def _has_room_for(k: int | None, split: Split) -> bool:
         return False
 
 
-def _needs_validation(job: Job[Any, Any], plan: Plan[Any, Any], options: TrainOptions) -> list[bool]:
-    """For each candidate, whether it needs validation data to pick its epoch, its temperature or its threshold."""
+def _needs_validation(job: Job[Any, Any], plan: Plan[Any, Any], options: TrainOptions) -> bool:
+    """Whether a candidate needs validation data to pick its epoch, its temperature or its threshold."""
     classifies = job.task in ("classification", "multilabel")
     chooses_threshold = options.threshold_rule is not None and options.threshold_rule.goal != "fixed"
-    return [
+    # A rival of a candidate with folds of its own gets one of those folds.
+    candidates = plan.candidates[:1] if plan.own_folds else plan.candidates
+    return any(
         abilities.validation
         or (classifies and not abilities.out_of_fold and (chooses_threshold or not abilities.calibrated))
-        for abilities in (candidate.spec.abilities for candidate in plan.candidates)
-    ]
+        for abilities in (candidate.spec.abilities for candidate in candidates)
+    )
 
 
-def _configure(job: Job[Any, Any], plan: Plan[Any, Any], search: Search, options: TrainOptions) -> None:
+def _configure(job: Job[Any, Any], search: Search, options: TrainOptions) -> None:
     if search.fits > MAX_FITS:
         raise InputError(f"That is {search.fits:,} fits, past the limit of {MAX_FITS:,}. Search fewer values or folds.")
-    fits, budget = search.fits + job.refits_on_all, plan.time_budget or options.time_budget
+    fits, budget = search.fits + job.refits_on_all, search.time_budget
     for candidate in search.candidates:
         candidate.spec.check_settings(job.task, options.search)
         check_abilities(candidate.spec, options, job.dataset, streamed=job.stream is not None)

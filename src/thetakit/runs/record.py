@@ -67,6 +67,10 @@ class Trial:
     settings: Mapping[str, Any]
     scores: Sequence[float]
     mean: float
+    # What tells it from other candidates of the same model.
+    label: str | None = None
+    # The number of samples, where it was tried on only some.
+    sample: int | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,8 @@ class Selection:
     cross_validated: bool
     # How the final model was made from the winner. None keeps the one that was validated.
     final: Literal["refit", "average"] | None
+    # Trials on a sample, which decided what else was tried. They can be compared only with one another.
+    screened: Sequence[Trial] = ()
 
 
 @dataclass(frozen=True)

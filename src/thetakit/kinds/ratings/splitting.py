@@ -7,7 +7,7 @@ import pandas as pd
 
 from thetakit.core.errors import InputError
 from thetakit.data.dataset import TEST, TRAIN, Dataset
-from thetakit.data.split import lottery
+from thetakit.data.split import seeded_hash
 from thetakit.factor.log_splits import after_one_time, places_in_history, users_return
 from thetakit.kinds.ratings.record import SplitRule
 
@@ -43,7 +43,7 @@ def with_split_times(dataset: Dataset, rule: SplitRule, seed: int) -> Dataset:
         return replace(dataset, times=None)
     if rule == "time":
         return dataset
-    draws = lottery(np.asarray(dataset.keys), seed, "ties") / 2.0**64
+    draws = seeded_hash(np.asarray(dataset.keys), seed, "ties") / 2.0**64
     return replace(dataset, times=places_in_history(_users(dataset), _pairs(dataset), dataset.times, draws))
 
 

@@ -24,7 +24,7 @@ from thetakit.data.columns import to_labels
 from thetakit.data.dataset import Dataset, concatenated
 from thetakit.data.row_identity import copies_are_telling, row_digests
 from thetakit.data.schema import Column, Schema
-from thetakit.data.split import DEFAULT_TEST_FRACTION, keys_of_groups, lottery
+from thetakit.data.split import DEFAULT_TEST_FRACTION, keys_of_groups, seeded_hash
 from thetakit.io.tabular.cells import with_options
 from thetakit.io.tabular.parquet import ParquetTable
 from thetakit.io.tabular.table import to_dataset
@@ -167,7 +167,7 @@ class TableStream:
                     yield replace(dataset, ids=ids, inputs=dataset.inputs.set_axis(ids))
 
     def _is_sampled(self, numbers: np.ndarray) -> np.ndarray:
-        return lottery(numbers, self.seed, "sample") / 2.0**64 < self.share_sampled
+        return seeded_hash(numbers, self.seed, "sample") / 2.0**64 < self.share_sampled
 
     def _marks(self, dataset: Dataset) -> np.ndarray | None:
         """Equal for rows that must stay on one side: those of a group, or else copies."""
@@ -181,7 +181,7 @@ class TableStream:
         keys = self._marks(dataset)
         if keys is None:
             keys = dataset.keys if self.schema.key_column and dataset.keys is not None else dataset.ids
-        return lottery(keys, self.seed, "test") / 2.0**64 < self.test_fraction
+        return seeded_hash(keys, self.seed, "test") / 2.0**64 < self.test_fraction
 
     def _leaks(self, dataset: Dataset) -> np.ndarray:
         if self._test_marks is None:
