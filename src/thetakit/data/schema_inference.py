@@ -163,6 +163,9 @@ def _are_answers(levels: list[str]) -> bool:
     if len(levels) > len(TRUTH) + len(NOT_A_VALUE):
         return False
     words = {fold(level) for level in levels} - NOT_A_VALUE
+    # Beside yes alone, none is the other answer, and no missing value.
+    if "none" in map(fold, levels) and len(words) < 2:
+        return False
     # T beside t, or Y beside y, may be alleles or symbols.
     if len(words) < sum(fold(level) in words for level in levels):
         return False

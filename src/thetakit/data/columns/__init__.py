@@ -22,12 +22,13 @@ from thetakit.data.columns._labels import (
     to_labels,
     unify_labels,
 )
-from thetakit.data.columns._missing import blank_missing
+from thetakit.data.columns._missing import blank_missing, missing_codes, refuse_missing_codes
 from thetakit.data.columns._numbers import (
     DURATION,
     UNRECORDED,
     NumberFormat,
     decimal_mark,
+    holds_numbers,
     number_format,
     parse_numbers,
     read_numbers,
@@ -49,14 +50,17 @@ __all__ = [
     "decimal_mark",
     "fold",
     "holds_durations",
+    "holds_numbers",
     "is_unit",
     "label_key",
     "label_text",
     "label_type",
+    "missing_codes",
     "number_format",
     "parse_dates",
     "parse_numbers",
     "read_numbers",
+    "refuse_missing_codes",
     "strftime_pattern",
     "to_dates",
     "to_labels",

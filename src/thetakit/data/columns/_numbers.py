@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.api.types import is_numeric_dtype
+from pandas.api.types import is_numeric_dtype, is_scalar
 
+from thetakit.core.errors import InputError
 from thetakit.data.columns._durations import parse_durations
 from thetakit.data.columns._text import NOT_A_VALUE, cell_error, fold
 from thetakit.data.columns._units import PERCENT, conversion, is_currency, split_amount
@@ -20,6 +21,7 @@ from thetakit.data.columns._units import PERCENT, conversion, is_currency, split
 # The unit of a column of lengths of time, which are read as seconds.
 DURATION = "h:mm:ss"
 
+_MOST_CELLS_TRIED = 5000
 _OTHER_MARK = {".": ",", ",": "."}
 # Thousands are grouped in threes, or as in India: 12,34,567.
 _NUMBER = {
@@ -78,6 +80,18 @@ def read_numbers(column: pd.Series, saved: NumberFormat | None = None) -> tuple[
 def parse_numbers(column: pd.Series, saved: NumberFormat | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Floats with NaN for missing values, and a mask of the cells that are neither."""
     return read_numbers(column, saved)[:2]
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether most filled cells are numbers, so that any other cell is a slip to be named."""
+    filled = column.dropna()
+    if filled.empty or column.dtype.kind == "M" or not is_scalar(filled.iloc[0]):
+        return False
+    try:
+        values, unreadable = parse_numbers(filled.iloc[:: len(filled) // _MOST_CELLS_TRIED + 1])
+    except InputError:  # Numbers whose decimal mark is in doubt are refused later, if the column is used.
+        return True
+    return bool(np.isfinite(values).sum() > unreadable.sum())
 
 
 def number_format(column: pd.Series) -> NumberFormat:

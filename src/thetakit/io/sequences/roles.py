@@ -8,13 +8,12 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
-from thetakit.data.columns import parse_numbers, to_labels
+from thetakit.data.columns import holds_numbers, parse_numbers, to_labels
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.timed_columns import (
     PERSON_NAMES,
     TIME_NAMES,
     holds_dates,
-    holds_numbers,
     is_row_counter,
     named_like,
     source_of,

@@ -14,6 +14,7 @@ from thetakit.data.columns import (
     label_type,
     number_format,
     parse_numbers,
+    refuse_missing_codes,
     to_labels,
     to_numbers,
 )
@@ -30,6 +31,8 @@ from thetakit.io.tabular.timed_columns import source_of, to_times
 def infer_schema(cells: pd.DataFrame, given: Roles, options: ReadOptions) -> SequenceSchema:
     roles = find_roles(cells, given)
     formats = tuple(number_format(cells[name]) for name in roles.channels)
+    channels = {name: parse_numbers(cells[name])[0] for name in roles.channels}
+    refuse_missing_codes(channels, source_of(cells), options.missing)
     date_format = None if roles.time is None else to_times(cells[roles.time])[1]
     return SequenceSchema(roles, formats, date_format, options.latest_year, options.letter_case, tuple(options.missing))
 

@@ -1,5 +1,6 @@
 """A table's schema, from its cells and from what the person said about its columns."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -10,7 +11,7 @@ from scipy import sparse
 
 from thetakit.core.errors import InputError, ignoring, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import fold, label_type, number_format, to_labels
+from thetakit.data.columns import fold, label_type, number_format, parse_numbers, refuse_missing_codes, to_labels
 from thetakit.data.schema import Column, Schema
 from thetakit.data.schema_ids import IdKind, id_kind
 from thetakit.data.schema_inference import as_category, read_column, with_reference
@@ -107,6 +108,7 @@ def infer_schema(
         raise InputError(f"{name} has no column left to predict {target.name!r} from.{advice}")
     if not has_dates:
         _refuse_date_options(reading, source)
+    _refuse_missing_codes(features, target, source, reading)
     remark_on_units([*(column for column, _ in features.values()), target])
     for column, values in features.values():
         remark_on_column(column, values, source)
@@ -164,6 +166,16 @@ def _leave_out_ids(ids: dict[str, IdKind], features: dict[str, tuple[Column, Val
         ignored[name] = "an id"
         message = f"{name!r} is {what}, different in nearly every row, so it was left out"
         warn("id-column", f"{message}. To use it, name it in --keep.", column=name)
+
+
+def _refuse_missing_codes(
+    features: dict[str, tuple[Column, Values]], target: Column, source: pd.DataFrame, reading: ReadOptions
+) -> None:
+    numbers = {name: np.asarray(values) for name, (column, values) in features.items() if column.kind == "number"}
+    # The classes 0, 1 and 9 may be digits, but no class is called -99.
+    if target.kind == "number" or any(re.fullmatch(r"-9{2,}", level) for level in target.levels):
+        numbers[target.name] = parse_numbers(source[target.name])[0]
+    refuse_missing_codes(numbers, source.attrs.get("source", "The table"), reading.missing)
 
 
 def _check_missing_columns(reading: ReadOptions, source: pd.DataFrame) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import is_scalar
 
 from thetakit.core.errors import InputError, listing, warn
-from thetakit.data.columns import fold, parse_dates, parse_numbers
+from thetakit.data.columns import fold, holds_numbers, parse_dates, parse_numbers
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.ratings_files import MOVIELENS_FILES
 from thetakit.io.tabular.ratings_values import MOST_STEPS_OF_A_SCALE
@@ -145,7 +145,7 @@ def _by_elimination(cells: pd.DataFrame, found: dict[str, str], role: str) -> st
 def _unnamed_values(cells: pd.DataFrame, found: dict[str, str], implicit: bool | None) -> str | None:
     """The one column of numbers that is left. Among several, one that might hold ratings is not passed over."""
     free = [name for name in _free(cells, found) if not has_usual_name(name, "time")]
-    numeric = [name for name in free if _holds_numbers(cells[name])]
+    numeric = [name for name in free if holds_numbers(cells[name])]
     if implicit:
         return None
     if len(free) == len(numeric) == 1 and not _is_row_number(cells[free[0]]):
@@ -207,24 +207,14 @@ def _first_values(column: pd.Series) -> pd.Series:
     return head if len(head) else column.dropna().head(_ROWS_LOOKED_AT)
 
 
-def _holds_numbers(column: pd.Series) -> bool:
-    head = _first_values(column)
-    if head.empty or column.dtype.kind == "M" or not is_scalar(head.iloc[0]):
-        return False
-    try:
-        return bool(parse_numbers(head)[1].mean() < 0.5)
-    except InputError:  # Numbers whose decimal mark is in doubt are refused later, if the column is used.
-        return True
-
-
 def _holds_scale(column: pd.Series) -> bool:
-    return _holds_numbers(column) and 2 <= column.nunique() <= MOST_STEPS_OF_A_SCALE
+    return holds_numbers(column) and 2 <= column.nunique() <= MOST_STEPS_OF_A_SCALE
 
 
 def _holds_dates(column: pd.Series) -> bool:
     head = _first_values(column)
     try:
-        if head.empty or not is_scalar(head.iloc[0]) or _holds_numbers(column):
+        if head.empty or not is_scalar(head.iloc[0]) or holds_numbers(column):
             return False
         return bool(parse_dates(head)[1].mean() < 0.5)
     except InputError:  # Dates whose day and month these rows cannot tell apart are dates still.
@@ -232,7 +222,7 @@ def _holds_dates(column: pd.Series) -> bool:
 
 
 def _holds_times(column: pd.Series, *, unix_only: bool = False) -> bool:
-    if not _holds_numbers(column):
+    if not holds_numbers(column):
         return _holds_dates(column)
     return not unix_only or bool((parse_numbers(_first_values(column))[0] >= _EARLIEST_UNIX_TIME).mean() > 0.9)
 

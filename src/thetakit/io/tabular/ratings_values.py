@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from thetakit.data.columns import missing_codes
+
 MOST_STEPS_OF_A_SCALE = 21
 _USUAL_TOPS = (10, 100)
 _LARGEST_SAMPLE = 200_000
-# What people write for "not rated", below the scale or above it.
-_LOW_MARKS, _HIGH_MARKS = (0, -1, -9, -99, -999), (9, 99, 999, 9999)
 _FEWEST_MARKED, _FEWEST_STEPS = 5, 4
 # A mark right beside the scale is told by being this many times as common as the scale's end.
 _SPIKE = 10
@@ -33,25 +33,16 @@ def looks_like_counts(values: np.ndarray, *, called_ratings: bool) -> bool:
 
 
 def unrated_marks(ratings: np.ndarray) -> list[float]:
-    """Common values, such as 0 or -1, that lie apart from the scale of the other ratings."""
-    distinct, counts = np.unique(ratings, return_counts=True)
-    marks = []
-    for usual_marks, direction in ((_LOW_MARKS, 1), (_HIGH_MARKS, -1)):
-        values, sizes = distinct[::direction], counts[::direction]
-        if len(values) <= _FEWEST_STEPS or values[0] not in usual_marks or sizes[0] < _FEWEST_MARKED:
-            continue
-        step, span = np.median(np.abs(np.diff(values[1:]))), abs(values[-1] - values[1])
-        distance = abs(values[1] - values[0])
-        if direction == 1:
-            apart = distance > max(1.5 * step, 0.15 * span) and sizes[0] > sizes[1]
-            # Continuous ratings that were cut off at the scale's end pile up there too.
-            spike = len(values) <= MOST_STEPS_OF_A_SCALE + 1 and sizes[0] > _SPIKE * sizes[1]
-            is_mark = values[1] > 0 and (apart or spike)
-        else:
-            is_mark = distance >= span
-        if is_mark:
-            marks.append(float(values[0]))
-    return marks
+    """The values that stand for "not rated": any column's codes for a missing value, and a 0 or -1 below the scale."""
+    marks = missing_codes(ratings)
+    values, counts = np.unique(ratings[~np.isin(ratings, marks)], return_counts=True)
+    if len(values) <= _FEWEST_STEPS or values[0] not in (0, -1) or values[1] <= 0 or counts[0] < _FEWEST_MARKED:
+        return marks
+    step, span = np.median(np.diff(values[1:])), values[-1] - values[1]
+    apart = values[1] - values[0] > max(1.5 * step, 0.15 * span) and counts[0] > counts[1]
+    # Continuous ratings that were cut off at the scale's end pile up there too.
+    spike = len(values) <= MOST_STEPS_OF_A_SCALE + 1 and counts[0] > _SPIKE * counts[1]
+    return [float(values[0]), *marks] if apart or spike else marks
 
 
 def stray_ratings(ratings: np.ndarray) -> np.ndarray:

@@ -12,7 +12,17 @@ from numpy.typing import ArrayLike
 from thetakit.core.checks import check_choice
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import NumberFormat, cell_error, fold, number_format, parse_numbers, to_labels, to_numbers
+from thetakit.data.columns import (
+    NumberFormat,
+    cell_error,
+    fold,
+    holds_numbers,
+    number_format,
+    parse_numbers,
+    refuse_missing_codes,
+    to_labels,
+    to_numbers,
+)
 from thetakit.data.series import Panel, repeated_time, row_numbers
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import find_column, read_cells
@@ -25,7 +35,7 @@ from thetakit.io.tabular.series_times import (
     time_column,
     written_times,
 )
-from thetakit.io.tabular.timed_columns import holds_numbers, is_row_counter, source_of
+from thetakit.io.tabular.timed_columns import is_row_counter, source_of
 
 ORDERS, GAPS = ("oldest-first", "newest-first"), ("repeat", "zero")
 MAX_KNOWN_LEVELS = 50
@@ -142,6 +152,8 @@ def find_series_columns(cells: pd.DataFrame, roles: Roles, options: ReadOptions,
     covariates = covariates or numeric
     levels = {name: _levels(cells[name]) for name in known if _holds_events(cells[name])}
     numbers = {name: number_format(cells[name]) for name in (target, *covariates, *known) if name not in levels}
+    values = {name: parse_numbers(cells[name])[0] for name in numbers}
+    refuse_missing_codes(values, source_of(cells), options.missing)
     return SeriesColumns(
         target, covariates, times, series, known, roles.order == ORDERS[1], options.gaps, numbers, levels
     )

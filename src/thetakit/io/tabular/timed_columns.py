@@ -10,7 +10,7 @@ from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from thetakit.core.errors import InputError
 from thetakit.data.calendar import Calendar, days_apart, plain_times
-from thetakit.data.columns import NOT_A_VALUE, cell_error, date_format, fold, parse_dates, parse_numbers, to_numbers
+from thetakit.data.columns import NOT_A_VALUE, cell_error, date_format, fold, parse_dates, to_numbers
 
 TIME_NAMES = ("time", "timestamp", "datetime", "date", "ds", "t", "step", "timestep", "frame", "period", "seconds")
 _PEOPLE = ("subject", "participant", "patient", "person", "user", "speaker", "volunteer", "writer")
@@ -148,14 +148,6 @@ def _complete(column: pd.Series, times: pd.Index) -> pd.Index:
         problem = "is not a time like the others. Write dates as YYYY-MM-DD, or remove the row."
         raise cell_error(column, int(times.isna().argmax()), problem)
     return times
-
-
-def holds_numbers(column: pd.Series) -> bool:
-    """Whether most filled cells are numbers, so that any other cell is a slip to be named."""
-    if is_datetime64_any_dtype(column):
-        return False
-    values, unreadable = parse_numbers(column)
-    return bool(np.isfinite(values).sum() > unreadable.sum())
 
 
 def is_row_counter(column: pd.Series) -> bool:
