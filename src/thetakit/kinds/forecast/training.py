@@ -43,7 +43,6 @@ class ForecastJob(Job[ForecastDetails, ForecastArtefacts]):
     details: ForecastDetails
     # With the rows that have no target.
     given: Panel
-    final: Forecaster | None = None
 
     def plan(self, split: Split) -> Plan[ForecastDetails, ForecastArtefacts]:
         coverage = cast(Forecaster, self.candidate.estimator).coverage
@@ -61,14 +60,12 @@ class ForecastJob(Job[ForecastDetails, ForecastArtefacts]):
                 f"The {scored.model} gave no steady gain over the linear autoregression on the validation data, so it "
                 f"is switched off. The forecasts come from {listing(scored.weights_)}.",
             )
-        self.final = copy.copy(scored).refit(self.given) if self.refits_on_all else scored
         details = replace(self.details, season=scored.season_, weights=scored.weights_)
-        outlook = outlook_of(self.final, self.given)
+        outlook = outlook_of(cast(Forecaster, trained.saved_model.estimator), self.given)
         return details, ForecastArtefacts(self.given.as_tree(), 0, outlook, scored.gradients_)
 
     def refitted_on_all(self, trained: Trained[ForecastDetails, ForecastArtefacts]) -> Estimator:
-        assert self.final is not None
-        return self.final
+        return copy.copy(cast(Forecaster, trained.model.estimator)).refit(self.given)
 
     @property
     def _panel(self) -> Panel:
