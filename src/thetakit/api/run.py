@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 from thetakit.api.summary import summarise
+from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, Repeats, recorded_warnings
 from thetakit.core.severity import grouped_warnings
 from thetakit.core.state import Estimator
@@ -82,6 +83,7 @@ class Run:
         """One row a sample of `data` (paths, an array or a DataFrame), as `thetakit predict` writes them.
 
         With `min_confidence`, a less confident prediction is left empty. `threshold` replaces the run's own.
+        A number comes with `low` and `high`, which enclose the share `interval` of true values, by default 0.95.
         """
         return pd.concat(self.predict_batches(data, **options), ignore_index=not isinstance(data, pd.DataFrame))
 
@@ -170,6 +172,8 @@ class Run:
         threads, run = own.pop("threads", None), OpenRun(self.path, self._saved, model)
         if name in ("predict", "evaluate") and (threshold := own.pop("threshold", None)) is not None:
             run = _with_threshold(run, threshold)
+        if "interval" in self._kind.commands[name] and (level := own.pop("interval", None)) is not None:
+            run = _with_interval(run, level)
         for option in sorted(own.keys() - set(self._kind.commands[name])):
             raise InputError(f"--{option.replace('_', '-')} does not apply to a run on {self.kind}. Leave it out.")
         # The budget can limit only the libraries that are loaded, so it comes after the model.
@@ -229,3 +233,18 @@ def _with_threshold(run: OpenRun[Any, Any], threshold: str | float) -> OpenRun[A
     decision = replace(record.decision, threshold=chosen)
     record = replace(record, decision=decision, options=replace(record.options, threshold=threshold))
     return OpenRun(run.path, replace(run.saved, record=record), replace(run.model, decision=decision))
+
+
+def _with_interval(run: OpenRun[Any, Any], level: float) -> OpenRun[Any, Any]:
+    """The run with prediction intervals at another level, from the out-of-fold errors that it keeps."""
+    from thetakit.evaluation.numbers import with_intervals
+
+    check_number("--interval", level, above=0, below=1)
+    record, held = run.record, run.saved.samples.out_of_fold
+    if record.task != "regression":
+        raise InputError("--interval is for a model that predicts a number, and this one does not. Leave it out.")
+    decision = record.decision if held is None else with_intervals(record.decision, held, level)
+    if decision.intervals is None:
+        raise InputError("--interval needs errors on held-out samples, and this run keeps too few. Train it again.")
+    saved = replace(run.saved, record=replace(record, decision=decision))
+    return OpenRun(run.path, saved, replace(run.model, decision=decision))

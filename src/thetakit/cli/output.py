@@ -63,7 +63,7 @@ def print_scores(scores: "Scores | None", samples: int) -> None:
     print(printable(f"Scored on {samples:,} samples{groups}. Baseline: {scores.baseline_name}."))
     if scores.bands is not None:
         held = metric_value("coverage", scores.bands.held.value)
-        print(f"The {scores.bands.coverage:.0%} bands held {held} of the test values.")
+        print(f"The {scores.bands.coverage:.0%} prediction intervals held {held} of the test values.")
 
 
 def print_run(run: "Run", as_json: bool) -> None:

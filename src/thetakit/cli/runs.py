@@ -36,6 +36,10 @@ def predict(
         float | None, typer.Option(metavar="P", help="Leave the prediction empty below this confidence.")
     ] = None,
     threshold: ThresholdOption = None,
+    interval: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="For a number: the share of true values from `low` to `high`. Default: 0.95."),
+    ] = None,
     sort_into: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="For pictures: copy each into a folder for its class.")
     ] = None,
@@ -47,7 +51,9 @@ def predict(
     from thetakit.api.run import load
     from thetakit.runs.tables import reserved_table
 
-    options = given(min_confidence=min_confidence, threshold=threshold, sort_into=sort_into, threads=threads)
+    options = given(
+        min_confidence=min_confidence, threshold=threshold, interval=interval, sort_into=sort_into, threads=threads
+    )
     empty: list[int] = []
 
     def counted(batch: "pd.DataFrame") -> "pd.DataFrame":

@@ -1,4 +1,4 @@
-"""From a model's probabilities to the confidences and the class that a run gives."""
+"""From a model's own output to what a run gives: a class with its confidence, or a number with its interval."""
 
 import re
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from thetakit.core.errors import InputError
+from thetakit.evaluation.prediction_intervals import PredictionIntervals
 from thetakit.evaluation.predictions import Predictions
 
 Goal = Literal["f", "precision", "recall", "fixed"]
@@ -44,6 +45,16 @@ class Decision:
     # `positive` is predicted from this calibrated probability up; with several labels a sample, every label is.
     threshold: float | None = None
     positive: str | None = None
+    # Of a number: the least that is predicted, and the intervals around a prediction.
+    floor: float | None = None
+    intervals: PredictionIntervals | None = None
+
+    def apply_to_numbers(self, numbers: np.ndarray) -> Predictions:
+        predicted = numbers if self.floor is None else np.maximum(numbers, self.floor)
+        if self.intervals is None:
+            return Predictions(predicted)
+        low, high = self.intervals.around(predicted)
+        return Predictions(predicted, low=low, high=high)
 
     def apply(self, probabilities: np.ndarray, classes: np.ndarray, multilabel: bool = False) -> Predictions:
         classes, calibrated = np.asarray(classes), probabilities

@@ -98,7 +98,7 @@ def lazily(path: str) -> Callable[..., Estimator]:
 
 @dataclass(frozen=True)
 class Model:
-    """A fitted estimator, with the temperature and the threshold that its run applies."""
+    """A fitted estimator, with the decision that its run applies to its output."""
 
     spec: ModelSpec
     task: Task
@@ -130,7 +130,7 @@ class Model:
     def decide(self, output: np.ndarray, label_names: np.ndarray | None = None) -> Predictions:
         """Predictions from the estimator's own output: numbers, or a classifier's probabilities."""
         if not self.classifies:
-            return Predictions(output)
+            return self.decision.apply_to_numbers(output)
         classes = cast(Classifier, self.estimator).classes_ if label_names is None else label_names
         if unseen := len(classes) - output.shape[1]:
             # Labels that training lacked come last. The model gives them no chance, so each one counts as a miss.

@@ -1,7 +1,7 @@
 """Predictions, alone and beside the truth, and the table in which people read them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,13 @@ class Predictions:
     probabilities: np.ndarray | None = None
     # The names of those C columns.
     classes: np.ndarray | None = None
+    # The ends of a number's prediction interval.
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Predictions":
-        return Predictions(self.predicted[rows], _taken(self.probabilities, rows), self.classes)
+        probabilities, low, high = (_taken(array, rows) for array in (self.probabilities, self.low, self.high))
+        return Predictions(self.predicted[rows], probabilities, self.classes, low, high)
 
     def confidence(self) -> np.ndarray:
         """The probability of what was predicted; with several labels, that of the least certain yes or no."""
@@ -94,13 +98,13 @@ def pooled(parts: Sequence[HeldOut]) -> HeldOut:
 def prediction_table(
     ids: np.ndarray, predictions: Predictions, label_type: LabelType = "text", min_confidence: float | None = None
 ) -> pd.DataFrame:
-    """The columns id and prediction, and for classifiers confidence and p_<class>. Abstentions are empty."""
+    """The columns id and prediction; then low and high, or confidence and p_<class>. Abstentions are empty."""
     probabilities, classes = predictions.probabilities, predictions.classes
     table = pd.DataFrame({"id": ids, "prediction": typed_labels(predictions.predicted, classes, label_type)})
     if probabilities is None or classes is None:
         if min_confidence is not None:
             raise InputError("--min-confidence needs confidences, which this model does not give. Leave it out.")
-        return table
+        return table if predictions.low is None else table.assign(low=predictions.low, high=predictions.high)
     table["confidence"] = predictions.confidence()
     if min_confidence is not None:
         check_number("--min-confidence", min_confidence, at_least=0, at_most=1)
@@ -148,7 +152,7 @@ def _taken(array: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
 def _pooled_predictions(parts: list[Predictions]) -> Predictions:
     predicted = np.concatenate([part.predicted for part in parts])
     if parts[0].probabilities is None:
-        return replace(parts[0], predicted=predicted)
+        return Predictions(predicted, classes=parts[0].classes)
     # Folds by time may not all have met every class, and give no chance to those that they lack.
     classes = pd.unique(np.concatenate([np.asarray(part.classes) for part in reversed(parts)]))
     frames = (pd.DataFrame(part.probabilities, columns=part.classes) for part in parts)

@@ -31,7 +31,10 @@ def predictor_file(
     with ignoring("missing-values", "unseen-level", "out-of-range"):
         expected = model.predict(samples)
     if not model.classifies:
-        graph.output("prediction", graph("Squeeze", exported.values, [1]), float)
+        values = exported.values
+        if model.decision.floor is not None:
+            values = graph("Max", values, float(model.decision.floor))
+        graph.output("prediction", graph("Squeeze", values, [1]), float)
         return checked_file(graph, exported, record, {"prediction": expected.predicted})
     exported.metadata["classes"] = classes = [str(name) for name in np.asarray(expected.classes)]
     decision = model.decision

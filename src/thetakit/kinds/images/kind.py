@@ -28,7 +28,7 @@ class ImageKind(Kind[ImageRequest, ImageDetails, ImageArtefacts]):
     artefacts_type = ImageArtefacts
     reading_options = (*TABLE_OPTIONS, *PICTURE_OPTIONS)
     commands = {  # noqa: RUF012
-        "predict": ("min_confidence", "sort_into"),
+        "predict": ("min_confidence", "interval", "sort_into"),
         "evaluate": ("robustness", "by"),
         "explain": (),
         "suggest": (),

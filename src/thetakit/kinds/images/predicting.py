@@ -93,7 +93,7 @@ def _table(run: OpenImageRun, dataset: Dataset, min_confidence: float | None) ->
 
 def _no_predictions(run: OpenImageRun) -> Predictions:
     if not run.model.classifies:
-        return Predictions(np.zeros(0))
+        return run.model.decide(np.zeros(0))
     return run.model.decide(np.zeros((0, len(run.model.classes))), run.details.label_names)
 
 

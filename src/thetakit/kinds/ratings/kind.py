@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from thetakit.report.blocks import Section
 
 _COMMANDS: Mapping[str, tuple[str, ...]] = {
-    "predict": (),
+    "predict": ("interval",),
     "evaluate": (),
     "recommend": ("ratings", "basket", "similar", "items", "caution"),
 }

@@ -18,7 +18,7 @@ from thetakit.io.tabular.ratings_columns import Columns, find_saved_columns, usu
 from thetakit.io.tabular.ratings_files import Source, open_table
 from thetakit.kinds.ratings.record import OpenRatingsRun
 
-INTERVAL_LEVEL = 0.9
+_POSTERIOR_LEVEL = 0.9
 
 
 def later_format(cells: pd.DataFrame, log: LogFormat, wanted: Columns, reading: ReadOptions) -> LogFormat:
@@ -50,16 +50,8 @@ def pair_codes(model: IdModel, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndar
     return look_up(pairs["user"], model.users_, "user"), look_up(pairs["item"], model.items_, "item")
 
 
-def intervals(model: IdModel, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None:
-    """Only sampling gives them."""
-    if not isinstance(model, ProbabilisticMF) or model.method != "gibbs":
-        return None
-    with ignoring("unknown-ids"):
-        return model.predict_interval(pairs, INTERVAL_LEVEL)
-
-
 def predict(run: OpenRatingsRun, data: Source, reading: ReadOptions) -> pd.DataFrame:
-    """id, prediction, user, item, which of the two is unknown, and from Gibbs sampling a 90% interval."""
+    """id, the prediction with its interval, user, item, and which of the two is unknown."""
     cells, model, saved = open_table(data, reading), cast(IdModel, run.model.estimator), run.details.log
     log = later_format(cells, saved, Columns(saved.columns.user, saved.columns.item), reading)
     dataset = read_pairs(cells, log, known_ids(model))
@@ -72,6 +64,8 @@ def predict(run: OpenRatingsRun, data: Source, reading: ReadOptions) -> pd.DataF
     if count := np.count_nonzero((users < 0) | (items < 0)):
         message = f"{count:,} of {len(table):,} rows have a user or item that the model has not learnt."
         warn("some-unknown-ids", f"{message} The column 'unknown' marks them.", count=int(count))
-    if (ends := intervals(model, dataset.inputs)) is not None:
-        table["low"], table["high"] = ends
+    if "low" not in table and isinstance(model, ProbabilisticMF) and model.method == "gibbs":
+        # The run has no held-out errors, but sampling gives an interval of its own.
+        with ignoring("unknown-ids"):
+            table["low"], table["high"] = model.predict_interval(dataset.inputs, _POSTERIOR_LEVEL)
     return table.set_axis(data.index) if isinstance(data, pd.DataFrame) else table

@@ -76,12 +76,6 @@ class ActivityBand:
 
 
 @dataclass(frozen=True)
-class IntervalCheck:
-    held: float
-    width: float
-
-
-@dataclass(frozen=True)
 class ListCounts:
     # The test users whose lists were scored, and those whom training had not seen.
     users: int
@@ -109,7 +103,6 @@ class RatingsArtefacts:
     unlearnt: Unlearnt | None = None
     # What the report shows.
     by_activity: Sequence[ActivityBand] = ()
-    intervals: IntervalCheck | None = None
     lists: ListCounts | None = None
     neighbours: Sequence[Neighbours] = ()
 

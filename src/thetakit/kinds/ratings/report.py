@@ -9,6 +9,7 @@ from thetakit.kinds.ratings.record import SavedRatingsRun
 from thetakit.kinds.ratings.splitting import DESCRIPTIONS
 from thetakit.report import training
 from thetakit.report.blocks import BLUE, GREY, Section, Table, Text, chart, new_axes
+from thetakit.report.errors import prediction_intervals
 
 # Each setting of a ranker that needs no knowledge of the model, with what it means when it is above 0.
 _FINDINGS = {
@@ -28,6 +29,7 @@ def sections(run: SavedRatingsRun) -> list[Section]:
     }
     return [
         _meaning(run),
+        prediction_intervals(record.scores, run.samples.test),
         _by_activity(run),
         _findings(run) if ranks else training.learning_curves(record),
         _neighbours(run),
@@ -61,10 +63,6 @@ def _meaning(run: SavedRatingsRun) -> Section:
             notes.append(
                 f"The lists of {lists.new_users:,} test users are not scored, since training had not seen them."
             )
-    if (check := artefacts.intervals) is not None:
-        notes.append(
-            f"The 90% intervals hold {check.held:.1%} of the test ratings, and are {check.width:.3g} wide on average."
-        )
     for name, columns in details.features.items():
         notes.append(f"{name.replace('_', ' ').capitalize()}: {', '.join(columns)}.")
     return Section("What was measured", [Text(note) for note in notes])

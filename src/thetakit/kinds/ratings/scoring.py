@@ -6,7 +6,6 @@ from typing import cast
 import numpy as np
 
 from thetakit.core.errors import InputError
-from thetakit.data.dataset import Dataset
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.factor.id_model import IdModel
 from thetakit.factor.popularity import have_seen
@@ -14,12 +13,11 @@ from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.ratings import read_log
 from thetakit.io.tabular.ratings_files import Source, open_table
 from thetakit.kinds.ratings.evaluators import BIASES_ONLY, ListEvaluator, RatingEvaluator, new_users_in, scored_users
-from thetakit.kinds.ratings.predicting import has_column, intervals, known_ids, later_format, pair_codes
+from thetakit.kinds.ratings.predicting import has_column, known_ids, later_format, pair_codes
 from thetakit.kinds.ratings.ranked_lists import NDCG, list_statistic, rules_of
 from thetakit.kinds.ratings.recommend import lister_of, titles_of
 from thetakit.kinds.ratings.record import (
     ActivityBand,
-    IntervalCheck,
     ListCounts,
     Neighbours,
     OpenRatingsRun,
@@ -50,20 +48,15 @@ def evaluate(run: OpenRatingsRun, data: Source, reading: ReadOptions) -> SavedRa
         scored = rescore(run, ListEvaluator(), dataset)
     else:
         scored = rescore(run, RatingEvaluator(biases=run.artefacts.biases, lists=lister_of(run)), dataset, seen)
-        dataset = dataset.take(np.flatnonzero(~seen))
-    artefacts = replace(scored.artefacts, by_activity=(), intervals=None, lists=None)
+    artefacts = replace(scored.artefacts, by_activity=(), lists=None)
     if scored.samples.test is not None:
-        artefacts = with_test_findings(artefacts, model, dataset, scored.samples.test)
+        artefacts = with_test_findings(artefacts, scored.samples.test)
     return replace(scored, artefacts=artefacts)
 
 
-def with_test_findings(artefacts: RatingsArtefacts, model: IdModel, test: Dataset, held: HeldOut) -> RatingsArtefacts:
-    check = None
-    if (ends := intervals(model, test.inputs)) is not None:
-        low, high = ends
-        check = IntervalCheck(float(np.mean((low <= test.y) & (test.y <= high))), float(np.mean(high - low)))
+def with_test_findings(artefacts: RatingsArtefacts, held: HeldOut) -> RatingsArtefacts:
     counts = ListCounts(scored_users(held), new_users_in(held))
-    return replace(artefacts, by_activity=_by_activity(held), intervals=check, lists=counts)
+    return replace(artefacts, by_activity=_by_activity(held), lists=counts)
 
 
 def neighbours(model: IdModel, titles: Titles | None) -> list[Neighbours]:

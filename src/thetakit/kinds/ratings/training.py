@@ -57,7 +57,7 @@ class LogJob(Job[RatingsDetails, RatingsArtefacts]):
         model = cast(IdModel, trained.model.estimator)
         artefacts = replace(trained.run.artefacts, neighbours=neighbours(model, self.titles))
         if (held := trained.run.samples.test) is not None:
-            artefacts = with_test_findings(artefacts, model, trained.dataset.take(trained.split.test), held)
+            artefacts = with_test_findings(artefacts, held)
         return self.details, artefacts
 
 

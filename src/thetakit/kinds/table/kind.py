@@ -28,7 +28,7 @@ class TableKind(Kind[TableRequest, TableDetails, TableArtefacts]):
     details_type = TableDetails
     artefacts_type = TableArtefacts
     reading_options = TABLE_OPTIONS
-    commands = {"predict": ("min_confidence",), "evaluate": (), "explain": ()}  # noqa: RUF012
+    commands = {"predict": ("min_confidence", "interval"), "evaluate": (), "explain": ()}  # noqa: RUF012
 
     def read(self, data: Any, request: TableRequest, options: "TrainOptions") -> "TableJob":
         from thetakit.kinds.table.training import read_job

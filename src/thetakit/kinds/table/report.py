@@ -14,6 +14,7 @@ from thetakit.kinds.table.latest import describe
 from thetakit.kinds.table.record import Regions, SavedTableRun
 from thetakit.report import classification, curves, network, training
 from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes, shortened
+from thetakit.report.errors import prediction_intervals
 
 _MOST_DRAWN = 25
 _MOST_LISTED = 300
@@ -28,6 +29,7 @@ def sections(run: SavedTableRun) -> list[Section]:
         effect_charts.effects(run),
         effect_charts.rates(run),
         _fit(run),
+        prediction_intervals(record.scores, test),
         _regions(run),
         classification.confusion(test),
         classification.per_class(record.scores),

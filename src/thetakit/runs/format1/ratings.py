@@ -20,7 +20,6 @@ def upgrade(old: OldRun) -> KindParts:
             {"band": band["band"], "size": band["ratings"], "model": band["model"], "baseline": band["biases"]}
             for band in evidence.get("by_activity", [])
         ],
-        "intervals": evidence.get("interval"),
         "lists": {"users": evidence["lists"]["users"]} if "lists" in evidence else None,
         "neighbours": [{"item": item, "nearest": nearest} for item, nearest in evidence.get("neighbours", [])],
     }

@@ -9,7 +9,7 @@ from thetakit.kinds.images.report.robustness import robustness
 from thetakit.kinds.images.review.record import Review
 from thetakit.report import classification, curves, network, training
 from thetakit.report.blocks import Section
-from thetakit.report.errors import errors
+from thetakit.report.errors import errors, prediction_intervals
 from thetakit.runs.record import SavedRun
 
 _UNCORRECTED = "The scores in this report use the labels as you gave them."
@@ -22,7 +22,7 @@ def sections(run: SavedRun[Any, Any], review: Review, shape: Shape, facts: Mappi
     regression = record.task == "regression"
     shown = []
     if regression:
-        shown.append(errors(test))
+        shown += [errors(test), prediction_intervals(record.scores, test)]
     else:
         shown += [classification.per_class(record.scores), classification.confusion(test), curves.false_alarms(run)]
     shown += [
