@@ -8,7 +8,7 @@ from functools import cached_property
 from html import escape
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -26,6 +26,9 @@ from thetakit.pipeline.kind import Kind, OpenRun
 from thetakit.runs.folder import REPORT, read_run
 from thetakit.runs.output import replacing, reserved_file
 from thetakit.runs.record import SavedRun
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 PathLike = str | os.PathLike[str]
 
@@ -73,6 +76,12 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         return summarise(self._kind, self._saved)
+
+    def plot(self, name: str | None = None) -> "Figure":
+        """A chart or gallery of the report, such as "confusion_matrix". Give no name to learn which there are."""
+        from thetakit.report.figures import figure_named
+
+        return figure_named(name, lambda: self._kind.sections(self._saved))
 
     @property
     def estimator(self) -> Any:

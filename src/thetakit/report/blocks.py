@@ -4,13 +4,13 @@ import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from PIL import Image
 
-BLUE, ORANGE, GREEN, RED, PURPLE, GREY = "#2563eb", "#ea580c", "#059669", "#dc2626", "#7c3aed", "#6b7280"
+if TYPE_CHECKING:
+    from thetakit.report._layout import Layout
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Chart:
-    """Charts that follow one another share a row."""
+    """Made by `charts.chart`. Charts that follow one another share a row."""
 
-    svg: str
+    name: str
+    layout: "Layout"
     caption: str = ""
 
 
@@ -47,9 +48,13 @@ class Picture:
         return max(self.pixels.shape[:2]) < 48
 
     @property
-    def uri(self) -> str:
+    def image(self) -> Image.Image:
         pixels = self.pixels[..., :3] if self.pixels.shape[2] >= 3 else self.pixels[..., 0]
-        image = Image.fromarray(np.ascontiguousarray(pixels))
+        return Image.fromarray(np.ascontiguousarray(pixels))
+
+    @property
+    def uri(self) -> str:
+        image = self.image
         image.thumbnail((640, 640))
         kind = "png" if self.small else "jpeg"
         image.save(buffer := io.BytesIO(), kind, quality=88)
@@ -75,6 +80,16 @@ class Matrix:
     # Each true class's total, which is more than its row where classes are left out.
     totals: Sequence[float]
 
+    # Past this depth of colour, a count is written in white.
+    DARK: ClassVar[float] = 0.62
+
+    def depths(self) -> list[list[float]]:
+        """How deep each cell's colour is, from 0 to 1. A single mistake in a long row still shows."""
+        return [
+            [0.12 + 0.88 * (count / total) ** 0.6 if count else 0 for count in row]
+            for row, total in zip(self.counts, self.totals, strict=True)
+        ]
+
 
 Block = Text | Table | Chart | Gallery | Matrix
 
@@ -85,23 +100,3 @@ class Section:
 
     title: str
     blocks: Sequence[Block]
-
-
-def shortened(text: object, length: int = 32) -> str:
-    return str(text) if len(str(text)) <= length else str(text)[: length - 1] + "…"
-
-
-def new_axes(xlabel: str = "", ylabel: str = "", size: tuple[float, float] = (4.8, 3.2)) -> Axes:
-    """Axes on a figure of their own; pass them to `chart` when drawn."""
-    return Figure(figsize=size, layout="constrained").add_subplot(xlabel=xlabel, ylabel=ylabel)
-
-
-def chart(axes: Axes, caption: str = "") -> Chart:
-    figure = axes.get_figure(root=True)
-    assert figure is not None
-    figure.savefig(buffer := io.StringIO(), format="svg", metadata=dict.fromkeys(_SVG_METADATA))
-    svg = buffer.getvalue()
-    return Chart(svg[svg.index("<svg") :], caption)
-
-
-_SVG_METADATA = ("Creator", "Date", "Format", "Type")

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from thetakit.evaluation import calibration
 from thetakit.evaluation.class_statistics import ClassStatistics, are_probabilities
@@ -14,12 +12,12 @@ from thetakit.evaluation.decision import ThresholdRule
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.evaluation.scores import Scores
 from thetakit.metrics.statistics import Ranking, positive_code
-from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes, shortened
+from thetakit.report.blocks import Block, Chart, Section, Table, Text
+from thetakit.report.charts import BLUE, COLOURS, GREY, ORANGE, chart, new_axes, percent_ticks
 from thetakit.runs.record import SavedRun
 
 _MOST_CLASSES = 10
 _MOST_POINTS = 400
-_LONGEST_NAME = 18
 _COVERAGES = (1, 0.9, 0.75, 0.5)
 _RECALLS = (0.5, 0.8, 0.9, 0.95, 0.99)
 _LIMITS = (-0.02, 1.02)
@@ -75,7 +73,7 @@ def confidence(scores: Scores | None, test: HeldOut | None) -> Section:
         and (code := positive_code(statistics.outcomes.classes, statistics.positive)) >= 0
     ):
         bins = calibration.reliability(statistics.scores[:, code], statistics.is_true[:, code], weights)
-        titles = (f"Stated probability of {shortened(statistics.positive, _LONGEST_NAME)}", "Share that are")
+        titles = (f"Stated probability of {statistics.positive}", "Share that are")
     else:
         bins, titles = calibration.reliability(sureness, right, weights), ("Stated confidence", "Share right")
     kept = calibration.coverage(sureness, right, weights)
@@ -127,7 +125,7 @@ def _curve(statistics: ClassStatistics, code: int) -> _Curve | None:
     # Points evenly spaced along the ROC curve.
     kept = np.unique((recall + rate).searchsorted(np.linspace(0, 2, _MOST_POINTS)))
     return _Curve(
-        shortened(statistics.outcomes.classes[code], _LONGEST_NAME),
+        str(statistics.outcomes.classes[code]),
         np.r_[0, recall[kept]],
         (true / (true + false))[np.r_[0, kept]],
         np.r_[0, rate[kept]],
@@ -137,45 +135,41 @@ def _curve(statistics: ClassStatistics, code: int) -> _Curve | None:
 
 
 def _unit_axes(xlabel: str, ylabel: str) -> Axes:
-    axes = new_axes(xlabel, ylabel, (4.8, 3.6))
+    axes = new_axes(xlabel, ylabel)
     axes.set(xlim=_LIMITS, ylim=_LIMITS)
-    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    percent_ticks(axes.xaxis)
+    percent_ticks(axes.yaxis)
     return axes
 
 
-def _colours(count: int) -> list[Any]:
-    return [BLUE] if count == 1 else [colormaps["tab10"](number) for number in range(count)]
-
-
-def _finish(axes: Axes, title: str, in_use: dict[str, Any] | None, x: str, y: str) -> None:
+def _mark_threshold(axes: Axes, in_use: dict[str, Any] | None, x: str, y: str) -> None:
     if in_use and in_use.get(x) is not None and in_use.get(y) is not None:
         axes.plot(in_use[x], in_use[y], "D", color=ORANGE, markersize=5, label="as predicted")
-    axes.figure.legend(title=title, loc="outside right upper", fontsize=8, handlelength=1, alignment="left")
 
 
 def _roc(curves: list[_Curve], in_use: dict[str, Any] | None) -> Chart:
     axes = _unit_axes("False positive rate", "Recall")
     axes.plot((0, 1), (0, 1), ":", color=GREY)
-    for curve, colour in zip(curves, _colours(len(curves)), strict=True):
-        label = f"{curve.areas['roc_auc']:.3f} {curve.name}"
+    for curve, colour in zip(curves, COLOURS, strict=False):
+        label = f"{curve.name} ({curve.areas['roc_auc']:.3f})"
         axes.plot(curve.false_positive_rate, curve.recall, color=colour, linewidth=1.3, label=label)
-    _finish(axes, "ROC AUC", in_use, "false_positive_rate", "recall")
-    return chart(axes, "The nearer the top left, the better. The dotted line is chance.")
+    _mark_threshold(axes, in_use, "false_positive_rate", "recall")
+    return chart(axes, "roc", "The nearer the top left, the better. The dotted line is chance.", "Class (ROC AUC)")
 
 
 def _precision_recall(curves: list[_Curve], in_use: dict[str, Any] | None) -> Chart:
     axes = _unit_axes("Recall", "Precision")
-    for curve, colour in zip(curves, _colours(len(curves)), strict=True):
-        label, even = f"{curve.areas['average_precision']:.3f} {curve.name}", curve.areas["break_even_point"]
+    for curve, colour in zip(curves, COLOURS, strict=False):
+        label = f"{curve.name} ({curve.areas['average_precision']:.3f})"
+        even = curve.areas["break_even_point"]
         axes.plot(curve.recall, curve.precision, color=colour, linewidth=1.3, drawstyle="steps-pre", label=label)
         axes.plot(even, even, "o", color=colour, markeredgecolor="white", markersize=8, zorder=3)
     caption = "A dot marks the break-even point, where precision equals recall"
     if len(curves) == 1:
         axes.axhline(curves[0].share, linestyle=":", color=GREY)
         caption += f": {even:.1%}. The dotted line is chance"
-    _finish(axes, "Avg. precision", in_use, "recall", "precision")
-    return chart(axes, f"{caption}.")
+    _mark_threshold(axes, in_use, "recall", "precision")
+    return chart(axes, "precision_recall", f"{caption}.", "Class (average precision)")
 
 
 def _reliability(bins: dict[str, Any], titles: tuple[str, str]) -> Chart:
@@ -184,7 +178,9 @@ def _reliability(bins: dict[str, Any], titles: tuple[str, str]) -> Chart:
     axes.vlines(bins["confidence"], bins["low"], bins["high"], color=BLUE, linewidth=1)
     axes.plot(bins["confidence"], bins["accuracy"], "o-", color=BLUE, markersize=4)
     gap = f"The mean gap is {100 * bins['error']:.1f} points; bars are 95% intervals."
-    return chart(axes, f"Reliability: on the dotted line, a stated 80% comes true 80% of the time. {gap}")
+    return chart(
+        axes, "reliability", f"Reliability: on the dotted line, a stated 80% comes true 80% of the time. {gap}"
+    )
 
 
 def _coverage(kept: dict[str, Any]) -> Chart:
@@ -192,7 +188,7 @@ def _coverage(kept: dict[str, Any]) -> Chart:
     axes.fill_between(kept["coverage"], kept["low"], kept["high"], color=BLUE, alpha=0.15, linewidth=0)
     axes.plot(kept["coverage"], kept["accuracy"], color=BLUE, marker="o" if len(kept["coverage"]) < 10 else None)
     axes.set_ylim(max(min(kept["accuracy"]) - 0.15, _LIMITS[0]), _LIMITS[1])
-    return chart(axes, "What abstaining on the least confident samples would gain, with its 95% interval.")
+    return chart(axes, "coverage", "What abstaining on the least confident samples would gain, with its 95% interval.")
 
 
 def _abstaining(kept: dict[str, Any]) -> Table:

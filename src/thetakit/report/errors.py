@@ -6,7 +6,8 @@ from thetakit.evaluation.numbers import is_covered
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.evaluation.scores import Scores
 from thetakit.linear.summary import readable
-from thetakit.report.blocks import BLUE, GREY, Section, Table, Text, chart, new_axes
+from thetakit.report.blocks import Section, Table, Text
+from thetakit.report.charts import BLUE, GREY, chart, new_axes
 
 _MOST_POINTS = 1500
 _FEWEST_FOR_THIRDS = 30
@@ -25,7 +26,7 @@ def errors(test: HeldOut | None) -> Section:
     caption = "A perfect prediction lies on the dotted line."
     if len(shown) < len(truth):
         caption += f" Shown: {len(shown):,} samples drawn at random."
-    return Section("Errors", [chart(against, caption), chart(spread)])
+    return Section("Errors", [chart(against, "true_and_predicted", caption), chart(spread, "errors")])
 
 
 def prediction_intervals(scores: Scores | None, test: HeldOut | None) -> Section:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
-from thetakit.report.blocks import BLUE, GREY, Section, Text, chart, new_axes
+from thetakit.report.blocks import Section, Text
+from thetakit.report.charts import BLUE, GREY, chart, new_axes, whole_ticks
 
 _TITLE = "Gradient back in time"
 _VANISHED, _EXPLODED = 1e-3, 1e2
@@ -15,23 +15,22 @@ def through_time(gradients: Mapping[str, np.ndarray], model: str, pooling: str =
     """`gradients` has the size at each step back, "before" and "after" training."""
     if len(gradients["after"]) < 2 or not gradients["after"][0]:
         return Section(_TITLE, [])
-    axes = new_axes("Steps back from the end", "Size of the gradient", (7.5, 3.2))
+    axes = new_axes("Steps back from the end", "Size of the gradient")
     for name, colour in (("before", GREY), ("after", BLUE)):
         sizes = gradients[name]
         drawn = np.where((sizes > 0) & np.isfinite(sizes), sizes, np.nan)
-        axes.plot(np.log10(drawn), color=colour, label=f"{name} training")
-    low, high = axes.get_ylim()
-    axes.set_ylim(np.floor(low), np.ceil(high))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(8, integer=True))
-    axes.yaxis.set_major_formatter(lambda power, _: f"1e{power:.0f}" if abs(power) > 2 else f"{10.0**power:g}")
-    axes.legend()
+        axes.semilogy(drawn, color=colour, label=f"{name} training")
+    whole_ticks(axes.xaxis)
     caption = (
         "The gradient that the last state sends to the input of each earlier step: the median over a sample of the "
         "training data. It is multiplied by one factor a step, so a steady factor is a straight line here."
     )
     return Section(
-        _TITLE, [Text(_reading(gradients["after"] / gradients["after"][0], model, pooling)), chart(axes, caption)]
+        _TITLE,
+        [
+            Text(_reading(gradients["after"] / gradients["after"][0], model, pooling)),
+            chart(axes, "gradient_through_time", caption),
+        ],
     )
 
 

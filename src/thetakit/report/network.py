@@ -1,11 +1,11 @@
 """A section on how a network's layers learnt, for any data kind."""
 
 import numpy as np
-from matplotlib.ticker import LogLocator, NullFormatter
 
 from thetakit.core.state import Tree
 from thetakit.core.wording import metric_value
-from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Section, Text, chart, new_axes
+from thetakit.report.blocks import Block, Section, Text
+from thetakit.report.charts import BLUE, GREY, ORANGE, chart, name_ticks, new_axes, whole_ticks
 
 _STAGES = {1: ["throughout"], 2: ["early", "late"], 3: ["early", "midway", "late"]}
 _MOST_LAYERS_NAMED = 20
@@ -32,23 +32,16 @@ def gradients(state: Tree) -> Section:
 
 
 def _gradient_blocks(shapes: list[list[int]], norms: np.ndarray) -> list[Block]:
-    axes, places = (
-        new_axes("Trained layer, from input to output", "Norm of the gradient", (7.5, 3.4)),
-        range(len(shapes)),
-    )
-    for stage, colour, row in zip(_STAGES[len(norms)][::-1], (BLUE, ORANGE, GREY), norms[::-1], strict=False):
-        axes.plot(places, np.where(row > 0, row, np.nan), color=colour, marker="o", markersize=4, label=stage)
-    axes.set_yscale("log")
-    low, high = np.log10(axes.get_ylim())
-    axes.set_ylim(10 ** np.floor(low), 10 ** np.ceil(high))
-    axes.yaxis.set_major_locator(LogLocator(numticks=8))
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_minor_formatter(NullFormatter())
+    axes = new_axes("Trained layer, from input to output", "Norm of the gradient")
+    colours = (GREY, ORANGE, BLUE)[-len(norms) :]
+    for stage, colour, row in zip(_STAGES[len(norms)], colours, norms, strict=True):
+        axes.semilogy(np.where(row > 0, row, np.nan), color=colour, marker="o", markersize=4, label=stage)
     if len(shapes) <= _MOST_LAYERS_NAMED:
-        names = [f"{'conv' if len(shape) > 2 else 'dense'}\n{shape[0]}" for shape in shapes]
-        axes.set_xticks(places, names, fontsize=8)
-    axes.legend(reverse=True)
-    blocks: list[Block] = [chart(axes, "The median over steps in each part of training.")]
+        name_ticks(axes.xaxis, (f"{'conv' if len(shape) > 2 else 'dense'} {shape[0]}" for shape in shapes))
+        axes.set_xlim(-0.5, len(shapes) - 0.5)
+    else:
+        whole_ticks(axes.xaxis)
+    blocks: list[Block] = [chart(axes, "gradient_by_layer", "The median over steps in each part of training.")]
     if norms[0, 0] < _VANISHED * norms[0, -1]:
         advice = (
             "The gradient vanishes: the first layer got under a thousandth of the last one's. Try ReLU or BatchNorm."

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from thetakit.core.wording import metric_title, metric_value, settings_text
-from thetakit.report.blocks import GREY, Section, Table, Text, chart, new_axes
+from thetakit.report.blocks import Section, Table, Text
+from thetakit.report.charts import GREY, chart, new_axes, percent_ticks, whole_ticks
 from thetakit.runs.record import RunRecord
 
 _MOST_FOLDS_LISTED = 10
@@ -30,21 +30,18 @@ def learning_curves(record: RunRecord[Any]) -> Section:
             axes_of[quantity] = new_axes(metric_title(x_name), metric_title(quantity))
         marker = "o" if known.sum() <= 30 else None
         colour = "C1" if part == "validation" else "C0"
-        axes_of[quantity].plot(x[known], values[known], colour, marker=marker, markersize=4, label=part or quantity)
+        axes_of[quantity].plot(x[known], values[known], colour, marker=marker, markersize=4, label=part)
     kept = record.fit.best_epoch if x_name == "epoch" else None
     for quantity, axes in axes_of.items():
         if kept is not None:
             axes.axvline(kept, color=GREY, linestyle=":", label="kept")
         if quantity == "accuracy":
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            percent_ticks(axes.yaxis)
         if x_name == "alpha":
             axes.set_xscale("log")
-            axes.xaxis.set_major_formatter("{x:g}")
-            axes.minorticks_off()
         else:
-            axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
-        axes.legend()
-    return Section("Learning curves", [chart(axes) for axes in axes_of.values()])
+            whole_ticks(axes.xaxis)
+    return Section("Learning curves", [chart(axes, quantity) for quantity, axes in axes_of.items()])
 
 
 def model_choice(record: RunRecord[Any]) -> Section:

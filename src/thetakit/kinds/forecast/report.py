@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import MaxNLocator
 
 from thetakit.core.errors import listing
 from thetakit.core.wording import metric_title, metric_value
@@ -17,27 +16,13 @@ from thetakit.evaluation.predictions import HeldOut
 from thetakit.kinds.forecast.record import SavedForecastRun
 from thetakit.kinds.forecast.scoring import by_series
 from thetakit.report import gradients, training
-from thetakit.report.blocks import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PURPLE,
-    RED,
-    Block,
-    Chart,
-    Section,
-    Table,
-    Text,
-    chart,
-    new_axes,
-    shortened,
-)
+from thetakit.report.blocks import Block, Chart, Section, Table, Text
+from thetakit.report.charts import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, WIDE, chart, new_axes, whole_ticks
 
 _INK = "#111827"
 _COLOURS = {"naive": GREY, "seasonal_naive": ORANGE, "linear": GREEN, "ets": PURPLE, "theta": RED}
 _TITLES = {"ets": "exponential smoothing", "theta": "Theta", "linear": "linear autoregression"}
-_WIDE, _HALF = (10.0, 3.0), (4.8, 2.6)
+_HALF = (4.8, 2.6)
 _MOST_POINTS, _STEPS_IN_CLOSE_UP = 1500, 120
 _SERIES_DRAWN, _SERIES_LISTED, _STEPS_LISTED = 4, 10, 14
 
@@ -62,12 +47,12 @@ class _Page:
         return (times.tz_localize(None) if self.run.record.details.zone else times).to_numpy(), self.panel.target[rows]
 
     def axes(self, series: int, size: tuple[float, float]) -> Axes:
-        axes = new_axes(self.run.record.details.zone or "", shortened(self.panel.columns[0]), size)
+        axes = new_axes(self.run.record.details.zone or "", self.panel.columns[0], size)
         if isinstance(self.panel.times, pd.DatetimeIndex):
             axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=round(1.4 * size[0])))
             axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         if self.panel.names is not None:
-            axes.set_title(shortened(self.panel.names[series]), loc="left", fontsize="medium")
+            axes.set_title(str(self.panel.names[series]))
         return axes
 
     def draw_forecast(self, axes: Axes, times: np.ndarray, values: list[np.ndarray], *, labelled: bool) -> None:
@@ -103,14 +88,12 @@ def _outlook(page: _Page) -> Section:
     shown = np.argsort(-np.abs(outlook.predicted).sum(axis=1), kind="stable")[:_SERIES_DRAWN]
     charts: list[Block] = []
     for row, series in zip(shown, outlook.series[shown], strict=True):
-        axes, (times, values) = page.axes(series, _WIDE if panel.count == 1 else _HALF), page.values(series)
+        axes, (times, values) = page.axes(series, WIDE if panel.count == 1 else _HALF), page.values(series)
         recent = slice(-max(4 * details.horizon, 3 * min(details.season or 1, 60), 40), None)
         axes.plot(times[recent], values[recent], color=_INK, linewidth=1, label="so far")
         parts = [part[row] for part in (outlook.predicted, outlook.low, outlook.high)]
         page.draw_forecast(axes, outlook.times[row], parts, labelled=True)
-        if panel.names is None:
-            axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
-        charts.append(chart(axes))
+        charts.append(chart(axes, "forecast"))
     text = f"The next {details.horizon:,} step(s), with a band that should hold {page.coverage:.0%} of the true values."
     if panel.count > 1:
         largest = f"These are the {len(shown)} largest of {panel.count:,} series. " if len(shown) < panel.count else ""
@@ -128,7 +111,7 @@ def _outlook(page: _Page) -> Section:
 
 
 def _against_truth(page: _Page, test: HeldOut) -> Section:
-    close_up = _close_up(page, test, 0, _WIDE)
+    close_up = _close_up(page, test, 0, WIDE)
     return Section("Forecast against truth", [_overview(page, test), close_up, Text(_bands_held(page))])
 
 
@@ -142,7 +125,7 @@ def _worst_series(page: _Page, test: HeldOut) -> Section:
     table = by_series(test)
     rows = [
         [
-            shortened(row.series),
+            row.series,
             *(metric_value("", None if np.isnan(value) else value) for value in row[2:5]),
             f"{row.in_band:.0%}",
         ]
@@ -161,7 +144,7 @@ def _worst_series(page: _Page, test: HeldOut) -> Section:
 
 
 def _overview(page: _Page, test: HeldOut) -> Chart:
-    axes, (times, values) = page.axes(0, _WIDE), page.values(0)
+    axes, (times, values) = page.axes(0, WIDE), page.values(0)
     drawn = _extremes(values)
     axes.plot(times[drawn], values[drawn], color=GREY, linewidth=0.6, label="truth")
     ahead = test.extras["step"].max()
@@ -171,8 +154,7 @@ def _overview(page: _Page, test: HeldOut) -> Chart:
     axes.plot(page.clock(test.ids[drawn]), test.predictions.predicted[drawn], color=BLUE, linewidth=0.9, label=label)
     start = page.clock(test.extras["origin"][:1])[0]
     axes.axvspan(start, times[-1], color=PURPLE, alpha=0.06, linewidth=0, label="test period")
-    axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
-    return chart(axes, "The whole series.")
+    return chart(axes, "series", "The whole series.")
 
 
 def _extremes(values: np.ndarray) -> np.ndarray:
@@ -202,9 +184,8 @@ def _close_up(page: _Page, test: HeldOut, series: int, size: tuple[float, float]
         parts = [own.predictions.predicted[rows], own.extras["low"][rows], own.extras["high"][rows]]
         page.draw_forecast(axes, own.ids[rows], parts, labelled=not number)
     if page.panel.names is not None:
-        return chart(axes)
-    axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
-    return chart(axes, f"The last {len(shown):,} forecast(s) of the test period that do not overlap.")
+        return chart(axes, "backtest")
+    return chart(axes, "backtest", f"The last {len(shown):,} forecast(s) of the test period that do not overlap.")
 
 
 def _baselines(page: _Page, test: HeldOut) -> Section:
@@ -243,7 +224,7 @@ def _by_horizon(page: _Page, test: HeldOut) -> Section:
     steps, scaled = test.extras["step"], page.run.record.details.series_count > 1
     if steps.max() == 1:
         return Section("Error by horizon", [])
-    axes = new_axes("Steps ahead", "MASE" if scaled else "MAE", (9.0, 3.4))
+    axes = new_axes("Steps ahead", "MASE" if scaled else "MAE")
     for name, guess in {"this model": test.predictions, **test.baselines}.items():
         errors = pd.Series(np.abs(guess.predicted - test.truth) / (test.extras["scale"] if scaled else 1))
         means = errors.groupby(steps).mean()
@@ -252,9 +233,8 @@ def _by_horizon(page: _Page, test: HeldOut) -> Section:
         else:
             axes.plot(means.index, means, label=name, color=BLUE, linewidth=2.4, zorder=3)
     axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-    axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
-    axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
-    return Section("Error by horizon", [chart(axes)])
+    whole_ticks(axes.xaxis)
+    return Section("Error by horizon", [chart(axes, "error_by_horizon")])
 
 
 def _members(run: SavedForecastRun) -> Section:

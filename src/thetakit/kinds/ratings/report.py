@@ -8,7 +8,8 @@ from thetakit.kinds.ratings.ranked_lists import NDCG
 from thetakit.kinds.ratings.record import SavedRatingsRun
 from thetakit.kinds.ratings.splitting import DESCRIPTIONS
 from thetakit.report import training
-from thetakit.report.blocks import BLUE, GREY, Section, Table, Text, chart, new_axes
+from thetakit.report.blocks import Section, Table, Text
+from thetakit.report.charts import BLUE, GREY, chart, name_ticks, new_axes
 from thetakit.report.errors import prediction_intervals
 
 # Each setting of a ranker that needs no knowledge of the model, with what it means when it is above 0.
@@ -78,18 +79,19 @@ def _by_activity(run: SavedRatingsRun) -> Section:
     else:
         title, metric, baseline = "Error by user activity", "rmse", BIASES_ONLY
         headings = ["Ratings in training", "Test ratings"]
-    axes = new_axes(f"The user's {headings[0].lower()}", metric_title(metric), (6.4, 3.2))
+    axes = new_axes(f"The user's {headings[0].lower()}", metric_title(metric))
     places = np.arange(len(bands))
     axes.bar(places - 0.2, [band.model for band in bands], 0.4, color=BLUE, label=run.record.model)
     axes.bar(places + 0.2, [band.baseline for band in bands], 0.4, color=GREY, label=baseline)
-    axes.set_xticks(places, [band.band for band in bands])
+    name_ticks(axes.xaxis, [band.band for band in bands])
     axes.xaxis.grid(False)
-    axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     rows = [
         [band.band, f"{band.size:,}", metric_value(metric, band.model), metric_value(metric, band.baseline)]
         for band in bands
     ]
-    return Section(title, [chart(axes), Table([*headings, metric_title(metric), baseline.capitalize()], rows)])
+    return Section(
+        title, [chart(axes, "user_activity"), Table([*headings, metric_title(metric), baseline.capitalize()], rows)]
+    )
 
 
 def _findings(run: SavedRatingsRun) -> Section:

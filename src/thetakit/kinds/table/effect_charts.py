@@ -1,24 +1,23 @@
 """The report's sections on the effects of an additive model, and on actual against expected rates."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis as ChartAxis
-from matplotlib.axis import XAxis
 from matplotlib.colors import CenteredNorm
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from thetakit.kinds.table.effects import overview
 from thetakit.kinds.table.record import ActualAndExpected, EffectTable, SavedTableRun
 from thetakit.linear.effects import Effect, Knots, Levels
 from thetakit.linear.summary import readable
-from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes, shortened
+from thetakit.report.blocks import Block, Chart, Section, Table, Text
+from thetakit.report.charts import BLUE, GREY, HALF, ORANGE, THIRD, chart, colour_scale, name_ticks, new_axes
 
 _MOST_MAIN_EFFECTS, _MOST_PAIRS = 24, 6
-_MOST_LEVELS, _MOST_TICKS, _MOST_CLASSES = 24, 12, 9
+_MOST_LEVELS, _MOST_CLASSES = 24, 9
 _REACH = 1.96
-_SIZE, _PAIR_SIZE = (3.2, 2.6), (4.8, 3.4)
 
 
 def effects(run: SavedTableRun) -> Section:
@@ -69,17 +68,20 @@ def rates(run: SavedTableRun) -> Section:
         return Section("Actual against expected", [])
     schema = run.record.details.schema
     exposure = schema.roles.get("exposure")
-    rate = shortened(schema.target.name) + (f" per {shortened(exposure, 16)}" if exposure else "")
+    rate = schema.target.name + (f" per {exposure}" if exposure else "")
     where = "held-out" if run.record.rows.test else "training"
     text = (
         f"On the {where} rows. Orange points are what happened, with 95% intervals, and blue is what the model "
         f"expected. Grey bars show the {'exposure' if exposure else 'number of rows'}."
     )
-    axes = _actual_and_expected(lift, "Tenths, from the lowest predicted rate to the highest", rate, (6.4, 3.2))
-    blocks: list[Block] = [Text(text), chart(axes, "The lift chart: a steeper line tells the risks apart better.")]
+    axes = _actual_and_expected(lift, "Tenths, from the lowest predicted rate to the highest", rate, HALF)
+    blocks: list[Block] = [
+        Text(text),
+        chart(axes, "lift", "The lift chart: a steeper line tells the risks apart better."),
+    ]
     if factors:
         blocks.append(Text("By factor. Points that stray from the blue show where the model is too high or too low."))
-        blocks += [chart(_actual_and_expected(each, shortened(each.name), rate, _SIZE)) for each in factors]
+        blocks += [chart(_actual_and_expected(each, each.name, rate, THIRD), f"rate:{each.name}") for each in factors]
     return Section("Actual against expected", blocks)
 
 
@@ -92,13 +94,12 @@ def _actual_and_expected(sums: ActualAndExpected, xlabel: str, ylabel: str, size
     )
     axes.set_ylim(bottom=0)
     _density(axes, places - 0.4, places + 0.4, sums.exposure)
-    _label_cells(axes.xaxis, list(sums.labels), _MOST_LEVELS)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: readable(value, 4)))
+    name_ticks(axes.xaxis, sums.labels)
     return axes
 
 
 def _main_effect(effect: Effect, table: EffectTable, classes: list[str]) -> Chart:
-    axis, axes = effect.axes[0], new_axes(shortened(effect.name), size=_SIZE)
+    axis, axes = effect.axes[0], new_axes(effect.name, size=THIRD)
     totals, margins = (-effect.totals if table.flipped else effect.totals)[:_MOST_CLASSES], _REACH * effect.errors
     lines = [(total, total - margin, total + margin) for total, margin in zip(totals, margins, strict=False)]
     if table.multiplies:
@@ -120,14 +121,13 @@ def _main_effect(effect: Effect, table: EffectTable, classes: list[str]) -> Char
             axes.vlines(shifted, low[cells], high[cells], color=colour, linewidth=1)
             axes.plot(shifted, total[cells], "o", color=colour, markersize=3.5)
         _density(axes, places - 0.4, places + 0.4, effect.rows[cells])
-        _label_cells(axes.xaxis, [labels[cell] for cell in cells], _MOST_LEVELS)
+        name_ticks(axes.xaxis, [labels[cell] for cell in cells])
         if len(cells) < np.count_nonzero(effect.rows):
             caption = f"The {len(cells)} commonest of {np.count_nonzero(effect.rows):,} levels."
     if len(lines) > 1:
-        names = [shortened(name, 12) for name in classes[: len(lines)]]
-        axes.legend(axes.get_lines()[1:], names, fontsize="x-small", ncols=3, handlelength=1, columnspacing=0.8)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: readable(round(value, 12), 4)))
-    return chart(axes, caption)
+        for line, name in zip(axes.get_lines()[1:], classes, strict=False):
+            line.set_label(name)
+    return chart(axes, f"effect:{effect.name}", caption)
 
 
 def _draw_curve(axes: Axes, axis: Knots, lines: Sequence[tuple[np.ndarray, ...]], counts: np.ndarray) -> None:
@@ -153,11 +153,9 @@ def _draw_curve(axes: Axes, axis: Knots, lines: Sequence[tuple[np.ndarray, ...]]
     else:
         heights, edges = np.histogram(x, 30, weights=counts)
         _density(axes, edges[:-1], edges[1:], heights)
-    is_date = axis.variable.form == "date"
-    axes.xaxis.set_major_locator(MaxNLocator(3 if is_date else 5))
-    axes.xaxis.set_major_formatter(
-        FuncFormatter(lambda value, _: axis.variable.label(round(value)) if is_date else readable(round(value, 12), 6))
-    )
+    if axis.variable.form == "date":
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.xaxis.set_major_formatter(lambda value, _: axis.variable.label(round(value)))
 
 
 def _pair(effect: Effect, table: EffectTable, classes: list[str]) -> Chart:
@@ -166,18 +164,17 @@ def _pair(effect: Effect, table: EffectTable, classes: list[str]) -> Chart:
     values, rows = effect.values[output].reshape(shape), effect.rows.reshape(shape)
     across, up = _commonest(rows.sum(axis=1), 33), _commonest(rows.sum(axis=0), 33)
     values = np.ma.masked_where(rows == 0, -values if table.flipped else values)[np.ix_(across, up)]
-    axes = new_axes(shortened(effect.axes[0].name), shortened(effect.axes[1].name), _PAIR_SIZE)
+    axes = new_axes(effect.axes[0].name, effect.axes[1].name)
     reach = float(np.quantile(np.abs(values.compressed()), 0.99)) or 1.0
     image = axes.imshow(
         values.T, cmap="RdBu_r", norm=CenteredNorm(0, reach), origin="lower", aspect="auto", interpolation="none"
     )
-    as_size = FuncFormatter(lambda value, _: readable(np.exp(value) if table.multiplies else round(value, 12), 2))
-    axes.figure.colorbar(image, format=as_size)
+    colour_scale(image, math.exp if table.multiplies else float)
     for axis, cells, own in zip((axes.xaxis, axes.yaxis), (across, up), effect.axes, strict=True):
         labels = [label.removeprefix("from ").replace(" to under ", " to ") for label in own.labels()]
-        _label_cells(axis, [labels[cell] for cell in cells], 16 if isinstance(own, Levels) else _MOST_TICKS)
+        name_ticks(axis, [labels[cell] for cell in cells])
     axes.grid(False)
-    return chart(axes, f"For the class {classes[output]!r}." if len(effect.values) > 1 else "")
+    return chart(axes, f"effect:{effect.name}", f"For the class {classes[output]!r}." if len(effect.values) > 1 else "")
 
 
 def _commonest(counts: np.ndarray, most: int = _MOST_LEVELS) -> np.ndarray:
@@ -196,10 +193,3 @@ def _density(axes: Axes, lefts: np.ndarray, rights: np.ndarray, heights: np.ndar
     limits = axes.get_ylim()
     axes.fill_between(x, tops, transform=axes.get_xaxis_transform(), color=GREY, alpha=0.25, linewidth=0, zorder=0)
     axes.set_ylim(limits)
-
-
-def _label_cells(axis: ChartAxis, labels: list[str], most: int) -> None:
-    step = -(-len(labels) // most)
-    shown = [shortened(label, 16) for label in labels[::step]]
-    crowded = isinstance(axis, XAxis) and len(shown) * (max(map(len, shown)) + 1) > 40
-    axis.set_ticks(range(0, len(labels), step), shown, fontsize="x-small", rotation=90 if crowded else 0)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from matplotlib.colors import to_rgb
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from thetakit.core.errors import listing
@@ -13,8 +12,10 @@ from thetakit.kinds.table import effect_charts
 from thetakit.kinds.table.latest import describe
 from thetakit.kinds.table.record import Regions, SavedTableRun
 from thetakit.report import classification, curves, network, training
-from thetakit.report.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Text, chart, new_axes, shortened
+from thetakit.report.blocks import Block, Chart, Section, Table, Text
+from thetakit.report.charts import BLUE, GREY, ORANGE, chart, name_ticks, new_axes
 from thetakit.report.errors import prediction_intervals
+from thetakit.report.wording import distinct
 
 _MOST_DRAWN = 25
 _MOST_LISTED = 300
@@ -77,14 +78,12 @@ def _coefficients(run: SavedTableRun) -> Section:
         axes.axvline(0, color=GREY, linewidth=1)
         axes.hlines(range(len(drawn)), effects[drawn, 1], effects[drawn, 2], color=BLUE)
         axes.plot(effects[drawn, 0], range(len(drawn)), "o", color=BLUE, markersize=5)
-        names = [
-            shortened(" · ".join(str(terms[at][key]) for key in ("class", "term") if key in terms[at]), 48)
-            for at in drawn
-        ]
-        axes.set_yticks(range(len(drawn)), names)
+        names = [" · ".join(str(terms[at][key]) for key in ("class", "term") if key in terms[at]) for at in drawn]
+        name_ticks(axes.yaxis, names)
         axes.set_ylim(-0.7, len(drawn) - 0.3)
         which = f"The {len(drawn)} clearest effects" if len(table.clearest) > len(drawn) else "The effects"
-        blocks.append(chart(axes, which + (", with 95% intervals." if np.isfinite(effects[:, 1]).any() else ".")))
+        ending = ", with 95% intervals." if np.isfinite(effects[:, 1]).any() else "."
+        blocks.append(chart(axes, "coefficients", which + ending))
     rows = table.rows()
     caption = f"The first {_MOST_LISTED} rows; run.json has the rest." if len(rows) > _MOST_LISTED else ""
     blocks.append(Table(headings, rows[:_MOST_LISTED], caption, left=headings.index("term") + 1))
@@ -96,7 +95,7 @@ def _fit(run: SavedTableRun) -> Section:
     if fit is None:
         return Section("Observed and predicted", [])
     sample, event = fit.sample, fit.event
-    predicted = f"Predicted chance of {shortened(event)}" if event else "Predicted"
+    predicted = f"Predicted chance of {event}" if event else "Predicted"
     residual = "Pearson residual" if fit.pearson else "Observed − predicted"
     # Single rows say nothing where nearly all are 0 or 1.
     singly = not event and np.isin(sample.observed, (0, 1)).mean() < 0.9
@@ -112,7 +111,7 @@ def _fit(run: SavedTableRun) -> Section:
         if event and slope:
             axes.set_ylim(max(axes.get_ylim()[0], -0.02), min(axes.get_ylim()[1], 1.02))
         axes.axline((x[0], x[0] * slope), slope=slope, color=GREY, linewidth=1)
-        charts.append(chart(axes, "Observed against predicted." if slope else "Residuals."))
+        charts.append(chart(axes, "observed", "Observed against predicted.") if slope else chart(axes, "residuals"))
     where = "held-out" if run.record.rows.test else "training"
     text = f"On {fit.rows:,} {where} rows. Orange points are the means of equal groups of rows, with 95% intervals"
     if singly:
@@ -126,29 +125,24 @@ def _regions(run: SavedTableRun) -> Section:
     if not regions:
         return Section("Decision regions", [])
     names, shifts = list(regions.importance)[::-1], list(regions.importance.values())[::-1]
-    axes = new_axes("Mean change in probability when shuffled", size=(3.8, 4))
+    axes = new_axes("Mean change in probability when shuffled", size=(4.8, 4))
     axes.barh(range(len(names)), shifts, color=BLUE, height=0.6)
-    axes.set_yticks(range(len(names)), [shortened(name, 20) for name in names])
-    return Section("Decision regions", [_region_chart(regions), chart(axes, "The importance of each feature.")])
+    name_ticks(axes.yaxis, names)
+    return Section(
+        "Decision regions", [_region_chart(regions), chart(axes, "importance", "The importance of each feature.")]
+    )
 
 
 def _region_chart(regions: Regions) -> Chart:
     features, decided, classes = regions.axes, regions.decided, regions.classes
-    across, up, *_ = *(shortened(feature.name) for feature in features), ""
-    axes, rng = new_axes(across, up, size=(5.8, 4)), np.random.default_rng(0)
+    across, up, *_ = *(feature.name for feature in features), ""
+    axes, rng = new_axes(across, up, size=(4.8, 4)), np.random.default_rng(0)
     colours = np.array([to_rgb(f"C{at % _MOST_COLOURS}") for at in range(len(classes))])
     extent, points = [], []
     for feature, axis in zip(features, (axes.xaxis, axes.yaxis), strict=False):
         values, where = feature.values, feature.points
         if feature.discrete:
-            labels = ["no", "yes"] if feature.kind == "boolean" else [shortened(label_text(v), 18) for v in values]
-            slanted = axis is axes.xaxis and sum(map(len, labels)) > 40
-            axis.set_ticks(
-                range(len(values)),
-                labels,
-                rotation=35 if slanted else 0,
-                ha="right" if slanted or axis is axes.yaxis else "center",
-            )
+            name_ticks(axis, ["no", "yes"] if feature.kind == "boolean" else map(label_text, values))
             extent += [-0.5, len(values) - 0.5]
             points.append(where + rng.uniform(-0.3, 0.3, len(where)))
         else:
@@ -181,12 +175,10 @@ def _region_chart(regions: Regions) -> Chart:
     axes.set(xlim=extent[:2], ylim=extent[2:])
     axes.grid(False)
     if len(classes) <= _MOST_COLOURS:
-        marks = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours]
-        axes.figure.legend(
-            marks, [shortened(name, 18) for name in classes], loc="outside upper center", ncols=min(5, len(classes))
-        )
+        for name, colour in zip(classes, colours, strict=True):
+            axes.plot([], [], "o", color=colour, label=name)
     caption = "The background is the decision with every other feature at its typical value, deeper where surer."
-    return chart(axes, f"{caption} Points are rows, coloured by their true class.")
+    return chart(axes, "decision_regions", f"{caption} Points are rows, coloured by their true class.")
 
 
 def _penalty(run: SavedTableRun) -> Section:
@@ -195,19 +187,17 @@ def _penalty(run: SavedTableRun) -> Section:
         return Section("Choosing the penalty", [])
     axes = new_axes("alpha", "Held-out deviance a row")
     axes.semilogx(trials["alpha"], trials["deviance"], "o-", markersize=4)
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.minorticks_off()
     if alpha:
         axes.axvline(alpha, color=GREY, linestyle=":")
     chosen = f"alpha {alpha:.3g} was chosen" if alpha else "A penalty did not clearly help, so none is used"
-    return Section("Choosing the penalty", [chart(axes, f"{chosen}. Only training rows took part.")])
+    return Section("Choosing the penalty", [chart(axes, "penalty", f"{chosen}. Only training rows took part.")])
 
 
 def _columns(schema: Schema) -> Section:
     rows = [(name, "not an input", why) for name, why in schema.ignored.items()]
     for column in (schema.target, *schema.features):
         kind = f"{column.kind} (the target)" if column is schema.target else column.kind
-        rows.append((column.name, kind, listing(map(shortened, column.levels), most=5)))
+        rows.append((column.name, kind, listing(distinct(column.levels), most=5)))
     place = {name: at for at, name in enumerate(schema.columns)}
     rows.sort(key=lambda row: place.get(row[0], 0))
     return Section("Columns", [Table(["Column", "Read as", ""], rows[:_MOST_LISTED], left=3)])

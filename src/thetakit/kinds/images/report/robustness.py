@@ -1,10 +1,9 @@
 """The section on how an image model stands up to changed pictures."""
 
-from matplotlib.ticker import PercentFormatter
-
 from thetakit.kinds.images.review.examples import unpacked
 from thetakit.kinds.images.review.record import Review, Robustness
-from thetakit.report.blocks import GREY, Block, Chart, Gallery, Picture, Section, Table, Text, chart, new_axes
+from thetakit.report.blocks import Block, Chart, Gallery, Picture, Section, Table, Text
+from thetakit.report.charts import GREY, chart, new_axes, percent_ticks
 
 _TITLE = "Robustness"
 _FEWEST_TO_DRAW = 20
@@ -56,13 +55,12 @@ def robustness_table(result: Robustness, caption: str) -> Table:
 
 
 def _chart(result: Robustness) -> Chart:
-    axes = new_axes("Strength", "Accuracy", (7, 3.4))
+    axes = new_axes("Strength", "Accuracy")
     strengths = ["none", *(level.strength for level in result.changes[0].levels)]
     for change in result.changes:
         values = [result.unchanged.value, *(level.value for level in change.levels)]
         axes.plot(strengths, values, marker="o", markersize=4, label=change.name)
     axes.axhline(result.baseline, color=GREY, linestyle=":", label="baseline")
     axes.set_ylim(bottom=0)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    axes.figure.legend(loc="outside right upper")
-    return chart(axes)
+    percent_ticks(axes.yaxis)
+    return chart(axes, "robustness")

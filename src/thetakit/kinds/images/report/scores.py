@@ -1,11 +1,11 @@
 """Sections that break a score down: by a column of the label table, and by the number of labels."""
 
 import numpy as np
-from matplotlib.ticker import PercentFormatter
 
 from thetakit.core.wording import metric_title, metric_value
 from thetakit.kinds.images.review.record import Review
-from thetakit.report.blocks import BLUE, Section, Table, Text, chart, new_axes
+from thetakit.report.blocks import Section, Table, Text
+from thetakit.report.charts import BLUE, chart, new_axes, percent_ticks
 from thetakit.vision.learning_curve import LearningCurve
 
 # A fall of less than this share of the error is not worth twice the labels.
@@ -44,7 +44,7 @@ def more_labels(curve: LearningCurve | None, regression: bool) -> Section:
     title = "Would more labels help?"
     if curve is None:
         return Section(title, [])
-    axes = new_axes("Labelled pictures", "Mean absolute error" if regression else "Share of mistakes", (5.2, 3.2))
+    axes = new_axes("Labelled pictures", "Mean absolute error" if regression else "Share of mistakes")
     errors, reach = np.array(curve.errors), 1.96 * np.array(curve.standard_errors)
     axes.fill_between(curve.labels, (errors - reach).clip(0), errors + reach, color=BLUE, alpha=0.15, linewidth=0)
     axes.plot(curve.labels, errors, "o-", color=BLUE, markersize=4)
@@ -53,12 +53,12 @@ def more_labels(curve: LearningCurve | None, regression: bool) -> Section:
     axes.minorticks_off()
     axes.set_ylim(0, max(axes.get_ylim()[1], 0 if regression else 0.05))
     if not regression:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        percent_ticks(axes.yaxis)
     caption = (
         "A quick linear fit to the backbone's vectors, cross-validated on the training pictures, with its 95% "
         "interval. Read its slope: the model itself may do a little better."
     )
-    return Section(title, [Text(_reading(curve, regression)), chart(axes, caption)])
+    return Section(title, [Text(_reading(curve, regression)), chart(axes, "more_labels", caption)])
 
 
 def _reading(curve: LearningCurve, regression: bool) -> str:
