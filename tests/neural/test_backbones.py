@@ -20,7 +20,7 @@ import thetakit
 from tests.samples import coloured_images, write_class_folders, write_tiny_dinov2
 from thetakit import InputError
 from thetakit.neural import ImageClassifier, ImageEmbedder
-from thetakit.neural._backbones.dinov2_weights import dequantised, quantised
+from thetakit.vision.dinov2_weights import dequantised, quantised
 
 IMAGENET = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 PIXELS, CLASSES = coloured_images(30, side=12)

@@ -9,7 +9,7 @@ from sklearn.model_selection import KFold
 from tests.samples import coloured_images, write_tiny_dinov2
 from thetakit import InputError, train_images
 from thetakit.neural import ImageClassifier, ImageRegressor
-from thetakit.neural.pretrained.head import HeadProblem, HeadSearch
+from thetakit.vision.head import HeadProblem, HeadSearch
 
 PIXELS, CLASSES = coloured_images(60, side=12)
 # A fifth of these are wrong, so that a penalty has work to do.

@@ -9,9 +9,9 @@ from sklearn.utils import Tags
 from thetakit.core.checks import check_choice, check_number
 from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.picture import DEFAULT_DECODING, RESIZE_RULES, Decoding
-from thetakit.neural._backbones.encoder import load_encoder
-from thetakit.neural.pretrained.embedding import Embedding, View, embedding_device
-from thetakit.neural.pretrained.planning import MAX_IMAGE_SIZE, usual_shape
+from thetakit.vision.embedding import Embedding, View, embedding_device
+from thetakit.vision.encoder import load_encoder
+from thetakit.vision.planning import MAX_IMAGE_SIZE, usual_shape
 
 
 class ImageEmbedder(TransformerMixin, BaseEstimator):

@@ -15,9 +15,9 @@ from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError, unknown_name
 from thetakit.core.pixels import as_pixels
 from thetakit.core.state import FitSummary, Stateful, Tree
-from thetakit.neural.pretrained.model import PretrainedModel
-from thetakit.neural.pretrained.predictors import probabilities
-from thetakit.neural.pretrained.settings import CLASSIFIER_SETTINGS, check_head_settings
+from thetakit.vision.model import PretrainedModel
+from thetakit.vision.predictors import probabilities
+from thetakit.vision.settings import CLASSIFIER_SETTINGS, check_head_settings
 
 if TYPE_CHECKING:
     from torch import nn

@@ -17,9 +17,9 @@ from thetakit.core.targets import is_label_matrix, read_label_matrix
 from thetakit.io.images.lazy import lazy_pictures
 from thetakit.linear.inputs import Folds, read_classes, read_targets, read_weights, weigh_classes
 from thetakit.neural._image_classifier import ImageClassifier, fitted_pixels
-from thetakit.neural.pretrained.fitting import PretrainedInputs, fit_pretrained
-from thetakit.neural.pretrained.head import HeadProblem, Task, temperature, tuning_folds
-from thetakit.neural.pretrained.predictors import probabilities
+from thetakit.vision.fitting import PretrainedInputs, fit_pretrained
+from thetakit.vision.head import HeadProblem, Task, temperature, tuning_folds
+from thetakit.vision.predictors import probabilities
 
 if TYPE_CHECKING:
     from thetakit.neural._recipes.recipe import Recipe

@@ -15,11 +15,11 @@ from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.io.images.lazy import lazy_pictures
 from thetakit.linear.inputs import Folds, read_targets, read_weights
-from thetakit.neural.pretrained.fitting import PretrainedInputs, fit_pretrained
-from thetakit.neural.pretrained.head import HeadProblem, tuning_folds
-from thetakit.neural.pretrained.model import PretrainedModel
-from thetakit.neural.pretrained.predictors import NumberPredictor
-from thetakit.neural.pretrained.settings import check_head_settings
+from thetakit.vision.fitting import PretrainedInputs, fit_pretrained
+from thetakit.vision.head import HeadProblem, tuning_folds
+from thetakit.vision.model import PretrainedModel
+from thetakit.vision.predictors import NumberPredictor
+from thetakit.vision.settings import check_head_settings
 
 
 class ImageRegressor(Stateful, RegressorMixin, BaseEstimator):

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from timm.models import VGG, ResNet
 
 from thetakit.core.errors import InputError
-from thetakit.neural.pretrained.hub import CONFIG, WEIGHTS, locate
+from thetakit.vision.hub import CONFIG, WEIGHTS, locate
 
 _FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 # A bare file does not name its architecture, so its keys are compared with these.

@@ -8,7 +8,7 @@ from thetakit.core.errors import InputError, warn
 from thetakit.evaluation.models import Task
 from thetakit.io.images.picture import Shape
 from thetakit.kinds.images.models import MODELS, NETWORK_SIDES, PRETRAINED, USUAL_SIDE
-from thetakit.neural.pretrained.embedding import check_backbone_at_hand
+from thetakit.vision.embedding import check_backbone_at_hand
 
 _SMALLEST_SIDE_TO_EMBED = 32
 _LONGEST_ASPECT = 2

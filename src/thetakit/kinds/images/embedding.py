@@ -12,9 +12,9 @@ from thetakit.core.progress import say
 from thetakit.data.dataset import TEST
 from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.source import ImageSource
-from thetakit.neural.pretrained.embedding import Embedding, View, embedding_device, load_encoder
-from thetakit.neural.pretrained.planning import MOST_PICTURES_FOR_TAPS, SHARE_FOR_EMBEDDING, Pace, measure_pace, plan
-from thetakit.neural.pretrained.settings import parsed_views
+from thetakit.vision.embedding import Embedding, View, embedding_device, load_encoder
+from thetakit.vision.planning import MOST_PICTURES_FOR_TAPS, SHARE_FOR_EMBEDDING, Pace, measure_pace, plan
+from thetakit.vision.settings import parsed_views
 
 # Fewer take no time worth announcing.
 _MANY_PICTURES = 2000

@@ -21,7 +21,7 @@ from thetakit.kinds.images.resize_graph import resized
 if TYPE_CHECKING:
     from torch import nn
 
-    from thetakit.neural.pretrained.model import PretrainedModel
+    from thetakit.vision.model import PretrainedModel
 
 _LINEAR_MODELS = ("hinge", "logistic", "perceptron")
 _SAMPLES, _SAMPLES_FOR_A_BACKBONE = 16, 4

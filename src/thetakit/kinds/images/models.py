@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, cast
 from thetakit.core.state import Estimator
 from thetakit.evaluation.models import Abilities, Model, ModelSpec, Task, lazily
 from thetakit.kinds.images.record import ImageDetails
-from thetakit.neural.pretrained.settings import CLASSIFIER_SETTINGS
+from thetakit.vision.settings import CLASSIFIER_SETTINGS
 
 if TYPE_CHECKING:
     from thetakit.kinds.images.review.inspected import Inspected
     from thetakit.neural import ImageClassifier
-    from thetakit.neural.pretrained.model import PretrainedModel
+    from thetakit.vision.model import PretrainedModel
 
 PRETRAINED = "pretrained"
 # The side to which photos are reduced for each network that learns from scratch, and for any other model.
@@ -55,7 +55,7 @@ _SPECS = (
         ),
         {"model": PRETRAINED, **_IN_A_PIPELINE},
         (*_OF_ALL, *CLASSIFIER_SETTINGS),
-        predictor="thetakit.neural.pretrained.predictors:restored_predictor",
+        predictor="thetakit.vision.predictors:restored_predictor",
     ),
     _network("fastnet", "Small CNN trained from scratch, sized to the time budget.", (*_OF_TRAINING, "size")),
     ModelSpec(

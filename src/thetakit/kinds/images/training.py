@@ -29,12 +29,12 @@ from thetakit.kinds.images.reading import TrainingPictures, read_training
 from thetakit.kinds.images.record import ImageArtefacts, ImageDetails, ImageRequest
 from thetakit.kinds.images.related import find_related
 from thetakit.kinds.images.review.training import review_training
-from thetakit.neural.pretrained.embedding import DEFAULT_BACKBONE
-from thetakit.neural.pretrained.planning import MAX_IMAGE_SIZE
-from thetakit.neural.pretrained.settings import check_head_settings, tuning_share, views_text
 from thetakit.pipeline.fitting import check_abilities
 from thetakit.pipeline.job import Candidate, Job, Plan, Trained
 from thetakit.pipeline.options import TrainOptions, without_folders
+from thetakit.vision.embedding import DEFAULT_BACKBONE
+from thetakit.vision.planning import MAX_IMAGE_SIZE
+from thetakit.vision.settings import check_head_settings, tuning_share, views_text
 
 if TYPE_CHECKING:
     from thetakit.neural import ImageClassifier

@@ -8,17 +8,17 @@ from torch import Tensor, nn
 
 from thetakit.core.state import Tree
 from thetakit.io.images.lazy import pixels_of
-from thetakit.neural._backbones.backbone import Backbone, PretrainedNet
-from thetakit.neural._backbones.dinov2_weights import quantised
-from thetakit.neural._backbones.encoder import Encoder, load_encoder
 from thetakit.neural._recipes.from_pixels import class_loss, train_on_pixels
 from thetakit.neural._recipes.recipe import FitInputs, Images
 from thetakit.neural._training.optimisers import chosen_optimisers
 from thetakit.neural._training.schedule import batches_an_epoch
 from thetakit.neural._training.session import torch_session, weights_of
-from thetakit.neural.pretrained.fitting import PretrainedInputs
-from thetakit.neural.pretrained.model import PretrainedModel
-from thetakit.neural.pretrained.settings import USUAL_TUNING_SHARE
+from thetakit.neural.backbones import Backbone, PretrainedNet
+from thetakit.vision.dinov2_weights import quantised
+from thetakit.vision.encoder import Encoder, load_encoder
+from thetakit.vision.fitting import PretrainedInputs
+from thetakit.vision.model import PretrainedModel
+from thetakit.vision.settings import USUAL_TUNING_SHARE
 
 _USUAL_EPOCHS, _FEWEST_STEPS, _BATCH_SIZE, _WARMUP = 4, 20, 16, 10
 _RATES = {"adamw": 5e-5, "sgd": 5e-4, "muon": 5e-4}

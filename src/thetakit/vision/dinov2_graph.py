@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from thetakit.neural._backbones import onnx_bytes
-from thetakit.neural._backbones.dinov2_weights import Weights, positions_for
-from thetakit.neural._backbones.layout import Layout
+from thetakit.vision import onnx_bytes
+from thetakit.vision.dinov2_weights import Weights, positions_for
+from thetakit.vision.layout import Layout
 
 _OPSET = 18
 _RUNTIME = "com.microsoft"

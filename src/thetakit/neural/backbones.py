@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from thetakit.core.errors import InputError
-from thetakit.neural._backbones.dinov2 import Dinov2
-from thetakit.neural._backbones.dinov2_weights import Weights, dequantised, positions_for
-from thetakit.neural._backbones.layout import Layout
+from thetakit.neural._device import training_device as training_device
+from thetakit.neural._nets.dinov2 import Dinov2
 from thetakit.neural._nets.pixel_net import PixelNet
 from thetakit.neural._training.session import loading_session, torch_session
+from thetakit.vision.dinov2_weights import Weights, dequantised, positions_for
+from thetakit.vision.layout import Layout
 
 # What timm would take as an instruction to open other files.
 _LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir")
@@ -85,6 +86,10 @@ class BatchRunner:
             torch.autocast(self._device.type, torch.float16, enabled=halved),
         ):
             return self._backbone(torch.tensor(pixels, device=self._device)).float().cpu().numpy()
+
+
+def runner(layout: Layout, weights: Weights, height: int, width: int, device: str) -> BatchRunner:
+    return BatchRunner(Backbone(layout, weights, height, width), device)
 
 
 def timm_weights(layout: Layout, file: Path) -> Weights:

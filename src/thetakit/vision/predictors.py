@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from thetakit.core.state import Tree
-from thetakit.neural.pretrained.model import PretrainedModel
+from thetakit.vision.model import PretrainedModel
 
 
 @dataclass(frozen=True, eq=False)

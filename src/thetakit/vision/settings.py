@@ -9,9 +9,9 @@ import numpy as np
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError
 from thetakit.io.images.picture import RESIZE_RULES, Shape
-from thetakit.neural._backbones.layout import Layout
-from thetakit.neural.pretrained.embedding import View
-from thetakit.neural.pretrained.planning import MAX_IMAGE_SIZE
+from thetakit.vision.embedding import View
+from thetakit.vision.layout import Layout
+from thetakit.vision.planning import MAX_IMAGE_SIZE
 
 HEAD_SETTINGS = ("backbone", "image_size", "resize", "views", "max_pictures", "alpha")
 TUNING_SETTINGS = ("steps", "epochs", "batch_size", "learning_rate", "patience", "optimiser", "weight_decay")

@@ -6,7 +6,9 @@ import threading
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache, partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -14,12 +16,13 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from thetakit.core.errors import InputError
+from thetakit.core.extras import require_torch
 from thetakit.core.state import Tree
 from thetakit.core.threads import parallel_map
-from thetakit.neural._backbones.dinov2_graph import dinov2_graph
-from thetakit.neural._backbones.dinov2_weights import Weights, from_published, quantised
-from thetakit.neural._backbones.layout import Layout, describe
-from thetakit.neural.pretrained.hub import CONFIG, DEFAULT_BACKBONE, WEIGHTS, locate, named_architecture
+from thetakit.vision.dinov2_graph import dinov2_graph
+from thetakit.vision.dinov2_weights import Weights, from_published, quantised
+from thetakit.vision.hub import CONFIG, DEFAULT_BACKBONE, WEIGHTS, locate, named_architecture
+from thetakit.vision.layout import Layout, describe
 
 if TYPE_CHECKING:
     import onnx
@@ -136,9 +139,13 @@ class Encoder:
             integer = way == "integer"
             session = _session(dinov2_graph(self.layout, self.weights, height, width, integer), optimised=not integer)
             return lambda pixels, output="vectors": session.run([output], {"pixels": np.ascontiguousarray(pixels)})[0]
-        from thetakit.neural._backbones.backbone import Backbone, BatchRunner
+        return torch_side().runner(self.layout, self.weights, height, width, way)
 
-        return BatchRunner(Backbone(self.layout, self.weights, height, width), way)
+
+def torch_side() -> ModuleType:
+    """What runs timm's backbones, and any backbone on a GPU. It lies in `neural`, as all that needs torch does."""
+    require_torch("A backbone from timm or on a GPU")
+    return import_module("thetakit.neural.backbones")
 
 
 def load_encoder(backbone: object = None, rounded: bool = True) -> Encoder:
@@ -154,10 +161,8 @@ def _loaded(folder: Path, stamps: tuple[tuple[Path, int], ...], rounded: bool, a
     layout = describe(folder)
     try:
         if layout.family == "timm":
-            from thetakit.neural._backbones.backbone import timm_weights
-
             layout = replace(layout, architecture=architecture or layout.architecture)
-            return Encoder(layout, timm_weights(layout, folder / WEIGHTS))
+            return Encoder(layout, torch_side().timm_weights(layout, folder / WEIGHTS))
         weights = from_published(load_file(folder / WEIGHTS), layout.arguments["depth"])
         patch, width = layout.arguments["patch"], layout.arguments["width"]
         if weights["patches.weight"].shape != (width, 3, patch, patch):

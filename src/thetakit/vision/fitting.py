@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,11 @@ from thetakit.core.progress import progress, say
 from thetakit.core.seeds import generator
 from thetakit.core.state import Tree
 from thetakit.io.images.lazy import lazy_pictures, pixels_of
-from thetakit.neural._backbones.encoder import Encoder, load_encoder
-from thetakit.neural.pretrained.embedding import Embedding, View, embedding_device, mean_vectors
-from thetakit.neural.pretrained.head import Head, HeadProblem, HeadSearch, held_out_loss
-from thetakit.neural.pretrained.model import PretrainedModel, safe_lead
-from thetakit.neural.pretrained.planning import (
+from thetakit.vision.embedding import Embedding, View, embedding_device, mean_vectors
+from thetakit.vision.encoder import Encoder, load_encoder
+from thetakit.vision.head import Head, HeadProblem, HeadSearch, held_out_loss
+from thetakit.vision.model import PretrainedModel, safe_lead
+from thetakit.vision.planning import (
     FEWEST_A_CLASS,
     MOST_PICTURES_FOR_TAPS,
     SHARE_FOR_EMBEDDING,
@@ -27,7 +28,7 @@ from thetakit.neural.pretrained.planning import (
     measure_pace,
     plan,
 )
-from thetakit.neural.pretrained.settings import parsed_views, tuning_share, views_text
+from thetakit.vision.settings import parsed_views, tuning_share, views_text
 
 _AUGMENTED_COPIES = 2
 # The test pictures need each further view too.
@@ -144,7 +145,7 @@ class _Fitter:
         if self._seconds_left() <= 0:
             warn("time-budget", "The time budget was spent before fine-tuning could start, so the backbone is frozen.")
             return frozen
-        from thetakit.neural._recipes.fine_tuning import tuned_encoder
+        tuned_encoder = resolve_name("thetakit.neural._recipes.fine_tuning:tuned_encoder")
 
         whole, (train, held) = self.problem, self.problem.folds[-1]
         # The held-out fold is to judge the tuned backbone, so the head that tuning starts from must not have seen it.

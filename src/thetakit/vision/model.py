@@ -10,13 +10,13 @@ from thetakit.core.pixels import PixelRange
 from thetakit.core.state import Tree
 from thetakit.io.images.lazy import lazy_pictures, pixels_of
 from thetakit.io.images.picture import Decoding, Shape, UnreadablePicture
-from thetakit.neural._backbones.encoder import Encoder
-from thetakit.neural.pretrained.embedding import Embedding, View, mean_vectors
+from thetakit.vision.embedding import Embedding, View, mean_vectors
+from thetakit.vision.encoder import Encoder, torch_side
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from thetakit.neural.pretrained.head import Task
+    from thetakit.vision.head import Task
 
 # 8-bit activations move a score by about a tenth of its spread over the pictures. A safe lead is three times that.
 _SAFE_SHARE_OF_SPREAD = 0.3
@@ -101,10 +101,8 @@ class PretrainedModel:
 
     def network(self) -> "nn.Module":
         """A torch module from the first view's uint8 pixels to scores."""
-        from thetakit.neural._backbones.backbone import Backbone, PretrainedNet
-
-        backbone = Backbone(self.encoder.layout, self.encoder.weights, self.shape.height, self.shape.width)
-        return PretrainedNet(backbone, self.weights)
+        backbone = torch_side().Backbone(self.encoder.layout, self.encoder.weights, self.shape.height, self.shape.width)
+        return torch_side().PretrainedNet(backbone, self.weights)
 
     def averaged_with(self, others: list[Self]) -> Self | None:
         """The model whose head is the mean of the heads of `others`. None unless all read the same features."""

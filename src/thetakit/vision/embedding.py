@@ -19,8 +19,8 @@ from thetakit.io.images.cache_limit import size_limit, trim
 from thetakit.io.images.lazy import LazyPicture
 from thetakit.io.images.picture import Shape, UnreadablePicture
 from thetakit.io.images.vector_cache import VectorCache
-from thetakit.neural._backbones.encoder import Encoder, Engine, load_encoder
-from thetakit.neural.pretrained.hub import DEFAULT_BACKBONE, locate
+from thetakit.vision.encoder import Encoder, Engine, load_encoder, torch_side
+from thetakit.vision.hub import DEFAULT_BACKBONE, locate
 
 __all__ = [
     "DEFAULT_BACKBONE",
@@ -177,9 +177,7 @@ def embedding_device(name: str) -> str:
     check_choice("device", name, ["auto", "cpu", "cuda", "mps"])
     if name == "cpu" or (name == "auto" and not _has_cuda_driver()):
         return "cpu"
-    from thetakit.neural._device import training_device
-
-    return str(training_device(name))
+    return str(torch_side().training_device(name))
 
 
 def _has_cuda_driver() -> bool:

@@ -10,9 +10,9 @@ from thetakit.core import ranks
 from thetakit.core.threads import parallel_map, spans, thread_count
 from thetakit.io.images.lazy import pixels_of
 from thetakit.io.images.picture import Shape, read_header, sample_of
-from thetakit.neural._backbones.encoder import Encoder
-from thetakit.neural._backbones.layout import Layout
-from thetakit.neural.pretrained.embedding import Embedding, View
+from thetakit.vision.embedding import Embedding, View
+from thetakit.vision.encoder import Encoder
+from thetakit.vision.layout import Layout
 
 MAX_IMAGE_SIZE = 1024
 # Past this, the earlier block's features would take too much memory.

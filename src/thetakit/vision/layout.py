@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from thetakit.core.errors import InputError
-from thetakit.neural.pretrained.hub import CONFIG
+from thetakit.vision.hub import CONFIG
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

@@ -1,1 +1,0 @@
-"""Pretrained networks without their heads."""
