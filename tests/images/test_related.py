@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 from scipy.spatial import KDTree
 
@@ -63,6 +63,35 @@ def test_one_scene_is_not_made_one_group():
     frames = (np.asarray(scene(rng, 64)) + rng.normal(0, 1, (40, 64, 64, 3))).clip(0, 255).astype(np.uint8)
     with pytest.warns(ThetakitWarning, match="show one scene"):
         assert np.bincount(groups_of(frames)).max() <= 12
+
+
+@pytest.mark.parametrize("frames", [(14, 14, 14), (40, 10)], ids=str)
+def test_a_scene_a_class_is_a_group_a_class(frames):
+    rng = np.random.default_rng(6)
+    scenes = [scene(rng, 72) for _ in frames]
+    corners = rng.integers(0, 8, (sum(frames), 2)).tolist()
+    truth = np.repeat(range(len(frames)), frames).tolist()
+    pictures = [scenes[number].crop((x, y, x + 64, y + 64)) for number, (x, y) in zip(truth, corners, strict=True)]
+    assert groups_of(pictures) == truth
+
+
+def test_a_skewed_view_is_found_without_a_backbone():
+    rng = np.random.default_rng(7)
+    photos = [scene(rng) for _ in range(12)]
+    views = [photo.transform((96, 96), Image.Transform.QUAD, (20, 0, 0, 96, 96, 96, 76, 0)) for photo in photos]
+    assert groups_of([*photos, *views]) == [*range(12)] * 2
+
+
+@pytest.mark.parametrize("style", [{"fill": "navy"}, {"outline": "black", "width": 3}], ids=str)
+def test_drawings_of_one_plain_shape_are_not_related(style):
+    rng = np.random.default_rng(8)
+    drawings = [Image.new("RGB", (96, 96), "white") for _ in range(24)]
+    for number, drawing in enumerate(drawings):
+        circle = (*rng.uniform(36, 60, 2), rng.uniform(18, 34))
+        ImageDraw.Draw(drawing).regular_polygon(circle, (3, 4, 60)[number % 3], rng.uniform(0, 90), **style)
+    vectors = rng.normal(size=(24, 256))
+    vectors[3] = vectors[0] + rng.normal(0, 0.2, 256)
+    assert groups_of(drawings) == groups_of(drawings, vectors) == list(range(24))
 
 
 def test_a_backbone_joins_views_that_cannot_be_aligned():

@@ -1,8 +1,10 @@
-"""Whether two pictures show the same thing, though one was flipped, turned, cropped or exposed otherwise.
+"""Whether two pictures show the same thing, though one was flipped, turned, cropped, skewed or exposed otherwise.
 
 A coarse search tries the middle of each picture, at every angle, in many places and sizes of the other. Gauss-Newton
-steps refine the best fits to an affine map. Look-alikes then agree in their outlines; related pictures, everywhere.
-Positions run from -1 to 1 across a picture, as (x, y).
+steps refine the best fits to a quadratic map, which can follow a change of perspective. Look-alikes then agree in
+their outlines; related pictures, everywhere.
+
+Positions run from -1 to 1 across a picture. A map is a 2×3 matrix on (x, y, 1), or a 2×6 one on (x, y, 1, xy, x², y²).
 """
 
 from functools import cache
@@ -16,29 +18,41 @@ _SIZES = ((0.55, 0.55), (0.66, 0.66), (0.78, 0.78), (0.9, 0.9), (1.02, 1.02), (0
 _SHIFT_STEP = 0.11
 # The side that a picture is reduced to, the points along a side of the grid that is fitted, and the steps.
 _LEVELS = ((16, 12, 5), (32, 20, 4), (64, 28, 3))
+_AFFINE, _QUADRATIC = 3, 6
 _PATCH = 8
 # Detail below this, in squared grey levels, is what rounding and compression leave.
 _NOISE = 0.5
 _LEAST_OVERLAP = 0.5
+# Any two triangles can be aligned, so pictures must agree in more corners than a plain shape has.
+_FEWEST_CORNERS = 7.0
 
 
-def agreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For P pairs of grey P×SIDE×SIDE pictures: how well their detail correlates once they are aligned, up to 1."""
+def agreement(first: np.ndarray, second: np.ndarray, *, skewed: bool = True) -> np.ndarray:
+    """For P pairs of grey P×SIDE×SIDE pictures: how well their detail correlates once they are aligned, up to 1.
+
+    Unless they may be `skewed`, the map between them is affine.
+    """
     count = len(first)
     grey = np.concatenate([first, second], dtype=np.float32)
     pyramid = {side: _smoothed(_reduced(grey, side), 0.7) for side, _, _ in _LEVELS}
     # Either picture may be a part of the other, so each takes its turn as the one that is looked for.
     sought = np.arange(2 * count)
-    other = np.roll(sought, count)
-    maps = _coarse_maps(_smoothed(_reduced(grey, 32), 1.4), other)
+    maps = _coarse_maps(_smoothed(_reduced(grey, 32), 1.4), np.roll(sought, count))
+    if skewed:
+        # The coarse search knows no skew and may go astray, so the pictures are also tried as they lie.
+        sought, maps = np.r_[sought, :count], np.concatenate([maps, _identities(count)])
+    other = (sought + count) % (2 * count)
     maps, fit = _refined(pyramid[16], sought, other, maps, *_LEVELS[0][1:])
-    sought = np.where(fit[:count] >= fit[count:], sought[:count], sought[count:])
-    other, maps = other[sought], maps[sought]
+    if skewed:
+        maps = np.pad(maps, ((0, 0), (0, 0), (0, _QUADRATIC - _AFFINE)))
+        maps, fit = _refined(pyramid[16], sought, other, maps, *_LEVELS[0][1:])
+    best = fit.reshape(-1, count).argmax(axis=0) * count + np.arange(count)
+    sought, other, maps = sought[best], other[best], maps[best]
     for side, points, steps in _LEVELS[1:]:
         maps, _ = _refined(pyramid[side], sought, other, maps, points, steps)
     area = np.abs(np.linalg.det(maps[:, :, :2]))
     plausible = (area > 0.15) & (area < 4) & (np.linalg.cond(maps[:, :, :2]) < 2.2)
-    maps[~plausible] = np.eye(2, 3)
+    maps[~plausible] = np.eye(*maps.shape[1:])
     return np.where(plausible, _shared_detail(grey[sought], grey[other], maps), 0)
 
 
@@ -46,10 +60,19 @@ def agreement_in_place(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """`agreement` without the search: one picture is only nudged onto the other."""
     grey = np.concatenate([first, second], dtype=np.float32)
     sought, other = np.arange(len(grey)).reshape(2, -1)
-    maps = np.tile(np.eye(2, 3, dtype=np.float32), (len(first), 1, 1))
+    maps = _identities(len(first))
     for side, points, steps in _LEVELS[1:]:
         maps, _ = _refined(_smoothed(_reduced(grey, side), 0.7), sought, other, maps, points, steps)
     return _shared_detail(grey[sought], grey[other], maps)
+
+
+def is_detailed(grey: np.ndarray) -> np.ndarray:
+    """Which of the P×SIDE×SIDE pictures have enough detail to be told from another of their sort."""
+    return _cornerness(grey.astype(np.float32)).sum(axis=1) >= _FEWEST_CORNERS
+
+
+def _identities(count: int) -> np.ndarray:
+    return np.tile(np.eye(2, _AFFINE, dtype=np.float32), (count, 1, 1))
 
 
 def _reduced(grey: np.ndarray, side: int) -> np.ndarray:
@@ -68,10 +91,10 @@ def _smoothed(planes: np.ndarray, sigma: float) -> np.ndarray:
     return blur @ planes @ blur.T
 
 
-def _grid(points: int, reach: float) -> np.ndarray:
-    """3×points² positions, with a row of ones for an affine map to act on."""
-    x, y = np.meshgrid(*[np.linspace(-reach, reach, points, dtype=np.float32)] * 2)
-    return np.array([x.ravel(), y.ravel(), np.ones(x.size, np.float32)])
+def _grid(points: int, reach: float, terms: int = _AFFINE) -> np.ndarray:
+    """`terms` × points²: what a map acts on."""
+    x, y = (axis.ravel() for axis in np.meshgrid(*[np.linspace(-reach, reach, points, dtype=np.float32)] * 2))
+    return np.array([x, y, np.ones_like(x), x * y, x * x, y * y][:terms])
 
 
 @cache
@@ -132,7 +155,9 @@ def _refined(
     planes: np.ndarray, sought: np.ndarray, other: np.ndarray, maps: np.ndarray, points: int, steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The maps after Gauss-Newton steps that allow for another gain and offset, and the correlation before the last."""
-    grid = _grid(points, 0.85)
+    grid = _grid(points, 0.85, maps.shape[2])
+    # The unknowns are the map, the gain and the offset. Their columns of the design are followed by the values.
+    gain, offset, last = maps[0].size + np.arange(3)
     wanted = _sampled(planes, sought, np.broadcast_to(grid[:2], (len(sought), 2, points**2)))[0]
     wanted -= wanted.mean(axis=1, keepdims=True)
     for _ in range(steps):
@@ -141,12 +166,11 @@ def _refined(
         columns = [along_x[:, None] * grid, along_y[:, None] * grid, wanted[:, None], inside[:, None], values[:, None]]
         design = np.concatenate(columns, axis=1, dtype=np.float32) * inside[:, None]
         products = (design @ design.mT).astype(float)
-        normal = products[:, :8, :8] * (1 + 1e-3 * np.eye(8)) + np.eye(8)
-        maps = maps - np.linalg.solve(normal, products[:, :8, 8:])[:, :6].reshape(-1, 2, 3).clip(-0.2, 0.2).astype(
-            np.float32
-        )
-    counted = products[:, 7, 7] + 1e-6
-    moments = products[:, 6::2, 6::2] - products[:, 6::2, 7:8] * products[:, 7:8, 6::2] / counted[:, None, None]
+        normal = products[:, :last, :last] * (1 + 1e-3 * np.eye(last)) + np.eye(last)
+        step = np.linalg.solve(normal, products[:, :last, last:])[:, :gain].reshape(maps.shape)
+        maps = maps - step.clip(-0.2, 0.2).astype(np.float32)
+    counted, sums = products[:, offset, offset] + 1e-6, products[:, gain::2, offset]
+    moments = products[:, gain::2, gain::2] - sums[:, :, None] * sums[:, None] / counted[:, None, None]
     correlation = moments[:, 0, 1] / np.sqrt(np.abs(moments[:, 0, 0] * moments[:, 1, 1]) + 1)
     return maps, np.where(counted >= _LEAST_OVERLAP * points**2, correlation, -1)
 
@@ -154,22 +178,29 @@ def _refined(
 def _shared_detail(first: np.ndarray, other: np.ndarray, maps: np.ndarray) -> np.ndarray:
     """The mean correlation of small patches, which all count alike unless they are blank in both pictures."""
     count = len(first)
-    rows, grid = np.arange(count), _grid(SIDE, 1 - 1 / SIDE)
+    rows, grid = np.arange(count), _grid(SIDE, 1 - 1 / SIDE, maps.shape[2])
     second, _, _, inside = _sampled(other, rows, maps @ grid)
     planes = np.array([first, second.reshape(first.shape)])
-    details = _details(planes)
-    a, b = details
-
-    def per_patch(values: np.ndarray) -> np.ndarray:
-        return _reduced(values, SIDE // _PATCH).reshape(count, -1)
-
-    overlap = per_patch(inside.reshape(first.shape).astype(np.float32)) == 1
-    own, others, shared = per_patch(a * a), per_patch(b * b), per_patch(a * b)
-    energy = np.sqrt(own * others)
+    a, b = _details(planes)
+    overlap = _per_patch(inside.reshape(first.shape).astype(np.float32)) == 1
+    own, others, shared = _per_patch(a * a), _per_patch(b * b), _per_patch(a * b)
     weight = overlap * (own + others) / (own + others + 2 * _NOISE)
-    # A few patches may agree by chance, as the outlines of two plain shapes do.
-    score = (weight * shared / (energy + 1e-6)).sum(axis=1) / np.maximum(weight.sum(axis=1), 16)
-    return np.where(overlap.mean(axis=1) >= 0.35, score, 0)
+    agreeing = weight * shared / (np.sqrt(own * others) + 1e-6)
+    # A few patches may agree by chance.
+    score = agreeing.sum(axis=1) / np.maximum(weight.sum(axis=1), 16)
+    corners = (agreeing * _cornerness(first)).sum(axis=1)
+    return np.where((overlap.mean(axis=1) >= 0.35) & (corners >= _FEWEST_CORNERS), score, 0)
+
+
+def _per_patch(values: np.ndarray) -> np.ndarray:
+    return _reduced(values, SIDE // _PATCH).reshape(len(values), -1)
+
+
+def _cornerness(planes: np.ndarray) -> np.ndarray:
+    """For each patch, by its structure tensor: 0 if it is flat or holds one edge, and 1 if it varies every way."""
+    down, across = np.gradient(_smoothed(planes, 0.7), axis=(1, 2))
+    xx, yy, xy = _per_patch(across * across), _per_patch(down * down), _per_patch(across * down)
+    return 4 * (xx * yy - xy * xy) / (xx + yy + _NOISE) ** 2
 
 
 def _details(planes: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Pictures of one object or scene: video frames, several exposures, and flipped, turned or cropped copies.
+"""Pictures of one object or scene: video frames, several exposures, and flipped, turned, cropped or skewed views.
 
 Descriptors that such changes hardly alter propose pairs. The pairs that stand out most are aligned and compared
 first, and the search ends when that stops finding any. A set without related pictures thus costs few comparisons.
@@ -13,15 +13,15 @@ from scipy.sparse.csgraph import connected_components
 from thetakit.core.errors import warn
 from thetakit.core.threads import parallel_map, serial_blas, spans
 from thetakit.io.images.picture import sample_of
-from thetakit.vision.alignment import agreement, agreement_in_place
-from thetakit.vision.neighbours import near_pairs, nearest
+from thetakit.vision.alignment import SIDE, agreement, agreement_in_place, is_detailed
+from thetakit.vision.neighbours import near_pairs, nearest, unit_rows
 
 # The correlation of detail that makes two photos related.
 _LEAST_AGREEMENT = 0.65
 # Look-alikes, such as solar cells cut from one block, share much detail too. They do not come flipped or cropped.
 _AMONG_LOOK_ALIKES, _AMONG_LOOK_ALIKES_IF_MOVED = 0.97, 0.85
-# Pictures are look-alikes if any two typically correlate this well, or if they are too small to have much detail.
-_LIKENESS = (0.25, 0.5)
+# Pictures are look-alikes if the outlines of three pairs in four correlate this well.
+_LIKENESS = (0.17, 0.37)
 # One object from two angles cannot be aligned. A backbone shows it by a high cosine that no third picture comes near.
 _LEAST_COSINE, _MOST_OF_USUAL_DISTANCE = 0.9, 0.6
 # The usual distance is that of a neighbour this near, so that a small class of like things does not stand out.
@@ -33,8 +33,11 @@ _PAIRS_A_ROUND, _PAIRS_A_TASK = 128, 32
 _PASSES = 3
 # Each round that finds something earns one that may find nothing, up to this many.
 _MOST_PATIENCE = 4
-# A group with more of the set than this is one backdrop or one make of object, and could not be held out.
-_LARGEST_SHARE, _AMONG_LOOK_ALIKES_SHARE, _ALWAYS_ALLOWED = 0.25, 0.1, 12
+# A scene with more of the set than this is its backdrop, as under a fixed camera, unless the rest are scenes too.
+_BACKDROP_SHARE, _FEWEST_IN_A_SCENE = 0.75, 4
+# A cluster that is split falls into parts of at most this share of the set, or of this many pictures.
+_LARGEST_PART, _ALWAYS_ALLOWED = 0.05, 12
+_LARGEST_SHARE_IF_TINY = 0.1
 _SMALL = 16
 _PICTURES_A_TASK = 512
 _MOST_THUMBNAILS_KEPT = 8192
@@ -56,12 +59,25 @@ def related_groups(
     alike = 1.0 if tiny else _likeness(thumbnails)
     descriptors = _descriptors(thumbnails, palettes=not tiny)
     if vectors is not None:
-        descriptors.append(_directions(vectors))
+        descriptors.append(unit_rows(vectors))
     pairs, scores = _related_pairs(_Comparer(grey, alike), descriptors, known)
     if vectors is not None and alike == 0 and _cosines_tell(vectors):
-        same = _same_objects(descriptors[-1], _components(len(known), _chained(known), pairs))
+        same = _same_objects(descriptors[-1], _merged(known, pairs))
+        same = same[:, _are_detailed(thumbnails, same[0]) & _are_detailed(thumbnails, same[1])]
         pairs, scores = np.hstack([pairs, same]), np.r_[scores, np.full(same.shape[1], _LEAST_AGREEMENT)]
-    return _split_large_clusters(known, pairs, scores, _AMONG_LOOK_ALIKES_SHARE if alike else _LARGEST_SHARE)
+    groups = _merged(known, pairs)
+    sizes = np.bincount(groups)[groups]
+    # Tiny pictures of one sort pass for frames of one scene, so there a large cluster means little.
+    too_large = sizes > _LARGEST_SHARE_IF_TINY * len(groups) if tiny else _in_backdrop(sizes)
+    too_large &= sizes > _ALWAYS_ALLOWED
+    if not too_large[pairs[0]].any():
+        return groups
+    warn(
+        "related",
+        f"{sizes.max():,} of the {len(groups):,} pictures show one scene, too many to hold out together. The score "
+        "may not carry over to other scenes. To find out, give some with --test.",
+    )
+    return _split_large_clusters(known, pairs, scores, too_large)
 
 
 def related_to_known(thumbnails: np.ndarray, vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -70,7 +86,9 @@ def related_to_known(thumbnails: np.ndarray, vectors: np.ndarray, known: np.ndar
         return np.zeros(len(vectors), bool)
     cosines = nearest(vectors, known, _USUAL_RANK)[1]
     distances = np.sqrt((1 - cosines).clip(0))
-    return (cosines[:, 0] >= _LEAST_COSINE) & (distances[:, 0] <= _MOST_OF_USUAL_DISTANCE * distances[:, -1])
+    related = (cosines[:, 0] >= _LEAST_COSINE) & (distances[:, 0] <= _MOST_OF_USUAL_DISTANCE * distances[:, -1])
+    related[related] = _are_detailed(thumbnails, np.flatnonzero(related))
+    return related
 
 
 class _Comparer:
@@ -78,6 +96,8 @@ class _Comparer:
 
     def __init__(self, grey: Callable[[int], np.ndarray], alike: float) -> None:
         self._grey = grey
+        # A freer map would bring look-alikes closer still.
+        self._skewed = alike < 1
         strictest = np.array([_AMONG_LOOK_ALIKES, _AMONG_LOOK_ALIKES_IF_MOVED])
         self._least_in_place, self._least_if_moved = _LEAST_AGREEMENT + alike * (strictest - _LEAST_AGREEMENT)
         self._kept: dict[int, np.ndarray] = {}
@@ -91,7 +111,7 @@ class _Comparer:
 
         def compare(part: np.ndarray) -> np.ndarray:
             first, second = (np.array([self._kept[row] for row in rows]) for rows in part.tolist())
-            scores = agreement(first, second)
+            scores = agreement(first, second, skewed=self._skewed)
             related = scores >= self._least_in_place
             if (doubtful := ~related & (scores >= self._least_if_moved)).any():
                 related[doubtful] = agreement_in_place(first[doubtful], second[doubtful]) < scores[doubtful] / 2
@@ -124,7 +144,7 @@ def _related_pairs(
                 related = agreed > 0
                 found.append(pairs[:, related])
                 scores.append(agreed[related])
-                groups = _components(count, _chained(groups), found[-1])
+                groups = _merged(groups, found[-1])
                 patience = min(patience + 1, _MOST_PATIENCE) if related.mean() >= 0.02 else patience - 1
                 if not patience:
                     break
@@ -136,7 +156,7 @@ def _related_pairs(
 def _cosines_tell(vectors: np.ndarray) -> bool:
     if len(vectors) < 4 * _USUAL_RANK or vectors.shape[1] < _SHORTEST_VECTOR:
         return False
-    directions = _directions(sample_of(vectors))
+    directions = unit_rows(sample_of(vectors))
     return bool(np.median(directions @ directions.T) <= _MOST_TYPICAL_COSINE)
 
 
@@ -146,39 +166,46 @@ def _same_objects(directions: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return pairs[:, np.einsum("ij,ij->i", directions[pairs[0]], directions[pairs[1]]) >= _LEAST_COSINE]
 
 
+def _are_detailed(thumbnails: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return is_detailed(_grey(thumbnails[rows], SIDE)) if len(rows) else np.zeros(0, bool)
+
+
 def _likeness(thumbnails: np.ndarray) -> float:
-    """From 0 to 1, by how well the outlines of a typical pair of pictures correlate."""
-    sample = sample_of(thumbnails).mean(axis=3, dtype=np.float32)
-    small = _averaging(sample.shape[1]) @ sample @ _averaging(sample.shape[2]).T
-    outlines = _directions(np.hstack([np.diff(small, axis=axis).reshape(len(small), -1) for axis in (1, 2)]))
-    typical = np.median((outlines @ outlines.T)[np.triu_indices(len(small), 1)])
-    return float(np.interp(typical, _LIKENESS, (0, 1)))
+    """From 0 for varied photos to 1 for look-alikes.
+
+    It takes the lower quartile of the pairs, since in a set of two scenes most pairs may be frames of the same one.
+    """
+    small = _grey(sample_of(thumbnails), _SMALL)
+    outlines = unit_rows(np.hstack([np.diff(small, axis=axis).reshape(len(small), -1) for axis in (1, 2)]))
+    correlations = (outlines @ outlines.T)[np.triu_indices(len(small), 1)]
+    return float(np.interp(np.quantile(correlations, 0.25), _LIKENESS, (0, 1)))
 
 
-def _split_large_clusters(known: np.ndarray, pairs: np.ndarray, scores: np.ndarray, share: float) -> np.ndarray:
-    """The groups, of which any that would take in much of the set is held to a stricter test."""
-    largest, least = max(_ALWAYS_ALLOWED, share * len(known)), _LEAST_AGREEMENT
-    while True:
-        groups = _components(len(known), _chained(known), pairs)
-        crowded = np.bincount(groups)[groups[pairs[0]]] > largest
-        if not crowded.any():
-            return groups
-        if least == _LEAST_AGREEMENT:
-            warn(
-                "related",
-                f"{np.bincount(groups).max():,} of the {len(known):,} pictures show one scene, too many to hold out "
-                "together. The score may not carry over to other scenes. To find out, give some with --test.",
-            )
-        # What is left of a crowd must be small, or it might still be all of one class.
-        largest, least = max(_ALWAYS_ALLOWED, share * len(known) / 4), least + 0.03
-        kept = ~crowded | (scores >= least)
+def _in_backdrop(sizes: np.ndarray) -> np.ndarray:
+    """From the size of each picture's cluster."""
+    dominant = sizes > _BACKDROP_SHARE * len(sizes)
+    others = sizes[~dominant]
+    return dominant & ((others >= _FEWEST_IN_A_SCENE).sum() <= len(others) / 2)
+
+
+def _split_large_clusters(
+    known: np.ndarray, pairs: np.ndarray, scores: np.ndarray, too_large: np.ndarray
+) -> np.ndarray:
+    """The groups, after each cluster that is `too_large` has lost its weakest pairs until its parts are small."""
+    least = _LEAST_AGREEMENT
+    while (doubted := too_large[pairs[0]]).any():
+        least += 0.03
+        kept = ~doubted | (scores >= least)
         pairs, scores = pairs[:, kept], scores[kept]
+        groups = _merged(known, pairs)
+        too_large = too_large & (np.bincount(groups)[groups] > max(_ALWAYS_ALLOWED, _LARGEST_PART * len(known)))
+    return _merged(known, pairs)
 
 
 def _descriptors(thumbnails: np.ndarray, *, palettes: bool) -> list[np.ndarray]:
     """What flips and turns leave alike: each picture's layout, and its palette, which also outlasts a crop."""
     _, height, width, channels = thumbnails.shape
-    down, across = (_averaging(side) for side in (height, width))
+    down, across = (_averaging(side, _SMALL) for side in (height, width))
     waves = np.cos(np.pi * np.arange(6)[:, None] * (np.arange(_SMALL) + 0.5) / _SMALL).astype(np.float32)
     # The corners are what a turn loses or fills in.
     centred = np.arange(_SMALL) - (_SMALL - 1) / 2
@@ -217,24 +244,17 @@ def _palettes(planes: np.ndarray) -> np.ndarray:
     return np.sqrt(np.hstack(histograms))
 
 
-def _averaging(side: int) -> np.ndarray:
-    """The matrix that takes `side` pixels to `_SMALL`."""
-    return np.eye(side, dtype=np.float32).repeat(_SMALL, axis=0).reshape(_SMALL, side, side).mean(axis=1)
+def _grey(thumbnails: np.ndarray, side: int) -> np.ndarray:
+    grey = thumbnails.mean(axis=3, dtype=np.float32)
+    return _averaging(grey.shape[1], side) @ grey @ _averaging(grey.shape[2], side).T
 
 
-def _directions(vectors: np.ndarray) -> np.ndarray:
-    directions = vectors.astype(np.float32)
-    directions /= np.sqrt(np.einsum("ij,ij->i", directions, directions))[:, None] + 1e-9
-    return directions
+def _averaging(old: int, new: int) -> np.ndarray:
+    """The matrix that takes `old` pixels to `new`."""
+    return np.eye(old, dtype=np.float32).repeat(new, axis=0).reshape(new, old, old).mean(axis=1)
 
 
-def _chained(groups: np.ndarray) -> np.ndarray:
-    """Pairs that link the members of each group."""
-    order = np.argsort(groups, kind="stable")
-    return np.array([order[:-1], order[1:]])[:, groups[order[:-1]] == groups[order[1:]]]
-
-
-def _components(count: int, *pairs: np.ndarray) -> np.ndarray:
-    first, second = np.hstack(pairs)
-    graph = sparse.coo_array((np.ones(len(first)), (first, second)), shape=(count, count))
-    return connected_components(graph, directed=False)[1].astype(np.int64)
+def _merged(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """`groups`, numbered from 0, with those of each pair's two pictures made one."""
+    links = sparse.coo_array((np.ones(pairs.shape[1]), tuple(groups[pairs])), shape=(groups.max() + 1,) * 2)
+    return connected_components(links, directed=False)[1][groups].astype(np.int64)

@@ -1,5 +1,8 @@
 """The groups of related pictures in a source."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -12,7 +15,16 @@ from thetakit.vision.alignment import SIDE
 from thetakit.vision.related import related_groups
 
 _SMALLEST_SIDE = 48
+_MOST_FULL_THUMBNAILS = 20_000
 _GROUPS_NAMED = 200
+
+
+def thumbnail_shape(source: ImageSource) -> Shape:
+    """The whole picture, in the size at which copies and related pictures are looked for. No setting changes it."""
+    natural, side = source.natural_shape(), SIDE if len(source) <= _MOST_FULL_THUMBNAILS else SIDE // 2
+    if natural.height * natural.width <= side * side and max(natural.height, natural.width) <= 2 * side:
+        return replace(natural, resize="stretch")
+    return Shape(side, side, natural.channels, "stretch")
 
 
 def find_related(
@@ -20,24 +32,27 @@ def find_related(
 ) -> np.ndarray:
     """A group for each picture, which joins its `copies` and the pictures related to it. Labels play no part.
 
-    `vectors` are a backbone's, and `thumbnails` uint8 N×H×W×C pixels of any size, if the job has them already.
+    `vectors` are a backbone's, and `thumbnails` the pixels in `thumbnail_shape`, if the job has them already.
     """
-
-    def grey(row: int) -> np.ndarray:
-        try:
-            return read_pixels(source.found.inputs[row], Shape(SIDE, SIDE, 1, "stretch"), source.decoding)[0][..., 0]
-        except UnreadablePicture:
-            return np.zeros((SIDE, SIDE), np.uint8)
-
     groups = split_groups(len(source), copies, _codes(variant_names(source.found.ids))).astype(np.int64)
     natural = source.natural_shape()
     if len(source) > 2 and natural.channels in (1, 3):
         if thumbnails is None:
-            thumbnails = source.read(Shape(32, 32, resize="stretch")).dataset.inputs
+            thumbnails = source.read(thumbnail_shape(source), cache=True).dataset.inputs
         tiny = max(natural.height, natural.width) < _SMALLEST_SIDE
-        groups = related_groups(thumbnails, grey, groups, vectors, tiny=tiny)
+        groups = related_groups(thumbnails, partial(_grey, source, thumbnails), groups, vectors, tiny=tiny)
     _warn_of_related(source.found.ids, copies, groups)
     return groups
+
+
+def _grey(source: ImageSource, thumbnails: np.ndarray, row: int) -> np.ndarray:
+    """A picture as `alignment` compares it. Only where the thumbnails have another size is it decoded again."""
+    if thumbnails.shape[1:3] == (SIDE, SIDE):
+        return thumbnails[row].mean(axis=2, dtype=np.float32)
+    try:
+        return read_pixels(source.found.inputs[row], Shape(SIDE, SIDE, 1, "stretch"), source.decoding)[0][..., 0]
+    except UnreadablePicture:
+        return np.zeros((SIDE, SIDE), np.uint8)
 
 
 def _codes(names: list[str | None]) -> np.ndarray:
