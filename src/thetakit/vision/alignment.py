@@ -23,8 +23,9 @@ _PATCH = 8
 # Detail below this, in squared grey levels, is what rounding and compression leave.
 _NOISE = 0.5
 _LEAST_OVERLAP = 0.5
-# Any two triangles can be aligned, so pictures must agree in more corners than a plain shape has.
-_FEWEST_CORNERS = 7.0
+# Any two triangles can be aligned, so pictures must agree in more corners than a plain shape has. Lines drawn on
+# paper of one even colour, which fills half the picture, have the most.
+_FEWEST_CORNERS, _FEWEST_CORNERS_ON_PAPER = 4.5, 10.0
 
 
 def agreement(first: np.ndarray, second: np.ndarray, *, skewed: bool = True) -> np.ndarray:
@@ -68,7 +69,7 @@ def agreement_in_place(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def is_detailed(grey: np.ndarray) -> np.ndarray:
     """Which of the P×SIDE×SIDE pictures have enough detail to be told from another of their sort."""
-    return _cornerness(grey.astype(np.float32)).sum(axis=1) >= _FEWEST_CORNERS
+    return _cornerness(grey.astype(np.float32)).sum(axis=1) >= _corners_needed(grey)
 
 
 def _identities(count: int) -> np.ndarray:
@@ -189,7 +190,7 @@ def _shared_detail(first: np.ndarray, other: np.ndarray, maps: np.ndarray) -> np
     # A few patches may agree by chance.
     score = agreeing.sum(axis=1) / np.maximum(weight.sum(axis=1), 16)
     corners = (agreeing * _cornerness(first)).sum(axis=1)
-    return np.where((overlap.mean(axis=1) >= 0.35) & (corners >= _FEWEST_CORNERS), score, 0)
+    return np.where((overlap.mean(axis=1) >= 0.35) & (corners >= _corners_needed(first)), score, 0)
 
 
 def _per_patch(values: np.ndarray) -> np.ndarray:
@@ -201,6 +202,12 @@ def _cornerness(planes: np.ndarray) -> np.ndarray:
     down, across = np.gradient(_smoothed(planes, 0.7), axis=(1, 2))
     xx, yy, xy = _per_patch(across * across), _per_patch(down * down), _per_patch(across * down)
     return 4 * (xx * yy - xy * xy) / (xx + yy + _NOISE) ** 2
+
+
+def _corners_needed(planes: np.ndarray) -> np.ndarray:
+    levels = planes.reshape(len(planes), -1)
+    on_paper = (np.abs(levels - np.median(levels, axis=1, keepdims=True)) <= 1).mean(axis=1) > 0.5
+    return np.where(on_paper, _FEWEST_CORNERS_ON_PAPER, _FEWEST_CORNERS)
 
 
 def _details(planes: np.ndarray) -> np.ndarray:
