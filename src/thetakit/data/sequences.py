@@ -1,17 +1,27 @@
-"""What counts as a batch of sequences."""
+"""What counts as a batch of sequences, and how its channels are scaled for a model."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
 
-from thetakit.core.errors import InputError
+from thetakit.core.errors import InputError, warn
+from thetakit.core.state import Tree
 from thetakit.data.columns import fold
 from thetakit.data.fingerprint import sample_digests
 
+Sequences: TypeAlias = Iterable[ArrayLike] | pd.DataFrame
+
 MAX_STEPS = 100_000
+# Values are clipped at this many standard deviations, so that float32 does not overflow.
+MOST_DEVIATIONS = 1e4
 
 
 def as_sequences(X: object, place: Callable[[int], str] = "Sequence {}".format) -> np.ndarray:
@@ -47,6 +57,16 @@ def as_sequences(X: object, place: Callable[[int], str] = "Sequence {}".format) 
     return sequences
 
 
+def as_labels(y: ArrayLike | None, count: int) -> np.ndarray:
+    labels = column_or_1d(y, warn=True)
+    if len(labels) != count:
+        raise InputError(f"There are {count:,} sequences and {len(labels):,} labels. Give one label a sequence.")
+    if (missing := pd.isna(labels)).any():
+        raise InputError(f"Sequence {missing.argmax()} has no label. Give it one or remove it.")
+    check_classification_targets(labels)
+    return labels
+
+
 def is_text(sequences: np.ndarray) -> bool:
     return isinstance(sequences[0], str)
 
@@ -56,6 +76,44 @@ def content_keys(sequences: np.ndarray) -> np.ndarray:
     if is_text(sequences):
         return pd.util.hash_array(np.array([fold(text) for text in sequences], object))
     return sample_digests(sequences)
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    """Standardises each channel, after drawing a straight line across missing values."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, sequences: np.ndarray) -> "Channels":
+        known = np.ma.masked_invalid(np.concatenate(list(sequences)))
+        mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
+        return cls(mean, np.where(spread > 1e-12 * np.abs(mean), spread, 1))
+
+    def state(self) -> Tree:
+        return {"mean": self.mean, "scale": self.scale}
+
+    def encode(self, sequences: np.ndarray) -> list[np.ndarray]:
+        if is_text(sequences) or sequences[0].shape[1] != len(self.mean):
+            given = "are texts" if is_text(sequences) else f"have {sequences[0].shape[1]}"
+            raise InputError(
+                f"The model was trained on sequences of {len(self.mean)} channel(s), and these {given}. "
+                "Give a list of arrays, each (steps, channels)."
+            )
+        if incomplete := sum(bool(np.isnan(sequence).any()) for sequence in sequences):
+            warn(
+                "missing-values", f"{incomplete:,} sequence(s) have missing values, filled in from neighbouring steps."
+            )
+        return [_interpolated((sequence - self.mean) / self.scale) for sequence in sequences]
+
+
+def _interpolated(values: np.ndarray) -> np.ndarray:
+    missing = np.isnan(values)
+    for channel in np.flatnonzero(missing.any(axis=0)):
+        known = np.flatnonzero(~missing[:, channel])
+        values[:, channel] = np.interp(np.arange(len(values)), known, values[known, channel]) if len(known) else 0
+    return values.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS).astype(np.float32)
 
 
 def _as_text(item: object) -> str:

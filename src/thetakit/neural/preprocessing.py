@@ -1,4 +1,4 @@
-"""How sequences and texts become the numbers that a network reads. An export has to do the same."""
+"""How texts become the numbers that a network reads. An export has to do the same."""
 
 import re
 import unicodedata
@@ -10,12 +10,10 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, warn
 from thetakit.core.state import Tree
-from thetakit.data.sequences import is_text
+from thetakit.data.sequences import Channels, is_text
 
 MAX_VOCABULARY = 30_000
 UNKNOWN_TOKEN = 0
-# Past this many standard deviations a value saturates every gate anyway, and float32 must not overflow.
-MOST_DEVIATIONS = 1e4
 # For the perceptron: beyond this many standard deviations a value grows only as its logarithm, and swamps no other.
 LINEAR_REACH = 5
 # From this share of the texts, capitals are taken to carry meaning and not to be slips.
@@ -27,49 +25,6 @@ _ALONE = (
     r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 )
 _WORD = re.compile(rf"[^\s{_ALONE}]+|\S")
-
-
-def mean_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of each column, ignoring NaN. A constant column gets the scale 1."""
-    known = np.ma.masked_invalid(values)
-    mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
-    return mean, np.where(spread > 1e-12 * np.abs(mean), spread, 1)
-
-
-@dataclass(frozen=True, eq=False)
-class Channels:
-    """Standardises each channel, after drawing a straight line across missing values."""
-
-    mean: np.ndarray
-    scale: np.ndarray
-
-    @classmethod
-    def fit(cls, sequences: np.ndarray) -> "Channels":
-        return cls(*mean_and_scale(np.concatenate(list(sequences))))
-
-    def state(self) -> Tree:
-        return {"mean": self.mean, "scale": self.scale}
-
-    def encode(self, sequences: np.ndarray) -> list[np.ndarray]:
-        if is_text(sequences) or sequences[0].shape[1] != len(self.mean):
-            given = "are texts" if is_text(sequences) else f"have {sequences[0].shape[1]}"
-            raise InputError(
-                f"The model was trained on sequences of {len(self.mean)} channel(s), and these {given}. "
-                "Give a list of arrays, each (steps, channels)."
-            )
-        if incomplete := sum(bool(np.isnan(sequence).any()) for sequence in sequences):
-            warn(
-                "missing-values", f"{incomplete:,} sequence(s) have missing values, filled in from neighbouring steps."
-            )
-        return [_interpolated((sequence - self.mean) / self.scale) for sequence in sequences]
-
-
-def _interpolated(values: np.ndarray) -> np.ndarray:
-    missing = np.isnan(values)
-    for channel in np.flatnonzero(missing.any(axis=0)):
-        known = np.flatnonzero(~missing[:, channel])
-        values[:, channel] = np.interp(np.arange(len(values)), known, values[known, channel]) if len(known) else 0
-    return values.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

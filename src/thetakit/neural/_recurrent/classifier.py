@@ -21,15 +21,13 @@ from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError, listing
 from thetakit.core.seeds import generator, resolve_seed
 from thetakit.core.state import Tree
-from thetakit.data.sequences import as_sequences, is_text
+from thetakit.data.sequences import Channels, Sequences, as_labels, as_sequences, is_text
 from thetakit.neural._recurrent.estimator import RecurrentEstimator
 from thetakit.neural._recurrent.networks import POOLINGS, SequenceNetwork, gradient_by_lag
 from thetakit.neural._training.placement import to_device_of
 from thetakit.neural._training.schedule import batches_an_epoch
 from thetakit.neural._training.session import torch_session
-from thetakit.neural.preprocessing import Channels, Vocabulary, encoder_from_state
-
-Sequences: TypeAlias = Iterable[ArrayLike] | pd.DataFrame
+from thetakit.neural.preprocessing import Vocabulary, encoder_from_state
 
 _USUAL_EPOCHS, _MOST_EPOCHS = 30, 200
 _FEWEST_STEPS, _MOST_STEPS = 400, 20_000
@@ -118,7 +116,7 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         deadline, seed, sequences = self._deadline(), resolve_seed(self.random_state), as_sequences(X)
         self._check_settings()
         self._check_settings_for(text := is_text(sequences))
-        labels = _labels(y, len(sequences))
+        labels = as_labels(y, len(sequences))
         self.classes_ = np.unique(labels)
         if len(self.classes_) < 2:
             raise InputError(f"y has only one class, {listing(self.classes_)}. Add sequences of another.")
@@ -192,7 +190,7 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
 
     def _validation_set(self, X: Sequences, y: ArrayLike | None, met: np.ndarray) -> tuple[list[Tensor], Tensor] | None:
         sequences = as_sequences(X, "Validation sequence {}".format)
-        codes = pd.Index(met).get_indexer(_labels(y, len(sequences)))
+        codes = pd.Index(met).get_indexer(as_labels(y, len(sequences)))
         known = codes >= 0
         return (self._encode(sequences[known]), torch.from_numpy(codes[known])) if known.any() else None
 
@@ -229,16 +227,6 @@ class SequenceClassifier(ClassifierMixin, RecurrentEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
-
-
-def _labels(y: ArrayLike | None, count: int) -> np.ndarray:
-    labels = column_or_1d(y, warn=True)
-    if len(labels) != count:
-        raise InputError(f"There are {count:,} sequences and {len(labels):,} labels. Give one label a sequence.")
-    if (missing := pd.isna(labels)).any():
-        raise InputError(f"Sequence {missing.argmax()} has no label. Give it one or remove it.")
-    check_classification_targets(labels)
-    return labels
 
 
 def _usual_steps(steps_an_epoch: int) -> int:

@@ -1,0 +1,169 @@
+"""Features of a recording from random dilated convolutions.
+
+The kernels of nine fixed weights, and thresholds from quantiles of their output, are MiniRocket's (Dempster, Schmidt
+and Webb). Reading the differences between steps too, and pooling in a second way, follow MultiRocket (Tan and others).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from itertools import combinations
+
+import numpy as np
+
+from thetakit.core.jit import kernel
+from thetakit.core.seeds import generator
+from thetakit.core.threads import parallel_map, spans, thread_count
+
+TAPS, THRESHOLDS = 9, 4
+FEATURES_A_KERNEL = 2 * THRESHOLDS
+# A step counts as above a threshold gradually, over this share of the output's spread. With a sharp edge, a flat
+# stretch that lies on the threshold would count or not by rounding, and so differently on each processor.
+RAMP = 0.02
+
+_MOST_CHANNELS_MIXED, _DILATIONS, _SAMPLED_STEPS = 4, 24, 32
+# Three taps of 2 and six of −1, in each of the 84 ways, see shapes and not levels. So one kernel in eight is an average.
+_SHAPES = np.array([[2 if tap in high else -1 for tap in range(TAPS)] for high in combinations(range(TAPS), 3)])
+_AVERAGING_SHARE = 1 / 8
+_SHORTEST_WINDOW = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Convolutions:
+    """Each array has a row for each kernel. Its inputs are the channels, followed by their differences."""
+
+    # Which inputs are added up before the convolution, and with what factors. Unused places have the factor 0.
+    inputs: np.ndarray
+    factors: np.ndarray
+    weights: np.ndarray
+    dilations: np.ndarray
+    thresholds: np.ndarray
+    # The stretch that is pooled, as shares of a recording's own length.
+    windows: np.ndarray
+
+    @classmethod
+    def drawn(cls, recordings: Sequence[np.ndarray], count: int, seed: int) -> "Convolutions":
+        """For standardised recordings of steps × channels. A smaller `count` gives the first of the same kernels."""
+
+        def uniform(name: str, *shape: int) -> np.ndarray:
+            return generator(seed, "convolutions", name).random((count, *shape))
+
+        channels, lengths = recordings[0].shape[1], np.array([len(recording) for recording in recordings])
+        most = min(channels, _MOST_CHANNELS_MIXED)
+        inputs = uniform("inputs", channels).argsort(axis=1)[:, :most] + channels * (np.arange(count)[:, None] % 2)
+        factors = np.sign(uniform("signs", most) - 0.5) * (np.arange(most) <= (most + 1) ** uniform("mixed", 1) - 1)
+        weights = _SHAPES[(uniform("shapes") * len(_SHAPES)).astype(int)]
+        weights[uniform("averaging") < _AVERAGING_SHARE] = 1
+        widest = max((np.median(lengths) - 1) / (TAPS - 1), 1)
+        dilations = (widest ** (np.floor(uniform("dilations") * _DILATIONS) / (_DILATIONS - 1))).astype(np.int64)
+        widths = np.where(uniform("whole") < 0.5, 1, _SHORTEST_WINDOW + (1 - _SHORTEST_WINDOW) * uniform("widths") ** 2)
+        starts = (1 - widths) * uniform("starts")
+
+        # Each kernel's output at a few random steps gives its spread and its thresholds.
+        sampled = (uniform("recordings", _SAMPLED_STEPS) * len(recordings)).astype(int)
+        steps = ((starts[:, None] + widths[:, None] * uniform("steps", _SAMPLED_STEPS)) * lengths[sampled]).astype(int)
+        values, firsts = _laid_out(recordings)
+        outputs = _outputs_at(values, firsts, sampled, steps, inputs, factors, weights.astype(float), dilations)
+        spread = outputs.std(axis=1, keepdims=True).clip(1e-3)
+        ranks = (np.arange(THRESHOLDS) + uniform("quantiles", 1)) * (_SAMPLED_STEPS / THRESHOLDS)
+        thresholds = np.take_along_axis(np.sort(outputs / spread, axis=1), ranks.astype(int), axis=1)
+        single = (array.astype(np.float32) for array in (factors / spread, weights))
+        return cls(inputs, *single, dilations, thresholds.astype(np.float32), np.c_[starts, starts + widths])
+
+    def __len__(self) -> int:
+        return len(self.dilations)
+
+    def first(self, count: int) -> "Convolutions":
+        return Convolutions(*(array[:count] for array in self._arrays()))
+
+    def features(self, recordings: Sequence[np.ndarray]) -> np.ndarray:
+        """For each kernel and threshold: the share of the window's steps above it, and their mean excess over it."""
+        features = np.empty((len(recordings), len(self), FEATURES_A_KERNEL), np.float32)
+
+        def pool(span: tuple[int, int]) -> None:
+            part = slice(*span)
+            _pool(*_laid_out(recordings[part]), *self._arrays(), features[part])
+
+        parallel_map(pool, spans(len(recordings), 8 * thread_count()))
+        return features.reshape(len(recordings), -1)
+
+    def _arrays(self) -> list[np.ndarray]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+
+def _laid_out(recordings: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Inputs × the steps of all recordings, and where each recording begins. A first step has no difference."""
+    firsts = np.cumsum([0, *map(len, recordings)])
+    values = np.concatenate(recordings).T
+    differences = np.diff(values, axis=1, prepend=0)
+    differences[:, firsts[:-1]] = 0
+    return np.ascontiguousarray(np.concatenate([values, differences]), np.float32), firsts
+
+
+@kernel()
+def _outputs_at(
+    values: np.ndarray,
+    firsts: np.ndarray,
+    recordings: np.ndarray,
+    steps: np.ndarray,
+    inputs: np.ndarray,
+    factors: np.ndarray,
+    weights: np.ndarray,
+    dilations: np.ndarray,
+) -> np.ndarray:
+    outputs = np.zeros(steps.shape)
+    for k in range(len(steps)):
+        for sample in range(steps.shape[1]):
+            first, end = firsts[recordings[k, sample]], firsts[recordings[k, sample] + 1]
+            for tap in range(TAPS):
+                step = first + steps[k, sample] + (tap - TAPS // 2) * dilations[k]
+                if first <= step < end:
+                    for place in range(inputs.shape[1]):
+                        outputs[k, sample] += weights[k, tap] * factors[k, place] * values[inputs[k, place], step]
+    return outputs
+
+
+@kernel(fastmath=True)
+def _pool(
+    values: np.ndarray,
+    firsts: np.ndarray,
+    inputs: np.ndarray,
+    factors: np.ndarray,
+    weights: np.ndarray,
+    dilations: np.ndarray,
+    thresholds: np.ndarray,
+    windows: np.ndarray,
+    features: np.ndarray,
+) -> None:
+    """output[t] = Σⱼ weight[j] · mixed[t + (j − 4) · dilation], where `mixed` is 0 outside the recording.
+
+    Indices are unsigned, because Numba's check for negative ones keeps a loop from being vectorised.
+    """
+    margin, zero, ramp = (TAPS // 2) * dilations.max(), np.float32(0), np.float32(RAMP)
+    for row in range(len(features)):
+        first, length = firsts[row], firsts[row + 1] - firsts[row]
+        mixed, output = np.zeros(length + 2 * margin, np.float32), np.empty(length, np.float32)
+        for k in range(len(dilations)):
+            for place in range(inputs.shape[1]):
+                source, factor, kept = inputs[k, place], factors[k, place], np.float32(place > 0)
+                if factor != 0:
+                    for t in range(length):
+                        at = np.uint64(margin + t)
+                        mixed[at] = kept * mixed[at] + factor * values[source, np.uint64(first + t)]
+            start = int(windows[k, 0] * length)
+            count = max(int(windows[k, 1] * length) - start, 1)
+            dilation = dilations[k]
+            origin = margin + start - (TAPS // 2) * dilation
+            for t in range(count):
+                total = zero
+                for tap in range(TAPS):
+                    total += weights[k, tap] * mixed[np.uint64(origin + t + tap * dilation)]
+                output[np.uint64(t)] = total
+            for level in range(THRESHOLDS):
+                threshold, above, excess = thresholds[k, level], zero, zero
+                for t in range(count):
+                    over = output[np.uint64(t)] - threshold
+                    over = over if over > zero else zero
+                    excess += over
+                    above += over if over < ramp else ramp
+                features[row, k, level] = above / (ramp * count)
+                features[row, k, THRESHOLDS + level] = excess / count
