@@ -24,7 +24,6 @@ _MOST_CHANNELS_MIXED, _DILATIONS, _SAMPLED_STEPS = 4, 24, 32
 # Three taps of 2 and six of −1, in each of the 84 ways, see shapes and not levels. So one kernel in eight is an average.
 _SHAPES = np.array([[2 if tap in high else -1 for tap in range(TAPS)] for high in combinations(range(TAPS), 3)])
 _AVERAGING_SHARE = 1 / 8
-_SHORTEST_WINDOW = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +36,6 @@ class Convolutions:
     weights: np.ndarray
     dilations: np.ndarray
     thresholds: np.ndarray
-    # The stretch that is pooled, as shares of a recording's own length.
-    windows: np.ndarray
 
     @classmethod
     def drawn(cls, recordings: Sequence[np.ndarray], count: int, seed: int) -> "Convolutions":
@@ -55,19 +52,17 @@ class Convolutions:
         weights[uniform("averaging") < _AVERAGING_SHARE] = 1
         widest = max((np.median(lengths) - 1) / (TAPS - 1), 1)
         dilations = (widest ** (np.floor(uniform("dilations") * _DILATIONS) / (_DILATIONS - 1))).astype(np.int64)
-        widths = np.where(uniform("whole") < 0.5, 1, _SHORTEST_WINDOW + (1 - _SHORTEST_WINDOW) * uniform("widths") ** 2)
-        starts = (1 - widths) * uniform("starts")
 
         # Each kernel's output at a few random steps gives its spread and its thresholds.
         sampled = (uniform("recordings", _SAMPLED_STEPS) * len(recordings)).astype(int)
-        steps = ((starts[:, None] + widths[:, None] * uniform("steps", _SAMPLED_STEPS)) * lengths[sampled]).astype(int)
+        steps = (uniform("steps", _SAMPLED_STEPS) * lengths[sampled]).astype(int)
         values, firsts = _laid_out(recordings)
         outputs = _outputs_at(values, firsts, sampled, steps, inputs, factors, weights.astype(float), dilations)
         spread = outputs.std(axis=1, keepdims=True).clip(1e-3)
         ranks = (np.arange(THRESHOLDS) + uniform("quantiles", 1)) * (_SAMPLED_STEPS / THRESHOLDS)
         thresholds = np.take_along_axis(np.sort(outputs / spread, axis=1), ranks.astype(int), axis=1)
         single = (array.astype(np.float32) for array in (factors / spread, weights))
-        return cls(inputs, *single, dilations, thresholds.astype(np.float32), np.c_[starts, starts + widths])
+        return cls(inputs, *single, dilations, thresholds.astype(np.float32))
 
     def __len__(self) -> int:
         return len(self.dilations)
@@ -76,7 +71,7 @@ class Convolutions:
         return Convolutions(*(array[:count] for array in self._arrays()))
 
     def features(self, recordings: Sequence[np.ndarray]) -> np.ndarray:
-        """For each kernel and threshold: the share of the window's steps above it, and their mean excess over it."""
+        """For each kernel and threshold: the share of the steps above it, and their mean excess over it."""
         features = np.empty((len(recordings), len(self), FEATURES_A_KERNEL), np.float32)
 
         def pool(span: tuple[int, int]) -> None:
@@ -131,7 +126,6 @@ def _pool(
     weights: np.ndarray,
     dilations: np.ndarray,
     thresholds: np.ndarray,
-    windows: np.ndarray,
     features: np.ndarray,
 ) -> None:
     """output[t] = Σⱼ weight[j] · mixed[t + (j − 4) · dilation], where `mixed` is 0 outside the recording.
@@ -149,21 +143,19 @@ def _pool(
                     for t in range(length):
                         at = np.uint64(margin + t)
                         mixed[at] = kept * mixed[at] + factor * values[source, np.uint64(first + t)]
-            start = int(windows[k, 0] * length)
-            count = max(int(windows[k, 1] * length) - start, 1)
             dilation = dilations[k]
-            origin = margin + start - (TAPS // 2) * dilation
-            for t in range(count):
+            origin = margin - (TAPS // 2) * dilation
+            for t in range(length):
                 total = zero
                 for tap in range(TAPS):
                     total += weights[k, tap] * mixed[np.uint64(origin + t + tap * dilation)]
                 output[np.uint64(t)] = total
             for level in range(THRESHOLDS):
                 threshold, above, excess = thresholds[k, level], zero, zero
-                for t in range(count):
+                for t in range(length):
                     over = output[np.uint64(t)] - threshold
                     over = over if over > zero else zero
                     excess += over
                     above += over if over < ramp else ramp
-                features[row, k, level] = above / (ramp * count)
-                features[row, k, THRESHOLDS + level] = excess / count
+                features[row, k, level] = above / (ramp * length)
+                features[row, k, THRESHOLDS + level] = excess / length
