@@ -1,17 +1,25 @@
-"""The GRU beside torch's, the classifier on real data, and a task that needs a long memory."""
+"""rocket beside aeon's MiniRocket, the GRU beside torch's, and a task that needs a long memory."""
 
+import io
 import json
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarks.harness import data_path, peer, run_python, show, timed
+from thetakit.io.sequences.ts import read_ts
+from thetakit.linear import RocketClassifier
 from thetakit.neural import GRU, SequenceClassifier
 
+_UCR_SETS = ("ArrowHead", "ACSF1", "GunPoint")
+_PARTS = ("TRAIN", "TEST")
 _PEAK = """
 import sys, torch
 from thetakit.neural import GRU
@@ -39,19 +47,64 @@ def gru_memory() -> None:
     show("GRU peak memory, batch 64 × 128", measured, "linear in length", second < 1.15 * first)
 
 
-def _train(*arguments: object) -> tuple[float, dict[str, Any]]:
-    """The whole command in a fresh process, report included."""
+def _archive_file(name: str, part: str) -> Path:
+    if name in _UCR_SETS:
+        return Path(os.environ["THETAKIT_MORE_DATA"], "ucr", f"{name}_{part}.ts")
+    return data_path(f"sequences/{name}_{part}.ts")
+
+
+def _beside_minirocket(name: str, arrays: dict[str, np.ndarray], seeds: int) -> None:
+    """Fitting and predicting, once both have compiled their loops. THETAKIT_AEON_PYTHON names a Python with aeon."""
+
+    def run(seed: int) -> float:
+        return RocketClassifier(random_state=seed).fit(arrays["train"], arrays["labels"]).score(test, truth)
+
+    test, truth = arrays["test"], arrays["truth"]
+    RocketClassifier(2).fit(arrays["train"], arrays["labels"])
+    seconds, accuracies = zip(*(timed(partial(run, seed)) for seed in range(seeds)), strict=True)
+    ours, our_seconds = np.mean(accuracies), statistics.median(seconds)
     with tempfile.TemporaryDirectory() as folder:
-        seconds, _, output = run_python(["-m", "thetakit", "train", *arguments, "--out", Path(folder, "run"), "--json"])
-    return seconds, json.loads(output)
+        np.savez(file := Path(folder, "data.npz"), **arrays)
+        script = [os.environ.get("THETAKIT_AEON_PYTHON", sys.executable), Path(__file__).with_name("_minirocket.py")]
+        theirs, their_seconds = map(float, subprocess.check_output([*script, file, str(seeds)]).split())
+    measured = f"{ours:.1%} in {our_seconds:.3f} s against {theirs:.1%} in {their_seconds:.3f} s for MiniRocket"
+    met = ours >= theirs and their_seconds >= 2 * our_seconds
+    show(name, f"{measured}, {their_seconds / our_seconds:.1f}×", "as accurate, and 2×", met)
 
 
-def sequence_accuracy() -> None:
-    for name, target in (("JapaneseVowels", 0.96), ("BasicMotions", 0.95)):
-        train, test = (data_path(f"sequences/{name}_{part}.ts") for part in ("TRAIN", "TEST"))
-        seconds, summary = _train("sequences", train, "--test", test)
-        accuracy = summary["metrics"]["accuracy"]["value"]
-        show(name, f"{accuracy:.1%} in {seconds:.1f} s", f"{target:.0%} in 30 s", accuracy >= target and seconds <= 30)
+def rocket() -> None:
+    """The archives' own splits, and the mean of ten seeds."""
+    for name in (*_UCR_SETS, "JapaneseVowels", "BasicMotions"):
+        train, test = (read_ts(io.BytesIO(_archive_file(name, part).read_bytes()), name, None) for part in _PARTS)
+        longest = max(map(len, train.sequences + test.sequences))
+        arrays = {"labels": np.array(train.labels), "truth": np.array(test.labels)}
+        for part, sequences in (("train", train.sequences), ("test", test.sequences)):
+            arrays[part] = np.full((len(sequences), longest, sequences[0].shape[1]), np.nan)
+            for padded, sequence in zip(arrays[part], sequences, strict=True):
+                padded[: len(sequence)] = sequence
+        _beside_minirocket(name, arrays, seeds=10)
+
+
+def rocket_at_scale() -> None:
+    """Drawn recordings: noise on three channels, with a short burst whose pitch is the class."""
+    rng = np.random.default_rng(0)
+    labels, steps = rng.integers(4, size=4000), np.arange(300)
+    envelope = np.exp(-(((steps - rng.uniform(30, 270, (4000, 1))) / 20) ** 2))
+    X = rng.normal(size=(4000, 300, 3))
+    X[..., 0] += 2 * envelope * np.sin(steps * 0.3 * 1.3 ** labels[:, None] + rng.uniform(0, 7, (4000, 1)))
+    arrays = {"train": X[:3000], "labels": labels[:3000], "test": X[3000:], "truth": labels[3000:]}
+    _beside_minirocket("3,000 drawn recordings", arrays, seeds=1)
+
+
+def commands() -> None:
+    """The whole command in a fresh process, report included."""
+    for name, model in (("ACSF1", "rocket"), ("JapaneseVowels", "rocket"), ("JapaneseVowels", "gru")):
+        train, test = (_archive_file(name, part) for part in _PARTS)
+        with tempfile.TemporaryDirectory() as folder:
+            job = ["train", "sequences", train, "--test", test, "--model", model, "--out", Path(folder, "run")]
+            seconds, _, output = run_python(["-m", "thetakit", *job, "--json"])
+        accuracy = json.loads(output)["metrics"]["accuracy"]["value"]
+        show(f"{name}, {model}", f"{accuracy:.1%} in {seconds:.1f} s", "30 s", seconds <= 30)
 
 
 def long_memory() -> None:
@@ -67,4 +120,4 @@ def long_memory() -> None:
     show("100-step memory, chance 25%", ", ".join(results), "the GRU solves it", accuracy["gru"] >= 0.99)
 
 
-BENCHMARKS = [gru_speed, gru_memory, sequence_accuracy, long_memory]
+BENCHMARKS = [rocket, rocket_at_scale, commands, gru_speed, gru_memory, long_memory]

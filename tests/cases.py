@@ -19,6 +19,7 @@ _SETTINGS = {
     "vgg16": {"steps": 4, "width": 0.01},
     **dict.fromkeys(("mf", "pmf", "fm"), {"rank": 2}),  # noqa: RUF024
     "als": {"rank": 2},
+    "rocket": {"kernels": 12},
     **dict.fromkeys(("rnn", "gru", "lstm"), _RECURRENT),
 }
 

@@ -16,7 +16,7 @@ OTHER_VALUE = {
     **dict.fromkeys(("dropout", "noise", "l1_ratio", "novelty", "popularity", "tol"), 0.5),
     **dict.fromkeys(("strength_power", "occurrence_penalty"), 2.0),
     **dict.fromkeys(("recency", "trend", "trend_half_life", "coverage"), 0.5),
-    **dict.fromkeys(("steps", "hidden_size", "rank", "sweeps", "season", "window", "horizon"), 3),
+    **dict.fromkeys(("steps", "hidden_size", "kernels", "rank", "sweeps", "season", "window", "horizon"), 3),
     **dict.fromkeys(("epochs", "max_steps", "max_iter", "patience", "random_state"), 1),
     **dict.fromkeys(("average", "biases", "early_stopping", "fit_intercept"), False),
     **dict.fromkeys(("firth", "batch_norm", "flip_filters", "reset_after", "fine_tune"), True),

@@ -6,10 +6,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from thetakit import InputError, ThetakitWarning
-from thetakit.data.sequences import as_sequences
+from thetakit.data.sequences import Channels, as_sequences
 from thetakit.neural import SequenceClassifier
 from thetakit.neural._recurrent.networks import gradient_by_lag
-from thetakit.neural.preprocessing import Channels, tokenise
+from thetakit.neural.preprocessing import tokenise
 
 SMALL = {"hidden_size": 8, "epochs": 3}
 

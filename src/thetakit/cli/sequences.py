@@ -27,7 +27,7 @@ def train_sequences(
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class to detect.")] = None,
     **options: Any,
 ) -> "Run":
-    """Classify recordings or short texts with a recurrent network."""
+    """Classify recordings or short texts."""
     from thetakit.api import train_sequences as sequences
 
     columns: dict[str, Any] = {

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from thetakit.linear._hinge_loss import hinge_gradient, hinge_loss
     from thetakit.linear._logistic import LogisticRegression
     from thetakit.linear._perceptron import Perceptron
+    from thetakit.linear._rocket import RocketClassifier
     from thetakit.linear.families import Bernoulli, Family, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie
 
 # Imported on first use, so that predicting loads only the run's own model.
@@ -27,6 +28,7 @@ _MODULES = {
     "NegativeBinomial": "families",
     "Perceptron": "_perceptron",
     "Poisson": "families",
+    "RocketClassifier": "_rocket",
     "Tweedie": "families",
     "gradient_check": "_gradient_check",
     "hinge_gradient": "_hinge_loss",
@@ -46,6 +48,7 @@ __all__ = [
     "NegativeBinomial",
     "Perceptron",
     "Poisson",
+    "RocketClassifier",
     "Tweedie",
     "gradient_check",
     "hinge_gradient",

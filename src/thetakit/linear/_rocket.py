@@ -131,7 +131,10 @@ class RocketClassifier(ClassifierMixin, Stateful, BaseEstimator):
         return FitSummary(repeat={} if self.time_budget is None else {"kernels": self.kernels_})
 
     def saved_state(self) -> Tree:
-        return super().saved_state() | {"channels_": self.channels_.state(), "convolutions_": asdict(self.convolutions_)}
+        return super().saved_state() | {
+            "channels_": self.channels_.state(),
+            "convolutions_": asdict(self.convolutions_),
+        }
 
     def restore_state(self, state: Tree) -> None:
         super().restore_state(state)

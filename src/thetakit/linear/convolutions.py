@@ -21,7 +21,7 @@ FEATURES_A_KERNEL = 2 * THRESHOLDS
 RAMP = 0.02
 
 _MOST_CHANNELS_MIXED, _DILATIONS, _SAMPLED_STEPS = 4, 24, 32
-# Three taps of 2 and six of −1, in each of the 84 ways, see shapes and not levels. So one kernel in eight is an average.
+# Three taps of 2 and six of −1, in each of the 84 ways. They are blind to levels, so some kernels are averages instead.
 _SHAPES = np.array([[2 if tap in high else -1 for tap in range(TAPS)] for high in combinations(range(TAPS), 3)])
 _AVERAGING_SHARE = 1 / 8
 

@@ -1,15 +1,20 @@
 """A sequence classifier as ONNX."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
+from thetakit.data.sequences import MOST_DEVIATIONS, Channels
+from thetakit.export.convolutions import convolution_scores
 from thetakit.export.graph import DOUBLE, FLOAT, Exported, Graph
 from thetakit.export.onnx_file import predictor_file
 from thetakit.export.recurrent import as_array, unrolled
 from thetakit.kinds.sequences.record import OpenSequenceRun
-from thetakit.neural import SequenceClassifier
-from thetakit.neural.preprocessing import MOST_DEVIATIONS, UNKNOWN_TOKEN, Channels, Vocabulary
+from thetakit.linear import RocketClassifier
+from thetakit.neural.preprocessing import UNKNOWN_TOKEN, Vocabulary
+
+if TYPE_CHECKING:
+    from thetakit.neural import SequenceClassifier
 
 _SAMPLES, _STEPS = 40, 24
 
@@ -25,11 +30,18 @@ class _Input(NamedTuple):
     feed: np.ndarray
     description: str
 
+    def exported(self, logits: str) -> Exported:
+        metadata = {"inputs": {self.name: self.description, "lengths": "the number of steps before the padding"}}
+        return Exported(logits, {self.name: self.feed, "lengths": self.lengths}, self.samples, metadata=metadata)
+
 
 def to_onnx(run: OpenSequenceRun) -> tuple[bytes, dict[str, Any]]:
     graph, estimator = Graph(), run.model.estimator
-    assert isinstance(estimator, SequenceClassifier)
-    return predictor_file(graph, _classifier(graph, estimator), run.record, run.model)
+    if isinstance(estimator, RocketClassifier):
+        exported = _rocket(graph, estimator)
+    else:
+        exported = _recurrent(graph, cast("SequenceClassifier", estimator))
+    return predictor_file(graph, exported, run.record, run.model)
 
 
 def _tokens(graph: Graph, vocabulary: Vocabulary, embedding: np.ndarray) -> _Input:
@@ -60,7 +72,14 @@ def _values(graph: Graph, channels: Channels) -> _Input:
     return _Input(features, sequences, lengths, "values", padded, description)
 
 
-def _classifier(graph: Graph, estimator: SequenceClassifier) -> Exported:
+def _rocket(graph: Graph, estimator: RocketClassifier) -> Exported:
+    given, channels = _values(graph, estimator.channels_), len(estimator.channels_.mean)
+    lengths = graph.input("lengths", np.int64)
+    scores = convolution_scores(graph, given.features, lengths, channels, estimator.convolutions_, estimator.weights_)
+    return given.exported(graph("Div", graph("Add", scores, estimator.intercept_), float(estimator.temperature_)))
+
+
+def _recurrent(graph: Graph, estimator: "SequenceClassifier") -> Exported:
     network, encoder = estimator.network_, estimator.encoder_
     if isinstance(encoder, Vocabulary):
         given = _tokens(graph, encoder, as_array(network.embedding.weight))
@@ -78,5 +97,4 @@ def _classifier(graph: Graph, estimator: SequenceClassifier) -> Exported:
         summaries.append(graph("ReduceMax", graph("Where", real, states, np.float32(-np.inf)), [0], keepdims=0))
     head = (as_array(part)[estimator.output_of_class_] for part in (network.head.weight, network.head.bias))
     logits = graph("Cast", graph.affine(graph("Concat", *summaries, axis=1), *head), to=DOUBLE)
-    metadata = {"inputs": {given.name: given.description, "lengths": "the number of steps before the padding"}}
-    return Exported(logits, {given.name: given.feed, "lengths": given.lengths}, given.samples, metadata=metadata)
+    return given.exported(logits)

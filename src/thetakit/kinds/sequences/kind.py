@@ -33,7 +33,13 @@ def _recurrent(name: str, summary: str) -> ModelSpec:
 
 
 MODELS = {
-    "gru": _recurrent("gru", "Gated recurrent network, the default for sequences."),
+    "rocket": ModelSpec(
+        "rocket",
+        "Random convolutions and a linear head, the default for recordings.",
+        {"classification": lazily("thetakit.linear:RocketClassifier")},
+        Abilities(folds=10, out_of_fold=True, budget=True),
+    ),
+    "gru": _recurrent("gru", "Gated recurrent network."),
     "lstm": _recurrent("lstm", "Long short-term memory network."),
     "rnn": _recurrent("rnn", "The plain recurrent network. It forgets quickly."),
 }
@@ -50,7 +56,7 @@ class SequenceKind(Kind[SequenceRequest, SequenceDetails, SequenceArtefacts]):
     def read(self, data: SequenceData, request: SequenceRequest, options: "TrainOptions") -> "SequenceJob":
         from thetakit.kinds.sequences.training import read_job
 
-        return read_job(data, request, options, self.model("gru" if options.model == "auto" else options.model))
+        return read_job(data, request, options, self.model)
 
     def evaluator(self, record: RunRecord[SequenceDetails]) -> "Evaluator":
         from thetakit.pipeline.scoring import class_evaluator

@@ -15,10 +15,16 @@ def sections(run: SavedSequenceRun) -> list[Section]:
         curves.ranking(record.scores, test),
         curves.false_alarms(run),
         curves.confidence(record.scores, test),
-        gradients.through_time(run.state["gradients_"], record.model, record.settings["pooling"]),
+        _gradients(run),
         training.model_choice(record),
         training.details(record),
     ]
+
+
+def _gradients(run: SavedSequenceRun) -> Section:
+    if "gradients_" not in run.state:
+        return Section("Gradients", [])
+    return gradients.through_time(run.state["gradients_"], run.record.model, run.record.settings["pooling"])
 
 
 def _confident_mistakes(run: SavedSequenceRun) -> Section:

@@ -1,10 +1,12 @@
 """Labelled sequences: training on them, and scoring a run on more of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from thetakit.core import ranks
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
 from thetakit.data.dataset import TEST, TRAIN, Dataset, with_test_set
@@ -14,8 +16,10 @@ from thetakit.data.sequences import is_text
 from thetakit.data.split import Split
 from thetakit.evaluation.classes import ClassEvaluator
 from thetakit.evaluation.decision import ThresholdRule
+from thetakit.evaluation.evaluator import Evaluator
 from thetakit.evaluation.models import ModelSpec
 from thetakit.evaluation.predictions import HeldOut
+from thetakit.evaluation.recordings import RecordingEvaluator
 from thetakit.io.options import ReadOptions
 from thetakit.io.sequences.layouts import SequenceData, read_new_sequences, read_sequences
 from thetakit.io.sequences.schema import SequenceSchema
@@ -45,13 +49,26 @@ class SequenceJob(Job[SequenceDetails, SequenceArtefacts]):
         evaluator = ClassEvaluator.for_training(self.dataset.y[split.development], self.positive, self.rule)
         return Plan([self.candidate], evaluator, SequenceDetails(self.schema), SequenceArtefacts())
 
+    def fit_companions(
+        self, trained: Trained[SequenceDetails, SequenceArtefacts], evaluator: Evaluator
+    ) -> tuple[SequenceArtefacts, Evaluator]:
+        # Only the test set is worth a search for neighbours.
+        if not is_text(self.dataset.inputs):
+            targets = self.dataset.y[trained.split.development]
+            evaluator = RecordingEvaluator.for_training(targets, self.positive, self.rule)
+        return trained.run.artefacts, evaluator
+
     def finish(self, trained: Trained[SequenceDetails, SequenceArtefacts]) -> tuple[SequenceDetails, SequenceArtefacts]:
         mistakes = _mistakes(trained.run.samples.test, trained.dataset.inputs[trained.split.test])
         return trained.run.record.details, SequenceArtefacts(mistakes)
 
 
-def read_job(data: SequenceData, request: SequenceRequest, options: TrainOptions, spec: ModelSpec) -> SequenceJob:
-    candidate, reading = Candidate(spec, spec.build("classification", options.settings)), options.reading
+def read_job(
+    data: SequenceData, request: SequenceRequest, options: TrainOptions, find_model: Callable[[str], ModelSpec]
+) -> SequenceJob:
+    reading, candidate = options.reading, None
+    if options.model != "auto":
+        candidate = _candidate(find_model(options.model), options)
     dataset, schema = read_sequences(data, request.roles, reading)
     names = names_in(dataset.y if dataset.parts is None else dataset.y[dataset.parts == TRAIN])
     say(f"Read {_description(dataset)} in {len(names):,} classes.")
@@ -63,11 +80,30 @@ def read_job(data: SequenceData, request: SequenceRequest, options: TrainOptions
         task="classification",
         dataset=dataset,
         copies=pd.factorize(sample_digests(dataset.inputs))[0],
-        candidate=candidate,
+        candidate=candidate or _usual_candidate(dataset, options, find_model),
         schema=schema,
         positive=None if request.positive is None else known_class(str(request.positive), names),
         rule=options.threshold_rule,
     )
+
+
+def _candidate(spec: ModelSpec, options: TrainOptions, reason: str | None = None) -> Candidate:
+    return Candidate(spec, spec.build("classification", options.settings), reason)
+
+
+def _usual_candidate(dataset: Dataset, options: TrainOptions, find_model: Callable[[str], ModelSpec]) -> Candidate:
+    rocket = find_model("rocket")
+    given, known = {*options.settings, *options.search}, set(rocket.setting_names("classification"))
+    if is_text(dataset.inputs):
+        name, reason = "gru", "the sequences are texts."
+    elif given - known and not (given & known) - {"random_state", "time_budget"}:
+        name, reason = "gru", f"rocket has no setting {listing(sorted(given - known))}."
+    elif options.device not in ("auto", "cpu") or ranks.size() > 1:
+        name, reason = "gru", "only a network can use a GPU or several processes."
+    else:
+        name, reason = "rocket", "the sequences are recordings of numbers."
+    say(f"Model: {name}, because {reason}")
+    return _candidate(find_model(name), options, reason)
 
 
 def evaluate(run: OpenSequenceRun, data: SequenceData, reading: ReadOptions) -> SavedSequenceRun:
