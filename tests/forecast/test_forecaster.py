@@ -13,9 +13,9 @@ from statsmodels.tsa.holtwinters import ExponentialSmoothing
 from tests.forecast.samples import NO_NETWORK, TINY, autoregressive, daily, last_days_emptied, shops
 from thetakit import InputError, ThetakitWarning
 from thetakit.data.series import as_panel
+from thetakit.forecasting.autoregression import Examples, ridge_path
+from thetakit.forecasting.smoothing import error_growth, smoothing_matrix
 from thetakit.neural import Forecaster
-from thetakit.neural.forecasting.linear import Examples, ridge_path
-from thetakit.neural.forecasting.smoothing import error_growth, smoothing_matrix
 
 
 def backtest(fitted, series, learnt):

@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 from scipy import signal, stats
 
-from thetakit.data.backtest import Backtest
-from thetakit.data.series import Panel
+from thetakit.data.series import Backtest, Panel
 from thetakit.evaluation.backtest import BacktestEvaluator, scored_steps
 from thetakit.evaluation.evaluator import sampling_of
 from thetakit.metrics.statistics import ends
@@ -17,7 +16,7 @@ def one_step_errors(errors):
     panel = Panel.of(times, np.zeros((len(times), 1)), ["y"], ids if count > 1 else None)
     origins, truth = np.flatnonzero(times < steps), errors.reshape(-1, 1)
     zeros = np.zeros_like(truth)
-    return scored_steps(Backtest(origins, origins[:, None] + 1, truth, zeros, zeros, zeros, {}, np.ones(count)), panel)
+    return scored_steps(Backtest(panel, origins, origins[:, None] + 1, truth, zeros, zeros, zeros, {}, np.ones(count)))
 
 
 def weather(rng, steps):

@@ -137,6 +137,23 @@ class Panel:
         return cls(times, tree["values"], tree["columns"], owner, tree["names"], counted=tree["counted"])
 
 
+@dataclass(frozen=True, eq=False)
+class Backtest:
+    """Forecasts from a rolling origin, beside what happened. Arrays are (origins, horizon), by series and time."""
+
+    panel: Panel
+    # The observation that each forecast starts from, and those that it is for: -1 where there is none.
+    origins: np.ndarray
+    rows: np.ndarray
+    truth: np.ndarray
+    predicted: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    baselines: dict[str, np.ndarray]
+    # (series,): the seasonal naive forecast's mean absolute error before the scored rows, or NaN.
+    naive_errors: np.ndarray
+
+
 def carried_forward(values: np.ndarray, owner: np.ndarray) -> np.ndarray:
     """Each NaN of a (rows, columns) array as the value before it in its series, if there is one."""
     return pd.DataFrame(values).groupby(owner).ffill().to_numpy(copy=True) if np.isnan(values).any() else values

@@ -14,10 +14,9 @@ import pandas as pd
 from thetakit.core.errors import ignoring, warn
 from thetakit.core.state import Estimator
 from thetakit.core.wording import metric_value
-from thetakit.data.backtest import Backtest
 from thetakit.data.calendar import microseconds, zone_of
 from thetakit.data.dataset import Dataset, LabelType
-from thetakit.data.series import Panel, side_by_side
+from thetakit.data.series import Backtest, side_by_side
 from thetakit.evaluation.comparison import paired_test
 from thetakit.evaluation.evaluator import Evaluator, estimate, sampling_of
 from thetakit.evaluation.models import Model
@@ -32,8 +31,9 @@ _FEWEST_GROUPS_TO_TRUST, _FEWEST_FORECASTS_TO_TRUST = 5, 30
 _TOLERATED_LOSS = 0.1
 
 
-def scored_steps(backtest: Backtest, panel: Panel) -> HeldOut:
+def scored_steps(backtest: Backtest) -> HeldOut:
     """One entry for each step of each forecast that has a true value. Its id is the time that it is for."""
+    panel = backtest.panel
     forecast, ahead = entries = np.nonzero(backtest.rows >= 0)
     times = panel.times.to_numpy() if zone_of(panel.times) is None else panel.times.to_numpy("datetime64[us]")
     moments = microseconds(panel.times) if times.dtype.kind == "M" else times.astype(float)
@@ -50,14 +50,15 @@ def scored_steps(backtest: Backtest, panel: Panel) -> HeldOut:
         backtest.truth[entries],
         Predictions(backtest.predicted[entries]),
         pd.util.hash_pandas_object(pd.DataFrame(identity), index=False).to_numpy(),
-        groups=_independent_groups(backtest, panel, moments)[forecast],
+        groups=_independent_groups(backtest, moments)[forecast],
         baselines={name: Predictions(guess[entries]) for name, guess in backtest.baselines.items()},
         extras=extras,
     )
 
 
-def _independent_groups(backtest: Backtest, panel: Panel, moments: np.ndarray) -> np.ndarray:
+def _independent_groups(backtest: Backtest, moments: np.ndarray) -> np.ndarray:
     """For each forecast, its block of time or its series. Series side by side share shocks, so time comes first."""
+    panel = backtest.panel
     owner, horizon = panel.owner[backtest.origins], backtest.rows.shape[1]
     rows = pd.Series(backtest.origins).groupby(owner)
     blocks = min(int((rows.max() - rows.min()).max() + 1) // (_HORIZONS_A_BLOCK * horizon), _MOST_BLOCKS)

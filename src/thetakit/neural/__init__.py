@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from thetakit.neural._nets.vgg import VGG16
     from thetakit.neural._recurrent.cells import GRU
     from thetakit.neural._recurrent.classifier import SequenceClassifier
-    from thetakit.neural.forecasting.forecaster import Forecaster
+    from thetakit.neural._recurrent.forecaster import Forecaster
 
 # Imported on first use: torch takes seconds to load, and the default photo model does without it.
 _MODULES = {
@@ -41,7 +41,7 @@ _MODULES = {
     "CircularPad": "_layers",
     "Convolution": "_layers",
     "CrossCorrelation": "_layers",
-    "Forecaster": "forecasting.forecaster",
+    "Forecaster": "_recurrent.forecaster",
     "FullPad": "_layers",
     "GRU": "_recurrent.cells",
     "GlobalAveragePool": "_layers",

@@ -5,7 +5,7 @@ few matrices for each series.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -15,14 +15,17 @@ from thetakit.data.series import Panel
 from thetakit.export.graph import DOUBLE, FLOAT, Exported, Graph
 from thetakit.export.onnx_file import checked_file
 from thetakit.export.recurrent import as_array, unrolled
+from thetakit.forecasting.forecaster import EnsembleForecaster
+from thetakit.forecasting.grid import Grid
+from thetakit.forecasting.intervals import FEWEST_TELLING_STEPS, FLOOR_SHARE
+from thetakit.forecasting.members import Members
+from thetakit.forecasting.per_series import USUAL_SHARE
+from thetakit.forecasting.smoothing import FORMS, MOST_GROWTH, error_growth, smoothing_matrix, theta_matrices
 from thetakit.kinds.forecast.predicting import forecaster_of
 from thetakit.kinds.forecast.record import OpenForecastRun
-from thetakit.neural.forecasting.bands import FEWEST_TELLING_STEPS, FLOOR_SHARE
-from thetakit.neural.forecasting.forecaster import Forecaster
-from thetakit.neural.forecasting.grid import Grid
-from thetakit.neural.forecasting.members import Members
-from thetakit.neural.forecasting.smoothing import FORMS, MOST_GROWTH, error_growth, smoothing_matrix, theta_matrices
-from thetakit.neural.forecasting.windows import USUAL_SHARE
+
+if TYPE_CHECKING:
+    from thetakit.neural import Forecaster
 
 MAX_MATRIX_VALUES = 100_000_000
 _MOST_SERIES_CHECKED = 20
@@ -30,45 +33,45 @@ _MOST_SERIES_CHECKED = 20
 
 def to_onnx(run: OpenForecastRun) -> tuple[bytes, dict[str, Any]]:
     forecaster, given = forecaster_of(run), Panel.of_tree(run.artefacts.series).observed()
-    members, graph = forecaster.combination_.members, Graph()
-    layout, identities = members.layout, members.profiles.identities
-    steps = max(min(layout.history, int(np.median(identities.steps))), layout.window, members.linear.lags)
+    members, graph = forecaster.ensemble_.members, Graph()
+    setup, identities = members.setup, members.local.identities
+    steps = max(min(setup.history, int(np.median(identities.steps))), setup.window, members.linear.lags)
     outputs = _Writer.start(graph, forecaster, steps, named=given.names is not None).forecasts()
     for name, value in outputs.items():
-        graph.output(name, value, float, layout.horizon)
+        graph.output(name, value, float, setup.horizon)
     feed, samples = _samples(members, given, steps)
     form = {
         "past": f"the last {steps:,} steps of {list(given.columns)}; a missing value repeats the one before it",
         "series": "the series' id; one that training did not have gives NaN",
         "times": "microseconds since 1970-01-01 of the steps in past",
-        "known": f"the next {layout.horizon:,} steps of {layout.known}",
+        "known": f"the next {setup.horizon:,} steps of {setup.known}",
     }
     forecast = forecaster.forecast(samples)
-    expected = {name: forecast[name].to_numpy().reshape(-1, layout.horizon) for name in outputs}
+    expected = {name: forecast[name].to_numpy().reshape(-1, setup.horizon) for name in outputs}
     exported = Exported(outputs["prediction"], feed, samples, metadata={"inputs": {name: form[name] for name in feed}})
     return checked_file(graph, exported, run.record, expected)
 
 
 def _samples(members: Members, given: Panel, steps: int) -> tuple[dict[str, np.ndarray], Panel]:
     """The ends of some series, as the graph takes them and as the forecaster does. Known inputs repeat their past."""
-    layout = members.layout
-    grid = Grid.of(given.tail(steps), layout.calendar)
+    setup = members.setup
+    grid = Grid.of(given.tail(steps), setup.calendar)
     series = np.sort(np.argsort(-grid.lengths, kind="stable")[:_MOST_SERIES_CHECKED])
     series = series[grid.lengths[series] >= steps]
     past = np.nan_to_num(grid.filled[grid.ends[series, None] + np.arange(1 - steps, 1)])
-    future = past[:, np.arange(layout.horizon) % steps]
+    future = past[:, np.arange(setup.horizon) % steps]
     future[..., 0] = np.nan
-    offsets = np.arange(1 - steps, layout.horizon + 1)
+    offsets = np.arange(1 - steps, setup.horizon + 1)
     rows = np.repeat(grid.panel.lasts[series], len(offsets))
-    times = layout.calendar.later(grid.panel.times, rows, np.tile(offsets, len(series)), grid.panel.owner)
+    times = setup.calendar.later(grid.panel.times, rows, np.tile(offsets, len(series)), grid.panel.owner)
     values = np.concatenate([past, future], axis=1).reshape(len(rows), -1)
     feed, ids = {"past": past}, None
     if given.names is not None:
         feed["series"], ids = given.labels[series], np.repeat(given.names[series], len(offsets))
-    if layout.periods:
+    if setup.periods:
         feed["times"] = microseconds(times).reshape(len(series), -1)[:, :steps].astype(float)
-    if layout.known:
-        feed["known"] = future[..., -len(layout.known) :].copy()
+    if setup.known:
+        feed["known"] = future[..., -len(setup.known) :].copy()
     return feed, Panel.of(times, values, given.columns, ids)
 
 
@@ -77,28 +80,28 @@ class _Writer:
     """Values in the graph have the sample first, and then the steps."""
 
     graph: Graph
-    forecaster: Forecaster
+    forecaster: EnsembleForecaster
     members: Members
     steps: int
     past: str
-    # Each sample's position among the profiles; None for a lone series.
+    # Each sample's position among those of training; None for a lone series.
     codes: str | None
     known: str | None
     # float32, for each step of the window.
     phases: str | None
 
     @classmethod
-    def start(cls, graph: Graph, forecaster: Forecaster, steps: int, *, named: bool) -> "_Writer":
-        members = forecaster.combination_.members
-        layout, labels = members.layout, members.profiles.identities.labels
-        past, codes = graph.input("past", float, steps, members.profiles.scales.mean.shape[1]), None
+    def start(cls, graph: Graph, forecaster: EnsembleForecaster, steps: int, *, named: bool) -> "_Writer":
+        members = forecaster.ensemble_.members
+        setup, labels = members.setup, members.local.identities.labels
+        past, codes = graph.input("past", float, steps, members.local.scales.mean.shape[1]), None
         if named:
             codes = graph.codes(graph.input("series", str), {label: at for at, label in enumerate(labels)}, -1)
-        known = graph.input("known", float, layout.horizon, len(layout.known)) if layout.known else None
+        known = graph.input("known", float, setup.horizon, len(setup.known)) if setup.known else None
         phases = None
-        if layout.periods:
-            times = graph("Slice", graph.input("times", float, steps), [-layout.window], [steps], [1])
-            lengths = np.array([period / harmonic for period in layout.periods for harmonic in (1, 2)])
+        if setup.periods:
+            times = graph("Slice", graph.input("times", float, steps), [-setup.window], [steps], [1])
+            lengths = np.array([period / harmonic for period in setup.periods for harmonic in (1, 2)])
             turns = graph("Mod", graph("Div", graph("Unsqueeze", times, [2]), lengths), 1.0, fmod=1)
             # Times before 1970 give negative turns, which have the same sines and cosines.
             angles = graph("Cast", graph("Mul", turns, 2 * np.pi), to=FLOAT)
@@ -120,12 +123,12 @@ class _Writer:
         return graph("Squeeze", graph("MatMul", graph("Unsqueeze", values, [1]), self.own(matrices)), [1])
 
     def forecasts(self) -> dict[str, str]:
-        graph, members, combination = self.graph, self.members, self.forecaster.combination_
-        profiles, bands, weights = members.profiles, combination.bands, combination.weights
+        graph, members, ensemble = self.graph, self.members, self.forecaster.ensemble_
+        local, intervals, weights = members.local, ensemble.intervals, ensemble.weights
         target = rest = graph("Gather", self.past, 0, axis=2)
         if self.known is not None:
-            rest = graph("Sub", target, self._effect(self.last(self.past, len(members.layout.known), axis=2)))
-        mean, unit = self.own(profiles.scales.mean[:, :1]), self.own(profiles.scales.unit[:, None])
+            rest = graph("Sub", target, self._effect(self.last(self.past, len(members.setup.known), axis=2)))
+        mean, unit = self.own(local.scales.mean[:, :1]), self.own(local.scales.unit[:, None])
         scaled = graph("Div", graph("Sub", rest, mean), unit)
         linear = graph.affine(
             self.last(scaled, members.linear.lags), members.linear.weights.T, members.linear.intercept
@@ -133,28 +136,30 @@ class _Writer:
         if self.phases is not None:
             now = graph("Cast", graph("Gather", self.phases, -1, axis=1), to=DOUBLE)
             linear = graph("Add", linear, graph("MatMul", now, members.linear.phase_weights))
-        size = self._centred_and_size(self.last(scaled, members.layout.window))[1]
+        size = self._centred_and_size(self.last(scaled, members.setup.window))[1]
         found, spread = {"linear": graph("Add", mean, graph("Mul", unit, linear))}, graph("Mul", unit, size)
         if "network" in weights:
             correction = graph("Mul", graph("Mul", self._network(rest), spread), float(members.error_scale))
             found["network"] = graph("Add", found["linear"], correction)
-        if "ets" in weights or bands.blend:
+        if "ets" in weights or intervals.blend:
             found["ets"], expected = self._smoothing(rest)
             spread = graph(
-                "Mul", graph("Pow", spread, 1 - float(bands.blend)), graph("Pow", expected, float(bands.blend))
+                "Mul", graph("Pow", spread, 1 - float(intervals.blend)), graph("Pow", expected, float(intervals.blend))
             )
         if "theta" in weights:
             found["theta"] = self._theta(rest)
-        least = graph("Min", graph("ReduceMin", target, [1]), self.own(profiles.identities.least[:, None]))
+        least = graph("Min", graph("ReduceMin", target, [1]), self.own(local.identities.least[:, None]))
         floor = graph("Where", graph("GreaterOrEqual", least, 0.0), graph("Mul", least, FLOOR_SHARE), -np.inf)
         effect = 0.0 if self.known is None else self._effect(self.known)
         parts = [
             graph("Mul", graph("Max", graph("Add", found[name], effect), floor), weights[name]) for name in weights
         ]
         forecast = graph("Sum", *parts)
-        just_begun = self.steps < min(FEWEST_TELLING_STEPS, members.layout.history)
-        narrowest = graph("Mul", graph("Abs", forecast), bands.relative * just_begun)
-        below, above = (graph("Max", graph("Mul", spread, reach), narrowest) for reach in (bands.below, bands.above))
+        just_begun = self.steps < min(FEWEST_TELLING_STEPS, members.setup.history)
+        narrowest = graph("Mul", graph("Abs", forecast), intervals.relative * just_begun)
+        below, above = (
+            graph("Max", graph("Mul", spread, reach), narrowest) for reach in (intervals.below, intervals.above)
+        )
         low, high = graph("Max", graph("Sub", forecast, below), floor), graph("Add", forecast, above)
         outputs = {"prediction": forecast, "low": low, "high": high}
         if self.codes is None:
@@ -163,7 +168,7 @@ class _Writer:
         return {name: graph("Where", is_new, np.nan, value) for name, value in outputs.items()}
 
     def _effect(self, inputs: str) -> str:
-        graph, effects = self.graph, self.members.profiles.effects
+        graph, effects = self.graph, self.members.local.effects
         centred = graph("Sub", inputs, self.own(effects.centres[:, None]))
         return graph("ReduceSum", graph("Mul", centred, self.own(effects.coefficients[:, None])), [2], keepdims=0)
 
@@ -175,7 +180,7 @@ class _Writer:
 
     def _levels(self, values: str, columns: slice) -> tuple[str, str]:
         """Standardised, and that within the range of training."""
-        graph, scales = self.graph, self.members.profiles.scales
+        graph, scales = self.graph, self.members.local.scales
         mean, scale, lowest, highest = (
             self.own(part[:, None, columns]) for part in (scales.mean, scales.scale, scales.lowest, scales.highest)
         )
@@ -183,11 +188,11 @@ class _Writer:
         return standardised, graph("Min", graph("Max", standardised, lowest), highest)
 
     def _network(self, rest: str) -> str:
-        graph, layout, network = self.graph, self.members.layout, self.members.network
+        graph, setup, network = self.graph, self.members.setup, cast("Forecaster", self.forecaster).network_
         assert network is not None
         columns = graph("Concat", graph("Unsqueeze", rest, [2]), graph("Slice", self.past, [1], [2**62], [2]), axis=2)
-        values, levels = self._levels(self.last(columns, layout.window), slice(None))
-        shapes = self._centred_and_size(graph("Div", values, self.own(self.members.profiles.scales.swing[:, None])))
+        values, levels = self._levels(self.last(columns, setup.window), slice(None))
+        shapes = self._centred_and_size(graph("Div", values, self.own(self.members.local.scales.swing[:, None])))
         parts = [graph("Cast", part, to=FLOAT) for part in (graph("Div", *shapes), levels)]
         if self.phases is not None:
             parts.append(self.phases)
@@ -195,7 +200,7 @@ class _Writer:
         state = unrolled(graph, self.forecaster, windows, None)[1]
         outputs = graph.affine(state, as_array(network.head.weight), as_array(network.head.bias))
         if (ahead := network.ahead) is not None and self.known is not None:
-            known = graph("Cast", self._levels(self.known, slice(-len(layout.known), None))[1], to=FLOAT)
+            known = graph("Cast", self._levels(self.known, slice(-len(setup.known), None))[1], to=FLOAT)
             hidden = graph.affine(
                 known, as_array(ahead.from_known.weight), as_array(ahead.from_known.bias + ahead.from_step)
             )
@@ -206,32 +211,32 @@ class _Writer:
         return graph("Cast", outputs, to=DOUBLE)
 
     def _positive_and_logarithms(self, rest: str) -> tuple[str, str]:
-        graph, (count, horizon) = self.graph, (len(self.members.profiles.identities.labels), self.forecaster.horizon)
+        graph, (count, horizon) = self.graph, (len(self.members.local.identities.labels), self.forecaster.horizon)
         if count * self.steps * horizon * (len(FORMS) + 1) > MAX_MATRIX_VALUES:
             raise InputError(
                 f"Smoothing and Theta take matrices for each of the {count:,} series, which are too large to export. "
-                "Train with --set members=linear,network, which all series share."
+                "Train with --set members=linear, which all series share."
             )
         positive = graph("Greater", graph("ReduceMin", rest, [1]), 0.0)
         return positive, graph("Log", graph("Where", positive, rest, 1.0))
 
     def _smoothing(self, rest: str) -> tuple[str, str]:
         """The forecast, and the deviation of its error."""
-        graph, layout, smoothing = self.graph, self.members.layout, self.members.profiles.smoothing
+        graph, setup, smoothing = self.graph, self.members.setup, self.members.local.smoothing
         positive, logarithms = self._positive_and_logarithms(rest)
         series = np.arange(len(smoothing.criteria))
         if_positive, otherwise = (
-            smoothing.shares(series, np.full(len(series), sign), np.full(len(series), self.steps), layout.season)
+            smoothing.shares(series, np.full(len(series), sign), np.full(len(series), self.steps), setup.season)
             for sign in (True, False)
         )
         ceiling = graph("Add", graph("ReduceMax", logarithms, [1]), float(np.log(MOST_GROWTH)))
         forecasts, spreads = [], []
         for number in np.flatnonzero((if_positive + otherwise).any(axis=0)):
             form, parameters = FORMS[number], smoothing.parameters[:, number]
-            period = layout.season if form.seasonal else 1
-            matrices = np.array([smoothing_matrix(own, self.steps, period, layout.horizon) for own in parameters])
+            period = setup.season if form.seasonal else 1
+            matrices = np.array([smoothing_matrix(own, self.steps, period, setup.horizon) for own in parameters])
             ahead = self.times_own(logarithms if form.logarithmic else rest, matrices)
-            spread = self.own(smoothing.deviations[:, number, None] * error_growth(parameters, period, layout.horizon))
+            spread = self.own(smoothing.deviations[:, number, None] * error_growth(parameters, period, setup.horizon))
             if form.logarithmic:
                 ahead = graph("Exp", graph("Min", ahead, ceiling))
                 spread = graph("Mul", spread, ahead)
@@ -241,13 +246,13 @@ class _Writer:
         return graph("Sum", *forecasts), graph("Sum", *spreads)
 
     def _theta(self, rest: str) -> str:
-        graph, layout, smoothing = self.graph, self.members.layout, self.members.profiles.smoothing
+        graph, setup, smoothing = self.graph, self.members.setup, self.members.local.smoothing
         positive, logarithms = self._positive_and_logarithms(rest)
-        season = layout.season if smoothing.theta_seasonal.any() else 1
-        pattern, matrices = theta_matrices(smoothing.theta_alpha, self.steps, season, layout.horizon)
+        season = setup.season if smoothing.theta_seasonal.any() else 1
+        pattern, matrices = theta_matrices(smoothing.theta_alpha, self.steps, season, setup.horizon)
         own = graph("MatMul", graph("Where", positive, logarithms, rest), pattern)
         own = graph("Mul", own, self.own(smoothing.theta_seasonal[:, None]))
-        places = np.arange(self.steps + layout.horizon) % season
+        places = np.arange(self.steps + setup.horizon) % season
         before, after = (graph("Gather", own, part, axis=1) for part in np.split(places, [self.steps]))
         adjusted = graph("Where", positive, graph("Div", rest, graph("Exp", before)), graph("Sub", rest, before))
         ahead = self.times_own(adjusted, matrices)

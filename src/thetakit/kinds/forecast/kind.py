@@ -24,16 +24,22 @@ if TYPE_CHECKING:
     from thetakit.report.blocks import Section
 
 
-def _combination(name: str, network: str) -> ModelSpec:
+def _with_network(name: str, network: str) -> ModelSpec:
     abilities = Abilities(validation=True, budget=True, device=True, ranks="shared", checkpoints=True)
-    summary = f"Exponential smoothing, Theta, a linear autoregression and {network}, combined."
+    summary = f"The ensemble with {network} as a fourth member."
     return ModelSpec(name, summary, {"regression": lazily("thetakit.neural:Forecaster")}, abilities, {"model": name})
 
 
 MODELS = {
-    "gru": _combination("gru", "a gated recurrent network"),
-    "lstm": _combination("lstm", "an LSTM"),
-    "rnn": _combination("rnn", "a plain recurrent network"),
+    "ensemble": ModelSpec(
+        "ensemble",
+        "Exponential smoothing, Theta and a linear autoregression, combined.",
+        {"regression": lazily("thetakit.forecasting:EnsembleForecaster")},
+        Abilities(validation=True),
+    ),
+    "gru": _with_network("gru", "a gated recurrent network"),
+    "lstm": _with_network("lstm", "an LSTM"),
+    "rnn": _with_network("rnn", "a plain recurrent network"),
 }
 
 
@@ -46,9 +52,10 @@ class ForecastKind(Kind[ForecastRequest, ForecastDetails, ForecastArtefacts]):
     commands = {"predict": (), "evaluate": ()}  # noqa: RUF012
 
     def read(self, data: Any, request: ForecastRequest, options: "TrainOptions") -> "ForecastJob":
-        from thetakit.kinds.forecast.training import read_job
+        from thetakit.kinds.forecast.training import auto_model, read_job
 
-        return read_job(data, request, options, self.model("gru" if options.model == "auto" else options.model))
+        name = auto_model(options) if options.model == "auto" else options.model
+        return read_job(data, request, options, self.model(name))
 
     def evaluator(self, record: RunRecord[ForecastDetails]) -> "Evaluator":
         from thetakit.kinds.forecast.scoring import evaluator_of

@@ -12,11 +12,11 @@ from thetakit.core.progress import say
 from thetakit.data.absent_steps import warn_of_missing_values, with_zeros
 from thetakit.data.calendar import zone_of
 from thetakit.data.series import Panel
+from thetakit.forecasting.forecaster import EnsembleForecaster
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.series import SeriesColumns, TableSource, read_series, series_cells
 from thetakit.io.tabular.timed_columns import source_of
 from thetakit.kinds.forecast.record import OpenForecastRun, Outlook
-from thetakit.neural.forecasting.forecaster import Forecaster
 
 
 def predict(run: OpenForecastRun, data: TableSource | None, reading: ReadOptions) -> pd.DataFrame:
@@ -24,20 +24,20 @@ def predict(run: OpenForecastRun, data: TableSource | None, reading: ReadOptions
     if data is None:
         return forecaster.forecast(Panel.of_tree(run.artefacts.series)).rename(columns={"step": "id"})
     panel, columns, source = read_for(run, data, reading)
-    members = forecaster.combination_.members
+    members = forecaster.ensemble_.members
     with about(source):
         forecast = forecaster.forecast(panel)
-        recent = panel.observed().tail(members.layout.window)
+        recent = panel.observed().tail(members.setup.window)
         # The zeros of a whole series may all lie before its last window.
         may_be_zeros = columns.gaps is None and not (panel.target == 0).any()
-        warn_of_missing_values(recent, members.layout.calendar, may_be_zeros=may_be_zeros)
-    if panel.names is not None and (new := members.profiles.find(panel.labels) < 0).any():
+        warn_of_missing_values(recent, members.setup.calendar, may_be_zeros=may_be_zeros)
+    if panel.names is not None and (new := members.local.find(panel.labels) < 0).any():
         say(f"{new.sum():,} series are new, and were fitted to the values given: {listing(panel.names[new], most=3)}.")
     return forecast.rename(columns={"step": "id"})
 
 
-def forecaster_of(run: OpenForecastRun) -> Forecaster:
-    return cast(Forecaster, run.model.estimator)
+def forecaster_of(run: OpenForecastRun) -> EnsembleForecaster:
+    return cast(EnsembleForecaster, run.model.estimator)
 
 
 def read_for(run: OpenForecastRun, data: TableSource, reading: ReadOptions) -> tuple[Panel, SeriesColumns, str]:
@@ -46,11 +46,11 @@ def read_for(run: OpenForecastRun, data: TableSource, reading: ReadOptions) -> t
     panel = read_series(cells, columns)
     if columns.gaps == "zero":
         with about(source_of(cells)):
-            panel = with_zeros(panel, forecaster_of(run).combination_.members.layout.calendar, columns.indicators)
+            panel = with_zeros(panel, forecaster_of(run).ensemble_.members.setup.calendar, columns.indicators)
     return panel, columns, source_of(cells)
 
 
-def outlook_of(forecaster: Forecaster, panel: Panel) -> Outlook | None:
+def outlook_of(forecaster: EnsembleForecaster, panel: Panel) -> Outlook | None:
     """None if the future values of the known inputs are missing."""
     try:
         forecast = forecaster.forecast(panel)

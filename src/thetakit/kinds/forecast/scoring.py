@@ -28,7 +28,7 @@ def evaluate(run: OpenForecastRun, data: TableSource, reading: ReadOptions, *, r
 
     given, columns, source = read_for(run, data, reading)
     forecaster, saved = forecaster_of(run), Panel.of_tree(run.artefacts.series).observed()
-    calendar, panel = forecaster.combination_.members.layout.calendar, given.observed()
+    calendar, panel = forecaster.ensemble_.members.setup.calendar, given.observed()
     with about(source):
         warn_of_missing_values(panel, calendar, may_be_zeros=columns.gaps is None)
         scored = ~_learnt(panel, saved, run.artefacts.unlearnt_rows)
@@ -43,7 +43,7 @@ def evaluate(run: OpenForecastRun, data: TableSource, reading: ReadOptions, *, r
             is_given = is_given[~np.isnan(given.target)]
             is_given[is_given] = scored
             panel, scored = given.observed(), is_given
-        held = scored_steps(forecaster.backtest(panel, scored), panel)
+        held = scored_steps(forecaster.backtest(panel, scored))
         outlook = outlook_of(forecaster, given) if report else None
     evaluator = evaluator_of(run.details, forecaster.coverage)
     if all_learnt:

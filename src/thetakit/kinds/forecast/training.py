@@ -3,7 +3,7 @@
 import copy
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.extras import require_torch
 from thetakit.core.progress import say
 from thetakit.core.state import Estimator
 from thetakit.data.absent_steps import warn_of_missing_values, with_zeros
@@ -22,17 +23,25 @@ from thetakit.data.split import DEFAULT_TEST_FRACTION, Split
 from thetakit.evaluation.backtest import scored_steps
 from thetakit.evaluation.models import ModelSpec
 from thetakit.evaluation.predictions import HeldOut
+from thetakit.forecasting.fitting import too_short, validation_rows
+from thetakit.forecasting.forecaster import MAX_HORIZON, EnsembleForecaster, as_names
 from thetakit.io.tabular.series import SeriesColumns, TableSource, find_series_columns, read_series, series_cells
 from thetakit.io.tabular.timed_columns import source_of
 from thetakit.kinds.forecast.predicting import about, outlook_of
 from thetakit.kinds.forecast.record import ForecastArtefacts, ForecastDetails, ForecastRequest
 from thetakit.kinds.forecast.scoring import evaluator_of
-from thetakit.neural.forecasting.fitting import too_short, validation_rows
-from thetakit.neural.forecasting.forecaster import MAX_HORIZON, Forecaster
 from thetakit.pipeline.job import Candidate, Job, Plan, Trained
 from thetakit.pipeline.options import TrainOptions
 
+if TYPE_CHECKING:
+    from thetakit.neural import Forecaster
+
 _SHORTEST_WINDOW = 2
+# Named here because the class that has them cannot be imported without torch.
+_NETWORK_SETTINGS = (
+    *("hidden_size", "num_layers", "bidirectional", "reset_after", "dropout", "clip", "learning_rate", "weight_decay"),
+    *("batch_size", "epochs", "max_steps", "time_budget", "device", "random_state"),
+)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -45,7 +54,7 @@ class ForecastJob(Job[ForecastDetails, ForecastArtefacts]):
     given: Panel
 
     def plan(self, split: Split) -> Plan[ForecastDetails, ForecastArtefacts]:
-        coverage = cast(Forecaster, self.candidate.estimator).coverage
+        coverage = cast(EnsembleForecaster, self.candidate.estimator).coverage
         evaluator = replace(evaluator_of(self.details, coverage), forecasts_of=self._forecasts_of)
         artefacts = ForecastArtefacts(
             self.given.as_tree(), int(np.bincount(self._panel.owner[split.test], minlength=1).max())
@@ -53,19 +62,21 @@ class ForecastJob(Job[ForecastDetails, ForecastArtefacts]):
         return Plan([self.candidate], evaluator, self.details, artefacts)
 
     def finish(self, trained: Trained[ForecastDetails, ForecastArtefacts]) -> tuple[ForecastDetails, ForecastArtefacts]:
-        scored = cast(Forecaster, trained.model.estimator)
-        if scored.steps_ and "network" not in scored.weights_:
+        scored = cast(EnsembleForecaster, trained.model.estimator)
+        has_network = "network" in scored.ensemble_.names
+        if has_network and "network" not in scored.weights_:
             warn(
                 "linear-only",
-                f"The {scored.model} gave no steady gain over the linear autoregression on the validation data, so it "
+                f"The {trained.model.spec.name} gave no steady gain over the linear autoregression on the validation data, so it "
                 f"is switched off. The forecasts come from {listing(scored.weights_)}.",
             )
         details = replace(self.details, season=scored.season_, weights=scored.weights_)
-        outlook = outlook_of(cast(Forecaster, trained.saved_model.estimator), self.given)
-        return details, ForecastArtefacts(self.given.as_tree(), 0, outlook, scored.gradients_)
+        outlook = outlook_of(cast(EnsembleForecaster, trained.saved_model.estimator), self.given)
+        gradients = cast("Forecaster", scored).gradients_ if has_network else {}
+        return details, ForecastArtefacts(self.given.as_tree(), 0, outlook, gradients)
 
     def refitted_on_all(self, trained: Trained[ForecastDetails, ForecastArtefacts]) -> Estimator:
-        return copy.copy(cast(Forecaster, trained.model.estimator)).refit(self.given)
+        return copy.copy(cast(EnsembleForecaster, trained.model.estimator)).refit(self.given)
 
     @property
     def _panel(self) -> Panel:
@@ -73,18 +84,18 @@ class ForecastJob(Job[ForecastDetails, ForecastArtefacts]):
 
     def _forecasts_of(self, estimator: Estimator, samples: Dataset) -> HeldOut:
         """From a rolling origin, with all that precedes the samples in their series as its past."""
-        forecaster, whole, held = cast(Forecaster, estimator), self._panel, cast(Panel, samples.inputs)
+        forecaster, whole, held = cast(EnsembleForecaster, estimator), self._panel, cast(Panel, samples.inputs)
         match = whole.series_in(held)[whole.owner]
         rows = (match >= 0) & (whole.times <= held.times[held.lasts][match])
         scored = whole.times[rows] >= held.times[held.firsts][match[rows]]
         panel = whole.take(rows)
-        steps = scored_steps(forecaster.backtest(panel, scored, validation=forecaster.has_learnt(held)), panel)
+        steps = scored_steps(forecaster.backtest(panel, scored, validation=forecaster.has_learnt(held)))
         return replace(steps, extras={**steps.extras, "owner": panel.series_in(whole)[steps.extras["owner"]]})
 
 
 def read_job(data: TableSource, request: ForecastRequest, options: TrainOptions, spec: ModelSpec) -> ForecastJob:
     _check_options(options, request.horizon)
-    forecaster = cast(Forecaster, spec.build("regression", {**options.settings, "horizon": request.horizon}))
+    forecaster = cast(EnsembleForecaster, spec.build("regression", {**options.settings, "horizon": request.horizon}))
     forecaster.check_settings()
     cells = series_cells(data, options.reading)
     columns = find_series_columns(cells, request.roles, options.reading, is_file=isinstance(data, str | PathLike))
@@ -116,6 +127,22 @@ def read_job(data: TableSource, request: ForecastRequest, options: TrainOptions,
     )
 
 
+def auto_model(options: TrainOptions) -> str:
+    """The ensemble, unless something is asked for that only a network has."""
+    given = {name: [value] for name, value in options.settings.items()} | dict(options.search)
+    asked = [f"The setting {name}" for name in given if name in _NETWORK_SETTINGS]
+    if any("network" in as_names(members) for members in given.get("members", ())):
+        asked.append("The member network")
+    if options.time_budget is not None:
+        asked.append("--time-budget")
+    if options.device not in ("auto", "cpu"):
+        asked.append("--device")
+    if not asked:
+        return "ensemble"
+    require_torch(f"{asked[0]} applies to the gru, which")
+    return "gru"
+
+
 def _check_options(options: TrainOptions, horizon: int) -> None:
     check_number("--horizon", horizon, at_least=1, at_most=MAX_HORIZON, whole=True)
     for name in {"horizon", "series", "known"} & {*options.settings, *options.search}:
@@ -143,7 +170,9 @@ def _with_test_series(panel: Panel, cells: pd.DataFrame, columns: SeriesColumns)
     return both, np.arange(len(observed)) >= (observed.firsts + before)[observed.owner]
 
 
-def _parts(panel: Panel, is_test: np.ndarray | None, options: TrainOptions, forecaster: Forecaster) -> np.ndarray:
+def _parts(
+    panel: Panel, is_test: np.ndarray | None, options: TrainOptions, forecaster: EnsembleForecaster
+) -> np.ndarray:
     """Each observation's side. Too few rows on any side are refused before training."""
     horizon, window = forecaster.horizon, forecaster.window or _SHORTEST_WINDOW
     fraction = DEFAULT_TEST_FRACTION if options.test_fraction is None else options.test_fraction

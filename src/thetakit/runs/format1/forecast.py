@@ -3,9 +3,8 @@
 import numpy as np
 
 from thetakit.core.state import Tree
-from thetakit.data.backtest import Backtest
 from thetakit.data.columns import UNRECORDED
-from thetakit.data.series import Panel
+from thetakit.data.series import Backtest, Panel
 from thetakit.evaluation.backtest import scored_steps
 from thetakit.runs.codec import to_tree
 from thetakit.runs.format1.parts import KindParts, OldRun
@@ -94,4 +93,4 @@ def _state(old: OldRun, weights: dict[str, float]) -> Tree:
 def _test(old: Tree, panel: Panel) -> Tree:
     predicted, band = old["predicted"], old["band"]
     parts = old["origins"], old["rows"], old["truth"], predicted, predicted - band, predicted + band, old["baselines"]
-    return to_tree(scored_steps(Backtest(*parts, naive_errors=np.full(1, np.nan)), panel))
+    return to_tree(scored_steps(Backtest(panel, *parts, naive_errors=np.full(1, np.nan))))

@@ -1,4 +1,4 @@
-"""All that a forecaster knows of each series, and series made ready for its members."""
+"""The local models, which are fitted to each series on its own, and series made ready for the members."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,10 @@ import pandas as pd
 
 from thetakit.core.state import Tree
 from thetakit.core.threads import spans
-from thetakit.neural.forecasting.grid import Grid
-from thetakit.neural.forecasting.known import Effects, KnownInputs
-from thetakit.neural.forecasting.per_series import PerSeries
-from thetakit.neural.forecasting.smoothing import Smoothing
-from thetakit.neural.forecasting.windows import Scales
+from thetakit.forecasting.grid import Grid
+from thetakit.forecasting.known_inputs import Effects, KnownInputs
+from thetakit.forecasting.per_series import PerSeries, Scales
+from thetakit.forecasting.smoothing import Smoothing
 
 _VALUES_AT_A_TIME = 2**18
 
@@ -25,7 +24,7 @@ class Identities(PerSeries):
 
 
 @dataclass(frozen=True, eq=False)
-class Profiles:
+class LocalModels:
     identities: Identities
     effects: Effects
     # These two describe the target less the effects.
@@ -33,7 +32,7 @@ class Profiles:
     smoothing: Smoothing
 
     @classmethod
-    def fit(cls, grid: Grid, known: KnownInputs | None, window: int, season: int) -> "Profiles":
+    def fit(cls, grid: Grid, known: KnownInputs | None, window: int, season: int) -> "LocalModels":
         identities = Identities(grid.panel.labels, grid.lengths, np.minimum.reduceat(grid.target, grid.starts))
         effects = Effects(*np.zeros((2, grid.panel.count, 0))) if known is None else known.effects(grid)
         rest = grid if known is None else grid.less(effects.on(grid))
@@ -43,13 +42,13 @@ class Profiles:
         """Each label's position, or -1."""
         return pd.Index(self.identities.labels).get_indexer(labels)
 
-    def take(self, rows: np.ndarray) -> "Profiles":
-        return Profiles(
+    def take(self, rows: np.ndarray) -> "LocalModels":
+        return LocalModels(
             self.identities.take(rows), self.effects.take(rows), self.scales.take(rows), self.smoothing.take(rows)
         )
 
-    def followed_by(self, other: "Profiles") -> "Profiles":
-        return Profiles(
+    def followed_by(self, other: "LocalModels") -> "LocalModels":
+        return LocalModels(
             self.identities.followed_by(other.identities),
             self.effects.followed_by(other.effects),
             self.scales.followed_by(other.scales),
@@ -60,7 +59,7 @@ class Profiles:
         return {name: getattr(self, name).as_tree() for name in _PARTS}
 
     @classmethod
-    def of_tree(cls, tree: Tree) -> "Profiles":
+    def of_tree(cls, tree: Tree) -> "LocalModels":
         return cls(**{name: part(**tree[name]) for name, part in _PARTS.items()})
 
 
@@ -69,29 +68,29 @@ _PARTS = {"identities": Identities, "effects": Effects, "scales": Scales, "smoot
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """Some series with their profiles, in the same order."""
+    """Some series with their local models, in the same order."""
 
     grid: Grid
-    profiles: Profiles
+    local: LocalModels
     # The effect of the known inputs at each step, and the grid without it, which is what the members forecast.
     effect: np.ndarray
     rest: Grid
 
     @classmethod
-    def of(cls, grid: Grid, profiles: Profiles) -> "Prepared":
-        if not profiles.effects.centres.size:
-            return cls(grid, profiles, np.broadcast_to(0.0, len(grid)), grid)
-        effect = profiles.effects.on(grid)
-        return cls(grid, profiles, effect, grid.less(effect))
+    def of(cls, grid: Grid, local: LocalModels) -> "Prepared":
+        if not local.effects.centres.size:
+            return cls(grid, local, np.broadcast_to(0.0, len(grid)), grid)
+        effect = local.effects.on(grid)
+        return cls(grid, local, effect, grid.less(effect))
 
     def past(self, origins: np.ndarray, window: int, season: int) -> np.ndarray:
         """(origins, window), in each series' units."""
         past = np.empty((len(origins), window))
         for start, stop in spans(len(origins), past.size // _VALUES_AT_A_TIME + 1):
             values = self.rest.target[self.grid.steps_back(origins[start:stop], window, season)]
-            past[start:stop] = self.profiles.scales.in_units(values, self.grid.owner[origins[start:stop]])
+            past[start:stop] = self.local.scales.in_units(values, self.grid.owner[origins[start:stop]])
         return past
 
     def future(self, origins: np.ndarray, horizon: int) -> np.ndarray:
         """(origins, horizon), in each series' units."""
-        return self.profiles.scales.in_units(self.rest.future(origins, horizon), self.grid.owner[origins])
+        return self.local.scales.in_units(self.rest.future(origins, horizon), self.grid.owner[origins])

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from thetakit.core.threads import parallel_map
-from thetakit.neural.forecasting import _kernels
-from thetakit.neural.forecasting.grid import Grid
-from thetakit.neural.forecasting.per_series import PerSeries
+from thetakit.forecasting import _kernels
+from thetakit.forecasting.grid import Grid
+from thetakit.forecasting.per_series import PerSeries
 
 LONGEST_SEASON = 200
 # A forecast on logarithms stays below this many times the largest value that it read.

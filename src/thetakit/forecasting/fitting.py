@@ -7,17 +7,17 @@ import numpy as np
 from thetakit.core.errors import InputError
 from thetakit.data.calendar import Calendar
 from thetakit.data.series import Panel
-from thetakit.neural.forecasting.bands import Bands, Misses
-from thetakit.neural.forecasting.combination import combination_weights, combined
-from thetakit.neural.forecasting.grid import Grid
-from thetakit.neural.forecasting.known import KnownInputs
-from thetakit.neural.forecasting.linear import Autoregression, Examples, fit_autoregression
-from thetakit.neural.forecasting.members import Layout, Members, Profiler
-from thetakit.neural.forecasting.profiles import Prepared, Profiles
-from thetakit.neural.forecasting.rolling import Rolling
-from thetakit.neural.forecasting.seasons import find_season
-from thetakit.neural.forecasting.smoothing import LONGEST_SEASON
-from thetakit.neural.forecasting.windows import window_sizes
+from thetakit.forecasting.autoregression import Autoregression, Examples, fit_autoregression
+from thetakit.forecasting.grid import Grid
+from thetakit.forecasting.intervals import Errors, Intervals
+from thetakit.forecasting.known_inputs import KnownInputs
+from thetakit.forecasting.local import LocalModels, Prepared
+from thetakit.forecasting.members import Members, Preparer, Setup
+from thetakit.forecasting.per_series import window_sizes
+from thetakit.forecasting.rolling import Rolling
+from thetakit.forecasting.seasons import find_season
+from thetakit.forecasting.smoothing import LONGEST_SEASON
+from thetakit.forecasting.weights import combination_weights, combined
 
 _HELD_SHARE = 0.15
 _SHORTEST_USUAL_WINDOW, _LONGEST_USUAL_WINDOW, _USUAL_HISTORY = 28, 192, 400
@@ -28,7 +28,9 @@ _MOST_VALIDATION_ORIGINS, _MOST_EARLIER_ORIGINS = 6000, 2000
 _MANY_ZEROS = 1 / 3
 
 
-def lay_out(grid: Grid, calendar: Calendar, horizon: int, window: int | None, season: int | None, known: int) -> Layout:
+def choose_setup(
+    grid: Grid, calendar: Calendar, horizon: int, window: int | None, season: int | None, known: int
+) -> Setup:
     """`window` and `season` are found unless given. The grid's last `known` columns are known ahead."""
     longest, usual = int(grid.lengths.max()), int(np.quantile(grid.lengths, 0.75))
     if season is not None and season > longest:
@@ -45,7 +47,7 @@ def lay_out(grid: Grid, calendar: Calendar, horizon: int, window: int | None, se
         window = max(min(wanted, _LONGEST_USUAL_WINDOW, affordable), 2)
     inputs = list(grid.panel.columns[1:])
     covariates, ahead = inputs[: len(inputs) - known], inputs[len(inputs) - known :]
-    return Layout(calendar, horizon, season, window, history, calendar.cycles(usual), covariates, ahead)
+    return Setup(calendar, horizon, season, window, history, calendar.cycles(usual), covariates, ahead)
 
 
 def usual_history(season: int) -> int:
@@ -61,24 +63,24 @@ class Cases:
     examples: Examples
 
     @classmethod
-    def of(cls, series: Prepared, origins: np.ndarray, layout: Layout, lags: int) -> "Cases":
-        past = series.past(origins, max(lags, layout.window), layout.season)
-        owner, unit = series.grid.owner[origins], series.profiles.scales.unit
-        costs = (unit * error_costs(series.grid, layout.season))[owner]
-        sizes = window_sizes(past[:, -layout.window :])[:, 0]
-        phases, future = series.grid.phases(origins, layout.periods), series.future(origins, layout.horizon)
+    def of(cls, series: Prepared, origins: np.ndarray, setup: Setup, lags: int) -> "Cases":
+        past = series.past(origins, max(lags, setup.window), setup.season)
+        owner, unit = series.grid.owner[origins], series.local.scales.unit
+        costs = (unit * error_costs(series.grid, setup.season))[owner]
+        sizes = window_sizes(past[:, -setup.window :])[:, 0]
+        phases, future = series.grid.phases(origins, setup.periods), series.future(origins, setup.horizon)
         return cls(series, origins, Examples(past, phases, future, sizes, costs))
 
     @classmethod
-    def for_training(cls, series: Prepared, layout: Layout, lags: int) -> "Cases":
+    def for_training(cls, series: Prepared, setup: Setup, lags: int) -> "Cases":
         grid = series.grid
         # Among many series there are short ones, which the shared members must learn to forecast too.
-        fewest = max(lags, layout.window) if grid.panel.count == 1 else min(layout.window, max(layout.season, 4))
-        most = _MOST_TRAINING_VALUES // (max(lags, layout.window) + layout.horizon)
-        origins = grid.origins(grid.steps_seen(grid.observed) >= fewest, layout.horizon, most, whole_horizons=True)
+        fewest = max(lags, setup.window) if grid.panel.count == 1 else min(setup.window, max(setup.season, 4))
+        most = _MOST_TRAINING_VALUES // (max(lags, setup.window) + setup.horizon)
+        origins = grid.origins(grid.steps_seen(grid.observed) >= fewest, setup.horizon, most, whole_horizons=True)
         if not len(origins):
-            raise too_short(grid.panel, layout.window, layout.horizon)
-        return cls.of(series, origins, layout, lags)
+            raise too_short(grid.panel, setup.window, setup.horizon)
+        return cls.of(series, origins, setup, lags)
 
 
 def validation_rows(panel: Panel, horizon: int, window: int | None) -> int:
@@ -110,12 +112,12 @@ def loss_power(grid: Grid) -> int:
     return 2 if np.mean(grid.truth[grid.observed] == 0) >= _MANY_ZEROS else 1
 
 
-def profiled(grid: Grid, layout: Layout) -> tuple[KnownInputs | None, Prepared]:
+def fit_local(grid: Grid, setup: Setup) -> tuple[KnownInputs | None, Prepared]:
     """Fit all that belongs to single series."""
     known = None
-    if layout.known:
-        known = KnownInputs.fit(grid, len(layout.known), [layout.season, *layout.calendar.seasons()])
-    return known, Prepared.of(grid, Profiles.fit(grid, known, layout.window, layout.season))
+    if setup.known:
+        known = KnownInputs.fit(grid, len(setup.known), [setup.season, *setup.calendar.seasons()])
+    return known, Prepared.of(grid, LocalModels.fit(grid, known, setup.window, setup.season))
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,15 +132,15 @@ class Trial:
     power: int
 
     @classmethod
-    def of(cls, panel: Panel, held: np.ndarray, past: Grid, layout: Layout, *, choose_lags: bool) -> "Trial":
-        known, series = profiled(past, layout)
-        lags = _lag_choices(past, layout) if choose_lags else [layout.window]
-        training, power = Cases.for_training(series, layout, max(lags)), loss_power(past)
-        profiler = Profiler(layout, known, series.profiles)
-        rolling = Rolling.of(profiler, panel, held, _MOST_VALIDATION_ORIGINS, whole_horizons=False)
+    def of(cls, panel: Panel, held: np.ndarray, past: Grid, setup: Setup, *, choose_lags: bool) -> "Trial":
+        known, series = fit_local(past, setup)
+        lags = _lag_choices(past, setup) if choose_lags else [setup.window]
+        training, power = Cases.for_training(series, setup, max(lags)), loss_power(past)
+        preparer = Preparer(setup, known, series.local)
+        rolling = Rolling.of(preparer, panel, held, _MOST_VALIDATION_ORIGINS, whole_horizons=False)
         if not len(rolling.origins):
             raise InputError("No validation value comes within the horizon of an earlier value. Give more recent data.")
-        validation = Cases.of(rolling.series, rolling.origins, layout, max(lags))
+        validation = Cases.of(rolling.series, rolling.origins, setup, max(lags))
         checks = validation.examples
 
         def loss(model: Autoregression) -> float:
@@ -146,13 +148,13 @@ class Trial:
 
         linear = fit_autoregression(training.examples, lags, power == 1, loss)
         errors = linear.errors(training.examples)
-        members = Members(layout, known, series.profiles, linear, float(np.nanmean(np.abs(errors))) or 1.0)
-        return cls(members, training, validation, rolling.horizons(layout.horizon), power)
+        members = Members(setup, known, series.local, linear, float(np.nanmean(np.abs(errors))) or 1.0)
+        return cls(members, training, validation, rolling.horizons(setup.horizon), power)
 
-    def weights_and_bands(self, names: list[str], coverage: float) -> tuple[dict[str, float], Bands]:
-        layout, grid, origins = self.members.layout, self.validation.series.grid, self.validation.origins
+    def weights_and_intervals(self, names: list[str], coverage: float) -> tuple[dict[str, float], Intervals]:
+        setup, grid, origins = self.members.setup, self.validation.series.grid, self.validation.origins
         forecasts = self.members.forecasts(self.validation.series, origins, {*names, "ets"})
-        truth, costs = grid.future(origins, layout.horizon), error_costs(grid, layout.season)[grid.owner[origins]]
+        truth, costs = grid.future(origins, setup.horizon), error_costs(grid, setup.season)[grid.owner[origins]]
         errors = {name: (truth - guess) * costs[:, None] for name, guess in forecasts.members.items()}
         candidates = {name: errors[name] for name in names}
         weights = combination_weights(candidates, self.power, self.horizons, grid.panel.count)
@@ -160,31 +162,31 @@ class Trial:
         ours, smoothed = np.nanmean(np.abs(combined(errors, weights))), np.nanmean(np.abs(errors["ets"]))
         # The weights were chosen on these errors, so only half of their gain over smoothing alone is believed.
         gain = float(np.sqrt(ours / smoothed)) if ours < smoothed else 1.0
-        held = Misses(truth - guess, forecasts.spreads, self.horizons)
-        return weights, Bands.fit(held, self._smoothing_misses(gain), guess, costs, coverage, blended="ets" in names)
+        held = Errors(truth - guess, forecasts.spreads, self.horizons)
+        return weights, Intervals.fit(
+            held, self._smoothing_errors(gain), guess, costs, coverage, blended="ets" in names
+        )
 
-    def _smoothing_misses(self, gain: float) -> Misses:
+    def _smoothing_errors(self, gain: float) -> Errors:
         """On the training data. Smoothing has too few parameters for those errors to flatter it much."""
-        series, horizon = self.training.series, self.members.layout.horizon
+        series, horizon = self.training.series, self.members.setup.horizon
         origins = self.training.origins[:: len(self.training.origins) // _MOST_EARLIER_ORIGINS + 1]
         forecasts = self.members.forecasts(series, origins, ["ets"])
         errors = series.grid.future(origins, horizon) - forecasts.members["ets"]
-        return Misses(gain * errors, forecasts.spreads, len(series.grid) / horizon)
+        return Errors(gain * errors, forecasts.spreads, len(series.grid) / horizon)
 
 
 def refitted(members: Members, panel: Panel) -> tuple[Members, Cases]:
     """With the same choices, on all of `panel`. The network is left as it was."""
-    layout = members.layout
-    known, series = profiled(Grid.of(panel, layout.calendar), layout)
-    cases = Cases.for_training(series, layout, members.linear.lags)
-    return replace(
-        members, known=known, profiles=series.profiles, linear=members.linear.refitted(cases.examples)
-    ), cases
+    setup = members.setup
+    known, series = fit_local(Grid.of(panel, setup.calendar), setup)
+    cases = Cases.for_training(series, setup, members.linear.lags)
+    return replace(members, known=known, local=series.local, linear=members.linear.refitted(cases.examples)), cases
 
 
-def _lag_choices(grid: Grid, layout: Layout) -> list[int]:
+def _lag_choices(grid: Grid, setup: Setup) -> list[int]:
     """The window, its half, and as many doublings as leave most of the series for examples."""
-    most = min(layout.history, np.quantile(grid.lengths, 0.75) // (4 if grid.panel.count == 1 else 2))
+    most = min(setup.history, np.quantile(grid.lengths, 0.75) // (4 if grid.panel.count == 1 else 2))
     doublings = (2, 4, 8) if grid.panel.count == 1 else (2, 4)
-    longer = [layout.window * times for times in doublings if layout.window * times <= most]
-    return [max(layout.window // 2, 1), layout.window, *longer]
+    longer = [setup.window * times for times in doublings if setup.window * times <= most]
+    return [max(setup.window // 2, 1), setup.window, *longer]

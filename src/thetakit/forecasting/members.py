@@ -2,27 +2,26 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
-import torch
 
 from thetakit.core.state import Tree
 from thetakit.data.calendar import Calendar
 from thetakit.data.series import Panel
-from thetakit.neural.forecasting.bands import Spreads, floors
-from thetakit.neural.forecasting.grid import Grid
-from thetakit.neural.forecasting.known import KnownInputs
-from thetakit.neural.forecasting.linear import Autoregression
-from thetakit.neural.forecasting.network import CorrectionNetwork, NetworkInputs
-from thetakit.neural.forecasting.profiles import Prepared, Profiles
-from thetakit.neural.forecasting.windows import window_sizes
+from thetakit.forecasting.autoregression import Autoregression
+from thetakit.forecasting.grid import Grid
+from thetakit.forecasting.intervals import Spreads, floors
+from thetakit.forecasting.known_inputs import KnownInputs
+from thetakit.forecasting.local import LocalModels, Prepared
+from thetakit.forecasting.per_series import window_sizes
 
 MEMBERS = ("ets", "theta", "linear", "network")
 _VALUES_A_BATCH = 2**20
 
 
 @dataclass(frozen=True)
-class Layout:
+class Setup:
     """What the members read, and how far they look."""
 
     calendar: Calendar
@@ -37,23 +36,21 @@ class Layout:
     covariates: list[str]
     known: list[str]
 
-    @property
-    def features(self) -> int:
-        return 2 * (1 + len(self.covariates) + len(self.known)) + 4 * len(self.periods)
-
     def as_tree(self) -> Tree:
         steps = {"horizon": self.horizon, "season": self.season, "window": self.window, "history": self.history}
         inputs = {"periods": self.periods, "covariates": self.covariates, "known": self.known}
         return {"calendar": self.calendar.as_tree(), **steps, **inputs}
 
     @classmethod
-    def of_tree(cls, tree: Tree) -> "Layout":
+    def of_tree(cls, tree: Tree) -> "Setup":
         others = {name: value for name, value in tree.items() if name != "calendar"}
         return cls(Calendar.of_tree(tree["calendar"]), **others)
 
-    def network_inputs(self, series: Prepared) -> NetworkInputs:
-        table = NetworkInputs.table_of(series.rest, series.profiles.scales, self.periods)
-        return NetworkInputs(series.rest, table, self.window, self.season, self.horizon, len(self.known))
+
+class Corrector(Protocol):
+    """A network that corrects the linear forecast. It needs torch, so it lives in `thetakit.neural`."""
+
+    def corrections(self, setup: Setup, series: Prepared, origins: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,93 +64,87 @@ class Forecasts:
 
 
 @dataclass(frozen=True, eq=False)
-class Profiler:
+class Preparer:
     """Makes any series ready for the members."""
 
-    layout: Layout
+    setup: Setup
     known: KnownInputs | None
     # Of the training series.
-    profiles: Profiles
+    local: LocalModels
 
     def prepare(self, panel: Panel, seen: np.ndarray | None = None, ahead: int = 0) -> Prepared:
-        """A series that is new, or has more than doubled since training, is profiled on its rows in `seen`."""
-        layout, profiles = self.layout, self.profiles
-        grid = Grid.of(panel, layout.calendar, ahead)
+        """A series that is new, or has more than doubled since training, is fitted on its rows in `seen`."""
+        setup, local = self.setup, self.local
+        grid = Grid.of(panel, setup.calendar, ahead)
         if panel.names is None:
-            return Prepared.of(grid, profiles)
+            return Prepared.of(grid, local)
         seen = np.ones(len(panel), bool) if seen is None else seen
-        counts = np.minimum(np.bincount(panel.owner[seen], minlength=panel.count), layout.history)
-        rows = profiles.find(panel.labels)
-        if (new := (rows < 0) | (counts > 2 * profiles.identities.steps[rows])).any():
-            fresh = Grid.of(panel.take(seen & new[panel.owner]).tail(layout.history), layout.calendar)
-            rows[new] = len(profiles.identities.labels) + np.arange(new.sum())
-            profiles = profiles.followed_by(Profiles.fit(fresh, self.known, layout.window, layout.season))
-        return Prepared.of(grid, profiles.take(rows))
+        counts = np.minimum(np.bincount(panel.owner[seen], minlength=panel.count), setup.history)
+        rows = local.find(panel.labels)
+        if (new := (rows < 0) | (counts > 2 * local.identities.steps[rows])).any():
+            fresh = Grid.of(panel.take(seen & new[panel.owner]).tail(setup.history), setup.calendar)
+            rows[new] = len(local.identities.labels) + np.arange(new.sum())
+            local = local.followed_by(LocalModels.fit(fresh, self.known, setup.window, setup.season))
+        return Prepared.of(grid, local.take(rows))
 
 
 @dataclass(frozen=True, eq=False)
-class Members(Profiler):
+class Members(Preparer):
     linear: Autoregression
     # The network's output is in multiples of this, times the window's size.
     error_scale: float
-    network: CorrectionNetwork | None = None
+    network: Corrector | None = None
 
     def forecasts(
         self, series: Prepared, origins: np.ndarray, names: Collection[str], *, spread: bool = True
     ) -> Forecasts:
         """Without `spread`, the deviations that smoothing expects are not needed."""
-        layout, grid, profiles = self.layout, series.grid, series.profiles
+        setup, grid, local = self.setup, series.grid, series.local
         owner = grid.owner[origins]
-        local = series.rest, origins, layout.history, layout.season, layout.horizon
-        mean, unit = profiles.scales.mean[owner, :1], profiles.scales.unit[owner, None]
+        stretches = series.rest, origins, setup.history, setup.season, setup.horizon
+        mean, unit = local.scales.mean[owner, :1], local.scales.unit[owner, None]
         linear, sizes = self.linear_forecasts(series, origins)
         found, expected = {"linear": mean + unit * linear}, np.ones_like(linear)
         if spread or "ets" in names:
-            found["ets"], expected = profiles.smoothing.forecast(*local)
+            found["ets"], expected = local.smoothing.forecast(*stretches)
         if "theta" in names:
-            found["theta"] = profiles.smoothing.theta(*local)
-        if "network" in names:
-            outputs = self.network_outputs(layout.network_inputs(series), origins)
+            found["theta"] = local.smoothing.theta(*stretches)
+        if self.network is not None and "network" in names:
+            outputs = self.network.corrections(setup, series, origins)
             found["network"] = mean + unit * (linear + self.error_scale * sizes * outputs)
-        effect = series.effect[grid.steps_ahead(origins, layout.horizon)]
-        least = np.minimum(profiles.identities.least[owner], grid.extreme(np.minimum, origins, layout.history))
+        effect = series.effect[grid.steps_ahead(origins, setup.horizon)]
+        least = np.minimum(local.identities.least[owner], grid.extreme(np.minimum, origins, setup.history))
         floor = floors(least)[:, None]
         members = {name: np.maximum(found[name] + effect, floor) for name in MEMBERS if name in names}
         return Forecasts(members, Spreads(unit * sizes, expected), floor)
 
     def linear_forecasts(self, series: Prepared, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """In each series' units, with the size of each window."""
-        window, forecasts, sizes = self.layout.window, [], []
+        window, forecasts, sizes = self.setup.window, [], []
         steps = max(window, self.linear.lags)
-        for part in _in_batches(origins, _VALUES_A_BATCH // steps):
-            past = series.past(part, steps, self.layout.season)
-            forecasts.append(self.linear.predict(past, series.grid.phases(part, self.layout.periods)))
+        for part in in_batches(origins, _VALUES_A_BATCH // steps):
+            past = series.past(part, steps, self.setup.season)
+            forecasts.append(self.linear.predict(past, series.grid.phases(part, self.setup.periods)))
             sizes.append(window_sizes(past[:, -window:]))
         return np.vstack(forecasts), np.vstack(sizes)
-
-    @torch.no_grad()
-    def network_outputs(self, inputs: NetworkInputs, origins: np.ndarray) -> np.ndarray:
-        assert self.network is not None
-        size = min(_VALUES_A_BATCH // (inputs.window * self.network.cell.hidden_size), 256)
-        return torch.cat([self.network(*inputs.at(part)) for part in _in_batches(origins, size)]).double().numpy()
 
     def with_future_inputs(self, series: Prepared, steps: np.ndarray, values: np.ndarray) -> Prepared:
         """With the known inputs set to `values` at `steps`."""
         filled = series.grid.filled.copy()
-        filled[steps, -len(self.layout.known) :] = values
-        return Prepared.of(replace(series.grid, filled=filled), series.profiles)
+        filled[steps, -len(self.setup.known) :] = values
+        return Prepared.of(replace(series.grid, filled=filled), series.local)
 
     def as_tree(self) -> Tree:
         """All but the network."""
-        parts = {"layout": self.layout.as_tree(), "profiles": self.profiles.as_tree(), "linear": self.linear.as_tree()}
+        parts = {"setup": self.setup.as_tree(), "local": self.local.as_tree(), "linear": self.linear.as_tree()}
         return parts | {"known": None if self.known is None else self.known.as_tree(), "error_scale": self.error_scale}
 
     @classmethod
     def of_tree(cls, tree: Tree) -> "Members":
         known = None if tree["known"] is None else KnownInputs(**tree["known"])
-        profiles, linear = Profiles.of_tree(tree["profiles"]), Autoregression(**tree["linear"])
-        return cls(Layout.of_tree(tree["layout"]), known, profiles, linear, tree["error_scale"])
+        local, linear = LocalModels.of_tree(tree["local"]), Autoregression(**tree["linear"])
+        return cls(Setup.of_tree(tree["setup"]), known, local, linear, tree["error_scale"])
 
 
-def _in_batches(origins: np.ndarray, size: int) -> list[np.ndarray]:
+def in_batches(origins: np.ndarray, size: int) -> list[np.ndarray]:
     return [origins[start : start + max(size, 1)] for start in range(0, len(origins), max(size, 1))]

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetakit.core.state import Tree
-from thetakit.neural.forecasting.grid import Grid
-from thetakit.neural.forecasting.per_series import PerSeries
-from thetakit.neural.forecasting.windows import means_and_deviations
+from thetakit.forecasting.grid import Grid
+from thetakit.forecasting.per_series import PerSeries, means_and_deviations
 
 _ROUNDS = 4
 # The prior deviations of standardised coefficients: of those that all series share, and of a series' own around them.

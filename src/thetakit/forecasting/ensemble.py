@@ -1,4 +1,4 @@
-"""The fitted combination: its forecasts with their bands, of the future or from a rolling origin."""
+"""The fitted ensemble: its forecasts with their intervals, of the future or from a rolling origin."""
 
 from dataclasses import dataclass, replace
 
@@ -7,15 +7,14 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.state import Tree
-from thetakit.data.backtest import Backtest
 from thetakit.data.calendar import time_text
-from thetakit.data.series import Panel
-from thetakit.neural.forecasting.bands import FEWEST_TELLING_STEPS, Bands
-from thetakit.neural.forecasting.combination import combined
-from thetakit.neural.forecasting.members import Forecasts, Members
-from thetakit.neural.forecasting.profiles import Prepared
-from thetakit.neural.forecasting.rolling import Rolling
-from thetakit.neural.forecasting.seasons import seasonal_naive
+from thetakit.data.series import Backtest, Panel
+from thetakit.forecasting.intervals import FEWEST_TELLING_STEPS, Intervals
+from thetakit.forecasting.local import Prepared
+from thetakit.forecasting.members import Corrector, Forecasts, Members
+from thetakit.forecasting.rolling import Rolling
+from thetakit.forecasting.seasons import seasonal_naive
+from thetakit.forecasting.weights import combined
 
 # A backtest's origins are thinned so that they read at most this many values.
 _MOST_READ_VALUES, _FEWEST_ORIGINS = 10_000_000, 200
@@ -25,51 +24,51 @@ _DOMINANT = 0.75
 
 
 @dataclass(frozen=True, eq=False)
-class Combination:
+class Ensemble:
     members: Members
     # The members that could have had a weight, and those that have.
     names: list[str]
     weights: dict[str, float]
-    bands: Bands
+    intervals: Intervals
     # The end of the series that were learnt.
     recent: Panel
 
     @classmethod
     def of(
-        cls, members: Members, names: list[str], weights: dict[str, float], bands: Bands, learnt: Panel
-    ) -> "Combination":
+        cls, members: Members, names: list[str], weights: dict[str, float], intervals: Intervals, learnt: Panel
+    ) -> "Ensemble":
         """`members` may read a longer history than a lone series has, or than any of `names` uses."""
-        layout = members.layout
-        history = layout.history
+        setup = members.setup
+        history = setup.history
         if not {"ets", "theta"} & set(names):
-            history = max(layout.window, members.linear.lags)
+            history = max(setup.window, members.linear.lags)
         if learnt.names is None:
-            history = min(history, int(members.profiles.identities.steps[0]))
-        members = replace(members, layout=replace(layout, history=history))
-        return cls(members, names, weights, bands, replace(learnt.tail(history), calendar=None))
+            history = min(history, int(members.local.identities.steps[0]))
+        members = replace(members, setup=replace(setup, history=history))
+        return cls(members, names, weights, intervals, replace(learnt.tail(history), calendar=None))
 
     def forecast(self, panel: Panel) -> pd.DataFrame:
-        layout = self.members.layout
+        setup = self.members.setup
         # Older rows cannot change the forecast, so their times need not be regular.
-        panel = self._to_forecast(panel.tail(layout.history))
+        panel = self._to_forecast(panel.tail(setup.history))
         past = panel.observed()
-        series = self.members.prepare(past, ahead=layout.horizon)
+        series = self.members.prepare(past, ahead=setup.horizon)
         origins = series.grid.ends
-        if past.names is None and series.grid.lengths[0] < layout.window:
+        if past.names is None and series.grid.lengths[0] < setup.window:
             raise InputError(
                 f"The series has {series.grid.lengths[0]:,} step(s), up to {time_text(past.times[-1])}, and a forecast "
-                f"reads the last {layout.window:,}. Give more of its past."
+                f"reads the last {setup.window:,}. Give more of its past."
             )
-        times = layout.calendar.after(past.times, layout.horizon, past.owner)
-        if layout.known:
-            steps = series.grid.steps_ahead(origins, layout.horizon).ravel()
+        times = setup.calendar.after(past.times, setup.horizon, past.owner)
+        if setup.known:
+            steps = series.grid.steps_ahead(origins, setup.horizon).ravel()
             series = self.members.with_future_inputs(series, steps, self.future_inputs(panel, past, times))
-        forecasts = self.members.forecasts(series, origins, self.weights, spread=self.bands.blend > 0)
-        values = self._with_bands(forecasts, series, origins)
-        ids = {} if past.names is None else {"series": np.repeat(past.names, layout.horizon)}
+        forecasts = self.members.forecasts(series, origins, self.weights, spread=self.intervals.blend > 0)
+        values = self._with_intervals(forecasts, series, origins)
+        ids = {} if past.names is None else {"series": np.repeat(past.names, setup.horizon)}
         columns = {name: part.ravel() for name, part in zip(("prediction", "low", "high"), values, strict=True)}
         return pd.DataFrame(
-            {**ids, "step": np.tile(np.arange(1, layout.horizon + 1), past.count), "time": times, **columns}
+            {**ids, "step": np.tile(np.arange(1, setup.horizon + 1), past.count), "time": times, **columns}
         )
 
     def _to_forecast(self, panel: Panel) -> Panel:
@@ -78,7 +77,7 @@ class Combination:
             return panel
         empty = np.bincount(panel.owner, ~np.isnan(panel.target)) == 0
         goes_on, ended = np.isnan(panel.target[panel.lasts]), np.zeros(panel.count, bool)
-        if self.members.layout.known and (goes_on & ~empty).any():
+        if self.members.setup.known and (goes_on & ~empty).any():
             ended = ~goes_on & (panel.times[panel.lasts] < panel.observed().times.max())
         for left_out, why in ((empty, "have no value yet"), (ended, "end before the others and have no later rows")):
             if len(names := [str(name) for name in panel.names[left_out]]):
@@ -87,63 +86,75 @@ class Combination:
 
     def future_inputs(self, panel: Panel, past: Panel, times: pd.Index) -> np.ndarray:
         """(series × horizon, known): the inputs at `times`, from the rows of `panel` that follow `past`."""
-        layout, calendar = self.members.layout, self.members.layout.calendar
+        setup, calendar = self.members.setup, self.members.setup.calendar
         owner = panel.series_in(past)[panel.owner]
         rows = np.flatnonzero(np.isnan(panel.target) & (owner >= 0) & calendar.is_open(panel.times))
         ahead = np.rint(calendar.ticks(panel.times[rows]) - calendar.ticks(past.times[past.lasts])[owner[rows]])
-        wanted = (ahead >= 1) & (ahead <= layout.horizon)
-        values = np.full((past.count, layout.horizon, len(layout.known)), np.nan)
-        values[owner[rows[wanted]], ahead[wanted].astype(int) - 1] = panel.values[rows[wanted], -len(layout.known) :]
+        wanted = (ahead >= 1) & (ahead <= setup.horizon)
+        values = np.full((past.count, setup.horizon, len(setup.known)), np.nan)
+        values[owner[rows[wanted]], ahead[wanted].astype(int) - 1] = panel.values[rows[wanted], -len(setup.known) :]
         missing = np.isnan(values).reshape(len(times), -1)
         if missing.any():
             first = int(missing.any(axis=1).argmax())
-            names = dict.fromkeys(np.array(layout.known)[missing[first]])
+            names = dict.fromkeys(np.array(setup.known)[missing[first]])
             raise InputError(
-                f"{past.about(first // layout.horizon)} has no value of {listing(names)} for "
+                f"{past.about(first // setup.horizon)} has no value of {listing(names)} for "
                 f"{time_text(times[first])}; {missing.any(axis=1).sum():,} of the {len(times):,} steps to forecast "
-                f"lack a known input. Add a row for each of the next {layout.horizon:,} step(s), with the known inputs "
+                f"lack a known input. Add a row for each of the next {setup.horizon:,} step(s), with the known inputs "
                 f"filled in and {panel.columns[0]!r} left empty."
             )
         return values.reshape(len(times), -1)
 
     def backtest(self, panel: Panel, scored: np.ndarray, most_values: int) -> Backtest:
         """Every step ahead is scored equally often, as far as the scored rows hold a whole horizon."""
-        layout, horizon = self.members.layout, self.members.layout.horizon
-        read = min(layout.history, max(int(np.median(panel.lengths)), 1))
+        setup, horizon = self.members.setup, self.members.setup.horizon
+        read = min(setup.history, max(int(np.median(panel.lengths)), 1))
         most = min(max(most_values // horizon, _FEWEST_ORIGINS), _MOST_READ_VALUES // read)
         rolling = Rolling.of(self.members, panel, scored, most, whole_horizons=True)
         series, grid, origins = rolling.series, rolling.series.grid, rolling.origins
         if not len(origins):
             raise InputError(
                 f"The series ends at {time_text(panel.times.max())}, too soon to score: that takes a window of "
-                f"{layout.window:,} steps and then some held-out ones. Give more data."
+                f"{setup.window:,} steps and then some held-out ones. Give more data."
             )
         # The network is no simple answer, and a model is not its own baseline.
         rivals = [name for name in self.names if name != "network" and self.weights.get(name, 0) < _DOMINANT]
-        forecasts = self.members.forecasts(series, origins, {*rivals, *self.weights}, spread=self.bands.blend > 0)
+        forecasts = self.members.forecasts(series, origins, {*rivals, *self.weights}, spread=self.intervals.blend > 0)
         baselines = {"naive": seasonal_naive(grid, origins, horizon, 1)}
-        if layout.season > 1:
-            baselines["seasonal_naive"] = seasonal_naive(grid, origins, horizon, layout.season)
+        if setup.season > 1:
+            baselines["seasonal_naive"] = seasonal_naive(grid, origins, horizon, setup.season)
         baselines |= {name: forecasts.members[name] for name in rivals}
         row_of_step = np.full(len(grid), -1)
         row_of_step[grid.observed] = np.arange(len(panel))
         truth = grid.future(origins, horizon)
         rows = np.where(np.isnan(truth), -1, row_of_step[grid.steps_ahead(origins, horizon)])
-        naive_errors = grid.naive_errors(layout.season, rolling.first_scored)
-        values = self._with_bands(forecasts, series, origins)
-        return Backtest(row_of_step[origins], rows, truth, *values, baselines, naive_errors)
+        naive_errors = grid.naive_errors(setup.season, rolling.first_scored)
+        values = self._with_intervals(forecasts, series, origins)
+        return Backtest(panel, row_of_step[origins], rows, truth, *values, baselines, naive_errors)
 
-    def _with_bands(
+    def _with_intervals(
         self, forecasts: Forecasts, series: Prepared, origins: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         values = combined(forecasts.members, self.weights)
-        just_begun = series.grid.steps_seen(origins) < min(FEWEST_TELLING_STEPS, self.members.layout.history)
-        low, high = self.bands.around(values, forecasts.spreads, just_begun)
+        just_begun = series.grid.steps_seen(origins) < min(FEWEST_TELLING_STEPS, self.members.setup.history)
+        low, high = self.intervals.around(values, forecasts.spreads, just_begun)
         if (wild := ~np.isfinite(high - low).all(axis=1)).any():
             about = series.grid.panel.about(series.grid.owner[origins[wild.argmax()]])
             raise InputError(f"{about} gets a forecast that is not finite. Look for extreme values in it.")
         return values, np.maximum(low, forecasts.floors), high
 
     def as_tree(self) -> Tree:
-        parts = {"members": self.members.as_tree(), "bands": self.bands.as_tree(), "recent": self.recent.as_tree()}
+        parts = {
+            "members": self.members.as_tree(),
+            "intervals": self.intervals.as_tree(),
+            "recent": self.recent.as_tree(),
+        }
         return parts | {"names": self.names, "weights": self.weights}
+
+    @classmethod
+    def of_tree(cls, tree: Tree) -> "Ensemble":
+        members, recent = Members.of_tree(tree["members"]), Panel.of_tree(tree["recent"])
+        return cls(members, tree["names"], tree["weights"], Intervals(**tree["intervals"]), recent)
+
+    def with_network(self, network: Corrector) -> "Ensemble":
+        return replace(self, members=replace(self.members, network=network))

@@ -1,16 +1,32 @@
-"""Series of any size as the windows that the shared members read."""
+"""Parameters that each series has of its own, and the scales that let series of any size share a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Self
 
 import numpy as np
 
-from thetakit.neural.forecasting.grid import Grid
-from thetakit.neural.forecasting.per_series import PerSeries
+from thetakit.core.state import Tree
+from thetakit.forecasting.grid import Grid
 
 # The share of a window's variance that is taken from the usual one, so that a flat window has a size too.
 USUAL_SHARE = 0.25
 LARGEST_SHAPE = 1e15
 _WINDOWS_FOR_LEVELS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class PerSeries:
+    """Every field is an array with one row a series. Runs save the fields by name, so the names are their format."""
+
+    def as_tree(self) -> Tree:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(**{name: array[rows] for name, array in self.as_tree().items()})
+
+    def followed_by(self, other: Self) -> Self:
+        more = other.as_tree()
+        return type(self)(**{name: np.concatenate([array, more[name]]) for name, array in self.as_tree().items()})
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetakit.data.series import Panel
-from thetakit.neural.forecasting.members import Profiler
-from thetakit.neural.forecasting.profiles import Prepared
+from thetakit.forecasting.local import Prepared
+from thetakit.forecasting.members import Preparer
 
 _FEWEST_ROWS_SEEN = 8
 
@@ -19,24 +19,24 @@ class Rolling:
     first_scored: np.ndarray
 
     @classmethod
-    def of(cls, profiler: Profiler, panel: Panel, scored: np.ndarray, most: int, *, whole_horizons: bool) -> "Rolling":
+    def of(cls, preparer: Preparer, panel: Panel, scored: np.ndarray, most: int, *, whole_horizons: bool) -> "Rolling":
         """`scored` is a mask of the last rows of each series. One with hardly any rows before those starts later."""
-        layout = profiler.layout
+        setup = preparer.setup
         place = np.arange(len(panel)) - panel.firsts[panel.owner]
         before = np.bincount(panel.owner[~scored], minlength=panel.count)
-        wanted = np.clip(panel.lengths // 2, 1, max(2 * layout.season, _FEWEST_ROWS_SEEN))
+        wanted = np.clip(panel.lengths // 2, 1, max(2 * setup.season, _FEWEST_ROWS_SEEN))
         counts = np.where(before >= np.minimum(wanted, _FEWEST_ROWS_SEEN), before, wanted)
-        series = profiler.prepare(panel, place < counts[panel.owner])
+        series = preparer.prepare(panel, place < counts[panel.owner])
         grid = series.grid
         rows = place >= counts[panel.owner] - 1
         if panel.names is None:
-            rows = (place >= before[0] - 1) & (grid.observed >= layout.window - 1)
+            rows = (place >= before[0] - 1) & (grid.observed >= setup.window - 1)
             counts = np.array([rows.argmax() + 1])
         if whole_horizons:
             # A series with less than a horizon to score still has its first origin.
             left = grid.ends[panel.owner] - grid.observed
-            rows &= (left >= layout.horizon) | (place == counts[panel.owner] - 1)
-        origins = grid.origins(rows, layout.horizon, most, whole_horizons=False)
+            rows &= (left >= setup.horizon) | (place == counts[panel.owner] - 1)
+        origins = grid.origins(rows, setup.horizon, most, whole_horizons=False)
         return cls(series, origins, grid.observed[panel.firsts + counts - 1] + 1)
 
     def horizons(self, horizon: int) -> float:

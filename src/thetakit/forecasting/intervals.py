@@ -1,4 +1,4 @@
-"""Prediction bands from a forecaster's errors on validation data."""
+"""Prediction intervals from a forecaster's errors on validation data."""
 
 from dataclasses import dataclass
 
@@ -32,7 +32,7 @@ class Spreads:
 
 
 @dataclass(frozen=True, eq=False)
-class Misses:
+class Errors:
     """Truth less forecast, (origins, horizon) with NaN, and how many independent forecasts that is worth."""
 
     errors: np.ndarray
@@ -44,7 +44,7 @@ class Misses:
 
 
 @dataclass(frozen=True, eq=False)
-class Bands:
+class Intervals:
     # (horizon,): how far the band reaches on each side, in multiples of the blended spread.
     below: np.ndarray
     above: np.ndarray
@@ -55,8 +55,8 @@ class Bands:
 
     @classmethod
     def fit(
-        cls, held: Misses, earlier: Misses, forecasts: np.ndarray, costs: np.ndarray, coverage: float, *, blended: bool
-    ) -> "Bands":
+        cls, held: Errors, earlier: Errors, forecasts: np.ndarray, costs: np.ndarray, coverage: float, *, blended: bool
+    ) -> "Intervals":
         """From the errors of `forecasts` on validation data. `earlier` errors show how they grow with the horizon.
 
         A calm validation period must not narrow the band, so larger earlier errors count for half. Where validation
@@ -68,7 +68,7 @@ class Bands:
         relative = relative * _quantile(np.abs(_ratios(shares, relative)), coverage)
         few = held.horizons < _ENOUGH_HORIZONS
 
-        def bands(blend: float) -> "Bands":
+        def intervals(blend: float) -> "Intervals":
             growth = _step_sizes(earlier.ratios(blend), np.inf)
             growth, ratios = np.where(growth > 0, growth, growth.max() or 1), held.ratios(blend)
             sizes, least = growth * _step_sizes(ratios / growth, held.horizons), 0.0
@@ -82,14 +82,14 @@ class Bands:
                 below, above = (max(_quantile(side, (1 + coverage) / 2), 0) for side in (-ratios, ratios))
             return cls(below * sizes, above * sizes, blend, relative)
 
-        def score(tried: "Bands") -> float:
+        def score(tried: "Intervals") -> float:
             spread = held.spreads.blended(tried.blend)
             scores = interval_scores(held.errors, -tried.below * spread, tried.above * spread, coverage)
             return float(np.nanmean(scores * costs[:, None]))
 
         if not blended:
-            return bands(0.0)
-        return bands(_USUAL_BLEND) if few else min(map(bands, _BLENDS), key=score)
+            return intervals(0.0)
+        return intervals(_USUAL_BLEND) if few else min(map(intervals, _BLENDS), key=score)
 
     def around(self, forecasts: np.ndarray, spreads: Spreads, just_begun: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         spread = spreads.blended(self.blend)
@@ -101,7 +101,7 @@ class Bands:
 
 
 def floors(least_values: np.ndarray) -> np.ndarray:
-    """What forecasts and bands stay above: nothing for a series that has been negative."""
+    """What forecasts and intervals stay above: nothing for a series that has been negative."""
     return np.where(least_values >= 0, FLOOR_SHARE * least_values, -np.inf)
 
 

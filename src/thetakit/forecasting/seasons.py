@@ -4,7 +4,7 @@ import numpy as np
 from scipy import fft
 
 from thetakit.data.calendar import Calendar
-from thetakit.neural.forecasting.grid import Grid
+from thetakit.forecasting.grid import Grid
 
 _LONGEST_FOUND_SEASON = 400
 _MANY_SERIES, _MOST_SERIES_ASKED = 20, 200

@@ -1,1 +1,0 @@
-"""The forecaster, and the members that it combines."""
