@@ -45,6 +45,15 @@ def microseconds(times: pd.Index) -> np.ndarray:
     return times.to_numpy("datetime64[us]").astype(np.int64)
 
 
+def stored_times(times: pd.Index) -> np.ndarray:
+    """As an array, which has no time zone: zoned times are in UTC. `in_zone` is the way back."""
+    return times.to_numpy() if zone_of(times) is None else times.to_numpy("datetime64[us]")
+
+
+def in_zone(times: np.ndarray, zone: str | None) -> pd.Index:
+    return pd.Index(times) if zone is None else pd.DatetimeIndex(times).tz_localize("UTC").tz_convert(zone)
+
+
 def time_text(time: object) -> str:
     return str(time).removesuffix(" 00:00:00").removesuffix(".0")
 

@@ -11,7 +11,7 @@ from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from thetakit.core.errors import InputError, listing, unknown_name
 from thetakit.core.state import Tree
-from thetakit.data.calendar import Calendar, plain_times, time_text, zone_of
+from thetakit.data.calendar import Calendar, in_zone, plain_times, stored_times, time_text, zone_of
 from thetakit.data.columns import label_text
 
 
@@ -123,16 +123,19 @@ class Panel:
         return pd.Index(other.labels).get_indexer(self.labels)
 
     def as_tree(self) -> Tree:
-        zone = zone_of(self.times)
-        times = self.times.to_numpy() if zone is None else self.times.to_numpy("datetime64[us]")
-        rows = {"times": times, "zone": zone, "values": self.values, "columns": list(self.columns)}
-        return rows | {"lengths": self.lengths, "names": self.names, "counted": self.counted}
+        return {
+            "times": stored_times(self.times),
+            "zone": zone_of(self.times),
+            "values": self.values,
+            "columns": list(self.columns),
+            "lengths": self.lengths,
+            "names": self.names,
+            "counted": self.counted,
+        }
 
     @classmethod
     def of_tree(cls, tree: Tree) -> "Panel":
-        times = pd.Index(tree["times"])
-        if tree["zone"] is not None:
-            times = times.tz_localize("UTC").tz_convert(tree["zone"])
+        times = in_zone(tree["times"], tree["zone"])
         owner = np.repeat(np.arange(len(tree["lengths"])), tree["lengths"])
         return cls(times, tree["values"], tree["columns"], owner, tree["names"], counted=tree["counted"])
 

@@ -14,7 +14,7 @@ import pandas as pd
 from thetakit.core.errors import ignoring, warn
 from thetakit.core.state import Estimator
 from thetakit.core.wording import metric_value
-from thetakit.data.calendar import microseconds, zone_of
+from thetakit.data.calendar import in_zone, microseconds, stored_times
 from thetakit.data.dataset import Dataset, LabelType
 from thetakit.data.series import Backtest, side_by_side
 from thetakit.evaluation.comparison import paired_test
@@ -35,7 +35,7 @@ def scored_steps(backtest: Backtest) -> HeldOut:
     """One entry for each step of each forecast that has a true value. Its id is the time that it is for."""
     panel = backtest.panel
     forecast, ahead = entries = np.nonzero(backtest.rows >= 0)
-    times = panel.times.to_numpy() if zone_of(panel.times) is None else panel.times.to_numpy("datetime64[us]")
+    times = stored_times(panel.times)
     moments = microseconds(panel.times) if times.dtype.kind == "M" else times.astype(float)
     origins = backtest.origins[forecast]
     owner = panel.owner[origins]
@@ -177,7 +177,3 @@ class BacktestEvaluator(Evaluator):
 
 def _codes(groups: np.ndarray | None) -> np.ndarray:
     return pd.factorize(np.asarray(groups))[0]
-
-
-def in_zone(times: np.ndarray, zone: str | None) -> pd.Index:
-    return pd.Index(times) if zone is None else pd.DatetimeIndex(times).tz_localize("UTC").tz_convert(zone)

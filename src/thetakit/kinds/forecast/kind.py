@@ -25,9 +25,10 @@ if TYPE_CHECKING:
 
 
 def _with_network(name: str, network: str) -> ModelSpec:
-    abilities = Abilities(validation=True, budget=True, device=True, ranks="shared", checkpoints=True)
+    abilities = Abilities(validation=True, refit=True, budget=True, device=True, ranks="shared", checkpoints=True)
     summary = f"The ensemble with {network} as a fourth member."
-    return ModelSpec(name, summary, {"regression": lazily("thetakit.neural:Forecaster")}, abilities, {"model": name})
+    constructor = lazily("thetakit.neural:Forecaster")
+    return ModelSpec(name, summary, {"regression": constructor}, abilities, {"model": name}, needs_torch=True)
 
 
 MODELS = {
@@ -35,7 +36,7 @@ MODELS = {
         "ensemble",
         "Exponential smoothing, Theta and a linear autoregression, combined.",
         {"regression": lazily("thetakit.forecasting:EnsembleForecaster")},
-        Abilities(validation=True),
+        Abilities(validation=True, refit=True),
     ),
     "gru": _with_network("gru", "a gated recurrent network"),
     "lstm": _with_network("lstm", "an LSTM"),

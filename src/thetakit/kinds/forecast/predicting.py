@@ -10,7 +10,7 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
 from thetakit.data.absent_steps import warn_of_missing_values, with_zeros
-from thetakit.data.calendar import zone_of
+from thetakit.data.calendar import stored_times
 from thetakit.data.series import Panel
 from thetakit.forecasting.forecaster import EnsembleForecaster
 from thetakit.io.options import ReadOptions
@@ -58,8 +58,7 @@ def outlook_of(forecaster: EnsembleForecaster, panel: Panel) -> Outlook | None:
         if not forecaster.known:
             raise
         return None
-    times = pd.Index(forecast["time"])
-    moments = times.to_numpy() if zone_of(times) is None else times.to_numpy("datetime64[us]")
+    moments = stored_times(pd.Index(forecast["time"]))
     parts: list[np.ndarray] = [moments, *(forecast[name].to_numpy() for name in ("prediction", "low", "high"))]
     names = panel.observed().names
     series = np.zeros(1, int) if names is None else pd.Index(names).get_indexer(forecast["series"].unique())

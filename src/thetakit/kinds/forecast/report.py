@@ -9,9 +9,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from thetakit.core.errors import listing
 from thetakit.core.wording import metric_title, metric_value
-from thetakit.data.calendar import time_text
+from thetakit.data.calendar import in_zone, time_text
 from thetakit.data.series import Panel
-from thetakit.evaluation.backtest import in_zone
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.kinds.forecast.record import SavedForecastRun
 from thetakit.kinds.forecast.scoring import by_series

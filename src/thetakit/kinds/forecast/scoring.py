@@ -7,9 +7,9 @@ import pandas as pd
 
 from thetakit.core.progress import say
 from thetakit.data.absent_steps import warn_of_missing_values
-from thetakit.data.calendar import Calendar, time_text, zone_of
+from thetakit.data.calendar import Calendar, in_zone, time_text, zone_of
 from thetakit.data.series import Panel, followed_by
-from thetakit.evaluation.backtest import NAIVE_RULES, BacktestEvaluator, in_zone, scored_steps
+from thetakit.evaluation.backtest import NAIVE_RULES, BacktestEvaluator, scored_steps
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.series import TableSource

@@ -1,6 +1,5 @@
 """From a dated table to a job: which rows train, validate and test, and what the run keeps."""
 
-import copy
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, cast
@@ -15,15 +14,15 @@ from thetakit.core.extras import require_torch
 from thetakit.core.progress import say
 from thetakit.core.state import Estimator
 from thetakit.data.absent_steps import warn_of_missing_values, with_zeros
-from thetakit.data.calendar import Calendar, zone_of
-from thetakit.data.dataset import TEST, TRAIN, VALIDATION, Dataset
+from thetakit.data.calendar import Calendar, stored_times, zone_of
+from thetakit.data.dataset import TEST, TRAIN, Dataset
 from thetakit.data.fingerprint import sample_digests
 from thetakit.data.series import Panel, ends_held_out, followed_by, lateness
 from thetakit.data.split import DEFAULT_TEST_FRACTION, Split
 from thetakit.evaluation.backtest import scored_steps
 from thetakit.evaluation.models import ModelSpec
 from thetakit.evaluation.predictions import HeldOut
-from thetakit.forecasting.fitting import too_short, validation_rows
+from thetakit.forecasting.fitting import validation_rows
 from thetakit.forecasting.forecaster import MAX_HORIZON, EnsembleForecaster, as_names
 from thetakit.io.tabular.series import SeriesColumns, TableSource, find_series_columns, read_series, series_cells
 from thetakit.io.tabular.timed_columns import source_of
@@ -52,14 +51,22 @@ class ForecastJob(Job[ForecastDetails, ForecastArtefacts]):
     details: ForecastDetails
     # With the rows that have no target.
     given: Panel
+    source: str
 
     def plan(self, split: Split) -> Plan[ForecastDetails, ForecastArtefacts]:
-        coverage = cast(EnsembleForecaster, self.candidate.estimator).coverage
-        evaluator = replace(evaluator_of(self.details, coverage), forecasts_of=self._forecasts_of)
-        artefacts = ForecastArtefacts(
-            self.given.as_tree(), int(np.bincount(self._panel.owner[split.test], minlength=1).max())
+        forecaster = cast(EnsembleForecaster, self.candidate.estimator)
+        tested = np.bincount(self._panel.owner[split.test], minlength=self._panel.count)
+        with about(self.source):
+            _check_lengths(self._panel, tested, forecaster)
+        development = self._panel.take(split.development)
+        validated = ends_held_out(development, validation_rows(development, forecaster.horizon, forecaster.window))
+        return Plan(
+            [self.candidate],
+            replace(evaluator_of(self.details, forecaster.coverage), forecasts_of=self._forecasts_of),
+            self.details,
+            ForecastArtefacts(self.given.as_tree(), int(tested.max())),
+            validation_fraction=float(validated.mean()),
         )
-        return Plan([self.candidate], evaluator, self.details, artefacts)
 
     def finish(self, trained: Trained[ForecastDetails, ForecastArtefacts]) -> tuple[ForecastDetails, ForecastArtefacts]:
         scored = cast(EnsembleForecaster, trained.model.estimator)
@@ -67,16 +74,13 @@ class ForecastJob(Job[ForecastDetails, ForecastArtefacts]):
         if has_network and "network" not in scored.weights_:
             warn(
                 "linear-only",
-                f"The {trained.model.spec.name} gave no steady gain over the linear autoregression on the validation data, so it "
-                f"is switched off. The forecasts come from {listing(scored.weights_)}.",
+                f"The {trained.model.spec.name} gave no steady gain over the linear autoregression on the "
+                f"validation data, so it is switched off. The forecasts come from {listing(scored.weights_)}.",
             )
         details = replace(self.details, season=scored.season_, weights=scored.weights_)
         outlook = outlook_of(cast(EnsembleForecaster, trained.saved_model.estimator), self.given)
         gradients = cast("Forecaster", scored).gradients_ if has_network else {}
         return details, ForecastArtefacts(self.given.as_tree(), 0, outlook, gradients)
-
-    def refitted_on_all(self, trained: Trained[ForecastDetails, ForecastArtefacts]) -> Estimator:
-        return copy.copy(cast(EnsembleForecaster, trained.model.estimator)).refit(self.given)
 
     @property
     def _panel(self) -> Panel:
@@ -110,20 +114,19 @@ def read_job(data: TableSource, request: ForecastRequest, options: TrainOptions,
         given, is_test = _with_test_series(given, test, columns)
     with about(source):
         panel = given.observed()
-        parts = _parts(panel, is_test, options, forecaster)
         calendar = Calendar.of(panel.times, panel.owner)
         _describe(given, columns, calendar)
     forecaster.set_params(known=columns.known_inputs, series=columns.series[0] if len(columns.series) == 1 else None)
-    dataset = _dataset(replace(panel, calendar=calendar), parts)
     return ForecastJob(
         task="regression",
-        dataset=dataset,
+        dataset=_dataset(replace(panel, calendar=calendar), is_test),
         digests=sample_digests(pd.DataFrame(np.column_stack([panel.values, panel.owner]))),
-        test_is_drawn=True,
-        refits_on_all=bool((parts == TEST).any()),
+        test_fraction=_test_fraction(panel, request.horizon),
+        refits_on_all=options.test is not None or options.test_fraction != 0,
         candidate=Candidate(spec, forecaster),
         details=ForecastDetails(columns, request.horizon, panel.count, zone_of(panel.times)),
         given=given,
+        source=source,
     )
 
 
@@ -150,8 +153,6 @@ def _check_options(options: TrainOptions, horizon: int) -> None:
         raise InputError(f"{twice} Use only --{name}.")
     if options.validation_fraction == 0:
         raise InputError("The prediction bands come from validation data. Give a --validation-fraction above 0.")
-    if options.test is not None and options.test_fraction:
-        raise InputError("--test gives the test set, so --test-fraction cannot apply. Leave it out.")
 
 
 def _filled(panel: Panel, columns: SeriesColumns) -> Panel:
@@ -170,41 +171,35 @@ def _with_test_series(panel: Panel, cells: pd.DataFrame, columns: SeriesColumns)
     return both, np.arange(len(observed)) >= (observed.firsts + before)[observed.owner]
 
 
-def _parts(
-    panel: Panel, is_test: np.ndarray | None, options: TrainOptions, forecaster: EnsembleForecaster
-) -> np.ndarray:
-    """Each observation's side. Too few rows on any side are refused before training."""
+def _test_fraction(panel: Panel, horizon: int) -> float:
+    """The usual share of a usual series, or a whole horizon if that is more."""
+    rows = max(round(DEFAULT_TEST_FRACTION * np.median(panel.lengths)), horizon)
+    return float(ends_held_out(panel, rows).mean())
+
+
+def _check_lengths(panel: Panel, tested: np.ndarray, forecaster: EnsembleForecaster) -> None:
+    """`tested` counts each series' test rows."""
     horizon, window = forecaster.horizon, forecaster.window or _SHORTEST_WINDOW
-    fraction = DEFAULT_TEST_FRACTION if options.test_fraction is None else options.test_fraction
-    if is_test is None:
-        rows = round(fraction * np.median(panel.lengths))
-        is_test = ends_held_out(panel, max(rows, horizon) if options.test_fraction is None else rows)
-    tested = np.bincount(panel.owner[is_test], minlength=panel.count)
     if (panel.lengths - tested).max() <= window + horizon:
         raise InputError(
             f"{'The series' if panel.count == 1 else 'The longest series'} has {panel.lengths.max():,} row(s), from "
             f"{panel.span()}. That is too short for a window of {window:,} steps plus a horizon of {horizon:,}, with "
             f"{tested.max():,} more to test on. Give a longer series, or lower --horizon or the window."
         )
-    if (fraction or options.test is not None) and tested.max() < horizon:
+    if 0 < tested.max() < horizon:
         raise InputError(f"{tested.max():,} test row(s) are shorter than the horizon of {horizon:,}. Test on more.")
-    parts = np.where(is_test, TEST, TRAIN)
-    if options.validation_fraction is None and not options.cv:
-        development = panel.take(~is_test)
-        held = ends_held_out(development, validation_rows(development, horizon, forecaster.window))
-        if (longest := np.bincount(development.owner[~held], minlength=1).max()) < window + horizon:
-            raise too_short(development.take(~held) if longest else development, window, horizon)
-        parts[np.flatnonzero(~is_test)[held]] = VALIDATION
-    return parts
 
 
-def _dataset(panel: Panel, parts: np.ndarray) -> Dataset:
-    # Folds take the latest rows of what is left for training, wherever the test rows begin.
+def _dataset(panel: Panel, is_test: np.ndarray | None) -> Dataset:
+    """`is_test` marks the rows of --test."""
+    is_test = np.zeros(len(panel), bool) if is_test is None else is_test
+    # Validation takes the latest rows of what is left for training, wherever the rows of --test begin.
     late = np.zeros(len(panel))
-    late[parts != TEST] = lateness(panel.take(parts != TEST))
-    ids = panel.times.to_numpy() if zone_of(panel.times) is None else panel.times.to_numpy("datetime64[us]")
+    late[~is_test] = lateness(panel.take(~is_test))
     keys = np.arange(len(panel), dtype=np.uint64)
-    return Dataset(panel, ids, panel.target, parts, times=late, keys=keys)
+    return Dataset(
+        panel, stored_times(panel.times), panel.target, np.where(is_test, TEST, TRAIN), times=late, keys=keys
+    )
 
 
 def _describe(given: Panel, columns: SeriesColumns, calendar: Calendar) -> None:
