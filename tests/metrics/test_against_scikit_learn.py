@@ -43,7 +43,15 @@ def test_counts(case, average, multilabel, beta):
         y, prediction = (np.array(list("edcba"))[codes] for codes in (y, prediction))
     options = {"average": average, "sample_weight": weights}
     theirs = reference.precision_recall_fscore_support(y, prediction, beta=beta, zero_division=np.nan, **options)
-    close(metrics.precision(y, prediction, **options), theirs[0])
+    precision = theirs[0]
+    if average in ("macro", "weighted"):
+        # A class that occurs and is never predicted counts as 0, and one that is neither counts for nothing.
+        each, _, _, support = reference.precision_recall_fscore_support(
+            y, prediction, sample_weight=weights, zero_division=np.nan
+        )
+        counts = support if average == "weighted" else (support > 0) | ~np.isnan(each)
+        precision = np.average(np.nan_to_num(each), weights=counts)
+    close(metrics.precision(y, prediction, **options), precision)
     close(metrics.recall(y, prediction, **options), theirs[1])
     close(metrics.f_beta(y, prediction, beta, **options), theirs[2])
     close(metrics.f1(y, prediction, **options), reference.f1_score(y, prediction, **options))
@@ -51,6 +59,17 @@ def test_counts(case, average, multilabel, beta):
     close(metrics.accuracy(y, prediction, **options), reference.accuracy_score(y, prediction, **options))
     confusion = reference.multilabel_confusion_matrix if multilabel else reference.confusion_matrix
     close(metrics.confusion_matrix(y, prediction, **options), confusion(y, prediction, **options))
+
+
+@given(cases())
+def test_grades(case):
+    rng, classes, y, weights = case
+    prediction, names = np.clip(y + rng.integers(-2, 3, len(y)), 0, classes - 1), np.array(list("edcba"))
+    theirs = reference.cohen_kappa_score(y, prediction, labels=range(5), weights="quadratic", sample_weight=weights)
+    options = {"labels": names, "sample_weight": weights}
+    close(metrics.kappa(names[y], names[prediction], **options), theirs)
+    near = np.average(np.abs(y - prediction) <= 1, weights=weights)
+    close(metrics.within_one(names[y], names[prediction], **options), near)
 
 
 @given(cases(most=2), st.sampled_from(["a", "b"]))

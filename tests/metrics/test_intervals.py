@@ -38,7 +38,13 @@ def counts(rng, rows):
     return rng.poisson(means), means
 
 
+def grades(rng, rows):
+    y = rng.integers(5, size=rows)
+    return y, np.clip(np.round(y + 0.7 * rng.normal(size=rows)), 0, 4).astype(int)
+
+
 SIMULATIONS = [
+    *((name, grades, {}) for name in ("kappa", "within_one")),
     *((name, decided(two_classes), {}) for name in ("accuracy", "precision", "recall", "false_positive_rate", "f1")),
     ("f_beta", decided(two_classes), {"beta": 2}),
     *((name, two_classes, {}) for name in ("roc_auc", "average_precision", "break_even_point", "log_loss")),
@@ -54,6 +60,7 @@ TESTED = [
     *((name, decided(two_classes)) for name in ("accuracy", "f1")),
     *((name, two_classes) for name in ("roc_auc", "average_precision", "break_even_point")),
     ("f1", decided(five_classes)),
+    ("kappa", grades),
     *((name, counts) for name in ("rmse", "r2")),
 ]
 
@@ -68,6 +75,19 @@ def coverage(name, draw, **options):
 @pytest.mark.parametrize(("name", "draw"), TESTED)
 def test_95_percent_intervals_cover_93_to_97_percent_at_200_samples(name, draw):
     assert 0.93 <= coverage(name, draw) <= 0.97
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "average_precision"])
+def test_intervals_hold_with_one_sample_of_each_of_thirty_classes(name):
+    rng = np.random.default_rng(0)
+
+    def draw(each):
+        y = np.repeat(np.arange(30), each)
+        return y, special.softmax(rng.normal(size=(len(y), 30)) + 2 * np.eye(30)[y], axis=1)
+
+    population = getattr(metrics, name)(*draw(1000))
+    ends = [metrics.interval(name, *draw(1)) for _ in range(200)]
+    assert 0.92 <= np.mean([low <= population <= high for low, high in ends]) <= 0.98
 
 
 @given(st.integers(0, 30), st.integers(1, 30), st.sampled_from([0.8, 0.95, 0.99]))

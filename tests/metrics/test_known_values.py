@@ -74,6 +74,16 @@ def test_undefined_is_nan_with_a_reason(metric, y, prediction, reason):
     assert {warning.message.code for warning in caught} == {"undefined-metric"}
 
 
+def test_a_class_that_is_never_predicted_has_no_precision_to_its_credit():
+    assert metrics.precision(list("aaaabc"), list("aaaaaa")) == pytest.approx(4 / 6 / 3)
+
+
+def test_grades_are_numbers_by_value_or_else_listed():
+    assert metrics.within_one(["2", "10", "9"], ["9", "2", "10"]) == pytest.approx(2 / 3)
+    with pytest.raises(InputError, match="List them in labels="):
+        metrics.kappa(["low", "high"], ["low", "low"])
+
+
 def test_an_average_names_the_class_it_leaves_out():
     with pytest.warns(ThetakitWarning, match="'c'.*over the other classes"):
         assert metrics.recall(list("aabb"), list("acbb")) == 0.75

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _TITLES = {
+    "within_one": "Within one grade",
     "mase": "MASE",
     "roc_auc": "ROC AUC",
     "rmse": "RMSE",
@@ -13,7 +14,7 @@ _TITLES = {
     "top_k_accuracy": "Top-5 accuracy",
     "break_even_point": "Break-even point",
 }
-_SHARES = ("accuracy", "precision", "recall", "top_", "false_positive_rate", "coverage")
+_SHARES = ("accuracy", "precision", "recall", "top_", "false_positive_rate", "coverage", "within_one")
 
 
 def is_f_score(name: str) -> bool:

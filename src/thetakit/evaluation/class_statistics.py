@@ -1,5 +1,6 @@
 """A classifier's predictions beside the truth, measured by any metric that is asked for by name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,9 +22,12 @@ from thetakit.metrics.statistics import (
     paired,
     positive_code,
     share_in_top,
+    share_within_one,
+    weighted_kappa,
 )
 
 TOP_K = 5
+GRADE_METRICS = ("kappa", "within_one")
 _RATIOS = ("precision", "recall", "f1", "false_positive_rate")
 _AREAS = ("roc_auc", "average_precision", "break_even_point")
 
@@ -49,6 +53,8 @@ def are_probabilities(scores: np.ndarray, multilabel: bool) -> bool:
 class ClassStatistics:
     held: HeldOut
     positive: str | None = None
+    # The classes from lowest to highest, where they are grades.
+    order: Sequence[str] | None = None
 
     @cached_property
     def outcomes(self) -> Outcomes:
@@ -78,6 +84,9 @@ class ClassStatistics:
             return CountRatio(name, outcomes, average, self.positive)
         if is_f_score(name):
             return CountRatio(name, outcomes, average, self.positive, beta=float(name[1:]))
+        if name in GRADE_METRICS and self.order is not None:
+            measure = weighted_kappa if name == "kappa" else share_within_one
+            return measure(self.held.truth, self.held.predictions.predicted, self.order, outcomes.weights)
         if name == "log_loss":
             return mean_log_loss(outcomes.truth, self.scores, sample_weight=outcomes.weights)
         if name == "top_k_accuracy":

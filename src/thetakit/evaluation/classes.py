@@ -1,5 +1,6 @@
 """Scoring predicted classes, one or several a sample."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,13 @@ import numpy as np
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation import calibration
-from thetakit.evaluation.class_statistics import TOP_K, ClassStatistics, are_probabilities, usual_positive
+from thetakit.evaluation.class_statistics import (
+    GRADE_METRICS,
+    TOP_K,
+    ClassStatistics,
+    are_probabilities,
+    usual_positive,
+)
 from thetakit.evaluation.decision import Decision, ThresholdRule
 from thetakit.evaluation.evaluator import FEWEST_SAMPLES, TEST_ON_MORE, Evaluator, warn_of_small_test_set
 from thetakit.evaluation.predictions import HeldOut, Predictions
@@ -28,6 +35,7 @@ class ClassEvaluator(Evaluator):
     rule: ThresholdRule | None = None
     # By default accuracy, or F1 with several labels a sample.
     selection_metric: str = ""
+    class_order: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         usual = "f1" if self.multilabel else "accuracy"
@@ -37,15 +45,23 @@ class ClassEvaluator(Evaluator):
 
     @classmethod
     def for_training(
-        cls, targets: np.ndarray, positive: str | None, rule: ThresholdRule | None, selection_metric: str = ""
+        cls,
+        targets: np.ndarray,
+        positive: str | None,
+        rule: ThresholdRule | None,
+        selection_metric: str = "",
+        class_order: Sequence[str] | None = None,
     ) -> "ClassEvaluator":
         """`targets` are those of the training samples, and `positive` is the class that was asked for, if any."""
         if targets.ndim == 2:
             return cls(None, True, rule, selection_metric)
-        return cls(positive or usual_positive(targets), False, rule, selection_metric)
+        return cls(positive or usual_positive(targets), False, rule, selection_metric, class_order)
 
     def metric_names(self, held: HeldOut) -> list[str]:
         statistics, names = self._statistics(held), ["accuracy", "precision", "recall", "f1"]
+        # A class that the model never saw has no place in the order.
+        if self.class_order is not None and set(statistics.outcomes.classes) <= set(self.class_order):
+            names[1:1] = GRADE_METRICS
         if self.positive is not None:
             names.append("false_positive_rate")
         if held.predictions.probabilities is not None and statistics.scores.shape[1] > 1:
@@ -132,7 +148,7 @@ class ClassEvaluator(Evaluator):
     def _statistics(self, held: HeldOut) -> ClassStatistics:
         # The metrics of one set of predictions share their counts and their bootstrap replicates.
         if self._latest is None or self._latest.held is not held:
-            self._latest = ClassStatistics(held, self.positive)
+            self._latest = ClassStatistics(held, self.positive, self.class_order)
         return self._latest
 
 

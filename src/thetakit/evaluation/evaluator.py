@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -31,6 +32,8 @@ class Evaluator(ABC):
     selection_metric: str
     # What intervals resample, where that is not single samples.
     groups_are = "groups"
+    # The classes from lowest to highest, where they are grades.
+    class_order: Sequence[str] | None = None
 
     @abstractmethod
     def metric_names(self, held: HeldOut) -> list[str]: ...

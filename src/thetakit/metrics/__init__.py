@@ -14,6 +14,7 @@ from thetakit.metrics._classification import (
     recall,
 )
 from thetakit.metrics._curves import average_precision, break_even_point, pr_curve, roc_auc, roc_curve
+from thetakit.metrics._grades import kappa, within_one
 from thetakit.metrics._information import cross_entropy, entropy, information, kl_divergence
 from thetakit.metrics._intervals import interval
 from thetakit.metrics._probability import log_loss, top_k_accuracy
@@ -34,6 +35,7 @@ __all__ = [
     "gini",
     "information",
     "interval",
+    "kappa",
     "kl_divergence",
     "log_loss",
     "mae",
@@ -49,4 +51,5 @@ __all__ = [
     "roc_curve",
     "top_k_accuracy",
     "tweedie_deviance",
+    "within_one",
 ]

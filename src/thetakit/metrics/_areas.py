@@ -12,12 +12,13 @@ from thetakit.metrics import _checks
 from thetakit.metrics._labels import column_codes, is_positive, positive_code
 from thetakit.metrics._ranking import Ranking
 from thetakit.metrics._sampling import Sampling, effective_groups, poisson_draws
-from thetakit.metrics._statistic import Statistic, averaged, effective_size, ratio, spread, undefined_for
+from thetakit.metrics._statistic import Statistic, averaged, effective_size, ratio, spread, undefined_for, wilson
 
 _AVERAGES = ("macro", "micro", "weighted", None)
 # Weights that the bootstrap draws at a time, to stay in cache, and in all unless told otherwise.
 _DRAWS_AT_ONCE = 1 << 18
 _DRAWS_AFFORDED = 10_000_000
+_FEWEST_POSITIVES_UNBIASED, _DRAWS_FOR_BIAS = 30, 20_000
 
 
 class Area(Statistic):
@@ -67,7 +68,44 @@ class Area(Statistic):
         weights = np.ones(len(self.truth)) if self.weights is None else self.weights
         sizes = [effective_size(weights[mask.any(axis=1)]) for mask in (self.truth, ~self.truth)]
         self.trials = min(self.rows, *(sizes if self.name == "roc_auc" else sizes[:1]))
+        if self.trials < 1.5:  # A lone sample shows no spread.
+            return wilson(self.value, self.trials, sampling.z)
         return super()._bounds_of_rows(sampling)
+
+    def bounds(self, sampling: Sampling) -> tuple[float, float]:
+        low, high = super().bounds(sampling)
+        if self.name != "average_precision":
+            return low, high
+        # The bias is itself uncertain, so the upper end moves by only half of it, in log odds.
+        factor = self._inflation_of_odds(sampling.seed)
+        return low / (low + factor * (1 - low)), max(high / (high + factor**0.5 * (1 - high)), self.value)
+
+    def _inflation_of_odds(self, seed: int) -> float:
+        """How many times higher the odds of average precision come out on so few positives than on very many.
+
+        Each positive counts itself among the hits above it. The effect is simulated on the scores of all classes
+        pooled, since one class has too few.
+        """
+        counts = self.truth.sum(axis=0)
+        counts = counts[(counts > 0) & (counts < len(self.truth))]
+        sizes, classes = np.unique(counts[counts < _FEWEST_POSITIVES_UNBIASED], return_counts=True)
+        if not len(sizes):
+            return 1.0
+        pooled = Ranking.of(self.truth.ravel(), self.scores.ravel(), None, keep_rows=False)
+        places, rng = pooled.places(), generator(seed, "bias")
+        recall = (places.positives_ahead + places.positives_through) / 2 / len(pooled.positives.keys)
+        false_alarms = (places.negatives_through + 0.5) / (len(pooled.negatives.keys) + 1)
+        on_few, on_many = [], []
+        for size in sizes:
+            negatives = len(self.truth) - size
+            on_many.append(np.mean(size * recall / (size * recall + negatives * false_alarms)))
+            drawn = np.sort(rng.integers(len(recall), size=(_DRAWS_FOR_BIAS // size + 1, size)))
+            hits = np.arange(1, size + 1)
+            false = rng.binomial(negatives, false_alarms[drawn])
+            on_few.append(np.mean(hits / (hits + false)))
+        few, many = np.average([on_few, on_many], axis=1, weights=classes)
+        factor = few * (1 - many) / max(many * (1 - few), 1e-9)
+        return max(factor, 1) ** (classes.sum() / len(counts))
 
     def deviations(self, sampling: Sampling) -> np.ndarray:
         if self.name == "break_even_point":
@@ -84,6 +122,10 @@ class Area(Statistic):
         if self.average == "weighted":  # A row also moves the weight of its own classes.
             pull = self.truth @ np.nan_to_num(self.values - self.value)
             influence = influence + (pull if self.weights is None else pull * self.weights)
+        if len(lone := np.flatnonzero((self.truth.sum(axis=0) == 1) & (shares > 0))) and self.average == "macro":
+            # A class with one sample shows no spread of its own. How far it lies from the others stands in.
+            rows = self.truth[:, lone].argmax(axis=0)
+            influence = influence + np.bincount(rows, self.values[lone] - self.value, len(self.truth))
         by_row = np.reshape(influence, (self.rows, -1)).sum(axis=1) / shares.sum()
         if not sampling.grouped:
             return by_row

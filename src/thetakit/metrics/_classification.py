@@ -43,7 +43,8 @@ def precision(
 
     `average` is "binary" (the class `positive` against the rest), "macro", "weighted", "micro", or None for an array
     with a value a class, ordered as in `confusion_matrix`. "auto" is "binary" for two classes or a given `positive`,
-    and otherwise "macro". Among 0/1, -1/1, false/true and no/yes, `positive` goes without saying.
+    and otherwise "macro". Among 0/1, -1/1, false/true and no/yes, `positive` goes without saying. In an average,
+    a class that occurs and is never predicted counts as 0.
     """
     return count_ratio("precision", y, prediction, average, positive, labels, sample_weight).reported()
 

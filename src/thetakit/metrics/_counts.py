@@ -165,7 +165,11 @@ class CountRatio(Statistic):
         return counts.sum(axis=-1, keepdims=True) if self.average == "micro" else counts
 
     def _per_class(self, counts: np.ndarray) -> np.ndarray:
-        return ratio(counts[self.outcome], np.tensordot(self.mix, counts, 1))
+        values = ratio(counts[self.outcome], np.tensordot(self.mix, counts, 1))
+        if self.name == "precision" and self.average in ("macro", "weighted"):
+            # Leaving such a class out of the mean would reward a model for never predicting it.
+            return np.where(np.isnan(values) & (counts[1] > 0), 0, values)
+        return values
 
     def _of(self, counts: np.ndarray) -> Any:
         value = averaged(self._per_class(counts), counts[0] + counts[1], self.average)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from thetakit.core.errors import InputError, ignoring, unknown_name, warn
 from thetakit.core.seeds import generator, resolve_seed
-from thetakit.metrics import _amounts, _checks, _classification, _curves, _probability, _regression
+from thetakit.metrics import _amounts, _checks, _classification, _curves, _grades, _probability, _regression
 from thetakit.metrics._areas import Area, area
 from thetakit.metrics._counts import count_ratio, share_right
 from thetakit.metrics._sampling import Sampling
@@ -28,6 +28,8 @@ _STATISTICS: dict[Callable[..., Any], Callable[..., Statistic]] = {
     _amounts.gamma_deviance: _amounts.mean_gamma_deviance,
     _amounts.gini: _amounts.gini_index,
     _amounts.tweedie_deviance: _amounts.mean_tweedie_deviance,
+    _grades.kappa: _grades.weighted_kappa,
+    _grades.within_one: _grades.share_within_one,
     _probability.log_loss: _probability.mean_log_loss,
     _probability.top_k_accuracy: _probability.share_in_top,
     **{getattr(_classification, name): partial(count_ratio, name) for name in _COUNT_RATIOS},

@@ -4,6 +4,7 @@ from thetakit.metrics._amounts import gini_index, mean_gamma_deviance, mean_twee
 from thetakit.metrics._areas import Area, area
 from thetakit.metrics._checks import SUM_TOLERANCE, numbers, paired
 from thetakit.metrics._counts import CountRatio, Outcomes
+from thetakit.metrics._grades import share_within_one, weighted_kappa
 from thetakit.metrics._intervals import ends
 from thetakit.metrics._labels import conventional_positive, encode, opposite, positive_code
 from thetakit.metrics._probability import mean_log_loss, share_in_top
@@ -41,6 +42,8 @@ __all__ = [
     "paired",
     "positive_code",
     "share_in_top",
+    "share_within_one",
     "time_blocks",
+    "weighted_kappa",
     "wilson",
 ]

@@ -31,7 +31,8 @@ def with_resampling_groups(dataset: Dataset, units: np.ndarray) -> Dataset:
 
 def class_evaluator(record: RunRecord[Any]) -> ClassEvaluator:
     """For a saved classifier."""
-    return ClassEvaluator(record.decision.positive, record.task == "multilabel", record.options.threshold_rule)
+    multilabel, rule = record.task == "multilabel", record.options.threshold_rule
+    return ClassEvaluator(record.decision.positive, multilabel, rule, class_order=record.class_order)
 
 
 def with_scores(

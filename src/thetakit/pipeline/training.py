@@ -118,6 +118,7 @@ def _fit(
         details=plan.details,
         provenance=provenance,
         label_type=dataset.label_type,
+        class_order=plan.evaluator.class_order,
         selection=selected.table,
         holds_model=plan.saves_model,
     )

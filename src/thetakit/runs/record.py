@@ -130,6 +130,8 @@ class RunRecord(Generic[Details]):
     # Why `auto` took this model.
     reason: str | None = None
     label_type: LabelType = "text"
+    # The classes from lowest to highest, where they are grades.
+    class_order: Sequence[str] | None = None
     selection: Selection | None = None
     # None without a test set.
     scores: Scores | None = None
