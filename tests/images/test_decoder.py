@@ -1,13 +1,16 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageCms
+from PIL import AvifImagePlugin, Image, ImageCms, PngImagePlugin
 
+import thetakit
 from thetakit import InputError
 from thetakit.core.pixels import as_pixels, pixel_range_of
 from thetakit.io.images.picture import (
@@ -171,3 +174,130 @@ def test_heic():
     pillow_heif.from_pillow(Image.new("RGB", (64, 48), (200, 30, 90))).save(file := io.BytesIO(), quality=90)
     assert shown(file).shape == (48, 64, 3)
     assert np.abs(shown(file).astype(int) - (200, 30, 90)).max() < 6
+
+
+def tiff(values, **options):
+    tifffile.imwrite(file := io.BytesIO(), values, **options)
+    return file.getvalue()
+
+
+def as_trained(content, decoding=Decoding()):  # noqa: B008
+    return shown(content, decoding_for(as_pictures(content), decoding))
+
+
+INFRARED = 255 - PIXELS[..., 0]
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+@pytest.mark.parametrize("photometric", ["rgb", "minisblack"])
+@pytest.mark.parametrize(("dtype", "factor"), [("u1", 1), ("<u2", 16), (">u2", 257), ("f4", 1 / 255), ("f8", 1 / 255)])
+def test_scientific_tiffs_show_their_first_three_bands(compression, planes, photometric, dtype, factor):
+    for bands in (PIXELS, np.dstack([PIXELS, INFRARED]), np.dstack([PIXELS, INFRARED, INFRARED])):
+        values = (bands.astype(float) * factor).astype(dtype)
+        values = values.transpose(2, 0, 1) if planes == "separate" else values
+        content = tiff(values, compression=compression, planarconfig=planes, photometric=photometric)
+        assert np.array_equal(as_trained(content), PIXELS)
+    assert (read_header(content).width, read_header(content).pages) == (20, 5)
+    decoding = decoding_for(as_pictures(content), Decoding(pages="channels"))
+    assert np.array_equal(read_pixels(content, Shape(12, 20, 5), decoding)[0], bands)
+
+
+@pytest.mark.parametrize("bands", [3, 4])
+def test_deep_tiffs_in_lzw_as_opencv_writes_them(bands):
+    cv2 = pytest.importorskip("cv2")
+    values = np.dstack([PIXELS[..., ::-1], INFRARED])[..., :bands].astype(np.uint16) * 16
+    content = cv2.imencode(".tif", values, [cv2.IMWRITE_TIFF_ROWSPERSTRIP, 5])[1].tobytes()
+    assert tifffile.TiffFile(io.BytesIO(content)).pages.first.compression == tifffile.COMPRESSION.LZW
+    assert np.array_equal(as_trained(content), PIXELS)
+
+
+@pytest.mark.parametrize("format", ["TIFF", "PNG"])
+def test_twelve_bit_colour_with_real_transparency(format):
+    cv2 = pytest.importorskip("cv2")
+    opaque = np.tri(12, 20, dtype=bool)
+    values = np.dstack([PIXELS[..., ::-1].astype(np.uint16) * 16, opaque * np.uint16(65535)])
+    content = cv2.imencode(f".{format}", values)[1].tobytes()
+    assert np.array_equal(as_trained(content), np.where(opaque[..., None], PIXELS, 255))
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_white_as_zero_is_honoured_at_any_depth(order):
+    deep = tiff(65535 - RAMP * 257, photometric="miniswhite", byteorder=order)
+    assert np.array_equal(as_trained(deep), shown(tiff((255 - RAMP).astype(np.uint8), photometric="miniswhite")))
+    assert np.array_equal(as_trained(deep, Decoding(tone_curves=False))[..., 0], 255 - RAMP)
+
+
+def test_a_preview_is_never_taken_for_the_picture(tmp_path):
+    def after_a_preview(values, **options):
+        with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+            writer.write(PIXELS[::4, ::4], subfiletype=1, subifds=1)
+            writer.write(values, **options)
+        return file.getvalue()
+
+    assert np.array_equal(shown(after_a_preview(PIXELS)), PIXELS)
+    (named := tmp_path / "photo.NEF").write_bytes(tiff(PIXELS))
+    for raw in (after_a_preview(RAMP, photometric="cfa"), named):
+        with pytest.raises(InputError, match="a camera's raw file"):
+            shown(raw)
+
+
+def profile_with_gamma(gamma, *, grey):
+    """sRGB's profile, under its own name, with another tone curve."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    curve = profile.index(b"para")
+    profile[curve : curve + 16] = b"para" + bytes(8) + struct.pack(">i", round(gamma * 65536))
+    return bytes(profile.replace(b"RGB XYZ", b"GRAYXYZ").replace(b"rTRC", b"kTRC") if grey else profile)
+
+
+@pytest.mark.parametrize(("mode", "gamma", "stored"), [("RGB", 1, 55), ("L", 1.8, 109), ("LA", 1.8, 109)])
+def test_linear_and_grey_profiles(mode, gamma, stored):
+    image = Image.new("L", (4, 4), stored).convert(mode)
+    content = saved(image, "PNG", icc_profile=profile_with_gamma(gamma, grey=mode != "RGB"))
+    assert np.abs(shown(content).astype(int) - 128).max() <= 1
+    assert (shown(content, Decoding(tone_curves=False)) == stored).all()
+
+
+@pytest.mark.parametrize(
+    ("primaries", "transfer", "stored", "expected"),
+    # The reference levels of ITU-R BT.2408 for a grey card, which is 26 of 203 cd/m², and sRGB's red in Display P3.
+    [(9, 18, (97,) * 3, (100,) * 3), (9, 16, (97,) * 3, (100,) * 3), (12, 13, (234, 51, 35), (255, 0, 0))],
+)
+def test_a_heif_states_its_colours_by_code_points(primaries, transfer, stored, expected):
+    pillow_heif = pytest.importorskip("pillow_heif")
+    heif = pillow_heif.from_pillow(Image.new("RGB", (64, 64), stored))
+    heif.save(file := io.BytesIO(), quality=100, color_primaries=primaries, transfer_characteristics=transfer)
+    assert np.abs(shown(file).astype(int) - expected).max() <= 8
+    assert np.abs(shown(file, Decoding(tone_curves=False)).astype(int) - stored).max() <= 2
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_mark_but_no_pixels(progressive):
+    content = saved(Image.fromarray(PIXELS), "JPEG", progressive=progressive)
+    for lacking in (1, 2):
+        assert np.array_equal(shown(content[:-lacking]), shown(content))
+    with pytest.raises(InputError, match="truncated"):
+        shown(content[:-20])
+
+
+def test_a_png_may_hold_megabytes_of_text():
+    (text := PngImagePlugin.PngInfo()).add_itxt("XML:com.adobe.xmp", "history " * 300_000, zip=True)
+    content = saved(Image.fromarray(PIXELS), "PNG", pnginfo=text)
+    assert np.array_equal(shown(content), PIXELS)
+    assert read_header(content).width == 20
+
+
+def test_an_avif_is_decoded_on_one_thread(monkeypatch):
+    content, threads, decoder = saved(Image.fromarray(PIXELS), "AVIF"), [], AvifImagePlugin._avif.AvifDecoder
+    monkeypatch.setattr(
+        AvifImagePlugin._avif, "AvifDecoder", lambda *given: threads.append(given[2]) or decoder(*given)
+    )
+    assert (shown(content).shape, threads, AvifImagePlugin.DEFAULT_MAX_THREADS) == (PIXELS.shape, [1], 0)
+
+
+@pytest.mark.parametrize("model", ["pretrained", "logistic"])
+def test_a_run_of_format_2_gets_its_grey_levels_as_they_are_stored(model):
+    run = thetakit.load(Path(__file__).parents[1] / f"saved_runs/format-2/images-{model}-classification/run")
+    grey = Image.fromarray(PIXELS[..., 0])
+    tagged = saved(grey, "PNG", icc_profile=profile_with_gamma(1, grey=True))
+    assert run.predict([tagged]).equals(run.predict([saved(grey, "PNG")]))

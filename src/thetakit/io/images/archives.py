@@ -1,6 +1,7 @@
 """Zip and tar archives, unpacked into a scratch folder that lasts as long as the process."""
 
 import atexit
+import gzip
 import lzma
 import os
 import shutil
@@ -10,7 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.exhaustion import MOVE_THE_CACHE, is_disk_full, writing_to
@@ -19,7 +20,7 @@ from thetakit.core.progress import say
 from thetakit.core.scratch import remove_abandoned, scratch_folder
 from thetakit.io.images.source import shown
 
-ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz")
 MAX_MEMBERS, MAX_UNPACKED_BYTES = 1_000_000, 100 * 10**9
 # Pictures hardly shrink, so an archive that grows more than this, past the first 100 MB, holds something else.
 MAX_GROWTH, _BYTES_ALWAYS_ALLOWED = 200, 10**8
@@ -79,11 +80,30 @@ def _zip_members(path: Path, encoding: str) -> Iterator[Member]:
 
 
 def _tar_members(path: Path, encoding: str) -> Iterator[Member]:
-    with tarfile.open(path, "r|*", encoding=encoding) as archive:
+    with tarfile.open(path, "r:*", encoding=encoding, tarinfo=_CheckedHeader) as archive:
         for count, member in enumerate(archive, 1):
             _check_limits(path, count, member.offset_data)
             if not member.isdir():
                 yield member.name, member.size, archive.extractfile(member) if member.isfile() else None
+        # Two blocks of zeros end an archive, and more fill its last record. Only at the very end of their stream do
+        # gzip, bzip2 and xz compare their checksums.
+        padding = tarfile.BLOCKSIZE + -(archive.offset + 2 * tarfile.BLOCKSIZE) % tarfile.RECORDSIZE
+        assert archive.fileobj is not None
+        if len(rest := archive.fileobj.read(padding + 1)) > padding or any(rest):
+            raise tarfile.ReadError("it goes on past its last file")
+
+
+class _CheckedHeader(tarfile.TarInfo):
+    """Left to itself, tarfile takes any header that it cannot read for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
+                raise
+            raise tarfile.ReadError(str(error)) from None
 
 
 def _check_limits(archive: Path, count: int, size: int) -> None:
@@ -108,8 +128,12 @@ def _reporting_damage(archive: Path) -> Iterator[None]:
         raise InputError(
             f"The names in {archive} are not UTF-8. Name their encoding, as with --encoding cp437 or --encoding gbk."
         ) from None
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError) as error:
-        raise InputError(f"{archive} is cut short or damaged: {error}. Copy or download it again.") from None
+    except (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError) as error:
+        cause = str(error).splitlines()[0].rstrip(":")
+        raise InputError(
+            f"{archive} is cut short or damaged: {cause}. Copy or download it again. If another program unpacks all "
+            "of it, give that folder."
+        ) from None
     except (OSError, ValueError, LookupError, NotImplementedError) as error:
         if is_disk_full(error):
             raise

@@ -4,29 +4,35 @@ Every function here may be called from many threads at once.
 """
 
 import io
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, TypeVar
 
 import numpy as np
-from PIL import Image, ImageCms, ImageFile, UnidentifiedImageError
-from PIL.TiffImagePlugin import TiffImageFile
+from PIL import AvifImagePlugin, Image, ImageFile, UnidentifiedImageError
 
 from thetakit.core.errors import InputError
 from thetakit.core.library_warnings import silenced
 from thetakit.core.pixels import SIXTEEN_BITS, PixelRange, as_pixels, as_rgb
+from thetakit.io.images.colours import from_code_points, from_profile
+from thetakit.io.images.tiff import MAX_PAGES, Tiff
 
 # What `as_pictures` makes of all that a person may pass. An array is H×W×C.
 Picture = Path | bytes | Image.Image | np.ndarray
+_Encoded = Path | bytes | Image.Image
+_Result = TypeVar("_Result")
 
 MAX_PICTURE_PIXELS = 150_000_000
-MAX_PAGES = 64
 # Pillow knows more, among them EPS, for which it would start another program.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_RAW_SUFFIXES = (".dng", ".nef", ".nrw", ".cr2", ".cr3", ".arw", ".orf", ".rw2", ".raf", ".pef", ".srw")
+_END_OF_JPEG = b"\xff\xd9"
 _ORIENTATION_TAG = 0x0112
 _TURN_OF_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -38,10 +44,11 @@ _TURN_OF_ORIENTATION = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
-# Pillow keeps the high byte of 16-bit colour. Told the opposite byte order, it keeps the low one.
-_OPPOSITE_ORDER = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B" if np.little_endian else "RGB;16L"}
+# Pillow keeps the high bytes of a PNG's 16-bit colours. Unpacked by the second mode, they give the low ones.
+_LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
 # MAX_PICTURE_PIXELS takes the place of the first, and viewers show a photo whose tags are damaged.
 _NEEDLESS_WARNINGS = "Image size|(Possibly c|C)orrupt EXIF|Truncated File Read|Metadata Warn|Tag (offset|data)"
+_THREAD_SETTINGS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -53,11 +60,14 @@ class Decoding:
     pages: Literal["first", "channels"] | None = None
     # Whether an embedded ICC profile is converted to sRGB.
     colour_profiles: bool = True
+    # Whether the rest of what a file says of its values is honoured: grey and linear profiles, the colour space of a
+    # HEIF, and white as zero in a deep TIFF. A model must get its pictures as they were when it learnt.
+    tone_curves: bool = True
 
 
 DEFAULT_DECODING = Decoding()
 # The top 8 of 16 bits, and colours as they are stored.
-PLAIN_DECODING = Decoding(SIXTEEN_BITS, "first", colour_profiles=False)
+PLAIN_DECODING = Decoding(SIXTEEN_BITS, "first", colour_profiles=False, tone_curves=False)
 
 
 class UnreadablePicture(InputError):
@@ -77,6 +87,7 @@ class Header:
     format: str | None
     # Whether a channel has more than 8 bits.
     deep: bool
+    # Of a TIFF: its pages, or its bands if it has more than a picture shows.
     pages: int = 1
 
 
@@ -85,11 +96,7 @@ def read_header(picture: Picture) -> Header | None:
     if isinstance(picture, np.ndarray):
         return Header(picture.shape[0], picture.shape[1], None, picture.dtype not in (np.uint8, bool))
     try:
-        with _opened(picture) as image:
-            # Pillow turns a TIFF itself, and would decode a PNG to look for its EXIF.
-            sideways = image.format != "TIFF" and "exif" in image.info and _orientation(image) in _SIDEWAYS
-            height, width = image.size if sideways else image.size[::-1]
-            return Header(height, width, image.format, _is_deep(image), sum(1 for _ in _pages(image)))
+        return _as_viewers_do(_header, picture)
     except UnreadablePicture:
         return None
 
@@ -110,20 +117,48 @@ def decode(picture: Picture, smallest_side: int | None, decoding: Decoding) -> I
     """`read_picture`, but an array or a stack of pages keeps its channels, as uint8 H×W×C."""
     if isinstance(picture, np.ndarray):
         return _eight_bits(picture, picture, decoding)
-    with _opened(picture) as image:
-        if decoding.pages == "channels" and sum(1 for _ in _pages(image)) > 1:
-            return _eight_bits(picture, _stacked_pages(image), decoding)
-        if smallest_side and image is not picture:
-            image.draft(None, (smallest_side, smallest_side))
-        if _is_deep(image):
-            pixels = _eight_bits(picture, _deep_values(picture, image), decoding)
+    return _as_viewers_do(lambda encoded: _decoded(encoded, smallest_side, decoding), picture)
+
+
+def raw_values(picture: Picture, decoding: Decoding = DEFAULT_DECODING) -> np.ndarray:
+    """The numbers that a deep picture stores, from which `pixel_range_of` takes the range of a set."""
+    if isinstance(picture, np.ndarray):
+        return picture
+    stacked = decoding.pages == "channels"
+    with _opened(picture, stacked=stacked) as image:
+        if stacked and isinstance(image, Tiff) and image.planes > 1:
+            return _stack(image)
+        return _deep_values(picture, image, decoding)[0]
+
+
+def _header(picture: _Encoded) -> Header:
+    with _opened(picture, stacked=True) as image:
+        if isinstance(image, Tiff):
+            height, width = (image.height, image.width)[:: -1 if image.orientation in _SIDEWAYS else 1]
+            return Header(height, width, "TIFF", image.deep, image.planes)
+        # Pillow turns a TIFF itself, and would decode a PNG to look for its EXIF.
+        sideways = image.format != "TIFF" and "exif" in image.info and _orientation(image) in _SIDEWAYS
+        height, width = image.size if sideways else image.size[::-1]
+        return Header(height, width, image.format, _is_deep(image))
+
+
+def _decoded(picture: _Encoded, smallest_side: int | None, decoding: Decoding) -> Image.Image | np.ndarray:
+    stacked = decoding.pages == "channels"
+    with _opened(picture, stacked=stacked) as image:
+        if stacked and isinstance(image, Tiff) and image.planes > 1:
+            return _eight_bits(picture, _stack(image), decoding)
+        if isinstance(image, Tiff) or _is_deep(image):
+            values, opacity = _deep_values(picture, image, decoding)
+            pixels = _eight_bits(picture, values, decoding)
             shown = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+            if opacity is not None:
+                shown.putalpha(Image.fromarray(opacity))
         else:
+            if smallest_side and image is not picture:
+                image.draft(None, (smallest_side, smallest_side))
             image.load()
             shown = image
-        if decoding.colour_profiles and (profile := image.info.get("icc_profile")):
-            shown = _in_srgb(shown, profile)
-        shown = as_rgb(shown)
+        shown = as_rgb(_in_srgb(shown, image, decoding))
         if (turn := _TURN_OF_ORIENTATION.get(_orientation(image))) is not None:
             shown = shown.transpose(turn)
     # The tags have had their effect, and must not have it again.
@@ -131,30 +166,56 @@ def decode(picture: Picture, smallest_side: int | None, decoding: Decoding) -> I
     return shown
 
 
-def raw_values(picture: Picture, decoding: Decoding = DEFAULT_DECODING) -> np.ndarray:
-    """The numbers that a deep picture stores, from which `pixel_range_of` takes the range of a set."""
-    if isinstance(picture, np.ndarray):
-        return picture
-    with _opened(picture) as image:
-        if decoding.pages == "channels" and sum(1 for _ in _pages(image)) > 1:
-            return _stacked_pages(image)
-        return _deep_values(picture, image)
+def _as_viewers_do(read: Callable[[_Encoded], _Result], picture: _Encoded) -> _Result:
+    """`read`, which Pillow refuses for two flaws that leave the picture whole."""
+    try:
+        return read(picture)
+    except UnreadablePicture as failure:
+        mend = _without_text if "MAX_TEXT" in failure.cause else _with_its_end if "truncated" in failure.cause else None
+        if mend is None or isinstance(picture, Image.Image):
+            raise
+        with suppress(OSError, ValueError):
+            return read(mend(picture if isinstance(picture, bytes) else picture.read_bytes()))
+        raise
+
+
+def _without_text(png: bytes) -> bytes:
+    """An editor's history can be megabytes of text."""
+    chunks, start = [png[:8]], 8
+    while start < len(png):
+        end = start + 12 + int.from_bytes(png[start : start + 4])
+        if png[start + 4 : start + 8] not in (b"zTXt", b"iTXt", b"tEXt"):
+            chunks.append(png[start:end])
+        start = end
+    return b"".join(chunks)
+
+
+def _with_its_end(jpeg: bytes) -> bytes:
+    """A JPEG lacks no more than its end mark if bytes that are put before the mark change nothing."""
+    mended, padded = (jpeg.removesuffix(b"\xff") + padding + _END_OF_JPEG for padding in (b"", b"U" * 64))
+    first, second = (Image.open(io.BytesIO(content), formats=["JPEG"]).tobytes() for content in (mended, padded))
+    if first != second:
+        raise ValueError("Some of its pixels are lost.")
+    return mended
 
 
 @contextmanager
-def _opened(picture: Path | bytes | Image.Image) -> Iterator[Image.Image]:
+def _opened(picture: _Encoded, *, stacked: bool = False) -> Iterator[Image.Image | Tiff]:
     """The image, not yet decoded. Whatever goes wrong with it inside the block becomes `UnreadablePicture`."""
     try:
         with silenced(_NEEDLESS_WARNINGS), ExitStack() as stack:
+            image: Image.Image | Tiff
             if isinstance(picture, Image.Image):
                 image = picture
             else:
                 # Given a path, Pillow maps an uncompressed TIFF into memory, at the wrong size if it lies sideways.
                 file = io.BytesIO(picture) if isinstance(picture, bytes) else picture.open("rb")
-                image = stack.enter_context(_identified(picture, stack.enter_context(file)))
-            if image.width * image.height > MAX_PICTURE_PIXELS:
+                image = _identified(picture, stack.enter_context(file), stacked)
+            # Each four bands of a TIFF count as a picture.
+            pictures = math.ceil(image.bands / 4) if isinstance(image, Tiff) else 1
+            if pictures * image.width * image.height > MAX_PICTURE_PIXELS:
                 raise Image.DecompressionBombError
-            if 0 in image.size:
+            if not image.width or not image.height:
                 raise UnreadablePicture(picture, "it has no pixels", "")
             yield image
     except (InputError, MemoryError):
@@ -172,12 +233,20 @@ def _opened(picture: Path | bytes | Image.Image) -> Iterator[Image.Image]:
         raise UnreadablePicture(picture, str(error).strip().rstrip(".")) from None
 
 
-def _identified(picture: Path | bytes, file: IO[bytes]) -> Image.Image:
+def _identified(picture: Path | bytes, file: IO[bytes], stacked: bool) -> Image.Image | Tiff:
     start = file.read(12)
     if not start:
         raise UnreadablePicture(picture, "the file is empty")
+    file.seek(0)
+    is_named_raw = isinstance(picture, Path) and picture.suffix.casefold() in _RAW_SUFFIXES
+    tiff = Tiff(file) if start.startswith(_TIFF_STARTS) and not is_named_raw else None
+    if is_named_raw or (tiff is not None and tiff.is_raw_photo):
+        raise UnreadablePicture(picture, "it is a camera's raw file", "Export it as JPEG or TIFF.")
+    if tiff is not None and (not tiff.suits_pillow or (stacked and tiff.planes > 1)):
+        return tiff
     try:
-        return Image.open(file, formats=_known_formats())
+        with _on_one_thread(AvifImagePlugin, "DEFAULT_MAX_THREADS") if start[4:8] == b"ftyp" else nullcontext():
+            return Image.open(file, formats=_FORMATS)
     except UnidentifiedImageError:
         if start[4:8] == b"ftyp" and start[8:] in _HEIF_BRANDS:
             return _heif_image(picture, file)
@@ -187,25 +256,33 @@ def _identified(picture: Path | bytes, file: IO[bytes]) -> Image.Image:
 def _heif_image(picture: Path | bytes, file: IO[bytes]) -> Image.Image:
     """Opened without registering the plug-in, which would change what the caller's own Pillow opens."""
     try:
-        from pillow_heif import HeifImageFile
+        from pillow_heif import HeifImageFile, options
     except ImportError:
         raise UnreadablePicture(picture, "HEIC needs `pip install '.[heic]'` in thetakit's folder", "") from None
     file.seek(0)
-    return HeifImageFile(file)
+    with _on_one_thread(options, "DECODE_THREADS"):
+        return HeifImageFile(file)
 
 
-@lru_cache
-def _known_formats() -> tuple[str, ...]:
-    """Older versions of Pillow lack AVIF, and fail on a name that they do not know."""
-    Image.init()
-    return tuple(name for name in _FORMATS if name in Image.OPEN)
+@contextmanager
+def _on_one_thread(plugin: object, setting: str) -> Iterator[None]:
+    """Pictures are decoded side by side already. A plug-in reads its one setting as it opens a file."""
+    with _THREAD_SETTINGS:
+        usual = getattr(plugin, setting)
+        setattr(plugin, setting, 1)
+        try:
+            yield
+        finally:
+            setattr(plugin, setting, usual)
 
 
 def _name(picture: Picture) -> str:
     return str(picture) if isinstance(picture, Path) else "The data"
 
 
-def _orientation(image: Image.Image) -> int:
+def _orientation(image: Image.Image | Tiff) -> int:
+    if isinstance(image, Tiff):
+        return image.orientation
     try:
         return int(image.getexif().get(_ORIENTATION_TAG, 1))
     # Viewers show a photo whose EXIF block is damaged, and Pillow raises many kinds of error for one.
@@ -213,34 +290,13 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _pages(image: Image.Image) -> Iterator[Image.Image]:
-    """The image at each of its pages. A smaller page of a TIFF is a preview, and ends them."""
-    may_have_more = isinstance(image, TiffImageFile) and bool(image.tile) and image.is_animated
-    yield image
-    if not may_have_more:
-        return
-    size = image.size
-    try:
-        for number in range(1, MAX_PAGES + 1):
-            image.seek(number)
-            if image.size != size:
-                break
-            yield image
-    except EOFError:
-        pass
-    image.seek(0)
-
-
-def _stacked_pages(image: Image.Image) -> np.ndarray:
-    planes: list[np.ndarray] = []
-    for page in _pages(image):
-        if len(planes) == MAX_PAGES or (len(planes) + 1) * page.width * page.height > MAX_PICTURE_PIXELS:
-            raise InputError(
-                f"A TIFF has more than the limit of {MAX_PAGES} pages or {MAX_PICTURE_PIXELS:,} pixels in all. "
-                "Save fewer pages, or use --pages first."
-            )
-        planes.append(np.asarray(page if page.mode.startswith(("I", "F")) else page.convert("L")))
-    return np.dstack(planes)
+def _stack(tiff: Tiff) -> np.ndarray:
+    if tiff.planes > MAX_PAGES or tiff.planes * tiff.width * tiff.height > MAX_PICTURE_PIXELS:
+        raise InputError(
+            f"A TIFF has more than the limit of {MAX_PAGES} pages or {MAX_PICTURE_PIXELS:,} pixels in all. "
+            "Save fewer pages, or use --pages first."
+        )
+    return tiff.stack()
 
 
 def _raw_mode(image: Image.Image) -> object:
@@ -252,21 +308,24 @@ def _raw_mode(image: Image.Image) -> object:
 
 
 def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F")) or _raw_mode(image) in _OPPOSITE_ORDER
+    return image.mode.startswith(("I", "F")) or (image.format == "PNG" and _raw_mode(image) in _LOW_BYTES)
 
 
-def _deep_values(picture: Path | bytes | Image.Image, image: Image.Image) -> np.ndarray:
+def _deep_values(
+    picture: _Encoded, image: Image.Image | Tiff, decoding: Decoding
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values of the colours, and any 8-bit opacity."""
+    if isinstance(image, Tiff):
+        return image.picture(invert=decoding.tone_curves)
     if image.mode == "I" and image.format in ("PNG", "PPM"):
-        return np.asarray(image).astype(np.uint16)
-    if (opposite := _OPPOSITE_ORDER.get(str(_raw_mode(image)))) is None or isinstance(picture, Image.Image):
-        return np.asarray(image)
+        return np.asarray(image).astype(np.uint16), None
+    if (mode := str(_raw_mode(image))) not in _LOW_BYTES or isinstance(picture, Image.Image):
+        return np.asarray(image), None
     with _opened(picture) as again:
         assert isinstance(again, ImageFile.ImageFile)
-        again.tile = [
-            tile._replace(args=(opposite, *tile.args[1:]) if isinstance(tile.args, tuple) else opposite)
-            for tile in again.tile
-        ]
-        return np.asarray(image).astype(np.uint16) << 8 | np.asarray(again)
+        again.tile = [tile._replace(args=_LOW_BYTES[mode]) for tile in again.tile]
+        high, low = np.asarray(image), np.asarray(again)[..., slice(1, 2) if mode == "LA;16B" else slice(3)]
+    return high[..., : low.shape[2]].astype(np.uint16) << 8 | low, high[..., 3] if image.mode == "RGBA" else None
 
 
 def _eight_bits(picture: Picture, values: np.ndarray, decoding: Decoding) -> np.ndarray:
@@ -277,20 +336,9 @@ def _eight_bits(picture: Picture, values: np.ndarray, decoding: Decoding) -> np.
         raise UnreadablePicture(picture, cause[0].lower() + cause[1:], advice) from None
 
 
-def _in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
-    if image.mode == "P":
-        image = image.convert("RGBA")
-    transform = _transform(profile, image.mode) if image.mode in ("RGB", "RGBA", "CMYK") else None
-    return image if transform is None else transform.apply(image)
-
-
-@lru_cache(32)
-def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None where there is nothing to convert, or where the profile is damaged, which viewers also pass over."""
-    try:
-        stored = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "srgb" in ImageCms.getProfileDescription(stored).casefold():
-            return None
-        return ImageCms.buildTransform(stored, ImageCms.createProfile("sRGB"), mode, "RGB" if mode == "CMYK" else mode)
-    except (ImageCms.PyCMSError, OSError):
-        return None
+def _in_srgb(shown: Image.Image, stored: Image.Image | Tiff, decoding: Decoding) -> Image.Image:
+    if decoding.colour_profiles and isinstance(profile := stored.info.get("icc_profile"), bytes) and profile:
+        return from_profile(shown, profile, tone_curves=decoding.tone_curves)
+    if decoding.tone_curves and isinstance(codes := stored.info.get("nclx_profile"), dict):
+        return from_code_points(shown, codes["color_primaries"], codes["transfer_characteristics"])
+    return shown
