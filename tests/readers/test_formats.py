@@ -3,8 +3,12 @@
 import bz2
 import datetime
 import decimal
+import io
 import pickle
+import re
 import uuid
+import zipfile
+from contextlib import nullcontext
 
 import openpyxl
 import pandas as pd
@@ -213,3 +217,39 @@ def test_a_large_file_in_batches_has_the_same_cells(tmp_path, monkeypatch, headi
     monkeypatch.setattr("thetakit.io.tabular.batches._CHARACTERS_A_BATCH", 200)
     batches = list(cell_batches(path, ReadOptions()))
     assert len(batches) == 3 and pd.concat(batches).to_dict() == read_cells(path).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("cell", "settings", "refused"),
+    [
+        ("<c r='B3'><f>A3*2</f><v>0</v></c>", "fullCalcOnLoad='1'", True),
+        ("<c r='B3'><f>A3*2</f><v>0</v></c>", "calcMode='manual' calcOnSave='0'", True),
+        ("<c r='B3' t='str'><f>A3*2</f></c>", "", True),
+        ("<c r='B3'><f>A3*0</f><v>0</v></c>", "", False),
+        ("<c r='B3'><v>0</v></c>", "fullCalcOnLoad='1'", False),
+    ],
+)
+def test_a_zero_that_only_holds_the_place_of_a_result(read, cell, settings, refused):
+    workbook(["x", "y"], [1, 2], [2, 4], [3, 6]).save(file := io.BytesIO())
+    with zipfile.ZipFile(file) as original, zipfile.ZipFile(changed := io.BytesIO(), "w") as out:
+        for name in original.namelist():
+            part = re.sub('<c r="B3".*?</c>', cell.replace("'", '"'), original.read(name).decode())
+            out.writestr(name, re.sub("<calcPr.*?>", f"<calcPr {settings}/>".replace("'", '"'), part))
+    with pytest.raises(InputError, match=r"row 3, column 'y' holds a formula") if refused else nullcontext():
+        assert to_numbers(read(changed.getvalue())["y"]).tolist() == [2, 0, 6]
+
+
+@pytest.mark.parametrize(
+    "cell", ["a" * 2600, "é" * 2001, '"' + "a line\n" * 300 + '"'], ids=["plain", "wide", "quoted"]
+)
+def test_the_limit_on_a_row_counts_all_its_characters(read, monkeypatch, cell):
+    for name, value in (("MAX_ROW_CHARACTERS", 2000), ("_BLOCK", 1000), ("_USUAL_ROW_BYTES", 500)):
+        monkeypatch.setattr(f"thetakit.io.tabular.delimited.{name}", value)
+    assert len(read(f"x,y\n1,{'é' * 1998}\n2,b\n")) == 2
+    with pytest.raises(InputError, match="past the limit of 2,000 characters"):
+        read(f"x,y\n1,{cell}\n2,b\n")
+
+
+def test_times_as_bigquery_exports_them(read):
+    cells = read("at,y\n2024-01-01 00:00:00 UTC,1\n2024-01-02 12:00:00.5 UTC,2\n")
+    assert values(cells["at"]) == pytest.approx([19723, 19724.5], abs=1e-4)

@@ -156,3 +156,18 @@ def test_an_old_run_keeps_its_scale_and_ignores_letter_case(save):
     new = save("b.csv", size=[f"{size}%" for size in rows["size"]], shop=rows["shop"].str.upper())
     expected = pd.read_csv(FORMAT_1 / "expected.csv")["prediction"]
     assert_allclose(thetakit.load(FORMAT_1 / "run").predict(new)["prediction"], expected)
+
+
+@pytest.mark.parametrize("name", ["new.csv", "new.tsv", "new.xlsx", "batches.csv"])
+def test_empty_rows_keep_their_place_among_predictions(train, save, tmp_path, monkeypatch, name):
+    run = train(save("a.csv", x=X, z=NOISE, y=X))
+    frame = pd.DataFrame({"x": X, "z": NOISE})
+    frame.iloc[[0, 7, 8, *range(20, 40)]] = np.nan
+    if name == "batches.csv":
+        monkeypatch.setattr("thetakit.io.tabular.batches._CHARACTERS_A_BATCH", 30)
+    if name.endswith(".xlsx"):
+        frame.to_excel(tmp_path / name, index=False)
+    else:
+        separator = "\t" if name.endswith(".tsv") else ","
+        (tmp_path / name).write_text(frame.to_csv(index=False, sep=separator) + f"{separator}\n\n")
+    assert_allclose(predicted(run, tmp_path / name), predicted(run, frame))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from platformdirs.unix import Unix
 
 from thetakit.core.errors import InputError
 from thetakit.core.machine import memory_bytes
@@ -34,8 +35,8 @@ def reuse_freed_blocks() -> None:
 
 
 def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "thetakit")
-    return Path(os.environ.get("THETAKIT_CACHE") or default)
+    """Beside Hugging Face's cache on every system. No shell expands a ~ that comes from Docker or a .env file."""
+    return Path(os.environ.get("THETAKIT_CACHE") or Unix("thetakit").user_cache_dir).expanduser()
 
 
 def folder_with_room(name: str, size: float) -> Path:

@@ -129,6 +129,9 @@ def _given_format(column: pd.Series, first: str) -> str | None:
 def _parsed(texts: pd.Series, spelling: str) -> np.ndarray:
     # pandas reads these two words as the present moment, whatever the format.
     texts = texts.mask(texts.isin(("now", "today")))
+    if spelling == "ISO8601":
+        # Databases write the zone's name, where pandas takes only Z or a number.
+        texts = texts.str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True)
     try:
         return pd.to_datetime(texts, format=spelling, errors="coerce", utc=True).to_numpy("datetime64[us]")
     except (ValueError, OverflowError, re.error):  # A guess at text that only resembles a date.

@@ -98,8 +98,8 @@ def _may_hold_codes(values: np.ndarray) -> bool:
 def _is_repeated_code(value: float, values: np.ndarray) -> bool:
     """The less a value looks like a code, the more often it must come to be more than chance."""
     if _is_written_like_a_code(value):
-        return np.count_nonzero(values == value) >= (1 if value <= -99 else 2 if value > 99 else _OFTEN)
-    return value < -1 and value == values.min() and np.count_nonzero(values == value) >= _OFTEN
+        return bool(np.count_nonzero(values == value) >= (1 if value <= -99 else 2 if value > 99 else _OFTEN))
+    return bool(value < -1 and value == values.min() and np.count_nonzero(values == value) >= _OFTEN)
 
 
 def _is_written_like_a_code(value: float) -> bool:

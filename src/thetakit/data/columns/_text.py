@@ -25,6 +25,7 @@ def cell_error(column: pd.Series, position: int, problem: str) -> InputError:
     source, cell = column.attrs.get("source", "The table"), column.iloc[position]
     place = f"{source}, row {column.index[position]}, column {column.name!r}"
     if isinstance(cell, str) and cell == UNCALCULATED:
-        return InputError(f"{place} holds a formula without a saved result. Open the workbook, and save it again.")
+        fix = "Open the workbook, have it recalculate all formulas, and save it again."
+        return InputError(f"{place} holds a formula without a saved result. {fix}")
     content = "an empty cell" if pd.isna(cell) is True else repr(str(cell)[:60])
     return InputError(f"{place}: {content} {problem}")

@@ -42,8 +42,11 @@ def column_names(titles: Sequence[str | None], source: str) -> list[str]:
     return list(names)
 
 
-def find_table(grid: pa.Table, name: str, header: bool | None) -> pd.DataFrame:
-    """Leave out titles, empty rows, rows of units and empty unnamed columns. In `grid`, null is past a line's end."""
+def find_table(grid: pa.Table, name: str, header: bool | None, *, empty_rows: bool = False) -> pd.DataFrame:
+    """Leave out titles, empty rows, rows of units and empty unnamed columns. In `grid`, null is past a line's end.
+
+    `empty_rows` keeps those above the last row of data that have all their cells, so that predictions line up.
+    """
     lengths, filled = np.zeros((2, grid.num_rows), np.int32)
     columns = [stripped(cells) for cells in grid.columns]
     for raw, cells in zip(grid.columns, columns, strict=True):
@@ -59,12 +62,14 @@ def find_table(grid: pa.Table, name: str, header: bool | None) -> pd.DataFrame:
     if start:
         say(f"{name}: the table starts at row {rows[start] + 1}; the text above it was skipped.")
     first_row = rows[start]
+    above = rows[start - 1] if start else -1
     if header:
         names, skipped = _names_and_rows_below(head[start:], top[start:], name)
         width = lengths[first_row]
         # A separator that ends the header line alone adds no column.
         while names[width - 1] is None and width > np.median(lengths[top[start:]]):
             width -= 1
+        above = rows[start + skipped]
         rows = _without_repeated_headers(rows[start + 1 + skipped :], head[start], columns, name)
     else:
         names, width, rows = [None] * len(columns), np.bincount(lengths[top]).argmax(), rows[start:]
@@ -73,6 +78,9 @@ def find_table(grid: pa.Table, name: str, header: bool | None) -> pd.DataFrame:
         # In a file of one column, "" is a row with a missing value, where an empty line is no row.
         quoted = np.flatnonzero(pc.equal(grid.column(0), "").fill_null(False).to_numpy())
         rows = np.union1d(rows, quoted[quoted > first_row])
+    if empty_rows and len(rows):
+        empty = np.flatnonzero((filled == 0) & (lengths >= width))
+        rows = np.union1d(rows, empty[(empty > above) & (empty < rows[-1])])
 
     unbroken = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
     body = [cells.slice(rows[0], len(rows)) if unbroken else cells.take(rows) for cells in columns[:width]]

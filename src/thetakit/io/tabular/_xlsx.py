@@ -10,7 +10,10 @@ from xml.etree import ElementTree
 from thetakit.data.columns import UNCALCULATED
 
 _PADDED = re.compile(r"0{2,}(?:\\?[- ]0+)*")
-_NO_RESULT = re.compile(rb"(?:</f>|<f [^>]*/>)(?:<v ?/>|<v></v>|</c>)")
+_FORMULA = re.compile(rb"<(?:\w+:)?f[ >]")
+_NO_RESULT = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f [^>]*/>)\s*(?:<(?:\w+:)?v ?(?:/>|></)|</(?:\w+:)?c>)")
+# A library that cannot calculate saves 0 as each result, and asks the spreadsheet to calculate them on opening.
+_NOT_CALCULATED = re.compile(rb'fullCalcOnLoad="(?:1|true)"|calcOnSave="(?:0|false)"')
 _FAR_CELL = re.compile(rb'<c r="XF[A-D]\d+"[^>]*?(?:/>|>.*?</c>)', re.DOTALL)
 
 
@@ -19,12 +22,13 @@ def apply_what_calamine_omits(rows: list[list[object]], content: bytes, sheet: s
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             padded, cells = _padded_styles(archive), archive.read(_sheet_path(archive, sheet))
-        if not padded and not _NO_RESULT.search(cells):
+            calculated = not _NOT_CALCULATED.search(archive.read("xl/workbook.xml"))
+        if not padded and not (_NO_RESULT if calculated else _FORMULA).search(cells):
             return
         for _, element in ElementTree.iterparse(io.BytesIO(cells)):
             if element.tag.endswith("}row"):
                 for cell in element:
-                    _amend(rows, cell, padded)
+                    _amend(rows, cell, padded, _lacks_result(cell, calculated))
                 element.clear()
     except (zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError):
         # It is an xls, xlsb or ods file, which programs that leave formulas uncalculated do not write.
@@ -62,9 +66,17 @@ def _padded_styles(archive: zipfile.ZipFile) -> dict[str, str]:
     return {str(style): code.replace("\\", "") for style, code in enumerate(of_cells) if _PADDED.fullmatch(code)}
 
 
-def _amend(rows: list[list[object]], cell: ElementTree.Element, padded: dict[str, str]) -> None:
+def _lacks_result(cell: ElementTree.Element, calculated: bool) -> bool:
+    if cell.find("{*}f") is None:
+        return False
+    result = cell.findtext("{*}v")
+    if not calculated:
+        return result in (None, "", "0", "0.0")
     # An empty result of the type "str" is a formula's empty text.
-    uncalculated = cell.find("{*}f") is not None and not cell.findtext("{*}v") and cell.get("t", "n") == "n"
+    return result is None or (not result and cell.get("t", "n") == "n")
+
+
+def _amend(rows: list[list[object]], cell: ElementTree.Element, padded: dict[str, str], uncalculated: bool) -> None:
     code, place = padded.get(cell.get("s", "")), re.fullmatch(r"([A-Z]{1,3})(\d+)", cell.get("r", ""))
     if place is None or not (uncalculated or code):
         return

@@ -20,6 +20,7 @@ from thetakit.io.tabular.parquet import open_parquet
 
 _CHARACTERS_A_BATCH = 2**23
 _MOST_LINES_A_CELL = 10_000
+_EMPTY_CELLS = " \t\n,;|"
 
 
 def cell_batches(data: object, options: ReadOptions) -> Iterator[pd.DataFrame] | None:
@@ -47,32 +48,39 @@ def _text_batches(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
         heading, heading_rows = _heading(block, first)
         options = replace(options, header=attrs["header"])
         # `_cells` numbers the rows of each block from 1.
-        before = first.index[-1] + _empty_lines_at_end(block) - heading_rows
+        before = first.index[-1] - heading_rows
         yield first
-        while block := _whole_rows(text):
-            if block.strip():
-                with ignoring("units-row") if heading_rows > 1 else nullcontext():
-                    cells = _cells(heading + block, f"{path}, counting from row {before + 1}", options)
-                cells = cells.reindex(columns=columns) if cells.columns.isin(columns).all() else cells
-                cells.index += before
-                cells.attrs = attrs | {"decimal": attrs["decimal"] or cells.attrs["decimal"]}
-                before = cells.index[-1] - heading_rows
-                yield cells
-            before += _empty_lines_at_end(block)
+        while (block := _whole_rows(text)).strip(_EMPTY_CELLS):
+            with ignoring("units-row") if heading_rows > 1 else nullcontext():
+                cells = _cells(heading + block, f"{path}, counting from row {before + 1}", options)
+            cells = cells.reindex(columns=columns) if cells.columns.isin(columns).all() else cells
+            cells.index += before
+            cells.attrs = attrs | {"decimal": attrs["decimal"] or cells.attrs["decimal"]}
+            before = cells.index[-1] - heading_rows
+            yield cells
 
 
 def _whole_rows(text: IO[str]) -> str:
-    lines = [text.read(_CHARACTERS_A_BATCH) + text.readline(_CHARACTERS_A_BATCH)]
-    quoted = lines[0].count('"') % 2
-    for line in islice(iter(text.readline, ""), _MOST_LINES_A_CELL) if quoted else ():
-        lines.append(line)
-        if line.count('"') % 2:
-            break
+    """A block that ends with a row of data, unless the file ends first."""
+    from thetakit.io.tabular.delimited import MAX_ROW_CHARACTERS
+
+    # A row past the limit stays in one piece, to be refused.
+    following = iter(lambda: text.readline(MAX_ROW_CHARACTERS + 1), "")
+    lines = [text.read(_CHARACTERS_A_BATCH) + next(following, "")]
+    if lines[0].count('"') % 2:
+        for line in islice(following, _MOST_LINES_A_CELL):
+            lines.append(line)
+            if line.count('"') % 2:
+                break
+    last = lines[-1].removesuffix("\n").rpartition("\n")[2]
+    while not last.strip(_EMPTY_CELLS) and (last := next(following, "")):
+        lines.append(last)
     return "".join(lines)
 
 
 def _cells(block: str, name: str, options: ReadOptions) -> pd.DataFrame:
-    return cells_of(io.BufferedReader(io.BytesIO(block.encode())), name, replace(options, encoding=None))
+    stream: io.BufferedReader = io.BufferedReader(io.BytesIO(block.encode()))
+    return cells_of(stream, name, replace(options, encoding=None), empty_rows=True)
 
 
 def _heading(block: str, cells: pd.DataFrame) -> tuple[str, int]:
@@ -87,7 +95,3 @@ def _heading(block: str, cells: pd.DataFrame) -> tuple[str, int]:
             rows.append(line)
     heading = rows[cells.attrs["first_row"] - 1 :]
     return "".join(heading), len(heading)
-
-
-def _empty_lines_at_end(block: str) -> int:
-    return max(0, block[len(block.rstrip(" \t\n,;|")) :].count("\n") - 1)

@@ -51,8 +51,8 @@ def source_name(source: str | PathLike[str]) -> str:
     return "standard input" if str(source) == "-" else str(source)
 
 
-def cells_of(stream: io.BufferedReader, name: str, options: ReadOptions) -> pd.DataFrame:
-    """`read_cells` for a stream that `open_bytes` gave."""
+def cells_of(stream: io.BufferedReader, name: str, options: ReadOptions, *, empty_rows: bool = False) -> pd.DataFrame:
+    """`read_cells` for a stream that `open_bytes` gave. `empty_rows` is as `find_table` takes it."""
     kind = file_format(stream.peek(512)[:512], name)
     if options.sheet is not None and kind != "workbook":
         raise InputError(f"{name} is not a workbook, so --sheet does not apply. Leave it out.")
@@ -64,13 +64,13 @@ def cells_of(stream: io.BufferedReader, name: str, options: ReadOptions) -> pd.D
         from thetakit.io.tabular._workbook import read_sheet
 
         grid, mark = read_sheet(stream, name, options.sheet, _given_mark(options))
-        frame = find_table(grid, name, options.header)
+        frame = find_table(grid, name, options.header, empty_rows=empty_rows)
         frame.attrs |= {"decimal": mark}
     else:
         from thetakit.io.tabular.delimited import read_delimited
 
         grid, separator = read_delimited(stream, name, options.encoding)
-        frame = find_table(grid, name, options.header)
+        frame = find_table(grid, name, options.header, empty_rows=empty_rows)
         frame.attrs |= {"separator": separator}
     if frame.empty:
         raise InputError(f"{name} has no rows of data. Check that it was saved in full.")

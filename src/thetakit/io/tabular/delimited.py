@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from thetakit.core.errors import InputError
 from thetakit.core.exhaustion import raise_if_out_of_memory
@@ -102,8 +104,10 @@ def _write_copy(text: IO[str], copy: Path, name: str) -> _Copy:
 
 
 def _whole_lines(text: IO[str], name: str) -> str:
-    block, rest = text.read(_BLOCK), text.readline(MAX_ROW_CHARACTERS)
-    if len(rest) == MAX_ROW_CHARACTERS:
+    block = text.read(_BLOCK)
+    room = MAX_ROW_CHARACTERS - len(block.rpartition("\n")[2])
+    rest = text.readline(room + 1)
+    if len(rest.removesuffix("\n")) > room:
         raise InputError(f"{name} has a row past the limit of {MAX_ROW_CHARACTERS:,} characters. Use Parquet.")
     return block + rest
 
@@ -195,6 +199,7 @@ def _parse(copy: _Copy, name: str) -> pa.Table:
                 raise
             # DuckDB's buffers grow with the longest row allowed, so only a file that needs it gets the full limit.
             grid = _query(copy, 4 * MAX_ROW_CHARACTERS)
+            _check_row_lengths(grid, name)
     except duckdb.Error as error:
         raise_if_out_of_memory(error)
         line = re.search(r"Line: (\d+)", str(error))
@@ -202,14 +207,26 @@ def _parse(copy: _Copy, name: str) -> pa.Table:
         if "Expected Number of Columns" in str(error):
             raise InputError(f"{place} has too many cells. Put quotes round text with a separator in it.") from None
         if "line size" in str(error):
-            limit = f"the limit of {MAX_ROW_CHARACTERS:,} characters"
-            raise InputError(f"{place} is past {limit}. Check that its quotes are closed.") from None
+            raise _row_too_long(place) from None
         if "quote" in str(error).partition("Possible")[0]:
             raise InputError(f"{place} has a quote that is not closed. Close it, or double it.") from None
         raise InputError(f"{place} cannot be read as a table: {str(error).splitlines()[0]}") from None
     if not grid.num_rows or grid[0][-1].as_py() != _LAST_LINE:
         raise InputError(f"{name}, row {grid.num_rows or 1} has a quote that is not closed. Close it, or double it.")
     return grid.slice(0, grid.num_rows - 1)
+
+
+def _check_row_lengths(grid: pa.Table, name: str) -> None:
+    """DuckDB counts bytes, and a row with quotes may run over many lines."""
+    lengths = np.sum([pc.utf8_length(cells).fill_null(0).to_numpy() for cells in grid.columns], axis=0)
+    if lengths.max() > MAX_ROW_CHARACTERS:
+        raise _row_too_long(f"{name}, row {lengths.argmax() + 1}")
+
+
+def _row_too_long(place: str) -> InputError:
+    return InputError(
+        f"{place} is past the limit of {MAX_ROW_CHARACTERS:,} characters. Check that its quotes are closed."
+    )
 
 
 def _query(copy: _Copy, row_bytes: int) -> pa.Table:

@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 
-def read_table(data: object, options: ReadOptions) -> Source:
+def read_table(data: object, options: ReadOptions, *, empty_rows: bool = False) -> Source:
     """`data` is a path, "-", a DataFrame, an array or a sparse matrix."""
     options.refuse_all_but(TABLE_OPTIONS, "a table")
     if isinstance(data, pd.DataFrame) or (isinstance(data, str | os.PathLike) and Path(data).is_dir()):
@@ -43,7 +43,7 @@ def read_table(data: object, options: ReadOptions) -> Source:
     if isinstance(data, str | os.PathLike):
         with open_bytes(data) as stream:
             if options.sheet is not None or options.header is not None or not is_libsvm(stream.peek(4096)[:4096]):
-                return cells_of(stream, source_name(data), options)
+                return cells_of(stream, source_name(data), options, empty_rows=empty_rows)
             options.refuse_all_but((), "a libsvm file")
             return read_libsvm(stream, source_name(data))
     if sparse.issparse(data):
@@ -67,10 +67,10 @@ def read_like(data: object, schema: Schema, options: ReadOptions) -> Source:
 
 
 def batches_like(data: object, schema: Schema, options: ReadOptions) -> Iterator[Source]:
-    """`read_like` in parts, so that a large file takes constant memory. A DataFrame is one part."""
+    """The rows to predict, empty ones too, in parts that take constant memory. A DataFrame is one part."""
     options = _as_in_training(data, schema, options)
     options.refuse_all_but(TABLE_OPTIONS, "a table")
-    yield from cell_batches(data, options) or [read_table(data, options)]
+    yield from cell_batches(data, options) or [read_table(data, options, empty_rows=True)]
 
 
 def _as_in_training(data: object, schema: Schema, options: ReadOptions) -> ReadOptions:
