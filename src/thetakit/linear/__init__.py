@@ -1,4 +1,4 @@
-"""Linear classifiers and generalised linear and additive models."""
+"""Linear classifiers, generalised linear and additive models, and their kin for text and for interactions."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from thetakit.linear._hinge import HingeClassifier
     from thetakit.linear._hinge_loss import hinge_gradient, hinge_loss
     from thetakit.linear._logistic import LogisticRegression
+    from thetakit.linear._network import NetworkClassifier, NetworkRegressor
+    from thetakit.linear._ngram_model import NgramClassifier, NgramRegressor
     from thetakit.linear._perceptron import Perceptron
     from thetakit.linear._rocket import RocketClassifier
     from thetakit.linear.families import Bernoulli, Family, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie
@@ -26,6 +28,10 @@ _MODULES = {
     "HingeClassifier": "_hinge",
     "LogisticRegression": "_logistic",
     "NegativeBinomial": "families",
+    "NetworkClassifier": "_network",
+    "NetworkRegressor": "_network",
+    "NgramClassifier": "_ngram_model",
+    "NgramRegressor": "_ngram_model",
     "Perceptron": "_perceptron",
     "Poisson": "families",
     "RocketClassifier": "_rocket",
@@ -46,6 +52,10 @@ __all__ = [
     "HingeClassifier",
     "LogisticRegression",
     "NegativeBinomial",
+    "NetworkClassifier",
+    "NetworkRegressor",
+    "NgramClassifier",
+    "NgramRegressor",
     "Perceptron",
     "Poisson",
     "RocketClassifier",

@@ -201,3 +201,34 @@ class SparseDesign(Design):
         # Each block costs a pass over the whole width.
         useful = self.matrix.nnz // max(200_000, 8 * self.width)
         return max(useful - useful % 2, 1 if self.dense_width == 1 else super()._block_count())
+
+
+class FactoredDesign(SparseDesign):
+    """Dense columns, then those of the product `matrix @ factor`, which is far larger than both and is not formed."""
+
+    def __init__(self, numbers: np.ndarray, matrix: sparse.csr_array, factor: sparse.csr_array) -> None:
+        Design.__init__(self, numbers, 1 + numbers.shape[1] + factor.shape[1])
+        self.matrix, self.factor = matrix, factor
+
+    def take(self, rows: Any) -> Design:
+        return FactoredDesign(self.numbers[rows], self.matrix[rows], self.factor)
+
+    def times(self, theta: np.ndarray) -> np.ndarray:
+        return Design.times(self, theta) + (self.matrix @ (self.factor @ theta[:, self.dense_width :].T)).T
+
+    def add_transposed(self, values: np.ndarray, totals: np.ndarray) -> None:
+        Design.add_transposed(self, values, totals)
+        totals[:, self.dense_width :] += (self.factor.T @ (self.matrix.T @ values.T)).T
+
+    def add_squares(self, values: np.ndarray, totals: np.ndarray) -> None:
+        """Without the products of two entries of a row. That serves a preconditioner, but no inference."""
+        Design.add_squares(self, values, totals)
+        totals[:, self.dense_width :] += (self.factor.power(2).T @ (self.matrix.power(2).T @ values.T)).T
+
+    def add_gram(self, weights: np.ndarray, gram: np.ndarray, dtype: type = np.float64) -> None:
+        SparseDesign(self.numbers, self.matrix @ self.factor).add_gram(weights, gram, dtype)
+
+    def _block_count(self) -> int:
+        # Each block costs a pass over the whole factor.
+        useful = self.matrix.nnz // (4 * (self.factor.nnz + self.width))
+        return max(useful - useful % 2, 1)

@@ -64,10 +64,7 @@ def linear_scores(X: Any, encoder: Encoder | None, weights: np.ndarray) -> np.nd
         return Design(X).scores(weights)
     numbers, codes = encoder.encode(X)
     scores = weights[:, 1 : 1 + len(numbers)] @ numbers + weights[:, :1]
-    for start, shares, column in zip(1 + encoder.starts, encoder.shares, codes, strict=False):
-        effects = weights[:, start : start + len(shares)]
-        scores += np.column_stack([effects, effects @ shares])[:, column]
-    return scores
+    return scores + encoder.level_scores(codes, weights[:, 1 + len(numbers) :])
 
 
 def term_names(encoder: Encoder | None, columns: Sequence[int] | np.ndarray) -> list[str]:

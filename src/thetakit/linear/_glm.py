@@ -5,19 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
-from sklearn.utils import Tags
 
 from thetakit.core.errors import ignoring
-from thetakit.core.state import Tree
 from thetakit.linear._likelihood_model import LikelihoodModel
+from thetakit.linear._predictors import FamilyRegressor
 from thetakit.linear._problem import Problem
 from thetakit.linear._theta import settle_theta
-from thetakit.linear.families import Family, as_family, family_for, needs_positive_targets
-from thetakit.linear.inputs import Folds, read_per_row, read_targets, read_weights
+from thetakit.linear.families import Family
+from thetakit.linear.inputs import Folds
 
 
-class GLM(RegressorMixin, LikelihoodModel):
+class GLM(FamilyRegressor, LikelihoodModel):
     """`link(E[y]) = intercept_ + X·coef_ + offset`, with the inference of R's `glm`.
 
     family: a `Family`, or "gaussian", "bernoulli", "poisson", "gamma", "tweedie" (with `power`),
@@ -35,8 +33,6 @@ class GLM(RegressorMixin, LikelihoodModel):
     solver: "newton", "cd" (coordinate descent), "lbfgs", or plain descent: "gd", "sgd" or "minibatch", which take
         `learning_rate` and `batch_size`.
     """
-
-    family_: Family
 
     def __init__(
         self,
@@ -77,11 +73,6 @@ class GLM(RegressorMixin, LikelihoodModel):
         self.batch_size = batch_size
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = needs_positive_targets(self.family)
-        return tags
-
     def fit(
         self,
         X: Any,
@@ -117,21 +108,11 @@ class GLM(RegressorMixin, LikelihoodModel):
         self.statistics_["aic"] += 2
         return self
 
-    def predict(self, X: Any, offset: ArrayLike | None = None) -> np.ndarray:
-        """The expected target. No `offset` means zero: with a log link, the rate for one unit of exposure."""
-        scores = self._scores(X)[0]
-        if offset is not None:
-            scores += read_per_row(offset, len(scores), "offset")
-        with np.errstate(over="ignore"):
-            return self.family_.inverse_link(scores)
-
     def _pose(
         self, X: Any, y: Any, sample_weight: ArrayLike | None, offset: ArrayLike | None, folds: Folds | None = None
     ) -> Problem:
-        y = read_targets(X, y, np.float64)
-        family = family_for(y, self.family, self.power, self.theta, self.link)
-        weights, offset = read_weights(sample_weight, len(y)), read_per_row(offset, len(y), "offset")
-        problem = self._problem(X, family, y, weights, offset, folds)
+        family, targets = self._read_targets(X, y, sample_weight, offset)
+        problem = self._problem(X, targets, folds)
         self.family_ = family
         return problem
 
@@ -140,10 +121,3 @@ class GLM(RegressorMixin, LikelihoodModel):
 
     def _shaped(self, by_output: np.ndarray) -> Any:
         return by_output[0]
-
-    def saved_state(self) -> Tree:
-        return super().saved_state() | {"family_": self.family_.state()}
-
-    def restore_state(self, state: Tree) -> None:
-        super().restore_state(state)
-        self.family_ = as_family(**state["family_"])

@@ -22,6 +22,7 @@ from thetakit.linear._features import build_design, check_finite, column_scales,
 from thetakit.linear._inference import fit_statistics, overdispersion, standard_errors
 from thetakit.linear._model import LinearModel
 from thetakit.linear._objective import Likelihood, Solution
+from thetakit.linear._predictors import Targets
 from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
 from thetakit.linear._softmax import Softmax
 from thetakit.linear._solvers.plain import PLAIN_SOLVERS, Descent
@@ -93,15 +94,8 @@ class LikelihoodModel(LinearModel):
             intercepts.append(model.intercept_)
         return Path(alphas, np.array(coefs), np.array(intercepts))
 
-    def _problem(
-        self,
-        X: Any,
-        loss: Family | Softmax,
-        y: np.ndarray,
-        weights: np.ndarray | None,
-        offset: np.ndarray | None,
-        folds: Folds | None,
-    ) -> Problem:
+    def _problem(self, X: Any, targets: Targets, folds: Folds | None) -> Problem:
+        loss, y, weights, offset = targets.loss, targets.y, targets.weights, targets.offset
         self._check_settings(loss)
         folds = read_folds(folds, len(y), weights)
         if weights is not None and not weights.all():

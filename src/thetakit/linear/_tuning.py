@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thetakit.core.progress import progress
-from thetakit.core.seeds import generator
+from thetakit.data.split import Splitter
 from thetakit.linear._problem import Problem
 from thetakit.linear.inputs import Folds
 
@@ -39,11 +39,8 @@ def penalty_grid(problem: Problem, count: int = 20) -> np.ndarray:
 
 
 def shuffled_folds(rows: int, seed: int, groups: np.ndarray | None = None) -> Folds:
-    """Five folds of rows, or of whole `groups`, that are taken to be independent."""
-    units = np.arange(rows) if groups is None else groups
-    fold_of = generator(seed, "penalty").permutation(units.max() + 1)[units] % _FOLDS
-    count = min(units.max() + 1, _FOLDS) if units.any() else 0
-    return [(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in reversed(range(count))]
+    """For an estimator that is used alone: folds of rows, or of whole `groups`, that are taken to be independent."""
+    return Splitter.of_rows(rows, seed, groups=groups).tuning_folds(np.arange(rows), _FOLDS) or []
 
 
 def choose_alpha(problem: Problem, folds: Folds | None = None) -> Choice:

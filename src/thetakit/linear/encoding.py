@@ -22,6 +22,8 @@ MISSING = "(missing)"
 # Its square still fits a float. Larger values are usually some program's mark for a missing value.
 _LARGEST = 1e100
 _MANY_COLUMNS = 100
+# For a network: beyond this many standard deviations a value grows only as its logarithm, and swamps no other.
+LINEAR_REACH = 5
 
 
 @dataclass
@@ -45,11 +47,11 @@ class Encoder:
         if frame.empty:
             raise InputError(f"X has {len(frame)} rows and {frame.shape[1]} columns; it needs at least one of each.")
         columns = _by_name(frame)
-        holds_numbers = {
-            name: dtype == np.float64 or _holds_numbers(columns[name]) for name, dtype in columns.dtypes.items()
+        is_numeric = {
+            name: dtype == np.float64 or _has_numeric_dtype(columns[name]) for name, dtype in columns.dtypes.items()
         }
-        numeric = [name for name, holds in holds_numbers.items() if holds]
-        others = [name for name, holds in holds_numbers.items() if not holds]
+        numeric = [name for name in columns if is_numeric[name]]
+        others = [name for name in columns if not is_numeric[name]]
         each = _column_map(frame)
         moments = each(lambda values: _moments(values, weights), _each_as_numbers(columns, numeric))
         means, deviations, missing = np.array(moments, float).reshape(-1, 3).T.copy()
@@ -148,14 +150,27 @@ class Encoder:
         codes = self._codes(self._find(frame), len(frame), quiet=True)
         return pd.DataFrame(codes.T < 0, index=frame.index, columns=self.categorical)
 
-    def matrix(self, frame: Any, *, quiet: bool = False) -> sparse.csr_array:
-        """Standardised numbers beside one-hot levels, as float32. An unseen level sets none of its columns."""
+    def standardised(self, frame: Any, *, quiet: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """`encode`, with each number in standard deviations from its mean."""
         numbers, codes = self.encode(frame, quiet=quiet)
         plain = numbers[: len(self.numeric)]
         plain -= self.means[:, None]
         plain /= np.where(self.deviations > 0, self.deviations, np.inf)[:, None]
+        return numbers, codes
+
+    def matrix(self, frame: Any, *, quiet: bool = False) -> sparse.csr_array:
+        """Standardised numbers beside one-hot levels, as float32. An unseen level sets none of its columns."""
+        numbers, codes = self.standardised(frame, quiet=quiet)
         parts = [sparse.csr_array(numbers.T), one_hot(codes, [len(levels) for levels in self.levels])]
         return sparse.hstack(parts, format="csr", dtype=np.float32)
+
+    def level_scores(self, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Outputs × rows, from outputs × levels `weights`. An unseen level scores the average of its column."""
+        scores = np.zeros((len(weights), codes.shape[1]))
+        for start, shares, column in zip(self.starts - self.number_count, self.shares, codes, strict=False):
+            effects = weights[:, start : start + len(shares)]
+            scores += np.column_stack([effects, effects @ shares])[:, column]
+        return scores
 
     def _find(self, frame: Any) -> pd.DataFrame:
         if not isinstance(frame, pd.DataFrame):
@@ -174,6 +189,14 @@ def one_hot(codes: np.ndarray, sizes: list[int]) -> sparse.csr_array:
     positions = (codes.T + np.cumsum([0, *sizes])[:-1])[seen]
     row_starts = np.concatenate([[0], np.cumsum(seen.sum(axis=1))])
     return sparse.csr_array((np.ones(len(positions)), positions, row_starts), shape=(codes.shape[1], sum(sizes)))
+
+
+def compressed_tails(values: np.ndarray) -> np.ndarray:
+    """Standardised `values`, which are changed, as a network takes them."""
+    far = np.abs(values) > LINEAR_REACH
+    tails = values[far]
+    values[far] = np.copysign(LINEAR_REACH + np.log1p(np.abs(tails) - LINEAR_REACH), tails)
+    return values.astype(np.float32, copy=False)
 
 
 def _column_map(frame: pd.DataFrame) -> Callable[..., list[Any]]:
@@ -220,7 +243,7 @@ def _each_as_numbers(frame: pd.DataFrame, names: list[str]) -> Iterable[np.ndarr
     return (_numbers(frame[name]) for name in names)
 
 
-def _holds_numbers(column: pd.Series) -> bool:
+def _has_numeric_dtype(column: pd.Series) -> bool:
     column = column.infer_objects() if column.dtype == object else column
     return is_numeric_dtype(column) or is_datetime64_any_dtype(column)
 

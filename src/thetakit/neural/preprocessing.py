@@ -14,8 +14,6 @@ from thetakit.data.sequences import Channels, is_text
 
 MAX_VOCABULARY = 30_000
 UNKNOWN_TOKEN = 0
-# For the perceptron: beyond this many standard deviations a value grows only as its logarithm, and swamps no other.
-LINEAR_REACH = 5
 # From this share of the texts, capitals are taken to carry meaning and not to be slips.
 _CASED_SHARE = 0.1
 

@@ -15,7 +15,7 @@ from thetakit.export.linear import class_logits, inverse_link
 from thetakit.export.onnx_file import predictor_file
 from thetakit.kinds.table.export_additive import additive_scores
 from thetakit.kinds.table.record import OpenTableRun
-from thetakit.linear.encoding import MISSING, Encoder
+from thetakit.linear.encoding import LINEAR_REACH, MISSING, Encoder
 
 _SAMPLES, _SAMPLE_CELLS = 200, 2**24
 _NEW_LEVEL = "a level that training did not see"
@@ -168,8 +168,6 @@ def _with_offsets(graph: Graph, scores: str, schema: Schema, exported: Exported)
 
 
 def _perceptron(columns: _Columns, estimator: Any, classifies: bool) -> str:
-    from thetakit.neural.preprocessing import LINEAR_REACH
-
     graph, features, reach = columns.graph, estimator.features_, float(LINEAR_REACH)
     if (numbers := columns.numbers) is not None:
         if features.encoder is None:

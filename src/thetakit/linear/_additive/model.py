@@ -20,17 +20,14 @@ from thetakit.core.threads import serial_blas
 from thetakit.linear._additive.search import Specification, grow
 from thetakit.linear._clusters import read_groups
 from thetakit.linear._contributions import as_table
-from thetakit.linear._design import Design
-from thetakit.linear._objective import Likelihood
+from thetakit.linear._predictors import Targets
 from thetakit.linear._softmax import Softmax
 from thetakit.linear._tuning import shuffled_folds
 from thetakit.linear.effects import Columns, Effect
 from thetakit.linear.encoding import Encoder
-from thetakit.linear.families import Family
 from thetakit.linear.inputs import (
     Folds,
     read_folds,
-    read_per_row,
 )
 from thetakit.linear.summary import INTERCEPT
 from thetakit.linear.terms import MONOTONE, check_columns, parse_terms
@@ -46,7 +43,6 @@ class AdditiveModel(Stateful, BaseEstimator):
         "feature_names_in_",
         "intercepts_",
         "tuning_",
-        "evidence_",
     )
 
     terms: Sequence[str] | str
@@ -58,8 +54,6 @@ class AdditiveModel(Stateful, BaseEstimator):
     # One for each output: the score of an average row.
     intercepts_: np.ndarray
     effects_: list[Effect]
-    # The logarithm of the factor by which curves and pairs raise the marginal likelihood, less what chance would give.
-    evidence_: float
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -107,16 +101,8 @@ class AdditiveModel(Stateful, BaseEstimator):
     def _multiplies(self) -> bool:
         return False
 
-    def _fit(
-        self,
-        X: Any,
-        loss: Family | Softmax,
-        y: np.ndarray,
-        weights: np.ndarray | None,
-        offset: np.ndarray | None,
-        folds: Folds | None,
-        groups: ArrayLike | None,
-    ) -> None:
+    def _fit(self, X: Any, targets: Targets, folds: Folds | None, groups: ArrayLike | None) -> None:
+        loss, y, weights, offset = targets.loss, targets.y, targets.weights, targets.offset
         check_number("pairs", self.pairs, at_least=0, whole=True)
         by_hand, seed = parse_terms(self.terms), resolve_seed(self.random_state)
         if isinstance(loss, Softmax) and any(spec.shape in MONOTONE for spec in by_hand):
@@ -133,13 +119,13 @@ class AdditiveModel(Stateful, BaseEstimator):
             folds = []
         elif folds is None:
             folds = shuffled_folds(len(y), seed, units)
-        likelihood = Likelihood(Design(np.empty((len(y), 0))), loss, y, weights, offset)
+        likelihood = Targets(loss, y, weights, offset).likelihood()
         specification = Specification(self.encoder_, self._date_columns(frame), by_hand, self.pairs)
         # The matrices are small, and threads would only wait for each other.
         with serial_blas():
-            outcome = grow(self.encoder_.read(frame), likelihood, specification, folds, units)
-        self.intercepts_, self.tuning_, self.evidence_ = outcome.intercepts, outcome.trials, outcome.evidence
-        self.effects_ = sorted(outcome.effects, key=lambda effect: -effect.strength)
+            grown = grow(self.encoder_.read(frame), likelihood, specification, folds, units)
+        self.intercepts_, self.tuning_ = grown.intercepts, grown.trials
+        self.effects_ = sorted(grown.effects, key=lambda effect: -effect.strength)
 
     def _date_columns(self, frame: pd.DataFrame) -> set[str]:
         if not isinstance(self.dates, Sequence):
@@ -165,19 +151,13 @@ class AdditiveModel(Stateful, BaseEstimator):
         frame = self._as_frame(X, reset=False)
         return self.encoder_.read(frame), len(frame)
 
-    def _scores(self, X: Any, offset: ArrayLike | None) -> np.ndarray:
+    def _scores(self, X: Any) -> np.ndarray:
         """Outputs × rows."""
         columns, rows = self._read(X)
         scores = np.repeat(self.intercepts_[:, None], rows, axis=1)
         for effect in self.effects_:
             scores += effect.contributions(columns)
-        offsets = self._read_offset(offset, rows, len(scores))
-        return scores if offsets is None else scores + offsets
-
-    def _read_offset(self, offset: ArrayLike | None, rows: int, outputs: int) -> np.ndarray | None:
-        if offset is not None and outputs > 1:
-            raise InputError("An offset applies to two classes only. Leave it out.")
-        return read_per_row(offset, rows, "offset")
+        return scores
 
     def saved_state(self) -> Tree:
         parts = {"encoder_": self.encoder_.state(), "effects_": [effect.state() for effect in self.effects_]}

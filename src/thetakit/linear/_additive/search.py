@@ -111,12 +111,11 @@ Step = Callable[[Builder, AdditiveFit], AdditiveFit]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class GrownModel:
     intercepts: np.ndarray
     effects: list[Effect]
     # Each step that was tried, with its held-out deviance a row and whether it was kept.
     trials: dict[str, list[str | float | bool]]
-    evidence: float
 
 
 class _Validation:
@@ -167,7 +166,7 @@ class _Validation:
 
 def grow(
     columns: Columns, likelihood: Likelihood, specification: Specification, folds: Folds, groups: np.ndarray | None
-) -> Outcome:
+) -> GrownModel:
     """Find on `folds` which steps pay, then take those steps on all rows. Without folds, take the first few."""
     whole, trials = Builder(columns, likelihood, specification), {}
     with progress("Fitting the additive model", 5) as advance:
@@ -189,18 +188,7 @@ def grow(
     intercepts, effects = effects_of(fit, with_errors=True)
     if groups is not None:
         effects = [widened_for_groups(effect, fit, columns, groups) for effect in effects]
-    return Outcome(intercepts, effects, trials, _evidence_beyond_lines(fit))
-
-
-def _evidence_beyond_lines(fit: AdditiveFit) -> float:
-    """The best of n useless terms has evidence of about log(n), so that much is taken off each."""
-    columns = max(1, sum(len(fitted.term.axes) == 1 for fitted in fit.terms))
-    return sum(
-        max(0.0, block.evidence - len(fitted.term.axes) * float(np.log(columns)))
-        for fitted in fit.terms
-        for part, block in zip(fitted.term.parts, fitted.blocks, strict=True)
-        if block and part.role is not Role.PLAIN
-    )
+    return GrownModel(intercepts, effects, trials)
 
 
 def _folds_needed(folds: Folds, work: int) -> Folds:

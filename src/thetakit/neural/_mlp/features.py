@@ -10,8 +10,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from thetakit.core.state import Tree
-from thetakit.linear.encoding import Encoder
-from thetakit.neural.preprocessing import LINEAR_REACH
+from thetakit.linear.encoding import Encoder, compressed_tails
 
 _SPARSE_BELOW_DENSITY = 0.02
 _VALUES_A_CHUNK = 100_000
@@ -63,7 +62,7 @@ class Features:
             matrix = sparse.csr_array(X, copy=True)
             matrix.sum_duplicates()
             matrix.data = matrix.data / self.scales[matrix.indices]
-        matrix.data = _compressed_tails(matrix.data)
+        matrix.data = compressed_tails(matrix.data)
         return matrix if matrix.nnz < _SPARSE_BELOW_DENSITY * matrix.shape[0] * matrix.shape[1] else matrix.toarray()
 
     @torch.no_grad()
@@ -91,20 +90,13 @@ def _standardised(X: Inputs, centres: np.ndarray, scales: np.ndarray) -> np.ndar
     matrix, factors = np.empty(X.shape, np.float32), 1 / scales
     for rows in _chunks(X):
         centred = (sparse.csr_array(X[rows]).toarray() if sparse.issparse(X) else X[rows]) - centres
-        matrix[rows] = _compressed_tails(np.multiply(centred, factors, out=centred))
+        matrix[rows] = compressed_tails(np.multiply(centred, factors, out=centred))
     return matrix
 
 
 def _chunks(X: Inputs) -> list[slice]:
     rows = max(1, _VALUES_A_CHUNK // X.shape[1])
     return [slice(start, start + rows) for start in range(0, X.shape[0], rows)]
-
-
-def _compressed_tails(values: np.ndarray) -> np.ndarray:
-    far = np.abs(values) > LINEAR_REACH
-    tails = values[far]
-    values[far] = np.copysign(LINEAR_REACH + np.log1p(np.abs(tails) - LINEAR_REACH), tails)
-    return values.astype(np.float32, copy=False)
 
 
 def _levels_in_row_order(encoder: Encoder, frame: pd.DataFrame) -> Encoder:

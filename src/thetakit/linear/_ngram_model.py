@@ -1,0 +1,340 @@
+"""A penalised linear model of the phrases in some columns of text, beside curves and levels of the other columns."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from thetakit.core.checks import check_number
+from thetakit.core.errors import InputError, unknown_name, warn
+from thetakit.core.seeds import resolve_seed
+from thetakit.core.state import Stateful, Tree
+from thetakit.core.threads import serial_blas
+from thetakit.data.words import joined
+from thetakit.linear import _diagnostics
+from thetakit.linear._contributions import as_table
+from thetakit.linear._design import FactoredDesign
+from thetakit.linear._objective import Solution
+from thetakit.linear._predictors import FamilyRegressor, LogOddsClassifier, Targets
+from thetakit.linear._problem import Problem
+from thetakit.linear._solvers.plain import Descent
+from thetakit.linear._tuning import choose_alpha
+from thetakit.linear.encoding import Encoder, one_hot
+from thetakit.linear.families import Family
+from thetakit.linear.inputs import ClassWeight, Folds, read_folds
+from thetakit.linear.ngrams import Phrases, Vocabulary
+from thetakit.linear.summary import INTERCEPT
+
+# Texts alone, or a table with some columns of text.
+Texts = pd.DataFrame | Sequence[str] | np.ndarray
+
+_MOST_PARAMETERS, _MOST_FEATURES = 3_000_000, (10_000, 400_000)
+_RAMPS = 8
+# The most that a further step may move a score, for the fit to count as converged.
+_TOLERANCE = 3e-3
+_MOST_TELLING, _FEWEST_TEXTS_TO_TELL = 100, 3
+
+
+class _NgramModel(Stateful, BaseEstimator):
+    saved_attributes: ClassVar[tuple[str, ...]] = (
+        *("intercepts_", "column_weights_", "text_weights_", "corners_", "average_parts_"),
+        *("alpha_", "tuning_", "telling_"),
+    )
+
+    text: Sequence[str] | str
+    alpha: float | str
+    random_state: int | None
+
+    # Of the columns that are not text, if there are any. A number's curve runs straight between its `corners_`.
+    encoder_: Encoder | None
+    corners_: list[np.ndarray]
+    vocabularies_: dict[str, Vocabulary]
+    intercepts_: np.ndarray
+    # Outputs × features: the ramps, the indicators of missing numbers and the levels; and for each column of text.
+    column_weights_: np.ndarray
+    text_weights_: dict[str, np.ndarray]
+    # What each column that is not text adds to the scores of an average training row.
+    average_parts_: dict[str, np.ndarray]
+    alpha_: float
+    telling_: list[Tree]
+
+    def phrases(self) -> pd.DataFrame:
+        """The most telling phrases for and against each output, with the number of training texts that have them.
+
+        `effect` is what the phrase adds to the score of such a text, on average. A phrase is the more telling the
+        larger its effect and the more texts have it. With more than two classes there is a column `class`.
+        """
+        check_is_fitted(self)
+        table = pd.concat(map(pd.DataFrame, self.telling_), ignore_index=True)
+        outputs = table.pop("output")
+        return table.assign(**{"class": self.classes_[outputs]}) if len(self.intercepts_) > 1 else table
+
+    def contributions(self, X: Texts) -> pd.DataFrame:
+        """What each column adds to each row's score. With the intercept's, they sum to the score without any offset.
+
+        A text is measured from an empty one, and another column from its average. With more than two classes, the
+        columns are (class, term).
+        """
+        frame = self._as_frame(X)
+        parts = self._parts(frame)
+        for name, average in self.average_parts_.items():
+            parts[INTERCEPT] += average[:, None]
+            parts[name] -= average[:, None]
+        classes = self.classes_ if len(self.intercepts_) > 1 else None
+        return as_table(list(parts), list(parts.values()), frame.index, classes)
+
+    def phrase_contributions(self, texts: pd.Series, column: str) -> tuple[np.ndarray, list[sparse.csr_array]]:
+        """The phrases of some `texts` of that column, and for each output texts × phrases of what they add."""
+        found = Phrases.of(texts)
+        shares, vectors = self.vocabularies_[column].factors(found)
+        by_output = (vectors @ self.text_weights_[column].T).T
+        return _as_written(found.names), [sparse.csr_array(shares * effects) for effects in by_output]
+
+    def _fit(self, X: Texts, targets: Targets, folds: Folds | None) -> None:
+        if self.alpha != "auto":
+            check_number("alpha", self.alpha, above=0)
+        frame = self._as_frame(X)
+        found = {name: Phrases.of(frame[name]) for name in self._text_columns(frame)}
+        outputs, others = targets.likelihood().outputs, frame.drop(columns=list(found))
+        most = int(np.clip(_MOST_PARAMETERS / outputs / len(found), *_MOST_FEATURES))
+        self.vocabularies_ = {name: Vocabulary.fit(phrases, most) for name, phrases in found.items()}
+        factors = {name: self.vocabularies_[name].factors(phrases) for name, phrases in found.items()}
+
+        self.encoder_, self.corners_ = None, []
+        numbers, levels = np.empty((len(frame), 0)), sparse.csr_array((len(frame), 0))
+        if others.shape[1]:
+            self.encoder_ = Encoder.fit(others, targets.weights)
+            values, codes = self.encoder_.encode(others, quiet=True)
+            self.corners_ = [_corners(own) for own in values[: len(self.encoder_.numeric)]]
+            numbers = np.hstack([numbers, *self._number_features(values)])
+            levels = one_hot(codes, [len(own) for own in self.encoder_.levels])
+        design = FactoredDesign(
+            numbers,
+            sparse.hstack([levels, *(shares for shares, _ in factors.values())], format="csr"),
+            sparse.block_diag([sparse.eye_array(levels.shape[1]), *(its for _, its in factors.values())], format="csr"),
+        )
+        # Long vectors are multiplied one at a time, which threads would only slow down.
+        with serial_blas():
+            weights = self._solve(targets, design, folds)
+
+        widths = [1, numbers.shape[1] + levels.shape[1], *(len(own.scales) for own in self.vocabularies_.values())]
+        intercepts, self.column_weights_, *of_texts = np.split(weights, np.cumsum(widths)[:-1], axis=1)
+        self.intercepts_, self.text_weights_ = intercepts[:, 0], dict(zip(found, of_texts, strict=True))
+        self.average_parts_ = {name: part.mean(axis=1) for name, part in self._column_parts(frame, quiet=True).items()}
+        self.telling_ = [
+            _most_telling(name, found[name], shares, vectors @ self.text_weights_[name].T)
+            for name, (shares, vectors) in factors.items()
+        ]
+
+    def _solve(self, targets: Targets, design: FactoredDesign, folds: Folds | None) -> np.ndarray:
+        """Outputs × the design's columns."""
+        likelihood = targets.likelihood(design)
+        problem = Problem(
+            likelihood,
+            encoder=None,
+            centres=np.zeros(design.width),
+            intercept=True,
+            l1_ratio=0.0,
+            scales=np.ones(design.width),
+            solver="lbfgs",
+            firth=False,
+            tol=_TOLERANCE,
+            max_iter=None,
+            descent=Descent(None, None, resolve_seed(self.random_state)),
+        )
+        self.tuning_, start = None, None
+        if self.alpha == "auto":
+            choice = choose_alpha(problem, read_folds(folds, design.rows))
+            self.alpha_, self.tuning_ = choice.alpha, choice.trials
+            if choice.theta is not None:
+                start = Solution(choice.theta, likelihood.at(choice.theta), converged=False)
+        else:
+            self.alpha_ = float(self.alpha)
+        fit = problem.solve(self.alpha_, start)
+        _diagnostics.warn_unless_converged(fit)
+        return fit.weights
+
+    def _scores(self, X: Texts) -> np.ndarray:
+        return np.sum(list(self._parts(self._as_frame(X)).values()), axis=0)
+
+    def _parts(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+        """Outputs × rows, for the intercept and each column."""
+        check_is_fitted(self)
+        parts = {INTERCEPT: np.repeat(self.intercepts_[:, None], len(frame), axis=1)}
+        for name, vocabulary in self.vocabularies_.items():
+            if name not in frame:
+                raise unknown_name("column", name, frame.columns)
+            shares, vectors = vocabulary.factors(Phrases.of(frame[name]))
+            parts[name] = (shares @ (vectors @ self.text_weights_[name].T)).T
+            if count := np.count_nonzero((shares.sum(axis=1) > 0) & (shares @ vectors.sum(axis=1) == 0)):
+                message = f"{count:,} text(s) of {name!r} hold nothing that the model knows, and count as empty."
+                warn("unknown-text", message, column=name, count=int(count))
+        return parts | self._column_parts(frame, quiet=False)
+
+    def _column_parts(self, frame: pd.DataFrame, *, quiet: bool) -> dict[str, np.ndarray]:
+        if (encoder := self.encoder_) is None:
+            return {}
+        values, codes = encoder.encode(frame, quiet=quiet)
+        parts, first = {name: np.zeros((len(self.intercepts_), len(frame))) for name in encoder.columns}, 0
+        for name, features in zip(
+            [*encoder.numeric, *encoder.with_missing], self._number_features(values), strict=True
+        ):
+            parts[name] += self.column_weights_[:, first : first + features.shape[1]] @ features.T
+            first += features.shape[1]
+        for name, shares, column in zip(encoder.categorical, encoder.shares, codes, strict=True):
+            effects = self.column_weights_[:, first : first + len(shares)]
+            parts[name] += np.column_stack([effects, effects @ shares])[:, column]
+            first += len(shares)
+        return parts
+
+    def _number_features(self, values: np.ndarray) -> list[np.ndarray]:
+        """Rows × features for each of the encoder's numbers: ramps that each rise from 0 to 1, or an indicator."""
+        ramps = [
+            np.clip((own[:, None] - corners[:-1]) / np.diff(corners), 0, 1)
+            for own, corners in zip(values, self.corners_, strict=False)
+        ]
+        return [*ramps, *values[len(ramps) :, :, None]]
+
+    def _as_frame(self, X: Texts) -> pd.DataFrame:
+        if isinstance(X, pd.DataFrame):
+            return X.rename(columns=str)
+        if isinstance(X, str) or not all(isinstance(text, str) for text in X):
+            raise InputError("ngrams takes a list of texts, or a table with a column of text.")
+        return pd.DataFrame({"text": list(X)}, dtype=object)
+
+    def _text_columns(self, frame: pd.DataFrame) -> list[str]:
+        names = [self.text] if isinstance(self.text, str) else list(self.text)
+        if not names and frame.shape[1] > 1:
+            raise InputError("ngrams needs a column of text, and none was recognised. Name it with --text.")
+        for name in names:
+            if name not in frame:
+                raise unknown_name("column of text", name, frame.columns)
+        return names or list(frame.columns)
+
+    def saved_state(self) -> Tree:
+        vocabularies = {name: vars(vocabulary) for name, vocabulary in self.vocabularies_.items()}
+        return super().saved_state() | {
+            "encoder_": self.encoder_ and self.encoder_.state(),
+            "vocabularies_": vocabularies,
+        }
+
+    def restore_state(self, state: Tree) -> None:
+        super().restore_state(state)
+        self.encoder_ = state["encoder_"] and Encoder.from_state(state["encoder_"])
+        self.vocabularies_ = {name: Vocabulary(**own) for name, own in state["vocabularies_"].items()}
+
+
+class NgramRegressor(FamilyRegressor, _NgramModel):
+    """`link(E[y])` is a sum over the words, pairs of words and parts of words in a text, and over the other columns.
+
+    family, power, theta, link: as for `GLM`.
+    text: the columns of text, where X is a table of several columns. X may also be a list of texts.
+    alpha: the ridge penalty, or "auto" to choose it on held-out rows.
+    """
+
+    def __init__(
+        self,
+        family: Family | str = "gaussian",
+        *,
+        power: float | None = None,
+        theta: float | None = None,
+        link: str | None = None,
+        text: Sequence[str] | str = (),
+        alpha: float | str = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.family = family
+        self.power = power
+        self.theta = theta
+        self.link = link
+        self.text = text
+        self.alpha = alpha
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Texts,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        *,
+        folds: Folds | None = None,
+    ) -> Self:
+        """`folds` are the rows on which alpha="auto" is chosen."""
+        frame = self._as_frame(X)
+        self.family_, targets = self._read_targets(frame, y, sample_weight, offset)
+        self._fit(frame, targets, folds)
+        return self
+
+
+class NgramClassifier(LogOddsClassifier, _NgramModel):
+    """Logistic regression on the words, pairs of words and parts of words in a text, and on the other columns.
+
+    class_weight: "balanced", or a weight for each class.
+
+    The other settings are those of `NgramRegressor`.
+    """
+
+    def __init__(
+        self,
+        *,
+        text: Sequence[str] | str = (),
+        alpha: float | str = "auto",
+        class_weight: ClassWeight = None,
+        random_state: int | None = 0,
+    ) -> None:
+        self.text = text
+        self.alpha = alpha
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Texts,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        *,
+        folds: Folds | None = None,
+    ) -> Self:
+        """`folds` are the rows on which alpha="auto" is chosen."""
+        frame = self._as_frame(X)
+        self.classes_, targets = self._read_targets(frame, y, sample_weight, offset)
+        self._fit(frame, targets, folds)
+        return self
+
+
+def _corners(values: np.ndarray) -> np.ndarray:
+    """Half by the values' ranks and half by the distinct values', so that a crowd of equal ones does not take all."""
+    shares = np.linspace(0, 1, _RAMPS // 2 + 1)
+    return np.unique([np.quantile(values, shares), np.quantile(np.unique(values), shares)])
+
+
+def _as_written(phrases: np.ndarray) -> np.ndarray:
+    return np.array([joined(*phrase.split(" ")) if " " in phrase else phrase for phrase in phrases], object)
+
+
+def _most_telling(column: str, found: Phrases, shares: sparse.csr_array, effects: np.ndarray) -> Tree:
+    """The columns of a table. `effects` are phrases × outputs, for a share of 1."""
+    texts = found.text_counts()
+    means = effects * (shares.sum(axis=0) / np.maximum(texts, 1))[:, None]
+    # The logarithm keeps "the" from leading by its numbers alone.
+    merits = means * (np.log(np.maximum(texts, 1)) * (texts >= _FEWEST_TEXTS_TO_TELL))[:, None]
+    chosen = []
+    for own in merits.T:
+        order = np.argsort(-own, kind="stable")
+        chosen.append(np.r_[order[own[order] > 0][:_MOST_TELLING], order[own[order] < 0][-_MOST_TELLING:]])
+    phrases, outputs = np.concatenate(chosen), np.repeat(np.arange(len(chosen)), [len(own) for own in chosen])
+    written = _as_written(found.names[phrases])
+    return {
+        "column": column,
+        "phrase": written,
+        "effect": means[phrases, outputs],
+        "texts": texts[phrases],
+        "output": outputs,
+    }
