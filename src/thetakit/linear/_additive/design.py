@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from thetakit.linear._additive.basis import Basis
 from thetakit.linear._additive.main_terms import Term
 from thetakit.linear._coded_design import CodedDesign
 from thetakit.linear._design import Design
 from thetakit.linear._objective import Likelihood, Point
+from thetakit.linear.splines import Basis
 
 # Below this many cells set over all rows and outputs, loading Numba costs more time than its kernels save.
 _COMPILE_FROM = 300_000

@@ -7,9 +7,9 @@ import numpy as np
 
 from thetakit.core.errors import InputError
 from thetakit.linear._additive import basis as bases
-from thetakit.linear._additive.basis import Basis, CellBasis, DenseBasis
 from thetakit.linear.effects import DATE_CYCLES, Axis, Bands, Columns, Knots, Levels, Variable
 from thetakit.linear.encoding import Encoder
+from thetakit.linear.splines import Basis, CellBasis, DenseBasis
 from thetakit.linear.terms import MONOTONE, TermSpec
 
 _QUANTILES, _EVEN_STEPS = 200, 56

@@ -6,12 +6,12 @@ from itertools import combinations
 import numpy as np
 
 from thetakit.linear._additive import basis as bases
-from thetakit.linear._additive.basis import CellBasis, DenseBasis
 from thetakit.linear._additive.fitting import AdditiveFit
 from thetakit.linear._additive.main_terms import Part, Role, Term
 from thetakit.linear._additive.parabola import Parabola
 from thetakit.linear._additive.smoothing import VARIANCES, evidence
 from thetakit.linear.effects import OTHER, Bands, Columns, Knots, Levels
+from thetakit.linear.splines import CellBasis, DenseBasis
 
 _MOST_LEVELS = 60
 _CURVE_WIDTH, _MOST_COLUMNS = 8, 128

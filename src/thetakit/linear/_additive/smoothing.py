@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from thetakit.linear._additive.basis import Basis
 from thetakit.linear._additive.main_terms import Part, Role
+from thetakit.linear.splines import Basis
 
 # In units of the squared scale of the scores.
 VARIANCES = 10.0 ** np.arange(-6, 4.01, 0.25)
