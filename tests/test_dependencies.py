@@ -7,7 +7,7 @@ from tests.lower_bounds import oldest_pins
 
 DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit_learn"}
 # Each is a part of a declared library, which chooses its version.
-PARTS = {"cycler": "matplotlib", "llvmlite": "numba", "pydantic": "fastapi"}
+PARTS = {"cycler": "matplotlib", "llvmlite": "numba", "pydantic": "fastapi", "pydantic_core": "fastapi"}
 
 
 def test_whatever_the_source_imports_is_declared_with_a_lower_bound():

@@ -1,26 +1,23 @@
 """The server, in this process and on a loopback port of its own."""
 
 import gzip
+import io
 import json
-import re
-import signal
 import socket
-import subprocess
-import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
 import numpy as np
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import thetakit
-from tests.conftest import reports_skipped
-from tests.samples import policies, write_class_folders
+from tests.samples import policies
 from thetakit import InputError
 from thetakit.serve import create_app
 
@@ -39,25 +36,6 @@ def assert_same(answer, expected):
     assert list(found) == list(expected)
     assert found["prediction"].tolist() == expected["prediction"].tolist()
     np.testing.assert_array_equal(found.filter(like="p_"), expected.filter(like="p_"))
-
-
-@pytest.fixture(scope="module")
-def table_run(tmp_path_factory):
-    with reports_skipped():
-        return thetakit.train_table(
-            POLICIES, "renewed", model="logistic", validation_fraction=0.2, out=tmp_path_factory.mktemp("t") / "<b>run"
-        )
-
-
-@pytest.fixture(scope="module")
-def photos(tmp_path_factory):
-    return write_class_folders(tmp_path_factory.mktemp("photos"), 30, side=8)
-
-
-@pytest.fixture(scope="module")
-def image_run(photos, tmp_path_factory):
-    with reports_skipped():
-        return thetakit.train_images(photos, model="logistic", out=tmp_path_factory.mktemp("i") / "run")
 
 
 @pytest.fixture(scope="module")
@@ -86,10 +64,14 @@ def test_a_row_alone_is_answered_as_among_others_and_warnings_stay_with_their_re
 
 
 def test_a_threshold_applies_as_in_predict(table_run):
-    answer = TestClient(create_app(table_run, threshold="recall=0.99")).post("/predict", json={"rows": as_rows(INPUTS)})
+    client = TestClient(create_app(table_run, threshold="recall=0.99"))
+    answer, health = client.post("/predict", json={"rows": as_rows(INPUTS)}), client.get("/health").json()
     expected = table_run.predict(INPUTS, threshold="recall=0.99")
     assert_same(answer, expected)
     assert not expected.equals(table_run.predict(INPUTS))
+    assert health["classes"] == [name.removeprefix("p_") for name in expected.filter(like="p_")]
+    flagged = expected["prediction"].astype(str) == health["positive"]
+    assert flagged.equals(expected[f"p_{health['positive']}"] >= health["threshold"])
 
 
 def test_an_abstention_is_null(table_run):
@@ -163,13 +145,13 @@ def test_any_cells_are_answered_or_refused(tables, rows):
 
 
 def test_the_server_describes_itself(tables):
-    assert tables.get("/health").json() == {"status": "ok", "kind": "table", "model": "logistic", "max_upload_mb": 0.05}
+    health = {"status": "ok", "kind": "table", "model": "logistic", "task": "classification", "max_upload_mb": 0.05}
+    assert tables.get("/health").json().items() >= (health | {"columns": ["age", "region"]}).items()
     operation = tables.get("/openapi.json").json()["paths"]["/predict"]["post"]
-    assert operation["requestBody"]["content"].keys() == {"application/json", "multipart/form-data"}
+    assert operation["requestBody"]["content"].keys() == {"application/json", "multipart/form-data", "text/csv"}
     assert "0.05 MB" in operation["responses"]["413"]["description"]
     page = tables.get("/").text
     assert "&lt;b&gt;run" in page and "<b>" not in page and "Drop a CSV file" in page
-    assert "FormData" in tables.get("/static/page.js").text
 
 
 def test_what_cannot_be_served_is_refused_at_the_start(cli, table_run):
@@ -178,23 +160,101 @@ def test_what_cannot_be_served_is_refused_at_the_start(cli, table_run):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert cli("serve", table_run.path, "--port", taken.getsockname()[1]).refused("--port")
     assert cli("serve", "absent", "--port", 0).refused("absent")
+    assert cli("serve", table_run.path, "--allow-host", "*.example.org").refused("one whole name")
     with pytest.raises(InputError, match="threshold"):
         create_app(table_run, threshold="often")
 
 
-def test_eight_clients_at_once_get_the_answers_of_predict(table_run):
-    command = [sys.executable, "-m", "thetakit", "serve", table_run.path, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            address = re.search(r"http://127\.0\.0\.1:\d+", server.stderr.readline())[0]
-            parts = [INPUTS[start::16] for start in range(16)]
-            with httpx.Client(base_url=address, trust_env=False, timeout=60) as client, ThreadPoolExecutor(8) as pool:
-                answers = list(pool.map(lambda part: client.post("/predict", json={"rows": as_rows(part)}), parts))
-                assert client.get("/health", headers={"host": "localhost"}).status_code == 200
-                assert client.get("/health", headers={"host": "elsewhere.test"}).status_code == 400
-            server.send_signal(signal.SIGINT)
-            assert server.wait(30) == 0
-        finally:
-            server.kill()
-    for answer, part in zip(answers, parts, strict=True):
-        assert_same(answer, table_run.predict(part))
+def test_requests_that_wait_together_get_their_own_answers_warnings_and_errors(table_run, monkeypatch):
+    parts = [INPUTS.dropna()[start::6] for start in range(6)]
+    run, calls = thetakit.load(table_run.path), []
+
+    def predict(rows, **options):
+        """The first call is slow, so that the other requests queue up behind it."""
+        calls.append(len(rows))
+        time.sleep(0.3 if len(calls) == 1 else 0)
+        return table_run.predict(rows, **options)
+
+    monkeypatch.setattr(run, "predict", predict)
+    for odd in ([], [[ROW | {"age": 40.5, "region": "moon"}]], [[ROW | {"age": 1e200}]]):
+        calls.clear()
+        with TestClient(create_app(run)) as client, ThreadPoolExecutor(7) as pool:
+            answers = list(
+                pool.map(lambda rows: client.post("/predict", json={"rows": rows}), [*map(as_rows, parts), *odd])
+            )
+        assert max(calls) > len(parts[0])
+        for answer, part in zip(answers, parts, strict=False):
+            assert_same(answer, table_run.predict(part.reset_index(drop=True)))
+            assert [row["id"] for row in answer.json()["predictions"]] == list(range(len(part)))
+            assert "warnings" not in answer.json()
+        assert not odd or "moon" in answers[-1].text or "row 0" in answers[-1].json()["detail"]
+
+
+def test_a_missing_column_is_told_with_all_that_the_model_needs(tables):
+    detail = tables.post("/predict", json={"rows": [{"agee": 40, "colour": "red"}]}).json()["detail"]
+    assert "no columns 'age', 'region'" in detail and "needs 'age', 'region'" in detail
+    assert "'agee'" in detail and "colour" not in detail
+
+
+OWN_IDS = "ID,age,region,note,prediction\n007,40,north,=1+1,a\n008,50,east,,b\n"
+
+
+def test_the_ids_of_a_table_come_back_and_row_numbers_do_not_pass_for_them(tables, table_run, tmp_path):
+    (tmp_path / "new.csv").write_text(OWN_IDS)
+    for table in (table_run.predict(tmp_path / "new.csv"), table_run.explain(tmp_path / "new.csv")):
+        assert table["id"].tolist() == ["007", "008"] and table["row"].tolist() == [2, 3]
+    rows = tables.post("/predict", json={"rows": [ROW | {"id": 5}, ROW | {"id": 9}]}).json()["predictions"]
+    assert [(row["id"], row["row"]) for row in rows] == [(5, 0), (9, 1)]
+
+
+def test_a_column_that_named_the_rows_in_training_comes_back_under_its_own_name(tmp_path, no_reports):
+    customers = POLICIES.assign(customer_id=np.arange(len(POLICIES)) + 1000)
+    run = thetakit.train_table(customers, "renewed", model="logistic", out=tmp_path / "run")
+    assert run.predict(customers[:2])["customer_id"].tolist() == [1000, 1001]
+
+
+def test_predictions_come_beside_the_inputs_as_json_or_as_csv_that_runs_no_formula(tables):
+    request = {"content": OWN_IDS, "headers": {"content-type": "text/csv"}}
+    answer = tables.post("/predict?inputs=true", **request).json()
+    assert answer["columns"][:2] == ["id", "prediction"]
+    assert answer["columns"][-5:] == ["row", "age", "region", "note", "prediction (input)"]
+    assert [row["note"] for row in answer["predictions"]] == ["=1+1", None]
+    download = tables.post("/predict?inputs=true&format=csv", **request).text.splitlines()
+    assert download[0].split(",") == answer["columns"]
+    assert download[1].startswith("007,") and download[1].endswith(",2,40,north,'=1+1,a")
+    assert tables.post("/predict?inputs=true", json={"rows": [ROW]}).json()["columns"][0] == "row"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_is_read_as_powershell_saves_it(tables, encoding):
+    answer = tables.post("/predict", content=json.dumps({"rows": [ROW]}).encode(encoding), headers=JSON)
+    assert answer.json() == tables.post("/predict", json={"rows": [ROW]}).json()
+
+
+def test_a_picture_may_be_the_body_itself(pictures, image_run, photos):
+    path = next(photos.glob("*/*.png"))
+    answer = pictures.post("/predict", content=path.read_bytes(), headers={"content-type": "image/png"})
+    assert_same(answer, image_run.predict([path]))
+
+
+def blank(side):
+    Image.new("RGB", (side, side), (side % 256, 0, 0)).save(content := io.BytesIO(), "PNG")
+    return "file", (f"{side}.png", content.getvalue())
+
+
+def test_pixels_are_limited_for_a_picture_for_a_request_and_at_one_time(image_run, pictures, monkeypatch):
+    limited = TestClient(create_app(image_run, max_megapixels=0.01))
+    for files, phrase in (([blank(8), blank(101)], "'101.png' is larger"), ([blank(100)] * 5, "may have 0.04")):
+        refused = limited.post("/predict", files=files)
+        assert refused.status_code == 413 and phrase in refused.json()["detail"]
+    files = [blank(100), ("file", ("cut.png", blank(90)[1][1][:80])), blank(80), blank(50)]
+    expected = pictures.post("/predict", files=files).json()["predictions"]
+    counts, predict = [], image_run.predict
+    monkeypatch.setattr(
+        image_run, "predict", lambda data, **options: counts.append(len(data)) or predict(data, **options)
+    )
+    found = limited.post("/predict", files=files).json()["predictions"]
+    assert counts == [1, 1, 2]
+    assert [(row["id"], row["prediction"], bool(row["reason"])) for row in found] == [
+        (row["id"], row["prediction"], bool(row["reason"])) for row in expected
+    ]

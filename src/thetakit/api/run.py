@@ -202,14 +202,14 @@ def contents(run: Run) -> SavedRun[Any, Any]:
     return run._saved
 
 
-def settled_options(run: Run, options: dict[str, Any]) -> dict[str, Any]:
-    """Options for many calls of `predict`: checked now, and with a rule for the threshold replaced by its number."""
-    with run._command("predict", options) as (opened, _, own):
-        if "min_confidence" in own and not opened.model.classifies:
-            raise InputError("--min-confidence needs confidences, which this model does not give. Leave it out.")
-        if "threshold" not in options:
-            return options
-        return options | {"threshold": f"{opened.record.decision.threshold:.40f}"}
+def predicting_model(run: Run) -> Model:
+    return run._predicting_model
+
+
+def with_threshold(run: Run, threshold: str | float) -> Run:
+    """The run with another threshold, for many calls of `predict` that would each work it out again."""
+    changed = _with_threshold(OpenRun(run.path, run._saved, run._predicting_model), threshold)
+    return trained_run(run.path, changed.saved, None if changed.record.holds_model else changed.model)
 
 
 def evaluated(

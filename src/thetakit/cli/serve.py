@@ -19,6 +19,7 @@ def serve(
         typer.Option(metavar="NAME", help="Also answer under this name, as behind a proxy. Repeatable."),
     ] = None,
     max_upload: Annotated[float, typer.Option(metavar="MB", help="The largest request.")] = 25,
+    max_megapixels: Annotated[float, typer.Option(metavar="N", help="The largest picture.")] = 64,
     min_confidence: Annotated[
         float | None, typer.Option(metavar="P", help="Leave less confident predictions empty.")
     ] = None,
@@ -34,6 +35,7 @@ def serve(
         port,
         allow_host=allow_host or (),
         max_upload=max_upload,
+        max_megapixels=max_megapixels,
         min_confidence=min_confidence,
         threshold=threshold,
         threads=threads,

@@ -11,6 +11,7 @@ import textwrap
 import unicodedata
 from functools import cache
 from itertools import pairwise
+from typing import cast
 
 from matplotlib import font_manager, rc_context
 from matplotlib.artist import Artist
@@ -60,7 +61,8 @@ class Layout:
         self._ylabel = shortened(axes.get_ylabel(), _LONGEST_TITLE)
         self._legend_title = legend_title
         self._legend: dict[str, Artist] = {}
-        for artist in (*axes.get_children(), *axes.containers):
+        # A container, such as the bars of one call, stands in a legend as an artist does.
+        for artist in cast(list[Artist], [*axes.get_children(), *axes.containers]):
             if not isinstance(artist, Axis) and not _UNLABELLED.fullmatch(label := str(artist.get_label() or "")):
                 self._legend.setdefault(label, artist)
         axes.set_title("")
@@ -80,7 +82,7 @@ class Layout:
         ylabel = _wrapped(self._ylabel, self._plot_height)
         beside_ticks = _height(ylabel) + _GAP + self._fit_y_ticks(width)
         left = beside_ticks + _GAP
-        right = 2 * _GAP
+        right = 2.0 * _GAP
         for colour_bar in axes.child_axes:
             right += 0.07 * (width - left) + max(map(text_width, _ticks(colour_bar.yaxis).values()), default=0)
         left, right = self._with_room_for_end_ticks(width, left, right)

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-import matplotlib
 import numpy as np
 from cycler import cycler
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -52,9 +52,7 @@ _STYLE = {
 @contextmanager
 def chart_style() -> Iterator[None]:
     """Charts are drawn inside this block, where the caller's own Matplotlib settings do not apply."""
-    with _DRAWING, matplotlib.rc_context(), silenced("Glyph .* missing from"):
-        defaults = {name: value for name, value in matplotlib.rcParamsDefault.items() if name != "backend"}
-        matplotlib.rcParams.update(defaults | _STYLE)
+    with _DRAWING, style.context(_STYLE, after_reset=True), silenced("Glyph .* missing from"):
         yield
 
 

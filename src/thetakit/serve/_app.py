@@ -1,29 +1,39 @@
-"""The routes."""
+"""The routes for a run, and the function that serves them."""
 
 import os
 import re
 from collections.abc import Sequence
 from importlib.resources import files
-from typing import Any
+from typing import Literal, TypedDict, Unpack
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
 from jinja2 import Template
 from starlette.requests import ClientDisconnect
 
 from thetakit import __version__
-from thetakit.api.run import Run
+from thetakit.api.run import Run, contents, predicting_model, with_threshold
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, warn
 from thetakit.core.progress import say
-from thetakit.serve._openapi import Health, predict_operation
-from thetakit.serve._predictor import Predictor
-from thetakit.serve._requests import parse_rows, read_uploads
+from thetakit.io.images.decoder import MAX_PICTURE_PIXELS
+from thetakit.serve import _openapi
+from thetakit.serve._openapi import Health
+from thetakit.serve._predictors import PicturePredictor, TablePredictor
+from thetakit.serve._requests import JSON, media_type, parse_rows, read_pictures, read_table_file
 from thetakit.serve.guards import UploadLimits, host_name, is_loopback
 from thetakit.serve.hosting import add_page, listen, run_server, url_of
 
-MAX_UPLOAD_MB = 25.0
+Format = Literal["json", "csv"]
+
+
+class AppOptions(TypedDict, total=False):
+    max_upload: float
+    max_megapixels: float
+    min_confidence: float | None
+    threshold: str | float | None
+    threads: int | None
 
 
 def serve(
@@ -32,7 +42,7 @@ def serve(
     port: int = 8000,
     *,
     allow_host: str | Sequence[str] = (),
-    **options: Any,
+    **options: Unpack[AppOptions],
 ) -> None:
     """Answer requests until Ctrl-C. Port 0 takes any free one. `options` are those of `create_app`.
 
@@ -49,73 +59,109 @@ def serve(
         run_server(app, listener, hosts, "To allow that name, start it with --allow-host NAME.")
 
 
-def _allowed_name(given: str) -> str:
-    """People also paste a whole address."""
-    name = host_name(given.strip().rpartition("://")[2])
-    if not re.fullmatch(r"[\w:-]+(\.[\w-]+)*", name):
-        raise InputError(f"--allow-host takes one whole name each time, such as models.example.org, not {given!r}.")
-    # Browsers send a name in another script as Punycode.
-    return name if name.isascii() else name.encode("idna").decode()
-
-
 def create_app(
     run: Run | str | os.PathLike[str],
     *,
-    max_upload: float = MAX_UPLOAD_MB,
+    max_upload: float = 25.0,
+    max_megapixels: float = 64.0,
     min_confidence: float | None = None,
     threshold: str | float | None = None,
     threads: int | None = None,
 ) -> FastAPI:
     """The application for a run on images or on a table, to mount in a server of your own.
 
-    `max_upload` is the largest request, in megabytes. The other keywords are those of `Run.predict`.
+    `max_upload` is the largest request, in megabytes, and `max_megapixels` the largest picture. The other keywords
+    are those of `Run.predict`.
     """
     check_number("--max-upload", max_upload, above=0, at_most=10_000)
+    check_number("--max-megapixels", max_megapixels, above=0, at_most=MAX_PICTURE_PIXELS // 10**6)
     check_number("--min-confidence", min_confidence, at_least=0, at_most=1, optional=True)
     check_number("--threads", threads, at_least=1, whole=True, optional=True)
-    options: dict[str, Any] = {"min_confidence": min_confidence, "threshold": threshold, "threads": threads}
     run = run if isinstance(run, Run) else Run(run)
-    predictor = Predictor(run, {name: value for name, value in options.items() if value is not None})
-    predictor.warm_up()
+    if run.kind not in ("images", "table"):
+        raise InputError(f"Only runs on images and tables can be served, and {run.path} is a run on {run.kind}.")
+    if threshold is not None:
+        run = with_threshold(run, threshold)
+    status = _status(run, max_upload, min_confidence)
 
     app = FastAPI(title="thetakit", summary=f"{run.model} on {run.kind}", version=__version__, redoc_url=None)
     app.add_middleware(UploadLimits, megabytes=max_upload)
-    status = Health(status="ok", kind=run.kind, model=run.model, max_upload_mb=max_upload)
-    template = Template(_resource("page.html"), autoescape=True)
-    page = template.render(name=run.path.resolve().name, status=status, pictures=predictor.takes_pictures)
+    if run.kind == "images":
+        status.max_megapixels = max_megapixels
+        _add_picture_routes(app, PicturePredictor(run, min_confidence, threads, max_megapixels), max_upload)
+    else:
+        predictor = TablePredictor(run, min_confidence, threads)
+        status.columns = predictor.columns
+        _add_table_route(app, predictor, max_upload)
 
-    @app.post("/predict", openapi_extra=predict_operation(predictor.takes_pictures, max_upload))
-    async def predict(request: Request) -> JSONResponse:
-        """One object for each row that `thetakit predict` would write."""
-        try:
-            return await _predict(predictor, request)
-        except InputError as error:
-            raise HTTPException(422, error.message) from None
-        except ClientDisconnect:
-            raise HTTPException(400, "The request was cut off.") from None
-
-    @app.get("/health")
+    @app.get("/health", response_model_exclude_none=True)
     async def health() -> Health:
         """Answers at once, even while a prediction runs."""
         return status
 
+    @app.exception_handler(InputError)
+    async def refuse(request: Request, error: InputError) -> Response:
+        return JSONResponse({"detail": error.message}, 422)
+
+    @app.exception_handler(ClientDisconnect)
+    async def give_up(request: Request, error: ClientDisconnect) -> Response:
+        return JSONResponse({"detail": "The request was cut off."}, 400)
+
+    template = Template((files("thetakit.serve") / "page.html").read_text(encoding="utf-8"), autoescape=True)
+    page = template.render(name=run.path.resolve().name, status=status, json=status.model_dump_json())
     add_page(app, page, "thetakit.serve")
     return app
 
 
-async def _predict(predictor: Predictor, request: Request) -> JSONResponse:
-    """Whatever takes time runs in a thread, which leaves the server free to take other requests."""
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type == "multipart/form-data":
-        uploads = await read_uploads(request)
-        return await run_in_threadpool(lambda: JSONResponse(predictor.files(uploads)))
-    if predictor.takes_pictures:
-        raise HTTPException(415, "This model takes pictures. Upload them as multipart/form-data, in the field 'file'.")
-    if media_type != "application/json":
-        raise HTTPException(415, "Send rows as application/json, or upload a CSV file in the multipart field 'file'.")
-    body = await request.body()
-    return await run_in_threadpool(lambda: JSONResponse(predictor.rows(parse_rows(body))))
+# In these routes, whatever takes time runs in a thread, which leaves the server free to take other requests.
+def _add_picture_routes(app: FastAPI, predictor: PicturePredictor, max_upload: float) -> None:
+    @app.post("/predict", openapi_extra=_openapi.predict_pictures(max_upload))
+    async def predict(request: Request, format: Format = "json") -> Response:
+        """One object for each row that `thetakit predict` would write."""
+        uploads = await read_pictures(request)
+        answer = await run_in_threadpool(predictor.files, uploads)
+        return answer.as_csv() if format == "csv" else answer.as_json()
 
 
-def _resource(name: str) -> str:
-    return (files("thetakit.serve") / name).read_text(encoding="utf-8")
+def _add_table_route(app: FastAPI, predictor: TablePredictor, max_upload: float) -> None:
+    @app.post("/predict", openapi_extra=_openapi.predict_table(max_upload))
+    async def predict(request: Request, inputs: bool = False, format: Format = "json") -> Response:
+        """One object for each row that `thetakit predict` would write. `inputs` adds the table's own columns."""
+        body = await request.body() if media_type(request) == JSON else await read_table_file(request)
+
+        def respond() -> Response:
+            answer = (
+                predictor.rows(parse_rows(body), inputs) if isinstance(body, bytes) else predictor.file(body, inputs)
+            )
+            return answer.as_csv() if format == "csv" else answer.as_json(with_columns=inputs)
+
+        return await run_in_threadpool(respond)
+
+
+def _status(run: Run, max_upload: float, min_confidence: float | None) -> Health:
+    record, model = contents(run).record, predicting_model(run)
+    if min_confidence is not None and not model.classifies:
+        raise InputError("--min-confidence needs confidences, which this model does not give. Leave it out.")
+    classes = None
+    if model.classifies:
+        names = record.details.labels if record.task == "multilabel" else model.classes
+        classes = [str(name) for name in names]
+    return Health(
+        kind=run.kind,
+        model=run.model,
+        task=record.task,
+        classes=classes,
+        positive=record.decision.positive,
+        threshold=record.decision.threshold,
+        min_confidence=min_confidence,
+        max_upload_mb=max_upload,
+    )
+
+
+def _allowed_name(given: str) -> str:
+    """People also paste a whole address."""
+    name = host_name(given.strip().rpartition("://")[2])
+    if not re.fullmatch(r"[\w:-]{1,63}(\.[\w-]{1,63})*", name):
+        raise InputError(f"--allow-host takes one whole name each time, such as models.example.org, not {given!r}.")
+    # Browsers send a name in another script as Punycode.
+    return name if name.isascii() else name.encode("idna").decode()

@@ -1,50 +1,69 @@
-"""How the routes describe themselves. /predict reads its own body, which FastAPI therefore cannot describe."""
+"""How the routes describe themselves. They read their own bodies, which FastAPI therefore cannot describe."""
 
-from typing import Any
+from pydantic import BaseModel, Field
 
-from pydantic import BaseModel
+from thetakit.serve._requests import JSON, MOST_FILES, MULTIPART
 
-from thetakit.serve._requests import MOST_FILES
+JsonSchema = dict[str, object]
 
-Schema = dict[str, Any]
-
-_TEXT = {"type": "string"}
-_CELL = {"type": ["string", "number", "boolean", "null"]}
-_FILE = {"type": "string", "format": "binary"}
+_TEXT: JsonSchema = {"type": "string"}
+_FILE: JsonSchema = {"type": "string", "format": "binary"}
+_CELL: JsonSchema = {"type": ["string", "number", "boolean", "null"]}
+_ROWS: JsonSchema = {"type": "array", "minItems": 1, "items": {"type": "object", "additionalProperties": _CELL}}
 
 
 class Health(BaseModel):
-    status: str
+    """What does not apply to the model is left out."""
+
+    status: str = "ok"
     kind: str
     model: str
+    task: str
     max_upload_mb: float
+    max_megapixels: float | None = Field(default=None, description="The largest picture.")
+    columns: list[str] | None = Field(default=None, description="The columns that a table must have.")
+    classes: list[str] | None = None
+    positive: str | None = Field(default=None, description="The class that the threshold is for.")
+    threshold: float | None = Field(default=None, description="The probability from which that class is predicted.")
+    min_confidence: float | None = Field(default=None, description="A less confident prediction is null.")
 
 
-def predict_operation(takes_pictures: bool, max_upload: float) -> Schema:
-    rows = {"type": "array", "minItems": 1, "items": {"type": "object", "additionalProperties": _CELL}}
-    if takes_pictures:
-        pictures = {"type": "array", "items": _FILE, "minItems": 1, "maxItems": MOST_FILES}
-        bodies = {"multipart/form-data": _object(file=pictures)}
-    else:
-        bodies = {"application/json": _object(rows=rows), "multipart/form-data": _object(file=_FILE)}
-    warnings = {"type": "array", "items": _object(code=_TEXT, message=_TEXT)}
-    answer = _object(predictions=rows, warnings=warnings) | {"required": ["predictions"]}
+def predict_pictures(max_upload: float) -> JsonSchema:
+    pictures: JsonSchema = {"type": "array", "items": _FILE, "minItems": 1, "maxItems": MOST_FILES}
+    return _operation({MULTIPART: _object(file=pictures), "image/*": _FILE}, _predictions(), max_upload)
+
+
+def predict_table(max_upload: float) -> JsonSchema:
+    bodies = {JSON: _object(rows=_ROWS), MULTIPART: _object(file=_FILE), "text/csv": _TEXT}
+    return _operation(bodies, _predictions(), max_upload)
+
+
+def _predictions() -> JsonSchema:
+    warnings: JsonSchema = {"type": "array", "items": _object(code=_TEXT, message=_TEXT)}
+    answer = _object(predictions=_ROWS, warnings=warnings) | {"required": ["predictions"]}
+    return _response("The predictions, in the order of the input.", {JSON: answer, "text/csv": _TEXT})
+
+
+def _operation(bodies: dict[str, JsonSchema], success: JsonSchema, max_upload: float) -> JsonSchema:
     refusals = {
         "400": "The body cannot be parsed.",
-        "413": f"The request is larger than {max_upload:g} MB.",
+        "408": "The body stalled.",
+        "413": f"The request is larger than {max_upload:g} MB, or its pictures have too many pixels.",
         "415": "The body is of a type that this model does not take.",
         "422": "The model cannot use the input.",
+        "503": "Too many requests are waiting.",
     }
-    responses = {code: _response(reason, _object(detail=_TEXT)) for code, reason in refusals.items()}
-    return {
-        "requestBody": {"required": True, "content": {media: {"schema": body} for media, body in bodies.items()}},
-        "responses": {"200": _response("The predictions, in the order of the input.", answer), **responses},
-    }
+    responses = {code: _response(reason, {JSON: _object(detail=_TEXT)}) for code, reason in refusals.items()}
+    return {"requestBody": {"required": True, "content": _content(bodies)}, "responses": {"200": success, **responses}}
 
 
-def _object(**properties: Schema) -> Schema:
+def _object(**properties: JsonSchema) -> JsonSchema:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-def _response(description: str, body: Schema) -> Schema:
-    return {"description": description, "content": {"application/json": {"schema": body}}}
+def _response(description: str, bodies: dict[str, JsonSchema]) -> JsonSchema:
+    return {"description": description, "content": _content(bodies)}
+
+
+def _content(bodies: dict[str, JsonSchema]) -> JsonSchema:
+    return {media_type: {"schema": body} for media_type, body in bodies.items()}

@@ -1,5 +1,6 @@
 """A table's cells as a Dataset, read as its schema says."""
 
+import difflib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -15,6 +16,8 @@ from thetakit.data.schema import Column, Schema
 from thetakit.io.tabular._table_schema import read_leniently
 from thetakit.io.tabular.cells import find_column, without_missing
 from thetakit.io.tabular.libsvm import Source, SparseRows
+
+_MOST_NAMED = 100
 
 
 def to_dataset(
@@ -39,6 +42,7 @@ def to_dataset(
     source = _as_training_cells(source, schema)
     inputs = training_inputs
     if inputs is None:
+        _require_features(source, schema)
         read = {column.name: column.read(source[find_column(source, column.name)]) for column in schema.features}
         inputs = pd.DataFrame(read, source.index)
     dataset = Dataset(inputs, source.index.to_numpy(), extras=_extras(source, schema, labelled))
@@ -52,6 +56,28 @@ def to_dataset(
         times=None if time is None or training_inputs is None else _times(time),
     )
     return _with_targets(dataset, source[find_column(source, schema.target.name)], schema.target, part_of_more)
+
+
+def needed_columns(schema: Schema) -> list[str]:
+    """The columns that a table must have to be predicted."""
+    roles = [schema.roles[role] for role in ("exposure", "offset") if role in schema.roles]
+    return list(dict.fromkeys([*(column.name for column in schema.features), *roles]))
+
+
+def _require_features(source: pd.DataFrame, schema: Schema) -> None:
+    if all(column.name in source.columns for column in schema.features):
+        return
+    present = {fold(name) for name in source.columns}
+    absent = [column.name for column in schema.features if fold(column.name) not in present]
+    if not absent:
+        return
+    unknown = [name for name in source.columns if name not in schema.columns]
+    misspelt = [match for name in absent[:_MOST_NAMED] for match in difflib.get_close_matches(name, unknown, n=1)]
+    hint = f" It has {listing(dict.fromkeys(misspelt))}, which may be misspelt." if misspelt else ""
+    raise InputError(
+        f"{source.attrs.get('source', 'The table')} has no column{'s' * (len(absent) > 1)} "
+        f"{listing(absent, _MOST_NAMED)}.{hint} The model needs {listing(needed_columns(schema), _MOST_NAMED)}."
+    )
 
 
 def whole_rows(source: pd.DataFrame, schema: Schema, dataset: Dataset) -> pd.DataFrame:

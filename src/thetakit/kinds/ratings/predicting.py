@@ -13,6 +13,7 @@ from thetakit.evaluation.predictions import prediction_table
 from thetakit.factor import ProbabilisticMF
 from thetakit.factor.id_model import IdModel
 from thetakit.io.options import ReadOptions
+from thetakit.io.tabular.own_ids import with_own_ids
 from thetakit.io.tabular.ratings import KnownIds, LogFormat, read_pairs
 from thetakit.io.tabular.ratings_columns import Columns, find_saved_columns, usual_columns
 from thetakit.io.tabular.ratings_files import Source, open_table
@@ -68,4 +69,5 @@ def predict(run: OpenRatingsRun, data: Source, reading: ReadOptions) -> pd.DataF
         # The run has no held-out errors, but sampling gives an interval of its own.
         with ignoring("unknown-ids"):
             table["low"], table["high"] = model.predict_interval(dataset.inputs, _POSTERIOR_LEVEL)
+    table = with_own_ids(table, cells.drop(columns=list(log.columns.named().values())))
     return table.set_axis(data.index) if isinstance(data, pd.DataFrame) else table

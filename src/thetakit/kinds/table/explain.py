@@ -10,6 +10,7 @@ from thetakit.core.progress import say
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.predictions import typed_labels
 from thetakit.io.options import ReadOptions
+from thetakit.io.tabular.own_ids import with_own_ids
 from thetakit.io.tabular.table import batches_like, to_dataset
 from thetakit.kinds.table.effects import scale_of
 from thetakit.kinds.table.record import OpenTableRun
@@ -17,7 +18,7 @@ from thetakit.linear import GLM, GAMClassifier, GAMRegressor, LogisticRegression
 from thetakit.runs.tables import reserved_table, write_table
 
 _OFFSET = "(offset)"
-_OWN_COLUMNS = ("id", "prediction", "class", "probability")
+_OWN_COLUMNS = ("id", "row", "prediction", "class", "probability")
 _Additive = GLM | LogisticRegression | GAMClassifier | GAMRegressor
 
 
@@ -35,6 +36,8 @@ def explain(run: OpenTableRun, data: Any, reading: ReadOptions, out: Path | None
         for source in batches_like(data, schema, reading):
             dataset = to_dataset(source, schema, labelled=False)
             table = _explained(run, estimator, dataset)
+            if isinstance(source, pd.DataFrame):
+                table = with_own_ids(table, source.iloc[table.index])
             if isinstance(data, pd.DataFrame):
                 table.index = data.index.repeat(len(table) // len(data))
             tables.append(table)

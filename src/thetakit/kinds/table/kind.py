@@ -9,6 +9,7 @@ import pandas as pd
 from thetakit.evaluation.models import Model
 from thetakit.evaluation.predictions import prediction_table
 from thetakit.io.options import TABLE_OPTIONS, ReadOptions
+from thetakit.io.tabular.own_ids import with_own_ids
 from thetakit.io.tabular.table import batches_like, to_dataset, unseen_levels
 from thetakit.kinds.table.models import MODELS
 from thetakit.kinds.table.record import OpenTableRun, SavedTableRun, TableArtefacts, TableDetails, TableRequest
@@ -50,6 +51,8 @@ class TableKind(Kind[TableRequest, TableDetails, TableArtefacts]):
             table = prediction_table(dataset.ids, run.model.predict(dataset), run.record.label_type, **options)
             if any(column.kind == "category" for column in schema.features):
                 table["unseen"] = unseen_levels(dataset, schema, run.artefacts.training_levels)
+            if isinstance(source, pd.DataFrame):
+                table = with_own_ids(table, source, schema.id_columns)
             if isinstance(data, pd.DataFrame):
                 table.index = data.index
             yield table

@@ -1,83 +1,101 @@
-"use strict";
-// Names of files and classes are other people's text, so they only ever become text nodes.
+// Takes dropped or chosen files and folders, and gives each file a card.
 
-const MOST_CLASSES = 5;
-const MOST_ROWS = 200;
-const takesPictures = document.body.dataset.pictures === "true";
-const maxUpload = Number(document.body.dataset.maxUpload);
+import { element, model, notice, percent, quiet } from "./common.js";
+import * as pictures from "./pictures.js";
+import * as table from "./table.js";
+
+const REQUESTS_AT_ONCE = 3;
+const PICTURE_NAME = /\.(jpe?g|jfif|png|gif|bmp|tiff?|webp|avif|hei[cf]|p[bgpn]m|jp2)$/i;
+const TABLE_NAME = /\.(csv|tsv|txt|data)$/i;
+
+const takesPictures = model.kind === "images";
 const drop = document.getElementById("drop");
-const input = drop.querySelector("input");
+const progress = document.getElementById("progress");
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-const notice = (text) => element("p", { className: "notice" }, text);
-const shown = (value) => (typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(5)) : value ?? "");
-
-function pictureResult(row) {
-  const parts = [element("h2", {}, row.prediction === null ? "No prediction" : String(shown(row.prediction)) || "No label")];
-  if (row.unfamiliar) parts.push(notice("This picture is unlike those that the model learnt from. Do not rely on the answer."));
-  const chances = Object.entries(row).filter(([column, value]) => column.startsWith("p_") && value !== null);
-  for (const [column, value] of chances.sort((a, b) => b[1] - a[1]).slice(0, MOST_CLASSES)) {
-    const name = element("span", {}, column.slice(2));
-    const percent = element("span", {}, `${Math.round(100 * value)}%`);
-    parts.push(element("div", { className: "chance" }, name, element("progress", { value }), percent));
+function rules() {
+  const sentences = [];
+  if (model.threshold !== null) {
+    const what = model.task === "multilabel" ? "a label" : model.positive;
+    sentences.push(`It predicts ${what} wherever the chance of that reaches the threshold of ${percent(model.threshold)}.`);
   }
-  return parts;
-}
-
-function tableResult(rows) {
-  const columns = Object.keys(rows[0]);
-  const line = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, String(shown(cell)))));
-  const lines = rows.slice(0, MOST_ROWS).map((row) => line("td", columns.map((column) => row[column])));
-  const table = element("div", { className: "rows" }, element("table", {}, line("th", columns), ...lines));
-  if (rows.length <= MOST_ROWS) return [table];
-  return [table, element("p", { className: "quiet" }, `These are the first ${MOST_ROWS} of ${rows.length} rows.`)];
-}
-
-async function resultFor(file) {
-  if (file.size > maxUpload * 1e6) return [notice(`The file is larger than the limit of ${maxUpload} MB.`)];
-  const body = new FormData();
-  body.append("file", file);
-  try {
-    const response = await fetch("predict", { method: "POST", body });
-    const answer = await response.json();
-    if (!response.ok) return [notice(answer.detail)];
-    if (takesPictures) return pictureResult(answer.predictions[0]);
-    return [...(answer.warnings ?? []).map((warning) => notice(warning.message)), ...tableResult(answer.predictions)];
-  } catch {
-    return [notice("The server did not answer. Check that it is still running.")];
+  if (model.min_confidence !== null) {
+    sentences.push(`It gives no prediction where it is less than ${percent(model.min_confidence)} sure.`);
   }
+  return sentences.join(" ");
 }
 
-async function send(files) {
-  for (const file of files) {
-    const name = element("p", { className: "quiet" }, file.name);
-    const text = element("div", {}, name, "Working…");
-    const card = element("article", {}, text);
-    if (takesPictures) {
-      // A browser cannot show every format that the model can read.
-      card.prepend(element("img", { src: URL.createObjectURL(file), alt: "", onerror: (event) => event.target.remove() }));
+// Each file comes with its path, which has a slash if it was found in a folder.
+async function filesUnder(entry) {
+  if (entry.isFile) {
+    return [{ file: await new Promise((resolve, reject) => entry.file(resolve, reject)), path: entry.fullPath.slice(1) }];
+  }
+  const reader = entry.createReader();
+  const found = [];
+  // A reader gives a hundred entries at a time.
+  for (let entries; (entries = await new Promise((resolve, reject) => reader.readEntries(resolve, reject))).length; ) {
+    found.push(...(await Promise.all(entries.map(filesUnder))).flat());
+  }
+  return found;
+}
+
+function isWanted({ path }) {
+  if (!path.includes("/")) return true;
+  return (takesPictures ? PICTURE_NAME : TABLE_NAME).test(path) && !/\/(\.|__MACOSX\/)/.test(path);
+}
+
+async function predict(found) {
+  const wanted = found.filter(isWanted).sort((a, b) => a.path.localeCompare(b.path, "en", { numeric: true }));
+  const others = found.length - wanted.length;
+  const skipped = others ? ` Other files, which were skipped: ${others}.` : "";
+  const cards = document.createDocumentFragment();
+  const waiting = wanted.map(({ file, path }) => {
+    const placeholder = quiet("Waiting…");
+    cards.append(element("article", {}, takesPictures ? pictures.preview(file) : "", quiet(path), placeholder));
+    return { file, placeholder };
+  });
+  document.getElementById("results").prepend(cards);
+
+  let done = 0;
+  const tell = () => (progress.textContent = `Done: ${done} of ${wanted.length} files.${skipped}`);
+  tell();
+  async function work() {
+    while (waiting.length) {
+      const { file, placeholder } = waiting.shift();
+      const result = (takesPictures ? pictures : table).result(file);
+      placeholder.replaceWith(await result.catch((error) => notice(error.message)));
+      done += 1;
+      tell();
     }
-    document.getElementById("results").prepend(card);
-    text.replaceChildren(name, ...(await resultFor(file)));
   }
+  await Promise.all(Array.from({ length: REQUESTS_AT_ONCE }, work));
 }
 
-input.addEventListener("change", () => {
-  send([...input.files]);
-  input.value = "";
-});
+document.getElementById("rules").textContent = rules();
+for (const input of drop.querySelectorAll("input")) {
+  input.addEventListener("change", () => {
+    predict([...input.files].map((file) => ({ file, path: file.webkitRelativePath || file.name })));
+    input.value = "";
+  });
+}
 document.addEventListener("dragover", (event) => {
   event.preventDefault();
   drop.classList.add("over");
 });
 document.addEventListener("dragleave", () => drop.classList.remove("over"));
-document.addEventListener("drop", (event) => {
+document.addEventListener("drop", async (event) => {
   event.preventDefault();
   drop.classList.remove("over");
-  send([...event.dataTransfer.files]);
+  // The items can be read only until the first `await`.
+  const found = [...event.dataTransfer.items]
+    .filter((item) => item.kind === "file")
+    .map((item) => {
+      const entry = item.webkitGetAsEntry();
+      const file = item.getAsFile();
+      return entry?.isDirectory ? filesUnder(entry) : [{ file, path: file.name }];
+    });
+  try {
+    await predict((await Promise.all(found)).flat());
+  } catch (error) {
+    progress.textContent = `The browser cannot read what was dropped: ${error.message}`;
+  }
 });
