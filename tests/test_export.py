@@ -10,7 +10,7 @@ import pytest
 import thetakit
 from tests.cases import Case
 from tests.make_saved_runs import SAVED_RUNS
-from thetakit.export import onnx_file
+from thetakit.pipeline import exporting
 
 FOLDERS = {path.name: path for path in sorted((SAVED_RUNS / "format-1").iterdir())}
 
@@ -50,7 +50,7 @@ def raw_inputs(run, frame):
     if run.kind == "sequences":
         wide = frame.pivot(index="id", columns="time", values="value")
         return {"values": wide.fillna(99).to_numpy()[..., None], "lengths": wide.count(axis=1).to_numpy()}
-    recent = frame.tail(run.estimator.combination_.members.layout.history)
+    recent = frame.tail(run.estimator.ensemble_.members.setup.history)
     times = recent["date"].to_numpy("datetime64[us]").astype(float)
     return {"past": recent[["value"]].to_numpy()[None], "times": times[None]}
 
@@ -92,6 +92,6 @@ def test_texts(settings, tmp_path):
 
 
 def test_a_file_that_disagrees_is_not_written(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_file, "sigmoid", lambda graph, logits: logits)
+    monkeypatch.setattr(exporting, "sigmoid", lambda graph, logits: logits)
     assert cli("export", FOLDERS["images-hinge-multilabel"] / "run", "--out", "model.onnx").refused("does not give")
     assert not list(tmp_path.iterdir())

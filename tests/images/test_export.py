@@ -10,7 +10,7 @@ from tests.conftest import reports_skipped
 from tests.samples import coloured_images, write_tiny_dinov2
 from thetakit.export.graph import Graph
 from thetakit.io.images.picture import Shape
-from thetakit.kinds.images.resize_graph import resized
+from thetakit.export.resizing import resized
 
 PIXELS, CLASSES = coloured_images(30, side=40)
 
@@ -29,7 +29,7 @@ def test_the_graph_resizes_as_pillow_does(height, width, rule, channels):
     expected = ImageOps.fit(picture, (12, 9)) if rule == "crop" else picture.resize((12, 9))
     expected = np.asarray(expected.convert("RGB" if channels == 3 else "L"), int).reshape(1, 9, 12, channels)
     # Pillow rounds after each axis, and chooses which comes first.
-    assert np.abs(run_onnx(graph.model({}).SerializeToString(), pixels)[0] - expected).max() <= 1
+    assert np.abs(run_onnx(graph.serialised(), pixels)[0] - expected).max() <= 1
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""Internal: a run's model in a form that other programs can use."""
+"""The one writer of ONNX graphs: for the backbones that thetakit runs itself, and for exported runs."""

@@ -12,8 +12,7 @@ import numpy as np
 from thetakit.core.errors import InputError
 from thetakit.data.calendar import microseconds
 from thetakit.data.series import Panel
-from thetakit.export.graph import DOUBLE, FLOAT, Exported, Graph
-from thetakit.export.onnx_file import checked_file
+from thetakit.export.graph import DOUBLE, FLOAT, Graph
 from thetakit.export.recurrent import as_array, unrolled
 from thetakit.forecasting.forecaster import EnsembleForecaster
 from thetakit.forecasting.grid import Grid
@@ -23,6 +22,7 @@ from thetakit.forecasting.per_series import USUAL_SHARE
 from thetakit.forecasting.smoothing import FORMS, MOST_GROWTH, error_growth, smoothing_matrix, theta_matrices
 from thetakit.kinds.forecast.predicting import forecaster_of
 from thetakit.kinds.forecast.record import OpenForecastRun
+from thetakit.pipeline.exporting import OnnxFile
 
 if TYPE_CHECKING:
     from thetakit.neural import Forecaster
@@ -31,9 +31,9 @@ MAX_MATRIX_VALUES = 100_000_000
 _MOST_SERIES_CHECKED = 20
 
 
-def to_onnx(run: OpenForecastRun) -> tuple[bytes, dict[str, Any]]:
+def to_onnx(run: OpenForecastRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
     forecaster, given = forecaster_of(run), Panel.of_tree(run.artefacts.series).observed()
-    members, graph = forecaster.ensemble_.members, Graph()
+    members, graph = forecaster.ensemble_.members, Graph(portable=portable)
     setup, identities = members.setup, members.local.identities
     steps = max(min(setup.history, int(np.median(identities.steps))), setup.window, members.linear.lags)
     outputs = _Writer.start(graph, forecaster, steps, named=given.names is not None).forecasts()
@@ -48,8 +48,8 @@ def to_onnx(run: OpenForecastRun) -> tuple[bytes, dict[str, Any]]:
     }
     forecast = forecaster.forecast(samples)
     expected = {name: forecast[name].to_numpy().reshape(-1, setup.horizon) for name in outputs}
-    exported = Exported(outputs["prediction"], feed, samples, metadata={"inputs": {name: form[name] for name in feed}})
-    return checked_file(graph, exported, run.record, expected)
+    file = OnnxFile(graph, run.record, {"inputs": {name: form[name] for name in feed}})
+    return file.content, file.check(feed, expected)
 
 
 def _samples(members: Members, given: Panel, steps: int) -> tuple[dict[str, np.ndarray], Panel]:

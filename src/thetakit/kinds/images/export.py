@@ -6,17 +6,17 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
 
 from thetakit.core.errors import InputError
 from thetakit.core.library_warnings import silenced
-from thetakit.export.graph import DOUBLE, FLOAT, OPSET, Exported, Graph
+from thetakit.data.dataset import Dataset
+from thetakit.export.graph import DOUBLE, FLOAT, OPSET, Graph
 from thetakit.export.linear import class_logits
-from thetakit.export.onnx_file import predictor_file
+from thetakit.export.resizing import resized
 from thetakit.io.images.picture import Shape, read_pixels
 from thetakit.kinds.images.models import NETWORK_SIDES, backbone_of
 from thetakit.kinds.images.record import OpenImageRun
-from thetakit.kinds.images.resize_graph import resized
+from thetakit.pipeline.exporting import OnnxFile, as_outputs, write_predictions
 
 if TYPE_CHECKING:
     from torch import nn
@@ -29,7 +29,7 @@ _STRIPE_WIDTH = 5
 _RULE = "Turn the picture upright by EXIF and lay transparency on white. The model resizes it itself."
 
 
-def to_onnx(run: OpenImageRun) -> tuple[bytes, dict[str, Any]]:
+def to_onnx(run: OpenImageRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
     graph, shape, model, backbone = Graph(), run.details.shape, run.model, backbone_of(run.model)
     estimator: Any = copy(model.estimator)
     pixels = graph.input(
@@ -52,11 +52,15 @@ def to_onnx(run: OpenImageRun) -> tuple[bytes, dict[str, Any]]:
         values = graph("Clip", values, *estimator.range_)
     elif run.record.model not in _LINEAR_MODELS:
         values = graph("Div", values, float(estimator.temperature_))
-    metadata = {"resize": asdict(shape) | {"rule": _RULE}}
-    exported = Exported(values, {"pixels": samples}, fitted if backbone is None else samples, metadata=metadata)
-    checked = replace(model, estimator=estimator)
-    content, facts = predictor_file(graph, exported, run.record, checked, run.details.label_names)
-    return _without_repeated_weights(content), facts
+    inputs = Dataset(
+        fitted if backbone is None else samples, np.arange(len(samples)), label_names=run.details.label_names
+    )
+    predictions = replace(model, estimator=estimator).predict(inputs)
+    metadata = write_predictions(graph, values, model, predictions.classes) | {
+        "resize": asdict(shape) | {"rule": _RULE}
+    }
+    file = OnnxFile(graph, run.record, metadata)
+    return file.content, file.check({"pixels": samples}, as_outputs(graph, predictions))
 
 
 def _scores_of_backbone(graph: Graph, pixels: str, backbone: "PretrainedModel") -> str:
@@ -69,8 +73,8 @@ def _scores_of_backbone(graph: Graph, pixels: str, backbone: "PretrainedModel") 
         if not backbone.encoder.is_quantised:
             scores.append(_traced(graph, replace(backbone, views=(view,)).network(), seen, shape, name))
             continue
-        network = onnx.compose.add_prefix(backbone.encoder.graph(shape.height, shape.width), f"{name}/")
-        features = graph("Slice", graph.include(network, seen), [0], [backbone.weights.shape[1] - 1], [1])
+        network = backbone.encoder.graph(shape.height, shape.width).SerializeToString()
+        features = graph("Slice", graph.include(network, seen)[0], [0], [backbone.weights.shape[1] - 1], [1])
         scores.append(graph.affine(graph("Cast", features, to=DOUBLE), backbone.weights[:, 1:], backbone.weights[:, 0]))
     return graph("Div", graph("Sum", *scores), float(len(scores)))
 
@@ -91,8 +95,7 @@ def _traced(graph: Graph, network: "nn.Module", pixels: str, shape: Shape, name:
                 f"PyTorch {torch.__version__} cannot write this network as ONNX ({cause}). "
                 "Export with PyTorch 2.14, or train with the default backbone, whose export needs no PyTorch."
             ) from None
-    model = onnx.compose.add_prefix(onnx.load_from_string(file.getvalue()), f"{name}/")
-    return graph("Cast", graph.include(model, pixels), to=DOUBLE)
+    return graph("Cast", graph.include(file.getvalue(), pixels)[0], to=DOUBLE)
 
 
 def _samples(shape: Shape, count: int) -> np.ndarray:
@@ -106,21 +109,3 @@ def _samples(shape: Shape, count: int) -> np.ndarray:
     samples = np.empty((count, height, width, channels), np.uint8)
     samples[::2], samples[1::2] = stripes[::2, :height, None], stripes[1::2, None, :width]
     return samples
-
-
-def _without_repeated_weights(content: bytes) -> bytes:
-    """Each view has brought its own copy of the backbone."""
-    model = onnx.load_from_string(content)
-    first_with: dict[tuple[int, tuple[int, ...], bytes], str] = {}
-    renamed: dict[str, str] = {}
-    constants = model.graph.initializer
-    for constant in constants:
-        if constant.raw_data:
-            key = constant.data_type, tuple(constant.dims), constant.raw_data
-            renamed[constant.name] = first_with.setdefault(key, constant.name)
-    for position in reversed(range(len(constants))):
-        if renamed.get(name := constants[position].name, name) != name:
-            del constants[position]
-    for node in model.graph.node:
-        node.input[:] = [renamed.get(name, name) for name in node.input]
-    return model.SerializeToString()

@@ -6,12 +6,12 @@ import numpy as np
 
 from thetakit.data.sequences import MOST_DEVIATIONS, Channels
 from thetakit.export.convolutions import convolution_scores
-from thetakit.export.graph import DOUBLE, FLOAT, Exported, Graph
-from thetakit.export.onnx_file import predictor_file
+from thetakit.export.graph import DOUBLE, FLOAT, Graph
 from thetakit.export.recurrent import as_array, unrolled
 from thetakit.kinds.sequences.record import OpenSequenceRun
 from thetakit.linear import RocketClassifier
 from thetakit.neural.preprocessing import UNKNOWN_TOKEN, Vocabulary
+from thetakit.pipeline.exporting import Exported, predictor_file
 
 if TYPE_CHECKING:
     from thetakit.neural import SequenceClassifier
@@ -35,8 +35,8 @@ class _Input(NamedTuple):
         return Exported(logits, {self.name: self.feed, "lengths": self.lengths}, self.samples, metadata=metadata)
 
 
-def to_onnx(run: OpenSequenceRun) -> tuple[bytes, dict[str, Any]]:
-    graph, estimator = Graph(), run.model.estimator
+def to_onnx(run: OpenSequenceRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
+    graph, estimator = Graph(portable=portable), run.model.estimator
     if isinstance(estimator, RocketClassifier):
         exported = _rocket(graph, estimator)
     else:

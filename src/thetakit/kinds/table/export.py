@@ -10,12 +10,12 @@ from scipy import sparse
 
 from thetakit.core.errors import ignoring
 from thetakit.data.schema import Column, Schema
-from thetakit.export.graph import DOUBLE, FLOAT, INT64, Exported, Graph, log_sigmoid
+from thetakit.export.graph import DOUBLE, FLOAT, INT64, Graph, log_sigmoid
 from thetakit.export.linear import class_logits, inverse_link
-from thetakit.export.onnx_file import predictor_file
 from thetakit.kinds.table.export_additive import additive_scores
 from thetakit.kinds.table.record import OpenTableRun
 from thetakit.linear.encoding import LINEAR_REACH, MISSING, Encoder
+from thetakit.pipeline.exporting import Exported, predictor_file
 
 _SAMPLES, _SAMPLE_CELLS = 200, 2**24
 _NEW_LEVEL = "a level that training did not see"
@@ -49,8 +49,8 @@ class _Columns:
         return graph("Sum", *terms)
 
 
-def to_onnx(run: OpenTableRun) -> tuple[bytes, dict[str, Any]]:
-    graph = Graph()
+def to_onnx(run: OpenTableRun, portable: bool = False) -> tuple[bytes, dict[str, Any]]:
+    graph = Graph(portable=portable)
     exported = _build(graph, run.details.schema, run.record.model, run.model.estimator, run.model.classifies)
     return predictor_file(graph, exported, run.record, run.model)
 

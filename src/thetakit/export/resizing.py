@@ -5,9 +5,8 @@ whole-number coefficients that Pillow uses, which the graph works out from the s
 """
 
 import numpy as np
-from onnx import TensorProto
 
-from thetakit.export.graph import DOUBLE, FLOAT, Graph
+from thetakit.export.graph import DOUBLE, FLOAT, UINT8, Graph
 from thetakit.io.images.picture import Shape
 
 _ONE = float(2**22)
@@ -48,7 +47,7 @@ def resized(graph: Graph, pixels: str, shape: Shape) -> str:
         values = graph("Expand", values, [1, 1, 1, 3])
     if shape.channels == 1:
         values = graph("Floor", graph("Add", _product(graph, values, _LUMA[:, None]), 0.5))
-    return graph("Cast", values, to=TensorProto.UINT8)
+    return graph("Cast", values, to=UINT8)
 
 
 def _product(graph: Graph, values: str, matrix: str | np.ndarray) -> str:
