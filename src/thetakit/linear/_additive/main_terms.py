@@ -6,7 +6,7 @@ from enum import Enum, auto
 import numpy as np
 
 from thetakit.core.errors import InputError
-from thetakit.linear._additive import basis as bases
+from thetakit.linear import splines
 from thetakit.linear.effects import DATE_CYCLES, Axis, Bands, Columns, Knots, Levels, Variable
 from thetakit.linear.encoding import Encoder
 from thetakit.linear.splines import Basis, CellBasis, DenseBasis
@@ -155,28 +155,28 @@ def _with_few_digits(knots: np.ndarray) -> np.ndarray:
 
 def _parts_of_curve(variable: Variable, knots: np.ndarray, counts: np.ndarray, shape: str | None) -> list[Part]:
     def dense(matrix: np.ndarray) -> DenseBasis:
-        return DenseBasis(bases.with_missing_cell(bases.centred(matrix, counts)))
+        return DenseBasis(splines.with_missing_cell(splines.centred(matrix, counts)))
 
-    places = bases.positions(knots, counts)
+    places = splines.positions(knots, counts)
     if shape in MONOTONE:
         sign = 1 if shape == "increasing" else -1
-        return [Part(Role.MONOTONE, dense(sign * bases.ramps(places, _RAMPS)), required=True)]
+        return [Part(Role.MONOTONE, dense(sign * splines.ramps(places, _RAMPS)), required=True)]
     smooth_width = min(len(knots) - 1, _SMOOTH_WIDTH)
     rough_width = min(len(knots) - 1, _ROUGH_WIDTH, max(_SMOOTH_WIDTH, counts.sum() // 50))
     if period := _period(variable, knots, shape):
         phases = knots / period
-        smooth, rough = bases.harmonics(phases, smooth_width, 2), bases.harmonics(phases, rough_width, 1)
+        smooth, rough = splines.harmonics(phases, smooth_width, 2), splines.harmonics(phases, rough_width, 1)
         return [Part(Role.CURVE, dense(smooth), dense(rough), required=shape is not None)]
 
     shares = counts / counts.sum()
-    line = bases.centred(((knots - knots[0]) / np.ptp(knots))[:, None], counts)
+    line = splines.centred(((knots - knots[0]) / np.ptp(knots))[:, None], counts)
     line /= np.sqrt(shares @ np.square(line))
     if shape in ("linear", "log"):
         return [Part(Role.FIXED, dense(line))]
     parts = [Part(Role.PLAIN, dense(line), required=shape is not None)]
     if len(knots) > 2:
         # Without their share of the line, the curves can be judged apart from it.
-        curves = bases.cosines(places, smooth_width, 2), bases.cosines(places, rough_width, 1)
+        curves = splines.cosines(places, smooth_width, 2), splines.cosines(places, rough_width, 1)
         smooth, rough = (curve - line * ((shares * line[:, 0]) @ curve) for curve in curves)
         role = Role.TREND if variable.form == "date" else Role.CURVE
         parts.append(Part(role, dense(smooth), None if shape else dense(rough), required=shape is not None))

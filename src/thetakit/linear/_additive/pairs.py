@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from thetakit.linear._additive import basis as bases
+from thetakit.linear import splines
 from thetakit.linear._additive.fitting import AdditiveFit
 from thetakit.linear._additive.main_terms import Part, Role, Term
 from thetakit.linear._additive.parabola import Parabola
@@ -42,7 +42,7 @@ def margin_of(term: Term, columns: Columns) -> Margin:
         axis = Levels(axis.column, [*(axis.names[code] for code in common), OTHER], cell_of_code)
     cells = axis.cells(columns)
     counts = np.bincount(cells, minlength=axis.size)
-    return Margin(axis, cells, bases.centred(np.eye(axis.size)[:, counts > 0], counts) * (counts > 0)[:, None])
+    return Margin(axis, cells, splines.centred(np.eye(axis.size)[:, counts > 0], counts) * (counts > 0)[:, None])
 
 
 def _margin_of_number(fine: Knots, fine_counts: np.ndarray, columns: Columns) -> Margin:
@@ -51,16 +51,16 @@ def _margin_of_number(fine: Knots, fine_counts: np.ndarray, columns: Columns) ->
     if len(knots) <= 32:
         axis = Bands(fine.variable, (knots[1:] + knots[:-1]) / 2, knots)
     else:
-        places = np.minimum(bases.positions(knots, counts) * most, most - 1).astype(int)
+        places = np.minimum(splines.positions(knots, counts) * most, most - 1).astype(int)
         firsts = np.flatnonzero(np.diff(places)) + 1
         axis = Bands(fine.variable, np.array([_round_between(knots[at - 1], knots[at]) for at in firsts]))
     cells = axis.cells(columns)
     counts = np.bincount(cells, minlength=axis.size)
     bands = axis.size - 1
-    curves = bases.cosines(np.linspace(0, 1, bands), min(bands - 1, _CURVE_WIDTH), 1)
-    matrix = bases.with_missing_cell(bases.centred(curves, counts[:-1]))
+    curves = splines.cosines(np.linspace(0, 1, bands), min(bands - 1, _CURVE_WIDTH), 1)
+    matrix = splines.with_missing_cell(splines.centred(curves, counts[:-1]))
     if counts[-1]:
-        matrix = np.column_stack([bases.centred(np.eye(axis.size)[:, -1:], counts), matrix])
+        matrix = np.column_stack([splines.centred(np.eye(axis.size)[:, -1:], counts), matrix])
     return Margin(axis, cells, matrix)
 
 
