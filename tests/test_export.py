@@ -95,3 +95,23 @@ def test_a_file_that_disagrees_is_not_written(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(exporting, "sigmoid", lambda graph, logits: logits)
     assert cli("export", FOLDERS["images-hinge-multilabel"] / "run", "--out", "model.onnx").refused("does not give")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_portable_table_takes_and_gives_only_numbers(cli, tmp_path):
+    case, folder = Case("table", "logistic", "classification"), FOLDERS["table-logistic-classification"] / "run"
+    assert "0 labels differ" in cli("export", folder, "--out", "model.onnx", "--portable").stdout
+    frame = case.samples(seed=2)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert not any("string" in value.type for value in (*session.get_inputs(), *session.get_outputs()))
+    feed, codes = columns_of(frame), json.loads(session.get_modelmeta().custom_metadata_map["codes"])
+    for name, table in codes.items():
+        feed[name] = np.array([table["code_of"].get(text, table["otherwise"]) for text in feed[name]])
+    (labels, probabilities), metadata = outputs(tmp_path / "model.onnx", feed)
+    expected = thetakit.load(folder).predict(case.write(frame, tmp_path))
+    assert [metadata["classes"][int(label)] for label in labels] == list(expected["prediction"].astype(str))
+    np.testing.assert_allclose(probabilities, expected.filter(like="p_"), atol=1e-4)
+
+
+def test_a_recommender_has_no_portable_form(cli):
+    refusal = cli("export", FOLDERS["ratings-mf-regression"] / "run", "--out", "model.parquet", "--portable")
+    assert refusal.refused("--portable applies to ONNX files")

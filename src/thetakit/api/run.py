@@ -133,14 +133,19 @@ class Run:
         with self._command("recommend", options) as (run, reading, own):
             return self._kind.recommend(run, users, reading, n=n, **own)
 
-    def export(self, out: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
-        """Write the model as ONNX, checked against ONNX Runtime; or a recommender's ids and vectors as Parquet."""
+    def export(self, out: PathLike, *, portable: bool = False, overwrite: bool = False) -> dict[str, Any]:
+        """Write the model as ONNX, checked against ONNX Runtime; or a recommender's ids and vectors as Parquet.
+
+        A `portable` file takes and gives only numbers. For pictures it has a fixed size too, and OpenCV can run it.
+        """
         path, suffix = Path(out), self._kind.export_suffix
         if path.suffix.lower() != suffix:
             form = "ONNX" if suffix == ".onnx" else suffix[1:].capitalize()
             raise InputError(f"A run on {self.kind} is exported as {form}. End the name {path.name} in {suffix}.")
+        if portable and suffix != ".onnx":
+            raise InputError(f"--portable applies to ONNX files, and a run on {self.kind} has none. Leave it out.")
         with reserved_file(path, overwrite):
-            content, facts = self._kind.export(OpenRun(self.path, self._saved, self._model))
+            content, facts = self._kind.export(OpenRun(self.path, self._saved, self._model), portable)
             with replacing(path) as draft:
                 draft.write_bytes(content)
         return {"file": str(path), "bytes": len(content), **facts}

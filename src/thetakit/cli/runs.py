@@ -144,13 +144,16 @@ def suggest(
 def export(
     run: RunArgument,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A name ending in .onnx, or for ratings in .parquet.")],
+    portable: Annotated[
+        bool, typer.Option("--portable", help="Only numbers go in and out. Pictures get a fixed size, for OpenCV.")
+    ] = False,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write a run's model as ONNX, or a recommender's vectors as Parquet."""
     from thetakit.api.run import load
 
-    facts = load(run).export(out, overwrite=overwrite)
+    facts = load(run).export(out, portable=portable, overwrite=overwrite)
     if as_json:
         print_json(facts)
     elif "rank" in facts:
@@ -159,5 +162,8 @@ def export(
         )
     else:
         print(printable(f"Inputs:  {', '.join(facts['inputs'])}\nOutputs: {', '.join(facts['outputs'])}"))
-        print(f"ONNX Runtime agrees on {facts['checked_samples']:,} sample(s), to {facts['largest_difference']:.1g}.")
+        print(
+            f"Beside predict, on {facts['checked_samples']:,} sample(s): {facts['different_labels']:,} labels differ, "
+            f"and numbers by up to {facts['largest_difference']:.1g}."
+        )
         print(printable(f"Wrote {facts['bytes']:,} bytes to {out}."))

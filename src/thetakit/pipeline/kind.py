@@ -114,7 +114,7 @@ class Kind(ABC, Generic[Request, Details, Artefacts]):
         """More files for the run folder, by name."""
         return {}
 
-    def export(self, run: OpenRun[Details, Artefacts], portable: bool = False) -> tuple[bytes, dict[str, Any]]:
+    def export(self, run: OpenRun[Details, Artefacts], portable: bool) -> tuple[bytes, dict[str, Any]]:
         """The file's content, and facts about it as JSON. A `portable` ONNX file takes and gives only numbers."""
         raise self.refusal("export")
 

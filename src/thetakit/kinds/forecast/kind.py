@@ -100,7 +100,7 @@ class ForecastKind(Kind[ForecastRequest, ForecastDetails, ForecastArtefacts]):
 
         return tables(run)
 
-    def export(self, run: OpenForecastRun, portable: bool = False) -> tuple[bytes, dict[str, Any]]:
+    def export(self, run: OpenForecastRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
         from thetakit.kinds.forecast.export import to_onnx
 
         return to_onnx(run, portable)

@@ -117,7 +117,7 @@ class ImageKind(Kind[ImageRequest, ImageDetails, ImageArtefacts]):
             tables[PREDICTIONS] = predictions.assign(unfamiliar=pd.Series(review.test_unfamiliar))
         return tables
 
-    def export(self, run: OpenImageRun, portable: bool = False) -> tuple[bytes, dict[str, Any]]:
+    def export(self, run: OpenImageRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
         from thetakit.kinds.images.export import to_onnx
 
         return to_onnx(run, portable)

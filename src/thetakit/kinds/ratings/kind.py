@@ -83,7 +83,7 @@ class RatingsKind(Kind[RatingsRequest, RatingsDetails, RatingsArtefacts]):
         chosen = record.fit.refit_settings if record.task == "ranking" else None
         return {"implicit": record.details.log.implicit, "split": record.details.split, "chosen_settings": chosen}
 
-    def export(self, run: OpenRatingsRun, portable: bool = False) -> tuple[bytes, dict[str, Any]]:
+    def export(self, run: OpenRatingsRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
         from thetakit.kinds.ratings.export import to_parquet
 
         return to_parquet(run.model.estimator)

@@ -49,7 +49,7 @@ class _Columns:
         return graph("Sum", *terms)
 
 
-def to_onnx(run: OpenTableRun, portable: bool = False) -> tuple[bytes, dict[str, Any]]:
+def to_onnx(run: OpenTableRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
     graph = Graph(portable=portable)
     exported = _build(graph, run.details.schema, run.record.model, run.model.estimator, run.model.classifies)
     return predictor_file(graph, exported, run.record, run.model)

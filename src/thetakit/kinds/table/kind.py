@@ -95,9 +95,9 @@ class TableKind(Kind[TableRequest, TableDetails, TableArtefacts]):
 
         return explain(run, data, reading, **options)
 
-    def export(self, run: OpenTableRun) -> tuple[bytes, dict[str, Any]]:
+    def export(self, run: OpenTableRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
         if not run.record.holds_model:
             raise self.refusal("export")
         from thetakit.kinds.table.export import to_onnx
 
-        return to_onnx(run)
+        return to_onnx(run, portable)
