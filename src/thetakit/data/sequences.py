@@ -87,8 +87,8 @@ class Channels:
 
     @classmethod
     def fit(cls, sequences: np.ndarray) -> "Channels":
-        known = np.ma.masked_invalid(np.concatenate(list(sequences)))
-        mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
+        steps = pd.DataFrame(np.concatenate(list(sequences)))
+        mean, spread = (summary.fillna(0).to_numpy() for summary in (steps.mean(), steps.std(ddof=0)))
         return cls(mean, np.where(spread > 1e-12 * np.abs(mean), spread, 1))
 
     def state(self) -> Tree:
@@ -101,19 +101,26 @@ class Channels:
                 f"The model was trained on sequences of {len(self.mean)} channel(s), and these {given}. "
                 "Give a list of arrays, each (steps, channels)."
             )
-        if incomplete := sum(bool(np.isnan(sequence).any()) for sequence in sequences):
+        # All at once, since NumPy's cost for each call would dwarf the work on a short sequence.
+        values = ((np.concatenate(list(sequences)) - self.mean) / self.scale).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        ends = np.cumsum([len(sequence) for sequence in sequences])
+        scaled = np.split(values.astype(np.float32), ends[:-1])
+        incomplete = np.unique(ends.searchsorted(np.flatnonzero(np.isnan(values).any(axis=1)), side="right"))
+        if len(incomplete):
             warn(
-                "missing-values", f"{incomplete:,} sequence(s) have missing values, filled in from neighbouring steps."
+                "missing-values",
+                f"{len(incomplete):,} sequence(s) have missing values, filled in from neighbouring steps.",
             )
-        return [_interpolated((sequence - self.mean) / self.scale) for sequence in sequences]
+        for position in incomplete:
+            _interpolate(scaled[position])
+        return scaled
 
 
-def _interpolated(values: np.ndarray) -> np.ndarray:
+def _interpolate(values: np.ndarray) -> None:
     missing = np.isnan(values)
     for channel in np.flatnonzero(missing.any(axis=0)):
         known = np.flatnonzero(~missing[:, channel])
         values[:, channel] = np.interp(np.arange(len(values)), known, values[known, channel]) if len(known) else 0
-    return values.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS).astype(np.float32)
 
 
 def _as_text(item: object) -> str:
@@ -130,8 +137,10 @@ def _as_numbers(item: object) -> np.ndarray:
         raise InputError("is not an array of numbers with the same channels at every step. Correct it") from None
     if values.ndim not in (1, 2):
         raise InputError(f"has the shape {values.shape}. Give a list of arrays, each (steps,) or (steps, channels)")
+    values = values[:, None] if values.ndim == 1 else values
+    if values.size and np.isfinite(values).all():
+        return values
     if np.isinf(values).any():
         raise InputError("holds an infinite value. Correct it, or leave it missing")
-    values = values[:, None] if values.ndim == 1 else values
     filled = np.flatnonzero(~np.isnan(values).all(axis=1))
     return values[: filled[-1] + 1 if len(filled) else 0]

@@ -16,18 +16,18 @@ from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, listing
 from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import FitSummary, Stateful, Tree
-from thetakit.core.threads import thread_budget
+from thetakit.core.threads import serial_blas, thread_budget
 from thetakit.data.sequences import Channels, Sequences, as_labels, as_sequences, is_text
 from thetakit.data.split import Fold, Splitter
 from thetakit.linear.convolutions import Convolutions
 from thetakit.linear.ridge import fit_ridge
 from thetakit.metrics.statistics import fit_temperature
 
-_FOLDS = 10
+_FOLDS = 5
 # The head's cost is cubic in the recordings or in the features, whichever are fewer. Past the first limit one fold
 # says enough, and past the second fewer kernels are drawn.
 _MOST_FOR_ALL_FOLDS, _MOST_FOR_ALL_KERNELS = 500, 5000
-_USUAL_KERNELS, _FEW_KERNELS, _FEWEST_KERNELS, _MAX_KERNELS = 1260, 500, 20, 20_000
+_USUAL_KERNELS, _FEW_KERNELS, _FEWEST_KERNELS, _MAX_KERNELS = 1000, 500, 20, 20_000
 # Penalties, for each feature of unit variance.
 _PENALTIES = np.logspace(-4, 1, 11)
 # A feature that hardly varies is not blown up to the size of the others.
@@ -42,7 +42,7 @@ class RocketClassifier(ClassifierMixin, Stateful, BaseEstimator):
     X is a list of arrays (steps, channels) of any lengths, or an array (sequences, steps, channels) or
     (sequences, steps). NaN is a missing value, or padding at a sequence's end.
 
-    kernels: how many convolutions, each of which gives eight features; by default 1,260, or 500 past 5,000 recordings.
+    kernels: how many convolutions, each of which gives eight features; by default 1,000, or 500 past 5,000 recordings.
     alpha: the penalty on the squared weights of the standardised features; by default chosen by cross-validation.
     time_budget: seconds for `fit`, kept by drawing fewer kernels. `kernels_` gives the same model without a clock.
     """
@@ -81,7 +81,12 @@ class RocketClassifier(ClassifierMixin, Stateful, BaseEstimator):
             self.convolutions_ = self._convolutions(recordings, seed)
             self.kernels_ = len(self.convolutions_)
             features = self.convolutions_.features(recordings)
-            self._fit_head(features, codes, folds if len(codes) <= _MOST_FOR_ALL_FOLDS else folds[-1:])
+            if len(codes) > _MOST_FOR_ALL_FOLDS:
+                self._fit_head(features, codes, folds[-1:])
+            else:
+                # The folds run side by side.
+                with serial_blas():
+                    self._fit_head(features, codes, folds)
         return self
 
     def decision_function(self, X: Sequences) -> np.ndarray:
@@ -123,9 +128,9 @@ class RocketClassifier(ClassifierMixin, Stateful, BaseEstimator):
         check_is_fitted(self)
         recordings = self.channels_.encode(as_sequences(X))
         batches = (recordings[at : at + _PREDICTION_BATCH] for at in range(0, len(recordings), _PREDICTION_BATCH))
-        weights = self.weights_.T.astype(np.float64)
-        with thread_budget():
-            return np.concatenate([self.convolutions_.features(batch) @ weights for batch in batches]) + self.intercept_
+        with thread_budget(), serial_blas():
+            products = [self.convolutions_.features(batch) @ self.weights_.T for batch in batches]
+        return np.concatenate(products).astype(np.float64) + self.intercept_
 
     def fit_summary(self) -> FitSummary:
         return FitSummary(repeat={} if self.time_budget is None else {"kernels": self.kernels_})

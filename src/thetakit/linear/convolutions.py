@@ -24,6 +24,11 @@ _MOST_CHANNELS_MIXED, _DILATIONS, _SAMPLED_STEPS = 4, 24, 32
 # Three taps of 2 and six of −1, in each of the 84 ways. They are blind to levels, so some kernels are averages instead.
 _SHAPES = np.array([[2 if tap in high else -1 for tap in range(TAPS)] for high in combinations(range(TAPS), 3)])
 _AVERAGING_SHARE = 1 / 8
+# Of every 12 kernels, the last 4 read the differences.
+_ROUND, _DIFFERENCED = 12, 4
+_VECTOR = 16
+# The output past the end of a recording, which is above no threshold.
+_FAR_BELOW = np.float32(-1e30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +51,10 @@ class Convolutions:
 
         channels, lengths = recordings[0].shape[1], np.array([len(recording) for recording in recordings])
         most = min(channels, _MOST_CHANNELS_MIXED)
-        inputs = uniform("inputs", channels).argsort(axis=1)[:, :most] + channels * (np.arange(count)[:, None] % 2)
-        factors = np.sign(uniform("signs", most) - 0.5) * (np.arange(most) <= (most + 1) ** uniform("mixed", 1) - 1)
+        differenced = np.arange(count) % _ROUND >= _ROUND - _DIFFERENCED
+        inputs = uniform("inputs", channels).argsort(axis=1)[:, :most] + channels * differenced[:, None]
+        signs = np.where((uniform("signs", most) < 0.5) & (np.arange(most) > 0), -1.0, 1.0)
+        factors = signs * (np.arange(most) <= (most + 1) ** uniform("mixed", 1) - 1)
         weights = _SHAPES[(uniform("shapes") * len(_SHAPES)).astype(int)]
         weights[uniform("averaging") < _AVERAGING_SHARE] = 1
         widest = max((np.median(lengths) - 1) / (TAPS - 1), 1)
@@ -61,7 +68,7 @@ class Convolutions:
         spread = outputs.std(axis=1, keepdims=True).clip(1e-3)
         ranks = (np.arange(THRESHOLDS) + uniform("quantiles", 1)) * (_SAMPLED_STEPS / THRESHOLDS)
         thresholds = np.take_along_axis(np.sort(outputs / spread, axis=1), ranks.astype(int), axis=1)
-        single = (array.astype(np.float32) for array in (factors / spread, weights))
+        single = (array.astype(np.float32) for array in (factors, weights / spread))
         return cls(inputs, *single, dilations, thresholds.astype(np.float32))
 
     def __len__(self) -> int:
@@ -78,7 +85,7 @@ class Convolutions:
             part = slice(*span)
             _pool(*_laid_out(recordings[part]), *self._arrays(), features[part])
 
-        parallel_map(pool, spans(len(recordings), 8 * thread_count()))
+        parallel_map(pool, spans(len(recordings), 4 * thread_count()))
         return features.reshape(len(recordings), -1)
 
     def _arrays(self) -> list[np.ndarray]:
@@ -130,32 +137,45 @@ def _pool(
 ) -> None:
     """output[t] = Σⱼ weight[j] · mixed[t + (j − 4) · dilation], where `mixed` is 0 outside the recording.
 
-    Indices are unsigned, because Numba's check for negative ones keeps a loop from being vectorised.
+    The four thresholds are written out, so that one pass keeps their sums in registers. Indices are unsigned,
+    because Numba's check for negative ones keeps a loop from being vectorised.
     """
     margin, zero, ramp = (TAPS // 2) * dilations.max(), np.float32(0), np.float32(RAMP)
     for row in range(len(features)):
         first, length = firsts[row], firsts[row + 1] - firsts[row]
-        mixed, output = np.zeros(length + 2 * margin, np.float32), np.empty(length, np.float32)
+        # Loops run over whole vectors of the processor, since finishing one step by step costs as much as the rest.
+        rounded = -(-length // _VECTOR) * _VECTOR
+        padded = np.zeros((len(values), 2 * margin + rounded), np.float32)
+        padded[:, margin : margin + length] = values[:, first : first + length]
+        mixed = np.zeros(padded.shape[1], np.float32)
         for k in range(len(dilations)):
-            for place in range(inputs.shape[1]):
-                source, factor, kept = inputs[k, place], factors[k, place], np.float32(place > 0)
-                if factor != 0:
-                    for t in range(length):
-                        at = np.uint64(margin + t)
-                        mixed[at] = kept * mixed[at] + factor * values[source, np.uint64(first + t)]
+            # Neighbouring kernels often read the same single input, which is then not copied again.
+            if k == 0 or inputs.shape[1] > 1 or inputs[k, 0] != inputs[k - 1, 0]:
+                for place in range(inputs.shape[1]):
+                    source, factor, kept = inputs[k, place], factors[k, place], np.float32(place > 0)
+                    if factor != 0:
+                        for t in range(rounded):
+                            at = np.uint64(margin + t)
+                            mixed[at] = kept * mixed[at] + factor * padded[source, at]
             dilation = dilations[k]
             origin = margin - (TAPS // 2) * dilation
-            for t in range(length):
-                total = zero
+            first_level, second_level, third_level, fourth_level = thresholds[k]
+            above1 = above2 = above3 = above4 = excess1 = excess2 = excess3 = excess4 = zero
+            for t in range(rounded):
+                output = zero if np.int32(t) < np.int32(length) else _FAR_BELOW
                 for tap in range(TAPS):
-                    total += weights[k, tap] * mixed[np.uint64(origin + t + tap * dilation)]
-                output[np.uint64(t)] = total
-            for level in range(THRESHOLDS):
-                threshold, above, excess = thresholds[k, level], zero, zero
-                for t in range(length):
-                    over = output[np.uint64(t)] - threshold
-                    over = over if over > zero else zero
-                    excess += over
-                    above += over if over < ramp else ramp
-                features[row, k, level] = above / (ramp * length)
-                features[row, k, THRESHOLDS + level] = excess / length
+                    output += weights[k, tap] * mixed[np.uint64(origin + t + tap * dilation)]
+                above1, excess1 = _added(above1, excess1, output - first_level)
+                above2, excess2 = _added(above2, excess2, output - second_level)
+                above3, excess3 = _added(above3, excess3, output - third_level)
+                above4, excess4 = _added(above4, excess4, output - fourth_level)
+            for level, above in enumerate((above1, above2, above3, above4)):
+                features[row, k, level] = above / (ramp * np.float32(length))
+            for level, excess in enumerate((excess1, excess2, excess3, excess4)):
+                features[row, k, THRESHOLDS + level] = excess / np.float32(length)
+
+
+@kernel(fastmath=True, inline=True)
+def _added(above: np.float32, excess: np.float32, over: np.float32) -> tuple[np.float32, np.float32]:
+    over = over if over > np.float32(0) else np.float32(0)
+    return above + (over if over < np.float32(RAMP) else np.float32(RAMP)), excess + over

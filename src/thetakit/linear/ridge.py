@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thetakit.core.threads import parallel_map
 from thetakit.data.split import Fold
 
 
@@ -19,39 +20,47 @@ class RidgeFit:
 
 
 class _Path:
-    """The solutions of min ‖Xw + b − y‖² + α‖w‖² for every α, through the smaller of XXᵀ and XᵀX."""
+    """The solutions of min ‖Xw + b − y‖² + α‖w‖² for every α, from the eigenvectors of a centred Gram matrix."""
 
-    def __init__(self, features: np.ndarray, targets: np.ndarray) -> None:
-        self._centre, self._mean = features.mean(axis=0), targets.mean(axis=0)
-        centred = features - self._centre
-        self._rows = centred if len(centred) < centred.shape[1] else None
-        if self._rows is None:
-            gram, right_side = centred.T @ centred, centred.T @ (targets - self._mean).astype(centred.dtype)
-        else:
-            gram, right_side = centred @ centred.T, targets - self._mean
-        eigenvalues, self._basis = np.linalg.eigh(gram.astype(np.float64))
+    def __init__(self, gram: np.ndarray, right_side: np.ndarray) -> None:
+        eigenvalues, self._basis = np.linalg.eigh(gram)
         self._eigenvalues, self._projected = eigenvalues.clip(0)[:, None], self._basis.T @ right_side
 
-    def predictions(self, features: np.ndarray, alphas: np.ndarray) -> np.ndarray:
-        """Penalties × rows × outputs."""
-        centred = features - self._centre
-        rotated = (centred if self._rows is None else centred @ self._rows.T) @ self._basis
-        return np.stack([rotated @ (self._projected / (self._eigenvalues + alpha)) for alpha in alphas]) + self._mean
-
-    def solution(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
-        weights = self._basis @ (self._projected / (self._eigenvalues + alpha))
-        if self._rows is not None:
-            weights = self._rows.T @ weights.astype(self._rows.dtype)
-        return weights, self._mean - self._centre @ weights
+    def solutions(self, alphas: np.ndarray) -> np.ndarray:
+        """(gram + αI)⁻¹ · right side, as penalties × rows × outputs."""
+        return self._basis @ (self._projected / (self._eigenvalues + alphas[:, None, None]))
 
 
 def fit_ridge(features: np.ndarray, targets: np.ndarray, alphas: np.ndarray, folds: Sequence[Fold]) -> RidgeFit:
     """With the penalty whose held-out squared error is least. Without folds, the middle one is taken."""
+    centre = features.mean(axis=0)
+    centred = features - centre
+    # With fewer rows than features, the solution is a mix of the rows, and all folds share their products.
+    products = (centred @ centred.T).astype(np.float64) if len(centred) < centred.shape[1] else None
+
+    def solved(rows: np.ndarray, alphas: np.ndarray) -> np.ndarray:
+        """Weights of the features, or of those rows."""
+        residuals = targets[rows] - targets[rows].mean(axis=0)
+        if products is None:
+            own = centred[rows]
+            own -= own.mean(axis=0)
+            return _Path((own.T @ own).astype(np.float64), own.T @ residuals.astype(own.dtype)).solutions(alphas)
+        gram = products[np.ix_(rows, rows)]
+        gram -= gram.mean(axis=0)
+        return _Path(gram - gram.mean(axis=1, keepdims=True), residuals).solutions(alphas)
+
+    def predicted(fold: Fold) -> np.ndarray:
+        train = fold[0]
+        known, new = (centred[rows] if products is None else products[np.ix_(rows, train)] for rows in fold)
+        return (new - known.mean(axis=0)) @ solved(train, alphas) + targets[train].mean(axis=0)
+
     out_of_fold, best = np.full(targets.shape, np.nan), len(alphas) // 2
     if folds:
         held = np.concatenate([rows for _, rows in folds])
-        parts = [_Path(features[train], targets[train]).predictions(features[rows], alphas) for train, rows in folds]
-        predictions = np.concatenate(parts, axis=1)
+        predictions = np.concatenate(parallel_map(predicted, folds), axis=1)
         best = int(np.square(predictions - targets[held]).sum(axis=(1, 2)).argmin())
         out_of_fold[held] = predictions[best]
-    return RidgeFit(*_Path(features, targets).solution(alphas[best]), float(alphas[best]), out_of_fold)
+    (weights,) = solved(np.arange(len(targets)), alphas[best : best + 1]).astype(centred.dtype)
+    if products is not None:
+        weights = centred.T @ weights
+    return RidgeFit(weights, targets.mean(axis=0) - centre @ weights, float(alphas[best]), out_of_fold)

@@ -37,7 +37,7 @@ MODELS = {
         "rocket",
         "Random convolutions and a linear head, the default for recordings.",
         {"classification": lazily("thetakit.linear:RocketClassifier")},
-        Abilities(folds=10, out_of_fold=True, budget=True),
+        Abilities(folds=5, out_of_fold=True, budget=True),
     ),
     "gru": _recurrent("gru", "Gated recurrent network."),
     "lstm": _recurrent("lstm", "Long short-term memory network."),
