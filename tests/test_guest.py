@@ -21,8 +21,8 @@ from threadpoolctl import threadpool_info
 import thetakit
 from tests.conftest import reports_skipped
 from tests.samples import coloured_images, policies, write_tiny_dinov2
+from thetakit.core.launch import shorten_spinning
 from thetakit.core.library_warnings import silenced
-from thetakit.core.spinning import shorten_spinning
 from thetakit.core.threads import thread_budget
 from thetakit.io.images.decoder import read_picture
 from thetakit.neural import ImageClassifier

@@ -50,7 +50,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        targets: [lint wheel TORCH=cpu, test-oldest]
+        targets: [lint test-light TORCH=cpu, test-oldest]
     runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:

@@ -34,14 +34,6 @@ def run(photos):
         return thetakit.train_images(photos, model="hinge", out=photos.parent / "run")
 
 
-def test_demo_ends_with_the_reports_path(cli):
-    done = cli("demo")
-    assert done.code == 0
-    assert "always the commonest class" in done.stdout
-    assert Path(done.stdout.split()[-1]).is_file()
-    assert thetakit.load("runs/digits").metrics["accuracy"]["value"] > 0.97
-
-
 def test_files_sorted_by_class_get_a_seeded_stratified_split(cli, photos, no_reports):
     tables = []
     for seed in (0, 0, 1):

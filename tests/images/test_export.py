@@ -9,8 +9,8 @@ import thetakit
 from tests.conftest import reports_skipped
 from tests.samples import coloured_images, write_tiny_dinov2
 from thetakit.export.graph import Graph
-from thetakit.io.images.picture import Shape
 from thetakit.export.resizing import resized
+from thetakit.io.images.picture import Shape
 
 PIXELS, CLASSES = coloured_images(30, side=40)
 

@@ -53,6 +53,9 @@ def test_vgg_from_a_file(name, relu4_2, tmp_path, photo, painting):
     torch.save({**features.state_dict(prefix="features."), "classifier.0.bias": torch.zeros(3)}, path)
     ours = FeatureNetwork(*load_pretrained(str(path)))(picture)
     assert_same_features(ours["relu4_2"], features[: relu4_2 + 1]((picture - MEAN) / STD))
+    both = FeatureNetwork(*load_pretrained(str(path)), "conv4_2", ["relu4_2"])(picture)
+    assert_same_features(both["conv4_2"], features[:relu4_2]((picture - MEAN) / STD))
+    assert both["conv4_2"].min() < 0 == both["relu4_2"].min()
     assert stylize(photo, painting, backbone=path, size=32, steps=1).size == (32, 24)
 
 

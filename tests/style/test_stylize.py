@@ -203,3 +203,14 @@ def test_the_default_backbone_keeps_the_subject_and_leaves_no_grid(real_data):
     # A stride's grid would show as a mean brightness that depends on the position within an 8×8 cell.
     grey = np.asarray(result.convert("L"), dtype=float)[8:120, 8:184]
     assert grey.reshape(14, 8, 22, 8).mean((0, 2)).std() < 0.1 * grey.std()
+
+
+@pytest.mark.hub
+@pytest.mark.realdata
+def test_vgg16_paints_with_the_layers_that_gatys_names(real_data):
+    photo, painting = (Image.open(real_data / "style" / name) for name in ("chelsea.png", "starry_night.jpg"))
+    layers = {"content_layer": "conv4_2", "style_layers": [f"conv{block}_1" for block in range(1, 6)]}
+    result = stylize(photo, painting, backbone="vgg16.tv_in1k", size=96, steps=20, **layers)
+    assert correlation(result, photo) > 0.4
+    gap, gap_before = (np.linalg.norm(mean_colour(it) - mean_colour(painting)) for it in (result, photo))
+    assert gap < gap_before / 2

@@ -10,7 +10,6 @@ from PIL import Image
 from thetakit.core.checks import check_number
 from thetakit.core.threads import thread_budget
 from thetakit.runs.output import check_output_file, replacing, reserved_picture
-from thetakit.style.transfer import Settings, StyleTransfer, as_list
 
 File = str | os.PathLike[str]
 
@@ -29,6 +28,8 @@ def stylize(
 
     `options` are those of `thetakit.style.stylize`, and `start` may be a file. Returns what `--json` prints.
     """
+    from thetakit.style.transfer import Settings, StyleTransfer, as_list
+
     out, settings = Path(out), Settings(**options)
     check_number("--snapshot-every", snapshot_every, at_least=1, at_most=settings.steps, whole=True, optional=True)
     snapshots = _snapshot_files(out, snapshot_every, settings.steps)

@@ -30,9 +30,8 @@ from thetakit.cli.reading import ALL_FLAGS, PICTURE_FLAGS, SERIES_FLAGS, TABLE_F
 from thetakit.cli.streams import guarded_streams
 from thetakit.cli.training import training_command
 from thetakit.core.errors import InputError, warnings_to
-from thetakit.core.launch import launched, memory_limits
+from thetakit.core.launch import launched, memory_limits, shorten_spinning
 from thetakit.core.scratch import remove_abandoned
-from thetakit.core.spinning import shorten_spinning
 
 _PLAIN = {"no_args_is_help": True, "rich_markup_mode": None, "context_settings": {"max_content_width": 110}}
 

@@ -58,11 +58,12 @@ def train_images(
 
 
 def demo(
-    out: Annotated[Path | None, typer.Option(metavar="RUN", help="Folder for the run. Default: runs/digits.")] = None,
+    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="Your own photos, in class folders.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="Folder for the run. Default: under runs/.")] = None,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Train on scikit-learn's handwritten digits, offline, in seconds."""
+    """Train the default photo model on drawn pictures of parts with defects. Offline, it takes bundled digits."""
     from thetakit.api import demo
 
-    print_run(demo.demo(out, overwrite=overwrite), as_json)
+    print_run(demo.demo(out, data=data, overwrite=overwrite), as_json)

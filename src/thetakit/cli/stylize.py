@@ -26,7 +26,7 @@ def stylize(
     size: Annotated[int, _flag("PX", "The longer side of the result.")] = 512,
     steps: Annotated[int, _flag("N", "Steps of the optimiser, over all sizes together.")] = 300,
     style_weight: Annotated[float, _flag("LAMBDA", "Higher for more style, lower for more of the photo.")] = 3.0,
-    content_layer: Annotated[str | None, _flag("NAME", "Default: layer2, or relu4_2 for VGG.")] = None,
+    content_layer: Annotated[str | None, _flag("NAME", "Such as conv4_2. Default: layer2, or relu4_2 for VGG.")] = None,
     style_layers: Annotated[str | None, _flag("LIST", "Layers and weights, such as stem=2,layer1,layer2.")] = None,
     blend: Annotated[str | None, _flag("LIST", "A weight for each painting, such as 3,1. Default: equal.")] = None,
     style_scale: Annotated[float, _flag("F", "Above 1 for larger strokes.")] = 1.0,

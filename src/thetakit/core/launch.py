@@ -44,3 +44,12 @@ def _leads_to_loopback(host: str) -> bool:
         # Gloo falls back on loopback then.
         return True
     return ip_address(address).is_loopback
+
+
+def shorten_spinning() -> None:
+    """Idle threads give their core up soon. For a process that is thetakit's own, before it loads the libraries."""
+    # 2^16 processor cycles, where the default is 2^28.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # Milliseconds instead of 200, on macOS and Windows.
+        os.environ.setdefault("KMP_BLOCKTIME", "1")

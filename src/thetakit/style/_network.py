@@ -43,6 +43,10 @@ class FeatureNetwork(nn.Module):
         self.layer_weights = {name: share for name, share in self.layer_weights.items() if share}
         self.depths = {name: depths[name] for name in (self.content_layer, *self.layer_weights)}
         self.stages = nn.ModuleList(stages[: max(self.depths.values())])
+        for depth, stage in enumerate(self.stages):
+            # A ReLU that works in place would overwrite a convolution's output that is wanted.
+            if isinstance(stage, nn.ReLU) and depth in self.depths.values():
+                stage.inplace = False
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(preprocessing[name]).view(1, 3, 1, 1))
         self.requires_grad_(False).to(memory_format=torch.channels_last)
@@ -87,7 +91,7 @@ def _vgg_stages(model: VGG) -> tuple[list[nn.Module], dict[str, int]]:
     depths, block, index = {PIXELS: 0}, 1, 1
     for depth, module in enumerate(model.features, start=1):
         if isinstance(module, nn.ReLU):
-            depths[f"relu{block}_{index}"] = depth
+            depths[f"conv{block}_{index}"], depths[f"relu{block}_{index}"] = depth - 1, depth
             index += 1
         elif isinstance(module, nn.MaxPool2d):
             block, index = block + 1, 1

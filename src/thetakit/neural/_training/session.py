@@ -14,8 +14,8 @@ from torch.overrides import TorchFunctionMode
 
 from thetakit.core.errors import InputError
 from thetakit.core.memory import reuse_freed_blocks
-from thetakit.core.spinning import yielding_when_busy
 from thetakit.core.threads import serial_blas, thread_budget
+from thetakit.neural._training.spinning import yielding_when_busy
 
 Network = TypeVar("Network", bound=nn.Module)
 

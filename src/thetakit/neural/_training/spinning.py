@@ -1,10 +1,10 @@
-"""Keep idle threads from spinning on cores that other work needs.
+"""Keep torch's idle threads from spinning on cores that other work needs.
 
-OpenMP and OpenBLAS let a thread with nothing to do spin for up to a fifth of a second, which starts the next operation
-sooner. On a busy machine it uses up its turn that way, and every small operation then waits for the scheduler.
+Under Linux, OpenMP lets a thread with nothing to do spin, which starts the next operation sooner. On a busy machine it
+uses up its turn that way, and every small operation then waits for the scheduler. No one GOMP_SPINCOUNT suits both:
+at 300 a small GRU takes twice as long on an idle machine, and at 3,000 four times as long on a busy one.
 """
 
-import ctypes
 import os
 import threading
 import time
@@ -12,20 +12,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+
 from thetakit.core.pools import gnu_openmp
 
 _SECONDS_A_LOOK = 0.1
 # The machine is busy once the working thread spends this share of its time queueing for a core.
 _BUSY_SHARE = 0.15
-
-
-def shorten_spinning() -> None:
-    """For a process that is thetakit's own, before it loads the libraries, which read these settings only then."""
-    # 2^16 processor cycles, where the default is 2^28.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
-    if "OMP_WAIT_POLICY" not in os.environ:
-        # Milliseconds instead of 200, on macOS and Windows. `yielding_when_busy` sees to Linux.
-        os.environ.setdefault("KMP_BLOCKTIME", "1")
+# torch shares an operation among threads only in parts of this size.
+_VALUES_A_THREAD = 32_768
 
 
 @contextmanager
@@ -64,8 +59,11 @@ def _watch(statistics: Path, ended: threading.Event) -> None:
 def _outnumber_cores() -> None:
     """libgomp has no call to stop its spinning, but cuts it to 100 turns while it has more threads than cores.
 
-    So start a team with nothing to do. Its threads sleep, and end when this thread does.
+    So run one operation on a larger team. Its size holds for this thread alone, and it ends when this thread does.
     """
-    nothing = ctypes.CDLL(None).getpid
+    team = len(os.sched_getaffinity(0)) + 1
+    # torch sets a thread's size when that thread first asks for it, which would undo ours.
+    torch.get_num_threads()
     for library in gnu_openmp():
-        library.dynlib.GOMP_parallel(nothing, None, len(os.sched_getaffinity(0)) + 1, 0)
+        library.set_num_threads(team)
+    torch.ones(team * _VALUES_A_THREAD)
