@@ -13,6 +13,7 @@ from thetakit.augment import Compose
 from thetakit.augment.notation import OPERATIONS, Operations
 from thetakit.core.checks import check_number
 from thetakit.io.images.picture import Shape, fit_picture, read_picture
+from thetakit.report.notebook import PictureFile
 from thetakit.runs.output import replacing, reserved_picture
 
 _WORKING_SIDE = 224
@@ -44,7 +45,7 @@ def contact_sheet(
             rows.append((title, str(compose), _samples(compose, picture, samples)))
         with replacing(out) as draft:
             _draw(rows, samples, _TILE / max(picture.shape[:2])).save(draft)
-    return out
+    return PictureFile(out)
 
 
 def _working_picture(path: Path, side: int | None) -> np.ndarray:

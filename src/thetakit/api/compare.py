@@ -12,12 +12,15 @@ import pandas as pd
 
 from thetakit.api.run import Run, contents, evaluated, load
 from thetakit.core.errors import InputError, ignoring, recorded_warnings, warn
+from thetakit.core.wording import metric_title, metric_value
 from thetakit.data.fingerprint import numbered
 from thetakit.evaluation.comparison import holm, paired_test
 from thetakit.evaluation.evaluator import estimate, sampling_of
 from thetakit.evaluation.predictions import HeldOut, label_text
-from thetakit.evaluation.scores import Scores, higher_is_better
+from thetakit.evaluation.scores import Estimate, Scores, higher_is_better
 from thetakit.kinds import kind_named
+from thetakit.report.blocks import Block, Table, Text
+from thetakit.report.notebook import Result
 from thetakit.runs.codec import as_json
 from thetakit.runs.record import SavedRun
 
@@ -28,9 +31,7 @@ _MOST_CHANGED = 0.25
 _USUAL_METRIC = {"classification": "accuracy", "multilabel": "f1", "regression": "rmse"}
 
 
-def compare(
-    *runs: Run | str | os.PathLike[str], metric: str | None = None, on: Any = None, **options: Any
-) -> dict[str, Any]:
+def compare(*runs: Run | str | os.PathLike[str], metric: str | None = None, on: Any = None, **options: Any) -> Result:
     """Test each pair of runs, sample by sample, for a real difference: what `thetakit compare --json` prints.
 
     `metric` is one that every run reports; by default the one that heads their reports. The samples are those that
@@ -67,9 +68,48 @@ def compare(
         for (first, second), test, p_value in zip(pairs, results, holm([test.p_value for test in results]), strict=True)
     ]
     ranked = [entries[at] | {"rows": len(tests[at][1])} for at in order]
-    return as_json(
+    comparison = as_json(
         {"metric": metric, "rows": len(shared[0]), "runs": ranked, "pairs": differences, "warnings": warnings}
     )
+    return Result(comparison, _blocks(comparison))
+
+
+def _blocks(comparison: dict[str, Any]) -> list[Block]:
+    metric = comparison["metric"]
+
+    def figures(value: float, entry: dict[str, Any]) -> list[str]:
+        interval = Estimate(value, entry["low"], entry["high"], entry.get("reason"))
+        return [metric_value(metric, value), interval.interval_text(metric)]
+
+    runs = [[run["run"], run["model"], *figures(run["value"], run)] for run in comparison["runs"]]
+    pairs = [
+        [
+            pair["first"],
+            pair["second"],
+            *figures(pair["difference"], pair),
+            "<0.001" if pair["p_value"] < 0.001 else f"{pair['p_value']:.3f}",
+            "yes" if pair["differ"] else "not shown",
+        ]
+        for pair in comparison["pairs"]
+    ]
+    return [
+        Table(["Run", "Model", metric_title(metric), "95% interval"], runs, left=2),
+        Table(["Run", "Against", "Difference", "95% interval", "p", "Differ"], pairs, left=2),
+        Text(_conclusion(comparison)),
+    ]
+
+
+def _conclusion(comparison: dict[str, Any]) -> str:
+    best, pairs = comparison["runs"][0]["run"], comparison["pairs"]
+    level = [pair["second"] for pair in pairs if pair["first"] == best and not pair["differ"]]
+    verdict = f"{best} is really better than {'the others' if len(pairs) > 1 else pairs[0]['second']}."
+    if level:
+        verdict = f"No real difference is shown between {best} and {' or '.join(level)}: the gap could be chance."
+    samples = f"the same {comparison['rows']:,} samples"
+    if any(run["rows"] > comparison["rows"] for run in comparison["runs"]):
+        samples = f"the {comparison['rows']:,} samples that every run held out"
+    corrected = ", with Holm's correction of p" if len(pairs) > 1 else ""
+    return f"{verdict}\nBy the {pairs[0]['test']} test on {samples}{corrected}."
 
 
 def _check_alike(runs: list[Run]) -> None:

@@ -1,11 +1,14 @@
 """What a model is: its settings and, for an image network, its layers."""
 
+import textwrap
 from typing import Any
 
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, unknown_name
 from thetakit.evaluation.models import ModelSpec
 from thetakit.kinds import KINDS, kind_named
+from thetakit.report.blocks import Block, Table, Text
+from thetakit.report.notebook import Result
 
 _PUBLISHED = ("lenet5", "alexnet", "vgg16")
 _WITH_LAYERS = ("mlp", *_PUBLISHED, "fastnet")
@@ -22,7 +25,7 @@ def catalogue() -> list[tuple[ModelSpec, list[str]]]:
 
 def describe_model(
     name: str, *, image_size: int | None = None, channels: int | None = None, classes: int | None = None
-) -> dict[str, Any]:
+) -> Result:
     """The model's uses and settings; for an image network also "input", "layers" and "parameters".
 
     LeNet-5, AlexNet and VGG-16 are as published, unless the images are described: then they are as training builds
@@ -38,10 +41,31 @@ def describe_model(
     if described and name not in _WITH_LAYERS:
         raise InputError(f"--image-size, --channels and --classes apply to {', '.join(_WITH_LAYERS)}. Leave them out.")
     uses = [{"data": kinds, "summary": spec.summary, "settings": _settings(spec)} for spec, kinds in entries]
-    if name not in _WITH_LAYERS:
-        return {"model": name, "uses": uses}
-    shape = [image_size or 32, image_size or 32, channels or 3]
-    return {"model": name, "uses": uses, **_layers(name, shape, classes or 10, described)}
+    model: dict[str, Any] = {"model": name, "uses": uses}
+    blocks: list[Block] = [Text(_use_text(name, spec, kinds)) for spec, kinds in entries]
+    if name in _WITH_LAYERS:
+        shape = [image_size or 32, image_size or 32, channels or 3]
+        model |= _layers(name, shape, classes or 10, described)
+        blocks.append(_layer_table(model))
+    return Result(model, blocks)
+
+
+def _use_text(name: str, spec: ModelSpec, kinds: list[str]) -> str:
+    settings = f"--set takes {', '.join(_settings(spec))}."
+    return f"{name} ({', '.join(kinds)}): {spec.summary}\n{textwrap.indent(textwrap.fill(settings, 108), '  ')}"
+
+
+def _layer_table(model: dict[str, Any]) -> Table:
+    rows = [("Input", "×".join(map(str, model["input"])), "")]
+    for layer in model["layers"]:
+        parameters = f"{layer['parameters']:,}" if layer["parameters"] else ""
+        rows.append((layer["layer"], "×".join(map(str, layer["output"])), parameters))
+    rows.append(("Total", "", f"{model['parameters']:,}"))
+    caption = f"{model['multiplications']:,} multiplications an image."
+    if model["published"]:
+        advice = "Add --image-size, --channels or --classes for the one that training builds."
+        caption += f"\nThis is the published network. {advice}"
+    return Table(("Layer", "Output", "Parameters"), rows, caption)
 
 
 def _settings(spec: ModelSpec) -> list[str]:

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from html import escape
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from thetakit.api.summary import summarise
+from thetakit.api.summary import scores_block, summarise
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, Repeats, recorded_warnings
 from thetakit.core.severity import grouped_warnings
@@ -23,6 +22,8 @@ from thetakit.evaluation.models import Model
 from thetakit.io.options import ReadOptions
 from thetakit.kinds import kind_named
 from thetakit.pipeline.kind import Kind, OpenRun
+from thetakit.report.blocks import Text
+from thetakit.report.notebook import Result, as_html
 from thetakit.runs.folder import REPORT, read_run
 from thetakit.runs.output import replacing, reserved_file
 from thetakit.runs.record import SavedRun
@@ -56,13 +57,10 @@ class Run:
         return f"<Run {self.model} on {self.kind} at {str(self.path)!r}>"
 
     def _repr_html_(self) -> str:
-        record, table = self._saved.record, ""
-        title = f"<b>{escape(self.model)}</b> on {self.kind}: {record.rows}. Report: {escape(str(self.report_path))}"
-        if record.scores is not None:
-            headings, rows = record.scores.table()
-            table = pd.DataFrame(rows, columns=headings).to_html(index=False)
-        doubts = "".join(f"<li>{escape(warning.message)}</li>" for warning in record.warnings)
-        return f"<p>{title}</p>{table}<ul>{doubts}</ul>"
+        record = self._saved.record
+        title = Text(f"{self.model} on {self.kind}: {record.rows}. Report: {self.report_path}")
+        doubts = [Text(f"Warning: {warning.message}") for warning in record.warnings]
+        return as_html([title, scores_block(record.scores, record.rows.test), *doubts])
 
     @property
     def report_path(self) -> Path:
@@ -71,9 +69,10 @@ class Run:
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:
         """Test scores by name, each with "value", "low" and "high"; None where undefined."""
-        return self.summary()["metrics"]
+        summary = self.summary()
+        return Result(summary["metrics"], summary.blocks)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Result:
         """The object that `--json` prints."""
         return summarise(self._kind, self._saved)
 
@@ -109,11 +108,10 @@ class Run:
             yield batch
         said.sum_up()
 
-    def evaluate(
-        self, data: Any, *, report: PathLike | None = None, overwrite: bool = False, **options: Any
-    ) -> dict[str, Any]:
+    def evaluate(self, data: Any, *, report: PathLike | None = None, overwrite: bool = False, **options: Any) -> Result:
         """Score labelled `data`, in the shape of `summary`. The run is not changed; `report` names an HTML file."""
-        return summarise(self._kind, evaluated(self, data, report, overwrite, options))
+        scored = evaluated(self, data, report, overwrite, options)
+        return summarise(self._kind, scored, self._kind.printed_tables(scored, options))
 
     def explain(
         self, data: Any, out: PathLike | None = None, *, overwrite: bool = False, **options: Any
@@ -133,7 +131,7 @@ class Run:
         with self._command("recommend", options) as (run, reading, own):
             return self._kind.recommend(run, users, reading, n=n, **own)
 
-    def export(self, out: PathLike, *, portable: bool = False, overwrite: bool = False) -> dict[str, Any]:
+    def export(self, out: PathLike, *, portable: bool = False, overwrite: bool = False) -> Result:
         """Write the model as ONNX, checked against ONNX Runtime; or a recommender's ids and vectors as Parquet.
 
         A `portable` file takes and gives only numbers. For pictures it has a fixed size too, and OpenCV can run it.
@@ -148,7 +146,8 @@ class Run:
             content, facts = self._kind.export(OpenRun(self.path, self._saved, self._model), portable)
             with replacing(path) as draft:
                 draft.write_bytes(content)
-        return {"file": str(path), "bytes": len(content), **facts}
+        facts = {"file": str(path), "bytes": len(content), **facts}
+        return Result(facts, [Text(_exported(facts))])
 
     @cached_property
     def _model(self) -> Model:
@@ -193,6 +192,19 @@ class Run:
         # The budget can limit only the libraries that are loaded, so it comes after the model.
         with thread_budget(threads), grouped_warnings():
             yield run, reading, own
+
+
+def _exported(facts: dict[str, Any]) -> str:
+    if "rank" in facts:
+        return (
+            f"Wrote {facts['users']:,} users and {facts['items']:,} items of rank {facts['rank']} to {facts['file']}."
+        )
+    return (
+        f"Inputs:  {', '.join(facts['inputs'])}\nOutputs: {', '.join(facts['outputs'])}\n"
+        f"Beside predict, on {facts['checked_samples']:,} sample(s): {facts['different_labels']:,} labels differ, "
+        f"and numbers by up to {facts['largest_difference']:.1g}.\n"
+        f"Wrote {facts['bytes']:,} bytes to {facts['file']}."
+    )
 
 
 def trained_run(folder: Path, saved: SavedRun[Any, Any], unsaved_model: Model | None) -> Run:

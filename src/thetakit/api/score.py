@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from thetakit.api.summary import scores_as_json
+from thetakit.api.summary import scores_as_json, scores_block
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import recorded_warnings
 from thetakit.core.seeds import MAX_SEED
@@ -23,6 +23,7 @@ from thetakit.evaluation.predictions import HeldOut, Predictions
 from thetakit.evaluation.scores import Scores
 from thetakit.io.options import TABLE_OPTIONS, ReadOptions
 from thetakit.io.tabular.cells import find_column, read_cells
+from thetakit.report.notebook import Result
 from thetakit.runs.codec import as_json
 from thetakit.runs.output import replacing, reserved_file
 from thetakit.runs.record import RecordedWarning, RowCounts
@@ -37,7 +38,7 @@ class ScoredFile:
     scores: Scores
     warnings: Sequence[RecordedWarning]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Result:
         rows, warnings = RowCounts(0, 0, len(self.held)).named(), [warning.as_json() for warning in self.warnings]
         summary: dict[str, Any] = {"model": None, "fit_seconds": None, "task": self.task}
         summary |= {"rows": rows, "warnings": warnings}
@@ -45,7 +46,7 @@ class ScoredFile:
             summary["labels"] = [row.label for row in self.scores.per_class]
         if self.task == "classification" and len(self.scores.per_class) <= _MOST_CONFUSION_CLASSES:
             summary["confusion"] = ClassStatistics(self.held).outcomes.confusion().tolist()
-        return as_json(summary | scores_as_json(self.scores))
+        return Result(as_json(summary | scores_as_json(self.scores)), [scores_block(self.scores, len(self.held))])
 
 
 def score(
@@ -62,31 +63,11 @@ def score(
     overwrite: bool = False,
     seed: int = 0,
     **reading: Any,
-) -> dict[str, Any]:
+) -> Result:
     """Metrics, intervals and baseline for a table of true values and predictions: what `thetakit score --json` prints.
 
     Every keyword is the flag of the same name. `score` is one column for two classes, or a list with one a class.
     """
-    columns = {"truth": truth, "prediction": prediction, "score": score, "weight": weight, "group": group}
-    options = {"positive": positive, "task": task, "report": report, "overwrite": overwrite, "seed": seed}
-    return scored_file(data, **columns, **options, **reading).summary()  # type: ignore[arg-type]
-
-
-def scored_file(
-    data: str | os.PathLike[str] | pd.DataFrame,
-    *,
-    truth: str,
-    prediction: str | None,
-    score: str | Sequence[str],
-    positive: Any,
-    weight: str | None,
-    group: str | None,
-    task: str | None,
-    report: str | os.PathLike[str] | None,
-    overwrite: bool,
-    seed: int,
-    **reading: Any,
-) -> ScoredFile:
     check_number("--seed", seed, at_least=0, at_most=MAX_SEED, whole=True)
     if task is not None:
         check_choice("--task", task, ("classification", "multilabel", "regression"))
@@ -107,7 +88,7 @@ def scored_file(
         if report is not None:
             with replacing(Path(report)) as draft:
                 _write_report(scored, None if isinstance(data, pd.DataFrame) else Path(data).name, draft)
-    return scored
+    return scored.summary()
 
 
 def _classes(found: PredictionFile) -> np.ndarray | None:

@@ -5,10 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from thetakit.core.checks import check_number
 from thetakit.core.threads import thread_budget
+from thetakit.report.blocks import Gallery, Picture, Text
+from thetakit.report.notebook import Result
 from thetakit.runs.output import check_output_file, replacing, reserved_picture
 
 File = str | os.PathLike[str]
@@ -23,7 +26,7 @@ def stylize(
     threads: int | None = None,
     overwrite: bool = False,
     **options: Any,
-) -> dict[str, Any]:
+) -> Result:
     """Repaint the photo `content` in the manner of one or more `style` files, and write it to `out`.
 
     `options` are those of `thetakit.style.stylize`, and `start` may be a file. Returns what `--json` prints.
@@ -44,7 +47,7 @@ def stylize(
             check_output_file(path, overwrite, inputs)
         result = StyleTransfer(content, style, settings).paint(snapshot)
         _write(result.picture, out)
-    return {
+    facts = {
         "out": str(out),
         "width": result.picture.width,
         "height": result.picture.height,
@@ -54,6 +57,9 @@ def stylize(
         "content_loss": result.losses.content,
         "style_loss": result.losses.style,
     }
+    losses = f"Content loss {result.losses.content:.3g}, style loss {result.losses.style:.3g}."
+    written = f"Picture: {out} ({result.picture.width}×{result.picture.height})"
+    return Result(facts, [Gallery([Picture(np.asarray(result.picture))]), Text(f"{losses}\n{written}")])
 
 
 def _snapshot_files(out: Path, every: int | None, steps: int) -> dict[int, Path]:

@@ -1,15 +1,19 @@
-"""What `--json` prints. Its keys are promised to programs, whatever the run format does."""
+"""A run's scores as `--json` prints them, and as people read them. The keys are promised to programs."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from thetakit.core.wording import metric_value
 from thetakit.evaluation.scores import Scores
 from thetakit.pipeline.kind import Kind
+from thetakit.report.blocks import Block, Table, Text
+from thetakit.report.notebook import Result
 from thetakit.runs.codec import as_json
 from thetakit.runs.record import SavedRun, Selection
 
 
-def summarise(kind: Kind[Any, Any, Any], run: SavedRun[Any, Any]) -> dict[str, Any]:
+def summarise(kind: Kind[Any, Any, Any], run: SavedRun[Any, Any], further_tables: Sequence[Table] = ()) -> Result:
     record = run.record
     optional = {
         "selection": record.selection and _selection(record.selection),
@@ -17,7 +21,7 @@ def summarise(kind: Kind[Any, Any, Any], run: SavedRun[Any, Any]) -> dict[str, A
         "repeat": record.fit.repeat or None,
         "threshold": record.decision.threshold,
     }
-    return as_json(
+    values = as_json(
         {
             "model": record.model,
             "fit_seconds": record.fit_seconds,
@@ -27,6 +31,18 @@ def summarise(kind: Kind[Any, Any, Any], run: SavedRun[Any, Any]) -> dict[str, A
             **{key: value for key, value in (optional | kind.summary(run)).items() if value is not None},
         }
     )
+    return Result(values, [scores_block(record.scores, record.rows.test), *further_tables])
+
+
+def scores_block(scores: Scores | None, samples: int) -> Block:
+    if scores is None:
+        return Text("No test samples were set aside, so there is no score.")
+    groups = "" if scores.groups is None else f", with intervals from {scores.groups:,} {scores.groups_are}"
+    caption = f"Scored on {samples:,} samples{groups}. Baseline: {scores.baseline_name}."
+    if scores.bands is not None:
+        held = metric_value("coverage", scores.bands.held.value)
+        caption += f"\nThe {scores.bands.coverage:.0%} prediction intervals held {held} of the test values."
+    return Table(*scores.table(), caption)
 
 
 def scores_as_json(scores: Scores | None) -> dict[str, Any]:

@@ -8,12 +8,17 @@ from thetakit.augment._draws import Draws
 from thetakit.augment._operation import Operation
 from thetakit.augment._pixels import centred_box
 from thetakit.augment._plan import Plan
+from thetakit.core.errors import InputError
 
 
 @dataclass(frozen=True)
 class Mixing(Operation):
     alpha: float = 1.0
     p: float = 1.0
+
+    def _plan(self, plan: Plan, draws: Draws) -> None:
+        name = type(self).__name__
+        raise InputError(f"{name} mixes the pictures of a batch and their labels. Use Compose([{name}()]) on those.")
 
     def _mix(self, images: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
         """The mixed batch, and the share of each image that came from its partner."""

@@ -7,11 +7,15 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
 
 from thetakit.augment import _kernel
-from thetakit.augment._draws import Draws
+from thetakit.augment._draws import Draws, sample_keys
 from thetakit.augment._plan import Plan
 from thetakit.core.errors import InputError, unknown_name
+from thetakit.core.pixels import as_pixels, as_rgb
+from thetakit.core.seeds import resolve_seed
 
 MAX_SIDE = 16_384
 BORDERS = {
@@ -29,6 +33,20 @@ Colour = float | tuple[float, ...]
 
 class Operation:
     """An immutable description of a change. Its arguments are checked when it meets a batch."""
+
+    def __call__(self, image: ArrayLike | Image.Image, seed: int | None = None) -> np.ndarray | Image.Image:
+        """One changed picture: an H×W or H×W×C array, or a PIL image. Without a `seed`, each call draws afresh."""
+        pixels = np.asarray(as_rgb(image) if isinstance(image, Image.Image) else image)
+        if pixels.ndim not in (2, 3):
+            name = type(self).__name__
+            raise InputError(f"{name} takes one picture, H×W or H×W×C. For a batch, use Compose([{name}(...)]).")
+        batch = as_pixels(pixels[None])
+        plan = Plan(batch.shape)
+        self._plan(plan, Draws(sample_keys(resolve_seed(seed), 0, np.arange(1)), 0))
+        changed = plan.run(batch)[0]
+        if isinstance(image, Image.Image) and changed.dtype == np.uint8:
+            return Image.fromarray(changed)
+        return changed[..., 0] if pixels.ndim == 2 else changed
 
     def _plan(self, plan: Plan, draws: Draws) -> None:
         """Draw each image's parameters and add the steps."""

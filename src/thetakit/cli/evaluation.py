@@ -5,9 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from thetakit.cli.output import JsonOption, OverwriteOption, print_json, print_scores, print_table
-from thetakit.core.progress import printable
-from thetakit.core.wording import metric_title, metric_value
+from thetakit.cli.output import JsonOption, OverwriteOption, print_result
 
 
 def score(
@@ -34,9 +32,9 @@ def score(
     **reading: Any,
 ) -> None:
     """Score a file of predictions from any tool."""
-    from thetakit.api.score import scored_file
+    from thetakit.api.score import score as score_file
 
-    scored = scored_file(
+    result = score_file(
         file,
         truth=truth,
         prediction=prediction,
@@ -50,12 +48,7 @@ def score(
         group=group,
         **reading,
     )
-    if as_json:
-        print_json(scored.summary())
-        return
-    print_scores(scored.scores, len(scored.held))
-    if report is not None:
-        print(printable(f"Report: {report}"))
+    print_result(result, as_json, report)
 
 
 def compare(
@@ -70,45 +63,4 @@ def compare(
     """Test whether runs really differ."""
     from thetakit.api.compare import compare as compare_runs
 
-    result = compare_runs(*runs, metric=metric, on=on, **reading)
-    if as_json:
-        print_json(result)
-        return
-    name = result["metric"]
-    rows = [
-        [run["run"], run["model"], metric_value(name, run["value"]), _interval(name, run)] for run in result["runs"]
-    ]
-    print_table(["Run", "Model", metric_title(name), "95% interval"], rows, left=2)
-    print()
-    rows = [
-        [
-            pair["first"],
-            pair["second"],
-            metric_value(name, pair["difference"]),
-            _interval(name, pair),
-            "<0.001" if pair["p_value"] < 0.001 else f"{pair['p_value']:.3f}",
-            "yes" if pair["differ"] else "not shown",
-        ]
-        for pair in result["pairs"]
-    ]
-    print_table(["Run", "Against", "Difference", "95% interval", "p", "Differ"], rows, left=2)
-    print(printable(f"\n{_conclusion(result)}"))
-
-
-def _conclusion(result: dict[str, Any]) -> str:
-    best, pairs = result["runs"][0]["run"], result["pairs"]
-    level = [pair["second"] for pair in pairs if pair["first"] == best and not pair["differ"]]
-    verdict = f"{best} is really better than {'the others' if len(pairs) > 1 else pairs[0]['second']}."
-    if level:
-        verdict = f"No real difference is shown between {best} and {' or '.join(level)}: the gap could be chance."
-    samples = f"the same {result['rows']:,} samples"
-    if any(run["rows"] > result["rows"] for run in result["runs"]):
-        samples = f"the {result['rows']:,} samples that every run held out"
-    corrected = ", with Holm's correction of p" if len(pairs) > 1 else ""
-    return f"{verdict}\nBy the {pairs[0]['test']} test on {samples}{corrected}."
-
-
-def _interval(metric: str, entry: dict[str, Any]) -> str:
-    from thetakit.evaluation.scores import Estimate
-
-    return Estimate(None, entry["low"], entry["high"], entry.get("reason")).interval_text(metric)
+    print_result(compare_runs(*runs, metric=metric, on=on, **reading), as_json)

@@ -1,11 +1,10 @@
 """The `models` command."""
 
-import textwrap
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from thetakit.cli.output import JsonOption, print_json, print_table
+from thetakit.cli.output import JsonOption, print_json, print_result, print_table
 from thetakit.core.errors import InputError
 
 _AUTO = "Picks a model from the data, and says why."
@@ -23,7 +22,7 @@ def models(
 
     if name not in (None, "auto"):
         described = describe_model(str(name), image_size=image_size, channels=channels, classes=classes)
-        (print_json if as_json else _print_model)(described)
+        print_result(described, as_json)
         return
     if (image_size, channels, classes) != (None, None, None):
         raise InputError("--image-size, --channels and --classes need a network, as in `thetakit models vgg16`.")
@@ -32,31 +31,3 @@ def models(
         print_json({"models": [dict(zip(("model", "data", "summary"), row, strict=True)) for row in rows]})
     else:
         print_table(("Model", "Data", "What it is"), [(row[0], ", ".join(row[1]), row[2]) for row in rows], left=3)
-
-
-def _print_model(model: dict[str, Any]) -> None:
-    for use in model["uses"]:
-        print(f"{model['model']} ({', '.join(use['data'])}): {use['summary']}")
-        print(
-            textwrap.fill(
-                f"--set takes {', '.join(use['settings'])}.", 110, initial_indent="  ", subsequent_indent="  "
-            )
-        )
-    if "layers" not in model:
-        return
-    rows = [("Input", _shape(model["input"]), "")]
-    for layer in model["layers"]:
-        rows.append(
-            (layer["layer"], _shape(layer["output"]), f"{layer['parameters']:,}" if layer["parameters"] else "")
-        )
-    print()
-    print_table(("Layer", "Output", "Parameters"), [*rows, ("Total", "", f"{model['parameters']:,}")])
-    print(f"\n{model['multiplications']:,} multiplications an image.")
-    if model["published"]:
-        print(
-            "This is the published network. Add --image-size, --channels or --classes for the one that training builds."
-        )
-
-
-def _shape(sides: list[int]) -> str:
-    return "×".join(map(str, sides))

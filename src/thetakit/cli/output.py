@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from thetakit.api.run import Run
-    from thetakit.evaluation.scores import Scores
+    from thetakit.report.blocks import Block
+    from thetakit.report.notebook import Result
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
@@ -54,21 +55,32 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], left:
         print("  ".join(cells).rstrip())
 
 
-def print_scores(scores: "Scores | None", samples: int) -> None:
-    if scores is None:
-        print("No test samples were set aside, so there is no score.")
+def print_blocks(blocks: Iterable["Block"]) -> None:
+    """Texts and tables, with an empty line between them."""
+    from thetakit.report.blocks import Table, Text
+
+    for number, block in enumerate(block for block in blocks if isinstance(block, Table | Text)):
+        if number:
+            print()
+        if isinstance(block, Table):
+            print_table(block.headings, block.rows, block.left)
+        if text := block.caption if isinstance(block, Table) else block.text:
+            print(printable(text))
+
+
+def print_result(result: "Result", as_json: bool, report: Path | None = None) -> None:
+    if as_json:
+        print_json(result)
         return
-    print_table(*scores.table())
-    groups = "" if scores.groups is None else f", with intervals from {scores.groups:,} {scores.groups_are}"
-    print(printable(f"Scored on {samples:,} samples{groups}. Baseline: {scores.baseline_name}."))
-    if scores.bands is not None:
-        held = metric_value("coverage", scores.bands.held.value)
-        print(f"The {scores.bands.coverage:.0%} prediction intervals held {held} of the test values.")
+    print_blocks(result.blocks)
+    if report is not None:
+        print(printable(f"Report: {report}"))
 
 
 def print_run(run: "Run", as_json: bool) -> None:
     """The closing summary of a training."""
     from thetakit.api.run import contents
+    from thetakit.api.summary import scores_block
 
     if as_json:
         print_json({**run.summary(), "run": str(run.path), "report": str(run.report_path)})
@@ -82,7 +94,7 @@ def print_run(run: "Run", as_json: bool) -> None:
         if selection.score.low is not None:
             line += f" ({selection.score.interval_text(metric)})"
         print(printable(f"{line}, best with {best}." if best else f"{line}."))
-    print_scores(record.scores, record.rows.test)
+    print_blocks([scores_block(record.scores, record.rows.test)])
     if record.refitted_on_all:
         print("The saved model was then fitted again on all the data.")
     print(printable(f"\nRun:    {run.path}\nReport: {run.report_path}"))

@@ -12,12 +12,10 @@ from thetakit.cli.output import (
     RunArgument,
     ThreadsOption,
     given,
-    print_json,
-    print_scores,
-    print_table,
+    print_result,
     write_frames,
 )
-from thetakit.core.progress import printable, say
+from thetakit.core.progress import say
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,24 +81,10 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Score a saved run on labelled data."""
-    from thetakit.api.run import evaluated, load
-    from thetakit.api.summary import summarise
-    from thetakit.kinds import kind_named
+    from thetakit.api.run import load
 
     options = given(threshold=threshold, robustness=robustness, by=by, threads=threads)
-    scored = evaluated(load(run), data, report, overwrite, options | reading)
-    kind = kind_named(scored.record.kind)
-    if as_json:
-        print_json(summarise(kind, scored))
-        return
-    print_scores(scored.record.scores, scored.record.rows.test)
-    for table in kind.printed_tables(scored, options):
-        print()
-        print_table(table.headings, table.rows, left=table.left)
-        if table.caption:
-            print(printable(f"\n{table.caption}"))
-    if report is not None:
-        print(printable(f"Report: {report}"))
+    print_result(load(run).evaluate(data, report=report, overwrite=overwrite, **options, **reading), as_json, report)
 
 
 def explain(
@@ -153,17 +137,4 @@ def export(
     """Write a run's model as ONNX, or a recommender's vectors as Parquet."""
     from thetakit.api.run import load
 
-    facts = load(run).export(out, portable=portable, overwrite=overwrite)
-    if as_json:
-        print_json(facts)
-    elif "rank" in facts:
-        print(
-            printable(f"Wrote {facts['users']:,} users and {facts['items']:,} items of rank {facts['rank']} to {out}.")
-        )
-    else:
-        print(printable(f"Inputs:  {', '.join(facts['inputs'])}\nOutputs: {', '.join(facts['outputs'])}"))
-        print(
-            f"Beside predict, on {facts['checked_samples']:,} sample(s): {facts['different_labels']:,} labels differ, "
-            f"and numbers by up to {facts['largest_difference']:.1g}."
-        )
-        print(printable(f"Wrote {facts['bytes']:,} bytes to {out}."))
+    print_result(load(run).export(out, portable=portable, overwrite=overwrite), as_json)

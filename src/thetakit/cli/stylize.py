@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from thetakit.cli.output import JsonOption, OverwriteOption, print_json
+from thetakit.cli.output import JsonOption, OverwriteOption, print_blocks, print_json
 from thetakit.core.errors import InputError, recorded_warnings
-from thetakit.core.progress import printable
 
 _INTERRUPTED = 130
 
@@ -68,8 +67,7 @@ def stylize(
     if as_json:
         print_json({**result, "warnings": warnings})
     else:
-        print(f"Content loss {result['content_loss']:.3g}, style loss {result['style_loss']:.3g}.")
-        print(printable(f"Picture: {out} ({result['width']}×{result['height']})"))
+        print_blocks(result.blocks)
     if result["interrupted"]:
         raise typer.Exit(_INTERRUPTED)
 

@@ -2,13 +2,17 @@
 
 import difflib
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import takewhile
+from types import FrameType
 from typing import Any
 
 from thetakit.core.arguments import with_arguments
+from thetakit.core.progress import notebook_cell
 
 
 class InputError(ValueError):
@@ -21,6 +25,12 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return with_arguments(self.message)
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows: the caller's own lines and the message. Where thetakit noticed it is of no help."""
+        places = takewhile(lambda place: not _is_internal(place[0]), traceback.walk_tb(self.__traceback__))
+        own = traceback.StackSummary.extract(place for place in places if _package(place[0]) != "IPython")
+        return [*(line.rstrip() for line in own.format()), f"InputError: {self}", *getattr(self, "__notes__", ())]
 
 
 class ThetakitWarning(UserWarning):
@@ -35,10 +45,22 @@ class ThetakitWarning(UserWarning):
         return {"code": self.code, "message": str(self), **self.details}
 
 
+def _package(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "").partition(".")[0]
+
+
+def _is_internal(frame: FrameType) -> bool:
+    return _package(frame) in ("thetakit", "contextlib")
+
+
 def _to_python(warning: ThetakitWarning) -> None:
+    if notebook_cell() is not None:
+        # The caller's line stands right above. Given a place that is no file, Python does not repeat it.
+        warnings.warn_explicit(warning, ThetakitWarning, "thetakit", lineno=0)
+        return
     # Python shows a line beside the warning, and the helpful one is the caller's, however deep the cause lay.
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("thetakit", "contextlib"):
+    while frame.f_back and _is_internal(frame):
         frame, level = frame.f_back, level + 1
     warnings.warn(warning, stacklevel=level)
 

@@ -65,6 +65,18 @@ def as_pixels(images: ArrayLike, pixel_range: Sequence[float] | None = None) -> 
     return pixels
 
 
+def fitted_pixels(images: ArrayLike, pixel_range: Sequence[float] | None, image_shape: Sequence[int]) -> np.ndarray:
+    """As a model that learnt from images of that range and shape takes them. One picture is a batch of one."""
+    shape = np.shape(images) if hasattr(images, "shape") or isinstance(images, Image.Image) else ()
+    # Three axes may also be a batch of grey pictures.
+    is_one = shape == tuple(image_shape[:2]) or (shape[2:] == (image_shape[2],) and shape[1:] != tuple(image_shape[:2]))
+    pixels = as_pixels(np.asarray(images)[None] if is_one else images, pixel_range)
+    if pixels.shape[1:] != tuple(image_shape):
+        trained, given = ("×".join(map(str, sides)) for sides in (image_shape, pixels.shape[1:]))
+        raise InputError(f"The model was trained on images of {trained}, and these are {given}. Resize them.")
+    return pixels
+
+
 def pixel_range_of(images: np.ndarray | Iterable[np.ndarray]) -> PixelRange | None:
     """One range for a whole set of pictures, to be saved with a model. None if all have 8 bits."""
     if isinstance(images, np.ndarray) and images.dtype != object:

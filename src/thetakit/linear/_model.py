@@ -1,5 +1,6 @@
 """What every fitted linear model shares: reading X, holding its parameters, scoring and stating itself."""
 
+import os
 from copy import deepcopy
 from typing import Any, ClassVar, Self
 
@@ -81,6 +82,7 @@ class LinearModel(Stateful, BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.image_shape_ = self.pixel_range_ = None
+        self._refuse_files(X)
         if is_images(X):
             # Pillow takes a while to load, and a table does without it.
             from thetakit.core.pixels import as_batch, as_pixels, pixel_range_of
@@ -97,6 +99,14 @@ class LinearModel(Stateful, BaseEstimator):
         self.encoder_ = None
         return validate_data(self, X, accept_sparse="csr", ensure_all_finite=False)
 
+    def _refuse_files(self, X: object) -> None:
+        first = next(iter(X), None) if isinstance(X, list | tuple | pd.Series | np.ndarray) and np.iterable(X) else X
+        if isinstance(first, str | os.PathLike):
+            raise InputError(
+                f"{type(self).__name__} takes a DataFrame, or an array of numbers or of pixels, but no file names or "
+                'texts. For picture files, use thetakit.train_images((paths, labels), model="hinge") or another model.'
+            )
+
     def _keep(self, weights: np.ndarray, left_out: Any = (), aliased: Any = ()) -> None:
         order = display_order(self.encoder_, weights.shape[1])[1:]
         self.weights_, self.aliased_ = weights, np.asarray(aliased, int)
@@ -104,12 +114,11 @@ class LinearModel(Stateful, BaseEstimator):
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
+        self._refuse_files(X)
         if self.image_shape_ and is_images(X):
-            from thetakit.core.pixels import as_pixels
+            from thetakit.core.pixels import fitted_pixels
 
-            pixels = as_pixels(X, self.pixel_range_)
-            if pixels.shape[1:] != self.image_shape_:
-                raise InputError(f"The images are {pixels.shape[1:]}, but the model takes {self.image_shape_}. Resize.")
+            pixels = fitted_pixels(X, self.pixel_range_, self.image_shape_)
             X = pixels.reshape(len(pixels), -1)
         if self.encoder_ is None:
             X = validate_data(self, X, accept_sparse="csr", reset=False)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from thetakit.core.checkpoints import NO_CHECKPOINTS, Checkpoints
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError, unknown_name
-from thetakit.core.pixels import as_pixels
+from thetakit.core.pixels import fitted_pixels
 from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.vision.model import PretrainedModel
 from thetakit.vision.predictors import probabilities
@@ -281,12 +281,3 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
 
         with torch_session():
             return in_batches(self.network_, fitted_pixels(X, self.pixel_range_, self.image_shape_)).astype(float)
-
-
-def fitted_pixels(X: Any, pixel_range: list[float] | None, image_shape: list[int]) -> np.ndarray:
-    """As a network that learnt from images of that range and shape takes them."""
-    pixels = as_pixels(X, pixel_range)
-    if list(pixels.shape[1:]) != image_shape:
-        trained, given = ("×".join(map(str, shape)) for shape in (image_shape, pixels.shape[1:]))
-        raise InputError(f"The model was trained on images of {trained}, and these are {given}. Resize them.")
-    return pixels

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from thetakit.core import memory
 from thetakit.core.checkpoints import Checkpoints
 from thetakit.core.errors import InputError
-from thetakit.core.pixels import as_batch, pixel_range_of
+from thetakit.core.pixels import as_batch, fitted_pixels, pixel_range_of
 from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import Stateful
 from thetakit.core.targets import is_label_matrix, read_label_matrix
 from thetakit.io.images.lazy import lazy_pictures
 from thetakit.linear.inputs import Folds, read_classes, read_targets, read_weights, weigh_classes
-from thetakit.neural._image_classifier import ImageClassifier, fitted_pixels
+from thetakit.neural._image_classifier import ImageClassifier
 from thetakit.vision.fitting import PretrainedInputs, fit_pretrained
 from thetakit.vision.head import HeadProblem, Task, temperature, tuning_folds
 from thetakit.vision.predictors import probabilities

@@ -37,9 +37,9 @@ class TrainOptions(Options):
         """From the keywords of a `train_` function, among which are those of ReadOptions."""
         reading, others = ReadOptions.split_from(keywords)
         known = [field.name for field in fields(cls) if field.name != "reading"]
-        for name in others:
-            if name not in known:
-                raise unknown_name("option", name, known)
+        if unknown := [name for name in others if name not in known]:
+            setting = f'A setting of the model goes in settings, as in settings={{"{unknown[0]}": ...}}.'
+            raise InputError(f"{unknown_name('option', unknown[0], known).message} {setting}")
         return cls(**others, reading=reading)
 
     def __post_init__(self) -> None:

@@ -54,8 +54,12 @@ class Picture:
 
     @property
     def uri(self) -> str:
+        return self.encoded(640)
+
+    def encoded(self, longest_side: int) -> str:
+        """As a data URI."""
         image = self.image
-        image.thumbnail((640, 640))
+        image.thumbnail((longest_side, longest_side))
         kind = "png" if self.small else "jpeg"
         image.save(buffer := io.BytesIO(), kind, quality=88)
         return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
