@@ -31,7 +31,7 @@ def groups_of(pictures, vectors=None):
 def test_turned_cropped_and_mirrored_variants_are_found():
     rng = np.random.default_rng(0)
     pictures = [variant(image, rng) for image in [scene(rng) for _ in range(10)] for _ in range(4)]
-    with pytest.warns(ThetakitWarning, match="40 pictures show the same"):
+    with pytest.warns(ThetakitWarning, match="40 pictures seem to show the same"):
         assert groups_of(pictures) == np.repeat(range(10), 4).tolist()
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from sklearn.metrics import accuracy_score
 
 import thetakit
 from tests.samples import COLOURS, coloured_images, write_class_folders, write_tiny_dinov2
+from thetakit.core.errors import recorded_warnings
 
 WRONG = {"green/000.png": "red", "blue/004.png": "green", "red/008.png": "blue"}
 
@@ -80,7 +81,7 @@ def test_the_report_shows_what_its_reader_can_act_on(run):
     page = run.report_path.read_text()
     for text in ("Labelled green, looks like red", "Would more labels help?", "16×16 pixels"):
         assert text in page
-    assert "--robustness" in page
+    assert "--robustness" in page and page.count("<b>Labelled ") == run.summary()["suspects"]
     assert not any(text in page for text in ("Learning curves", "First-layer filters", "Breaks at"))
 
 
@@ -103,6 +104,26 @@ def test_unfamiliar_pictures_are_flagged_in_their_own_rows(photos, backbone, tmp
         run.predict(tmp_path / "test/red/white.png")
 
 
+def digits(count, seed):
+    rng, pictures = np.random.default_rng(seed), [Image.new("L", (28, 28)) for _ in range(count)]
+    for number, picture in enumerate(pictures):
+        font = ImageFont.load_default(rng.uniform(18, 25))
+        ImageDraw.Draw(picture).text(tuple(rng.uniform(12, 16, 2)), str(number % 5), 255, font, "mm")
+    return np.array(pictures), np.arange(count) % 5
+
+
+def test_a_model_of_pixels_warns_of_dark_ink_on_paper(tmp_path, no_reports):
+    run, new = thetakit.train_images(digits(100, 0), model="hinge", out=tmp_path / "run"), digits(30, 1)[0]
+    with recorded_warnings() as warnings:
+        assert run.predict(new).unfamiliar.sum() <= 3
+        run.predict(np.concatenate([new[:9], ~new[:1]]))
+    assert not warnings
+    with pytest.warns(thetakit.ThetakitWarning, match="30 of 30 pictures are unlike.*far brighter.*inverted"):
+        assert run.predict(~new).unfamiliar.all()
+    with pytest.warns(thetakit.ThetakitWarning, match="unlike.*label some"):
+        run.predict(np.random.default_rng(0).integers(150, 256, new.shape, np.uint8))
+
+
 @pytest.mark.parametrize("task", ["regression", "multilabel"])
 def test_numbers_and_label_sets_are_reviewed_too(task, photos, new, backbone, tmp_path):
     table = pd.DataFrame({"path": sorted(map(str, photos.glob("*/*")))})
@@ -122,10 +143,11 @@ def test_explain_names_the_nearest_training_pictures_and_writes_maps(cli, run, n
     sides = pd.read_csv(run.path / "split.csv").set_index("id").side
     assert (sides[table.nearest_1] != "test").all() and (table.nearest_1_label == table.prediction).mean() > 0.8
     assert (table.nearest_1_similarity >= table.nearest_2_similarity).all()
-    assert {Image.open(f"why/{name}").size for name in table["map"]} == {(512, 256)}
+    card = np.asarray(Image.open(f"why/{table['map'][0]}"))
+    assert np.array_equal(card[56:312:16, 12:268:16], Image.open(new / table.id[0])) and card[:56].min() < 100
     assert table.nearest_1[0] in Path("why/explanations.html").read_text()
     one = cli("explain", run.path, new / table.id[0], "--out", "one.png")
-    assert table.nearest_1[0] in one.stderr and Image.open("one.png").size == (512, 256)
+    assert table.nearest_1[0] in one.stderr and Image.open("one.png").size == card.shape[1::-1]
 
 
 def test_explain_replaces_only_its_own_files(cli, run, new):
@@ -253,7 +275,9 @@ def test_an_audit_finds_each_planted_fault(cli, backbone):
     assert result["classes"] == {"blue": 21, "green": 21, "red": 23}
     assert [(one["label"], one["property"]) for one in result["shortcuts"]] == [("blue", "format")]
     assert "shortcut" in [warning["code"] for warning in result["warnings"]]
-    assert "whose labels disagree" in Path(result["report"]).read_text()
+    page = Path(result["report"]).read_text()
+    assert page.index("Copies whose labels disagree") < page.rindex("blue/copy.png") < page.index("need not remove")
+    assert "thetakit label" in page
     assert cli("audit", root, "--out", "audit").refused("--overwrite")
     assert cli("audit", root, "--out", root, "--overwrite").refused("input")
 

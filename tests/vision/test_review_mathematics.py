@@ -10,13 +10,12 @@ from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.preprocessing import normalize
 
-from thetakit.core.errors import recorded_warnings
 from thetakit.kinds.images.review.selection import most_instructive, uncertainty_of
 from thetakit.vision import label_errors, neighbours
 from thetakit.vision.label_errors import class_errors, multilabel_errors, number_errors
 from thetakit.vision.learning_curve import learning_curve
 from thetakit.vision.neighbours import nearest
-from thetakit.vision.out_of_distribution import OutOfDistribution, outliers, warn_if_many
+from thetakit.vision.out_of_distribution import OutOfDistribution, outliers
 from thetakit.vision.quality import measure_quality
 from thetakit.vision.saliency import occlusion_map
 from thetakit.vision.shortcuts import find_shortcuts
@@ -101,7 +100,7 @@ def test_identical_vectors_give_finite_answers(count):
     vectors, codes = np.ones((count, 6), np.float16), np.arange(count) % 2
     for verdicts in (class_errors(vectors, codes), number_errors(vectors, np.ones(count))):
         assert ((verdicts.score >= 0) & (verdicts.score <= 1)).all()
-    assert not OutOfDistribution.fit(vectors).unfamiliar(vectors).any()
+    assert not OutOfDistribution.fit([vectors]).unfamiliar([vectors]).any()
     assert not len(outliers(vectors, np.arange(count)))
     assert sorted(most_instructive(vectors, np.ones(count), vectors, 50)[0]) == list(range(count))
 
@@ -118,18 +117,30 @@ def test_neighbours_match_scikit_learn_across_chunks(monkeypatch):
 def test_two_in_a_hundred_are_unfamiliar_despite_copies_and_strays():
     vectors, strays = clusters(600, spread=0.3)[0], 3 * np.random.default_rng(5).normal(size=(30, 24))
     training = np.repeat(np.vstack([vectors, strays]), 2, axis=0).astype(np.float16)
-    familiarity = OutOfDistribution.fit(training, np.arange(len(training)) // 2)
-    assert 0.005 < familiarity.unfamiliar(clusters(3000, spread=0.3, seed=1)[0]).mean() < 0.04
-    assert familiarity.unfamiliar(clusters(200, spread=0.3, world=1)[0]).all()
+    detector = OutOfDistribution.fit([training], np.arange(len(training)) // 2)
+    assert 0.005 < detector.unfamiliar([clusters(3000, spread=0.3, seed=1)[0]]).mean() < 0.04
+    assert detector.unfamiliar([clusters(200, spread=0.3, world=1)[0]]).all()
     mixed = np.vstack([strays[:3], vectors])
     assert set(outliers(mixed, np.arange(len(mixed)))[:3]) == {0, 1, 2}
 
 
-@pytest.mark.parametrize(("count", "total", "warned"), [(0, 0, 0), (1, 1, 1), (3, 100, 0), (30, 100, 1)])
-def test_many_unfamiliar_pictures_are_a_warning(count, total, warned):
-    with recorded_warnings() as warnings:
-        warn_if_many(count, total)
-    assert [warning["code"] for warning in warnings] == ["unfamiliar"] * warned
+@pytest.mark.parametrize("strays", [0, 1, 3])
+def test_strays_in_a_small_set_do_not_blind_it(strays):
+    own, other = [], []
+    for seed in range(20):
+        odd = 5 * np.random.default_rng(seed).normal(size=(strays, 24))
+        detector = OutOfDistribution.fit([np.vstack([clusters(60, spread=0.5, seed=seed)[0], odd])])
+        own.append(detector.unfamiliar([clusters(100, spread=0.5, seed=99)[0]]).mean())
+        other.append(detector.unfamiliar([clusters(100, spread=0.5, world=1)[0]]).mean())
+    assert np.mean(own) <= 0.05 and min(other) >= 0.95
+
+
+def test_the_distance_is_that_of_scikit_learns_neighbours():
+    known, new = clusters(50)[0], clusters(20, seed=1)[0]
+    detector = OutOfDistribution.fit([known])
+    distances = NearestNeighbors(n_neighbors=8).fit(known).kneighbors(new)[0]
+    assert detector.distances([new]) == pytest.approx(detector.scales[0] ** 2 * (distances**2).mean(axis=1), rel=1e-3)
+    assert OutOfDistribution.fit([known], np.zeros(50)) is None
 
 
 def test_suggestions_spread_over_what_has_no_labels():

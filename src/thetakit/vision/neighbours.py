@@ -38,6 +38,11 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
+def area_weights(old: int, new: int) -> np.ndarray:
+    """The `new` × `old` matrix that shrinks a line of pixels by averaging, by which pictures become short vectors."""
+    return np.eye(old, dtype=np.float32).repeat(new, axis=0).reshape(new, old, old).mean(axis=1)
+
+
 def rbf_kernel(first: np.ndarray, second: np.ndarray, gamma: float) -> np.ndarray:
     """The kernel exp(gamma × (cosine - 1)) between two sets of unit vectors."""
     kernel = first @ second.T

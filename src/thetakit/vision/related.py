@@ -14,7 +14,7 @@ from thetakit.core.errors import warn
 from thetakit.core.threads import parallel_map, serial_blas, spans
 from thetakit.io.images.picture import sample_of
 from thetakit.vision.alignment import SIDE, agreement, agreement_in_place, is_detailed
-from thetakit.vision.neighbours import near_pairs, nearest, unit_rows
+from thetakit.vision.neighbours import area_weights, near_pairs, nearest, unit_rows
 
 # The correlation of detail that makes two photos related.
 _LEAST_AGREEMENT = 0.65
@@ -205,7 +205,7 @@ def _split_large_clusters(
 def _descriptors(thumbnails: np.ndarray, *, palettes: bool) -> list[np.ndarray]:
     """What flips and turns leave alike: each picture's layout, and its palette, which also outlasts a crop."""
     _, height, width, channels = thumbnails.shape
-    down, across = (_averaging(side, _SMALL) for side in (height, width))
+    down, across = (area_weights(side, _SMALL) for side in (height, width))
     waves = np.cos(np.pi * np.arange(6)[:, None] * (np.arange(_SMALL) + 0.5) / _SMALL).astype(np.float32)
     # The corners are what a turn loses or fills in.
     centred = np.arange(_SMALL) - (_SMALL - 1) / 2
@@ -246,12 +246,7 @@ def _palettes(planes: np.ndarray) -> np.ndarray:
 
 def _grey(thumbnails: np.ndarray, side: int) -> np.ndarray:
     grey = thumbnails.mean(axis=3, dtype=np.float32)
-    return _averaging(grey.shape[1], side) @ grey @ _averaging(grey.shape[2], side).T
-
-
-def _averaging(old: int, new: int) -> np.ndarray:
-    """The matrix that takes `old` pixels to `new`."""
-    return np.eye(old, dtype=np.float32).repeat(new, axis=0).reshape(new, old, old).mean(axis=1)
+    return area_weights(grey.shape[1], side) @ grey @ area_weights(grey.shape[2], side).T
 
 
 def _merged(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:

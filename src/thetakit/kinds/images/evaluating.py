@@ -14,8 +14,8 @@ from thetakit.kinds.images.models import PRETRAINED, backbone_of, inspected
 from thetakit.kinds.images.reading import read_held_out
 from thetakit.kinds.images.record import OpenImageRun, SavedImageRun
 from thetakit.kinds.images.review.training import review_evaluation
+from thetakit.kinds.images.review.unfamiliar import UnfamiliarPictures
 from thetakit.pipeline.scoring import in_training_groups, rescore, seen_in_training
-from thetakit.vision.out_of_distribution import warn_if_many
 from thetakit.vision.related import related_to_known
 
 
@@ -43,9 +43,9 @@ def evaluate(
         leaked |= sketched_before(dataset.inputs, artefacts.sketches)
     if run.record.model == PRETRAINED:
         dataset = replace(dataset, inputs=lazy_pictures(source.found.inputs, source.decoding))
-    backbone, familiarity = backbone_of(run.model), artefacts.review.familiarity
-    if backbone is not None and familiarity is not None:
-        leaked |= related_to_known(decoded.dataset.inputs, backbone.vectors(dataset.inputs), familiarity.vectors)
+    backbone, known = backbone_of(run.model), artefacts.review.training_vectors
+    if backbone is not None and known is not None:
+        leaked |= related_to_known(decoded.dataset.inputs, backbone.vectors(dataset.inputs), known)
     scored = rescore(run, evaluator, dataset, leaked)
     review = review_evaluation(
         scored,
@@ -57,8 +57,8 @@ def evaluate(
         robustness=robustness is True,
         by=by,
     )
-    if backbone is not None and familiarity is not None:
-        unfamiliar = artefacts.review.unfamiliar(backbone.vectors(dataset.inputs))
-        warn_if_many(int(unfamiliar.sum()), len(unfamiliar))
-        review = replace(review, test_unfamiliar=unfamiliar[~leaked])
+    if (detector := artefacts.review.out_of_distribution) is not None:
+        unfamiliar = UnfamiliarPictures(inspected(run.model, details), detector)
+        review = replace(review, test_unfamiliar=unfamiliar.flags(dataset.inputs)[~leaked])
+        unfamiliar.warn_if_many()
     return replace(scored, artefacts=replace(artefacts, review=review))

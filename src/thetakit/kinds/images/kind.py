@@ -58,11 +58,9 @@ class ImageKind(Kind[ImageRequest, ImageDetails, ImageArtefacts]):
         return evaluate(run, self.evaluator(run.record), data, reading, report=report, **options)
 
     def explain(self, run: OpenImageRun, data: Any, reading: ReadOptions, **options: Any) -> pd.DataFrame:
-        from thetakit.kinds.images.review.explanation import explain
+        from thetakit.kinds.images.explaining import explain
 
-        source = read_unlabelled(data, reading, run.details.reading, run.details.shape)
-        model = inspected(run.model, run.details)
-        return explain(model, run.artefacts.review, source, run.record.label_type, data=data, **options)
+        return explain(run, data, reading, **options)
 
     def suggest(self, run: OpenImageRun, data: Any, reading: ReadOptions, **options: Any) -> pd.DataFrame:
         from thetakit.kinds.images.review.suggestions import suggest
@@ -102,9 +100,12 @@ class ImageKind(Kind[ImageRequest, ImageDetails, ImageArtefacts]):
         }
 
     def printed_tables(self, run: SavedImageRun, options: Mapping[str, Any]) -> list["Table"]:
-        from thetakit.kinds.images.review import outputs
+        review = run.artefacts.review
+        if not review.slices and review.robustness is None:
+            return []
+        from thetakit.kinds.images.report.sections import printed_tables
 
-        return outputs.printed_tables(run.artefacts.review)
+        return printed_tables(review)
 
     def tables(self, run: SavedImageRun) -> dict[str, pd.DataFrame]:
         from thetakit.kinds.images.review import outputs

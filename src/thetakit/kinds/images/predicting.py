@@ -15,11 +15,11 @@ from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.picture import UnreadablePicture
 from thetakit.io.images.source import ImageSource, warn_of_cropping, warn_of_unreadable
 from thetakit.io.options import ReadOptions
-from thetakit.kinds.images.models import backbone_of
+from thetakit.kinds.images.models import backbone_of, inspected
 from thetakit.kinds.images.reading import read_unlabelled
 from thetakit.kinds.images.record import OpenImageRun
+from thetakit.kinds.images.review.unfamiliar import UnfamiliarPictures
 from thetakit.kinds.images.sorting import Sorter
-from thetakit.vision.out_of_distribution import warn_if_many
 
 
 def predict(
@@ -33,16 +33,16 @@ def predict(
     sorter = None if sort_into is None else _sorter(run, Path(sort_into))
     source = read_unlabelled(data, reading, run.details.reading, run.details.shape)
     index = data.index if isinstance(data, pd.DataFrame | pd.Series) and len(data) == len(source) else None
-    done = readable = unfamiliar = 0
+    detector = run.artefacts.review.out_of_distribution
+    unfamiliar = None if detector is None else UnfamiliarPictures(inspected(run.model, run.details), detector)
+    done = readable = 0
     for batch in source.batches(run.details.shape):
         dataset, failures = _readable(run, batch)
         readable += len(dataset)
         if not readable and done + len(batch) == len(source):
             raise failures[0] if len(source) == 1 else _nothing_readable(source, failures[0])
         warn_of_unreadable({batch.found.ids[row]: failure.cause for row, failure in failures.items()})
-        table = _table(run, dataset, min_confidence)
-        if "unfamiliar" in table:
-            unfamiliar += int(table["unfamiliar"].sum())
+        table = _table(run, dataset, unfamiliar, min_confidence)
         # Every batch must have the same columns, and what later files hold is not known yet.
         if failures or (len(batch) < len(source) and source.found.inputs.ndim == 1):
             table = _with_unreadable(table, batch.found.ids, failures)
@@ -50,7 +50,8 @@ def predict(
             sorter.copy(batch, table, failures)
         yield table if index is None else table.set_axis(index[done : done + len(batch)])
         done += len(batch)
-    warn_if_many(unfamiliar, readable)
+    if unfamiliar is not None:
+        unfamiliar.warn_if_many()
     if sorter is not None:
         sorter.sum_up()
 
@@ -79,15 +80,15 @@ def _readable(run: OpenImageRun, batch: ImageSource) -> tuple[Dataset, dict[int,
     return replace(dataset, label_names=run.details.label_names), failures
 
 
-def _table(run: OpenImageRun, dataset: Dataset, min_confidence: float | None) -> pd.DataFrame:
+def _table(
+    run: OpenImageRun, dataset: Dataset, unfamiliar: UnfamiliarPictures | None, min_confidence: float | None
+) -> pd.DataFrame:
     predictions = run.model.predict(dataset) if len(dataset) else _no_predictions(run)
     table = prediction_table(dataset.ids, predictions, run.record.label_type, min_confidence)
-    backbone, review = backbone_of(run.model), run.artefacts.review
-    if backbone is not None and review.familiarity is not None:
-        unfamiliar = review.unfamiliar(backbone.vectors(dataset.inputs)) if len(dataset) else np.zeros(0, bool)
-        table["unfamiliar"] = unfamiliar
+    if unfamiliar is not None:
+        table["unfamiliar"] = flags = unfamiliar.flags(dataset.inputs)
         if min_confidence is not None:
-            table["prediction"] = emptied(table["prediction"], unfamiliar)
+            table["prediction"] = emptied(table["prediction"], flags)
     return table
 
 

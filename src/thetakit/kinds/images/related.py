@@ -68,7 +68,7 @@ def _warn_of_related(ids: np.ndarray, copies: np.ndarray, groups: np.ndarray) ->
     members = [ids[groups == group].tolist() for group in joined[:_GROUPS_NAMED]]
     warn(
         "related",
-        f"{np.isin(groups, joined).sum():,} pictures show the same object or scene as another, such as "
+        f"{np.isin(groups, joined).sum():,} pictures seem to show the same object or scene as another, such as "
         f"{members[0][0]} and {members[0][-1]}. Such pictures count as copies, and stay on one side of the split.",
         groups=members,
     )

@@ -13,7 +13,6 @@ from thetakit.report.page import Page, write_page
 from thetakit.runs.record import RecordedWarning
 
 _MOST_PICTURES, _MOST_SETS, _MOST_OF_A_SET, _MOST_ROWS = 12, 8, 7, 200
-# A class with fewer pictures gets under four test pictures.
 _FEW_PICTURES = 20
 # These have sections of their own.
 _WARNINGS_SHOWN_BELOW = ("unreadable", "related", "shortcut", "conflicting-labels")
@@ -31,14 +30,16 @@ def write_audit_page(findings: Findings, name: str | None, warnings: Sequence[Re
 
 def opening(findings: Findings) -> list[str]:
     """What was found, and what to do first."""
+    conflicts = findings.conflicting(findings.copies)
     counts = [
         (len(findings.shortcuts), "shortcut", "shortcuts"),
         (findings.suspects.likely, "label that looks wrong", "labels that look wrong"),
+        (conflicts, "set of copies whose labels disagree", "sets of copies whose labels disagree"),
         (len(findings.unreadable), "unreadable file", "unreadable files"),
         (len(findings.blank), "blank picture", "blank pictures"),
         (len(findings.blurred), "blurred picture", "blurred pictures"),
         (len(findings.outliers), "outlier", "outliers"),
-        (len(findings.copies), "set of copies", "sets of copies"),
+        (len(findings.copies) - conflicts, "set of copies", "sets of copies"),
         (len(findings.related), "set of related pictures", "sets of related pictures"),
     ]
     found = [f"{count:,} {one if count == 1 else many}" for count, one, many in counts if count]
@@ -47,8 +48,8 @@ def opening(findings: Findings) -> list[str]:
     listed = found[0] if len(found) == 1 else f"{', '.join(found[:-1])} and {found[-1]}"
     if findings.shortcuts:
         advice = "See to the shortcuts first, since a test score cannot reveal them."
-    elif findings.suspects.likely:
-        advice = "Check the labels first, and then train."
+    elif findings.suspects.likely or conflicts or findings.conflicting(findings.related):
+        advice = "Check the labels first, which thetakit label DATA lets you correct, and then train."
     elif len(findings.blank) or len(findings.blurred) or len(findings.outliers):
         advice = "Remove any picture that does not belong, and then train."
     else:
@@ -58,11 +59,30 @@ def opening(findings: Findings) -> list[str]:
 
 def _sections(findings: Findings) -> list[Section]:
     together = "Training keeps each set on one side of the split, so you need not remove them."
+    copies, related = findings.copies, findings.related
+    odd_copies, odd_related = findings.conflicting(copies), findings.conflicting(related)
     return [
         _shortcuts(findings),
         suspect_labels(findings.suspects),
+        _sets(
+            "Copies whose labels disagree",
+            "Each set is one picture, so at most one of its labels is right. Correct or remove the others.",
+            findings,
+            copies[:odd_copies],
+        ),
+        _sets(
+            "Related pictures whose labels disagree",
+            "They seem to show one object or scene. Unless it changed between the pictures, a label is wrong.",
+            findings,
+            related[:odd_related],
+        ),
         _unreadable(findings),
-        _pictures("Blank pictures", "They show nothing. Remove them.", findings, findings.blank),
+        _pictures(
+            "Blank pictures",
+            "Each is of one even colour. Remove them unless that is what you expect.",
+            findings,
+            findings.blank,
+        ),
         _pictures(
             "Blurred pictures",
             "They are much softer than the rest. Keep them if the model will meet such pictures in use.",
@@ -75,8 +95,8 @@ def _sections(findings: Findings) -> list[Section]:
             findings,
             findings.outliers,
         ),
-        _sets("Copies", f"The same picture, perhaps resized or saved again. {together}", findings, findings.copies),
-        _sets("Related pictures", f"They seem to show one object or scene. {together}", findings, findings.related),
+        _sets("Copies", f"The same picture, perhaps resized or saved again. {together}", findings, copies, odd_copies),
+        _sets("Related pictures", f"They seem to show one object or scene. {together}", findings, related, odd_related),
         _classes(findings),
     ]
 
@@ -109,16 +129,15 @@ def _pictures(title: str, note: str, findings: Findings, rows: np.ndarray) -> Se
     )
 
 
-def _sets(title: str, note: str, findings: Findings, sets: Sequence[np.ndarray]) -> Section:
+def _sets(title: str, note: str, findings: Findings, sets: Sequence[np.ndarray], skipped: int = 0) -> Section:
+    """The sets keep their numbers of findings.csv, though the first are `skipped`."""
+    sets = sets[skipped:]
     if not sets:
         return Section(title, [])
     blocks: list[Block] = [Text(f"{note} {_shown(min(len(sets), _MOST_SETS), len(sets))}")]
-    labels = findings.labels
-    for number, rows in enumerate(sets[:_MOST_SETS], start=1):
-        heading = f"Set {number}: {len(rows):,} pictures"
-        if len(set(labels[rows])) > 1:
-            heading += ", whose labels disagree"
-        blocks.append(Gallery(_shown_pictures(findings, rows[:_MOST_OF_A_SET], SMALL), heading))
+    for number, rows in enumerate(sets[:_MOST_SETS], start=skipped + 1):
+        pictures = _shown_pictures(findings, rows[:_MOST_OF_A_SET], SMALL)
+        blocks.append(Gallery(pictures, f"Set {number}: {len(rows):,} pictures"))
     return Section(title, blocks)
 
 
@@ -133,7 +152,7 @@ def _classes(findings: Findings) -> Section:
     ]
     caption = "The smallest first."
     if few := sum(count < _FEW_PICTURES for count in counts.values()):
-        caption += f" Classes with fewer than {_FEW_PICTURES} pictures, too few to score well: {few:,}."
+        caption += f" Classes with fewer than {_FEW_PICTURES} pictures, which leaves under four to test on: {few:,}."
     return Section("Classes", [Table(["Class", "Pictures", "Share"], rows, caption)])
 
 

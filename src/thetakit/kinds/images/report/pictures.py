@@ -1,14 +1,12 @@
 """Sections that show pictures: suspect labels, mistakes, evidence and leaks."""
 
-from thetakit.kinds.images.review.examples import unpacked
+from thetakit.evaluation.predictions import HeldOut, label_text
+from thetakit.io.images.picture import Shape
+from thetakit.kinds.images.review.examples import label_name, place, unpacked, worst_first
 from thetakit.kinds.images.review.record import Example, Review, Suspects
-from thetakit.report.blocks import Gallery, Picture, Section, Text
+from thetakit.report.blocks import Block, Gallery, Picture, Section, Table, Text
 
-MAP_LEGEND = (
-    "Orange marks the parts that counted most for the predicted class, or that raised a predicted number. "
-    "Any dark margin was cropped off before the model saw the picture. Orange on the background suggests "
-    "that the model has learnt the setting and not the subject."
-)
+_MOST_MISTAKES_LISTED = 30
 # Pictures smaller than this have no detail that a large tile would bring out.
 _SMALLEST_LARGE = 100
 
@@ -17,18 +15,30 @@ def gallery(pictures: list[Picture], heading: str = "") -> Gallery:
     return Gallery(pictures, heading, large=any(max(one.pixels.shape[:2]) >= _SMALLEST_LARGE for one in pictures))
 
 
+def map_legend(shape: Shape) -> str:
+    margin = " Any dark margin was cropped off before the model saw the picture." if shape.resize == "crop" else ""
+    return (
+        "Orange marks the parts that counted most for the predicted class, or that raised a predicted number. All maps "
+        f"share one scale, so a faint one means that no part stood out.{margin} Orange on the background suggests that "
+        "the model has learnt the setting and not the subject."
+    )
+
+
 def suspect_labels(suspects: Suspects | None, remark: str = "") -> Section:
     title = "Labels to check"
     if suspects is None:
         return Section(title, [])
-    if suspects.likely:
-        verb = "looks" if suspects.likely == 1 else "look"
-        finding = f"Of {len(suspects.ids):,} labels, {suspects.likely:,} {verb} wrong, with a score of a half or more."
-    else:
-        finding = f"None of the {len(suspects.ids):,} labels looks wrong, which takes a score of a half or more."
+    if not suspects.likely:
+        note = (
+            f"None of the {len(suspects.ids):,} labels looks wrong. suspects.csv ranks them all by their doubt, and "
+            "thetakit label DATA lets you go through them."
+        )
+        return Section(title, [Text(note)])
+    which = "" if len(suspects.shown) == suspects.likely else f" These {len(suspects.shown)} are the most doubtful."
     note = (
-        f"{finding} These {len(suspects.shown)} are the most doubtful, and suspects.csv ranks them all. Each picture "
-        f"was judged by a fit that never saw it. A hard picture can look like a wrong label, so decide by eye. {remark}"
+        f"Of {len(suspects.ids):,} labels, {suspects.likely:,} {'looks' if suspects.likely == 1 else 'look'} wrong to "
+        f"a fit that never saw the picture.{which} A hard picture can look like a wrong label, so decide by eye: "
+        f"thetakit label DATA lets you keep or change each, and suspects.csv ranks them all. {remark}"
     )
     pictures = [
         Picture(
@@ -39,29 +49,44 @@ def suspect_labels(suspects: Suspects | None, remark: str = "") -> Section:
     return Section(title, [Text(note.strip()), gallery(pictures)])
 
 
-def mistakes(review: Review, regression: bool) -> Section:
-    title, worst = "Largest misses" if regression else "Most confident mistakes", review.mistakes
-    if worst is None:
-        return Section(title, [])
+def mistakes(review: Review, test: HeldOut | None) -> Section:
+    if test is None or (worst := review.mistakes) is None:
+        return Section("Mistakes", [])
+    regression = test.predictions.classes is None
+    title = "Largest misses" if regression else "Most confident mistakes"
     if not worst.count:
         return Section(title, [Text("The model made no mistake on the held-out pictures.")])
     pictures = [Picture(unpacked(one.content), _claim(one), _caption(one)) for one in worst.shown]
     if regression:
-        note = "The held-out pictures whose numbers were missed by the most."
-    elif len(pictures) < worst.count:
-        note = f"The first {len(pictures)} of its {worst.count:,} mistakes on the held-out pictures."
-    else:
-        note = "All its mistakes on the held-out pictures."
-    return Section(title, [Text(note), gallery(pictures)])
+        return Section(title, [Text("The held-out pictures whose numbers were missed by the most."), gallery(pictures)])
+    if len(pictures) == worst.count:
+        return Section(title, [Text("All its mistakes on the held-out pictures."), gallery(pictures)])
+    note = f"The first {len(pictures)} of its {worst.count:,} mistakes on the held-out pictures. The table goes on."
+    return Section(title, [Text(note), gallery(pictures), _further_mistakes(test, len(pictures))])
 
 
-def evidence(review: Review) -> Section:
+def _further_mistakes(test: HeldOut, shown: int) -> Block:
+    further = worst_first(test)[shown:]
+    listed = test.take(further[:_MOST_MISTAKES_LISTED])
+    predictions = listed.predictions
+    labels, said = (label_text(its, predictions.classes) for its in (listed.truth, predictions.predicted))
+    rows = [
+        [place(name), label_name(label), label_name(answer), f"{confidence:.0%}"]
+        for name, label, answer, confidence in zip(listed.ids, labels, said, predictions.confidence(), strict=True)
+    ]
+    caption = ""
+    if left := len(further) - len(rows):
+        caption = f"There are {left:,} more. A run's predictions.csv has all of its own test pictures."
+    return Table(["Picture", "Labelled", "Said", "Sure"], rows, caption, left=3)
+
+
+def evidence(review: Review, shape: Shape) -> Section:
     title = "Where the model looked"
     shown = () if review.mistakes is None else review.mistakes.shown
     pictures = [Picture(unpacked(one.evidence), _claim(one), one.id) for one in shown if one.evidence is not None]
     if not pictures:
         return Section(title, [])
-    note = f"The same pictures, from the first. {MAP_LEGEND} The command thetakit explain draws this for any picture."
+    note = f"The first {len(pictures)} again. {map_legend(shape)} The command thetakit explain maps any picture."
     return Section(title, [Text(note), gallery(pictures)])
 
 

@@ -56,7 +56,7 @@ def more_labels(curve: LearningCurve | None, regression: bool) -> Section:
         percent_ticks(axes.yaxis)
     caption = (
         "A quick linear fit to the backbone's vectors, cross-validated on the training pictures, with its 95% "
-        "interval. Read its slope: the model itself may do a little better."
+        "interval. It is not the model itself, so read its slope and not its level."
     )
     return Section(title, [Text(_reading(curve, regression)), chart(axes, "more_labels", caption)])
 
@@ -67,7 +67,7 @@ def _reading(curve: LearningCurve, regression: bool) -> str:
     if not regression and curve.errors[-1] < _NEGLIGIBLE_ERROR:
         return f"Hardly, since there are few mistakes left to mend. {change}"
     if curve.still_falling:
-        return f"Probably. {change} The command thetakit suggest picks the pictures that would teach it most."
+        return f"Probably. {change} The command thetakit label picks the pictures to label next."
     if curve.largest_likely_fall < _NEGLIGIBLE_FALL * curve.errors[-1]:
-        return f"Not much. {change} Look at wrong labels, or try a larger --image-size."
+        return f"Not much. {change}"
     return f"These labels are too few to tell. {change} That may be chance."

@@ -5,10 +5,10 @@ from typing import Any
 
 from thetakit.io.images.picture import Shape
 from thetakit.kinds.images.report import pictures, scores, weights
-from thetakit.kinds.images.report.robustness import robustness
+from thetakit.kinds.images.report.robustness import robustness, robustness_table
 from thetakit.kinds.images.review.record import Review
 from thetakit.report import classification, curves, network, training
-from thetakit.report.blocks import Section
+from thetakit.report.blocks import Section, Table
 from thetakit.report.errors import errors, prediction_intervals
 from thetakit.runs.record import SavedRun
 
@@ -28,10 +28,10 @@ def sections(run: SavedRun[Any, Any], review: Review, shape: Shape, facts: Mappi
     shown += [
         scores.by_column(review),
         pictures.suspect_labels(review.suspects, _UNCORRECTED),
-        pictures.mistakes(review, regression),
-        pictures.evidence(review),
+        pictures.mistakes(review, test),
+        pictures.evidence(review, shape),
         pictures.confused_pairs(review),
-        scores.more_labels(review.label_curve, regression),
+        scores.more_labels(review.learning_curve, regression),
         curves.confidence(record.scores, test),
         curves.ranking(record.scores, test),
     ]
@@ -54,13 +54,20 @@ def sections(run: SavedRun[Any, Any], review: Review, shape: Shape, facts: Mappi
     ]
 
 
+def printed_tables(review: Review) -> list[Table]:
+    tables = scores.slice_tables(review)
+    if review.robustness is not None:
+        tables.append(robustness_table(review.robustness, "\n".join(review.robustness.advice)))
+    return tables
+
+
 def advice(run: SavedRun[Any, Any], review: Review) -> str | None:
     """What to do next."""
     doubtful = 0 if review.suspects is None else review.suspects.likely
     which = "the label that looks" if doubtful == 1 else f"the {doubtful:,} labels that look"
-    check = f"Next, check {which} wrong, shown below and listed in suspects.csv, and train again."
+    check = f"Next, check {which} wrong, shown below. The command thetakit label lets you correct them."
     if review.suspects is not None and doubtful >= _NOTABLE_SUSPECTS * len(review.suspects.ids):
         return check
-    if review.label_curve is not None and review.label_curve.still_falling:
-        return "More labels would probably make it better, and thetakit suggest picks the pictures to label next."
+    if review.learning_curve is not None and review.learning_curve.still_falling:
+        return "More labels would probably make it better, and thetakit label shows the pictures to label next."
     return check if doubtful else None

@@ -48,6 +48,11 @@ class Findings:
     def labels(self) -> np.ndarray:
         return label_text(self.source.found.y, self.source.found.label_names)
 
+    def conflicting(self, sets: Sequence[np.ndarray]) -> int:
+        """How many of `sets` have labels that disagree. Those come first."""
+        labels = self.labels
+        return sum(len(set(labels[rows])) > 1 for rows in sets)
+
     def class_counts(self) -> dict[str, int]:
         """Empty where the labels are numbers."""
         targets, names = self.source.found.y, self.source.found.label_names

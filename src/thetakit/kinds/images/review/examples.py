@@ -21,8 +21,7 @@ LARGE, SMALL = 512, 256
 # Below this side, JPEG's blocks would be as large as the subject.
 _SMALLEST_JPEG = 96
 _PLACEHOLDER = np.full((8, 8, 3), 200, np.uint8)
-# A few are shown even if none is likely wrong, since a look at them costs little.
-_FEWEST_SHOWN = 6
+_SAMPLES = 6
 _MISTAKES_SHOWN, _MAPS_SHOWN = 12, 6
 _PAIRS_SHOWN, _PICTURES_A_PAIR = 3, 7
 _LEAKS_SHOWN = 12
@@ -94,14 +93,14 @@ def find_suspects(
         suggested = classes[errors.suggested]
     labels, scores = label_text(targets, names), errors.score
     order = np.argsort(-scores, kind="stable")
-    count = np.clip((scores >= LIKELY_WRONG).sum(), _FEWEST_SHOWN, most_shown)
+    count = min((scores >= LIKELY_WRONG).sum(), most_shown)
     shown = [example(source, row, labels[row], suggested[row], float(scores[row])) for row in order[:count]]
     return Suspects(source.found.ids[order], labels[order], suggested[order], scores[order], shown)
 
 
 def mistakes(test: HeldOut, source: ImageSource, inspected: Inspected, passes: float) -> Examples:
     """The most confident mistakes, or the largest misses. Maps of their evidence may take `passes` predictions."""
-    wrong, shown = _worst_first(test), []
+    wrong, shown = worst_first(test), []
     for rank, row in enumerate(wrong[:_MISTAKES_SHOWN]):
         shown.append(_mistake(test, source, row, LARGE))
         if rank < _MAPS_SHOWN:
@@ -113,7 +112,7 @@ def mistakes(test: HeldOut, source: ImageSource, inspected: Inspected, passes: f
 
 def confused_pairs(test: HeldOut, source: ImageSource) -> list[ConfusedPair]:
     """Examples of the pairs of classes that are mixed up most, where the mistakes are too many to show them all."""
-    wrong = _worst_first(test)
+    wrong = worst_first(test)
     if test.predictions.classes is None or len(wrong) <= _MISTAKES_SHOWN:
         return []
     truth, predicted = (label_text(its, test.predictions.classes) for its in (test.truth, test.predictions.predicted))
@@ -138,6 +137,12 @@ def leaked_pairs(source: ImageSource, split: Split) -> Examples | None:
     return Examples(len(leaked), [example(source, row, "", "", side=SMALL) for row in rows])
 
 
+def samples(source: ImageSource, split: Split) -> list[np.ndarray]:
+    """Files of a few test pictures, or without a test set of training pictures."""
+    rows = split.test if len(split.test) else split.development
+    return [packed(shown_pixels(source, row, SMALL)) for row in rows[:: -(-len(rows) // _SAMPLES)]]
+
+
 def filters(inspected: Inspected) -> Filters | None:
     if inspected.network is None:
         return None
@@ -151,7 +156,7 @@ def filters(inspected: Inspected) -> Filters | None:
     return Filters(weights[np.sort(strongest)], len(weights))
 
 
-def _worst_first(test: HeldOut) -> np.ndarray:
+def worst_first(test: HeldOut) -> np.ndarray:
     predictions = test.predictions
     wrong = np.flatnonzero((test.truth != predictions.predicted).reshape(len(test), -1).any(axis=1))
     badness = np.abs(test.truth - predictions.predicted) if predictions.classes is None else predictions.confidence()

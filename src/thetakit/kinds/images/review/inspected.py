@@ -12,10 +12,11 @@ from thetakit.data.dataset import Dataset
 from thetakit.evaluation.decision import logits
 from thetakit.evaluation.models import Model
 from thetakit.evaluation.predictions import Predictions
-from thetakit.io.images.lazy import lazy_pictures
+from thetakit.io.images.lazy import lazy_pictures, pixels_of
 from thetakit.io.images.picture import Shape
 from thetakit.io.images.source import Decoded, ImageSource, warn_of_unreadable
 from thetakit.vision.neighbours import chunks
+from thetakit.vision.out_of_distribution import backbone_parts, pixel_parts
 from thetakit.vision.saliency import occlusion_map, smoothed
 
 if TYPE_CHECKING:
@@ -70,6 +71,15 @@ class Inspected:
         assert self.backbone is not None
         parts = chunks(np.arange(len(pictures)))
         return np.concatenate([self.backbone.vectors(pictures[rows]).astype(np.float16) for rows in parts])
+
+    def pixels(self, inputs: np.ndarray) -> np.ndarray:
+        return inputs if self.backbone is None else pixels_of(inputs, self.shape)
+
+    def parts(self, inputs: np.ndarray) -> list[np.ndarray]:
+        """What describes each picture to `OutOfDistribution`."""
+        if self.backbone is None:
+            return pixel_parts(inputs)
+        return backbone_parts(self.backbone.vectors(inputs), ())
 
     def patch_evidence(self, pixels: np.ndarray, prediction: Predictions) -> np.ndarray | None:
         """A grid of what each patch of one picture says for its `prediction`, from one pass. None without patches."""

@@ -1,15 +1,12 @@
-"""A review as files, as JSON and as printed tables."""
+"""A review as files and as JSON."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from thetakit.kinds.images.review.record import Review, Suspects
 from thetakit.runs.codec import as_json
-
-if TYPE_CHECKING:
-    from thetakit.report.blocks import Table
 
 SUSPECTS = "suspects.csv"
 
@@ -44,15 +41,3 @@ def summary(review: Review) -> dict[str, Any]:
         "suspects": None if review.suspects is None else review.suspects.likely,
         "by": by_column or None,
     }
-
-
-def printed_tables(review: Review) -> list["Table"]:
-    if not review.slices and review.robustness is None:
-        return []
-    from thetakit.kinds.images.report.robustness import robustness_table
-    from thetakit.kinds.images.report.scores import slice_tables
-
-    printed = slice_tables(review)
-    if review.robustness is not None:
-        printed.append(robustness_table(review.robustness, "\n".join(review.robustness.advice)))
-    return printed

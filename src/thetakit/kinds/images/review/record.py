@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetakit.evaluation.scores import Estimate
-from thetakit.vision.label_errors import LIKELY_WRONG
 from thetakit.vision.learning_curve import LearningCurve
 from thetakit.vision.out_of_distribution import OutOfDistribution
 
@@ -53,6 +52,9 @@ class Suspects:
 
     @property
     def likely(self) -> int:
+        # Imported here, since it loads SciPy's solvers, which `predict` has no use for.
+        from thetakit.vision.label_errors import LIKELY_WRONG
+
         return int((self.scores >= LIKELY_WRONG).sum())
 
 
@@ -109,12 +111,13 @@ class Filters:
 
 @dataclass(frozen=True, eq=False)
 class Review:
-    # These five need a backbone. The ids and labels are those of the vectors in `familiarity`.
-    familiarity: OutOfDistribution | None = None
+    out_of_distribution: OutOfDistribution | None = None
+    # These five need a backbone.
+    training_vectors: np.ndarray | None = None
     training_ids: np.ndarray | None = None
     training_labels: np.ndarray | None = None
     suspects: Suspects | None = None
-    label_curve: LearningCurve | None = None
+    learning_curve: LearningCurve | None = None
     # For each test picture.
     test_unfamiliar: np.ndarray | None = None
     mistakes: Examples | None = None
@@ -127,7 +130,5 @@ class Review:
     # For each change, one picture as it is and then at each strength.
     robustness_examples: Sequence[Example] = ()
     filters: Filters | None = None
-
-    def unfamiliar(self, vectors: np.ndarray) -> np.ndarray:
-        assert self.familiarity is not None
-        return self.familiarity.unfamiliar(vectors)
+    # Files of a few pictures, on which an export is compared with `predict`.
+    samples: Sequence[np.ndarray] = ()

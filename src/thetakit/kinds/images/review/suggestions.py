@@ -25,7 +25,7 @@ _THUMBNAIL_SIDE = 8
 def suggest(inspected: Inspected, review: Review, source: ImageSource, label_type: LabelType, n: int) -> pd.DataFrame:
     """The best first. `score` is what a picture adds to those above it, where the first has 1."""
     check_number("-n", n, at_least=1, at_most=MAX_SUGGESTIONS, whole=True)
-    tables, vectors, doubts, contrasts = [], [], [], []
+    tables, vectors, doubts, contrasts, flags = [], [], [], [], []
     for glance in readable_batches(source, replace(inspected.shape, height=_GLANCE_SIDE, width=_GLANCE_SIDE)):
         inputs, ids = inspected.inputs(glance.source), glance.dataset.ids
         predictions = inspected.predict(inputs, ids)
@@ -33,6 +33,8 @@ def suggest(inspected: Inspected, review: Review, source: ImageSource, label_typ
         tables.append(table[[name for name in ("id", "prediction", "confidence") if name in table]])
         vectors.append(_thumbnails(glance.dataset.inputs) if inspected.backbone is None else inspected.vectors(inputs))
         doubts.append(_uncertainty(predictions, inspected))
+        if review.out_of_distribution is not None:
+            flags.append(review.out_of_distribution.unfamiliar(inspected.parts(inputs)))
         contrasts.append(measure_quality(glance.dataset.inputs).contrast)
 
     rows = np.flatnonzero(~is_blank(np.concatenate(contrasts)))
@@ -41,8 +43,8 @@ def suggest(inspected: Inspected, review: Review, source: ImageSource, label_typ
     table, pool = pd.concat(tables, ignore_index=True), np.concatenate(vectors)[rows]
     if blank := len(table) - len(rows):
         say(f"Passed over {blank:,} blank picture(s).")
-    labelled = pool[:0] if review.familiarity is None else review.familiarity.vectors
-    unfamiliar = None if review.familiarity is None else review.unfamiliar(pool)
+    labelled = pool[:0] if review.training_vectors is None else review.training_vectors
+    unfamiliar = np.concatenate(flags)[rows] if flags else None
     chosen, gains = most_instructive(pool, np.concatenate(doubts)[rows], labelled, int(n), unfamiliar)
     table = table.iloc[rows[chosen]].reset_index(drop=True)
     if unfamiliar is not None:

@@ -15,10 +15,10 @@ from thetakit.kinds.images.review.examples import find_suspects, label_name, pac
 from thetakit.kinds.images.review.inspected import Inspected
 from thetakit.kinds.images.review.record import Example, Review
 from thetakit.kinds.images.review.slices import scores_by_column
+from thetakit.kinds.images.review.unfamiliar import UnfamiliarPictures, fit_detector
 from thetakit.pipeline.job import Trained
 from thetakit.runs.record import RunRecord, SavedRun
 from thetakit.vision.learning_curve import LearningCurve, learning_curve, ridge_losses
-from thetakit.vision.out_of_distribution import OutOfDistribution, warn_if_many
 
 # Roughly how many pixels each model predicts in a second on two cores. Constants, so that one command always gives
 # one result. For a model that is not listed, changed pictures are scored only on request.
@@ -26,7 +26,6 @@ _PIXELS_A_SECOND = {"hinge": 2e7, "mlp": 1e7, "lenet5": 1e7, "alexnet": 1e6, "vg
 _CURVE_FOLDS = 5
 # So many held-out pictures place a point of the curve closely enough.
 _ENOUGH_FOR_CURVE = 3000
-_FEWEST_TO_WARN = 5
 
 
 def review_training(
@@ -35,7 +34,8 @@ def review_training(
     """`source` holds the pictures of `trained.dataset`, undecoded."""
     split, test, record = trained.split, trained.run.samples.test, trained.run.record
     source = replace(source, found=replace(trained.dataset, inputs=source.found.inputs))
-    review = _from_vectors(trained, inspected, source)
+    review = _with_unfamiliar(_from_vectors(trained, inspected, source), trained, inspected)
+    review = replace(review, samples=examples.samples(source, split))
     review = replace(review, filters=examples.filters(inspected), leaks=examples.leaked_pairs(source, split))
     if test is None:
         return review
@@ -58,7 +58,7 @@ def review_evaluation(
 ) -> Review:
     """`source` holds the pictures of `scored.samples.test`. `saved` is the review of the run itself."""
     record, test = scored.record, scored.samples.test
-    review = Review(label_curve=saved.label_curve, filters=saved.filters)
+    review = Review(learning_curve=saved.learning_curve, filters=saved.filters)
     if test is None:
         return review
     review = replace(review, slices=scores_by_column(test, source.columns, evaluator, record.options.seed, by))
@@ -78,23 +78,31 @@ def _from_vectors(trained: Trained[Any, Any], inspected: Inspected, source: Imag
     if usable[split.development].all():
         usable = np.ones_like(usable)
     rows, position = np.flatnonzero(usable), np.cumsum(usable) - 1
-    learnt, development, test = (position[its[usable[its]]] for its in (trained.learnt, split.development, split.test))
+    learnt, development = (position[its[usable[its]]] for its in (trained.learnt, split.development))
     source, units = source.take(rows), split.splitter.units[rows]
     dataset, vectors = source.found, inspected.vectors(trained.dataset.inputs[rows])
-
-    familiarity = OutOfDistribution.fit(vectors[learnt], units[learnt])
-    unfamiliar = familiarity.unfamiliar(vectors[test])
-    # A given test set may come from elsewhere. A drawn one has a few flagged by design.
-    if dataset.parts is not None and unfamiliar.sum() >= _FEWEST_TO_WARN:
-        warn_if_many(int(unfamiliar.sum()), len(unfamiliar))
     return Review(
-        familiarity=familiarity,
+        training_vectors=vectors[learnt],
         training_ids=dataset.ids[learnt],
         training_labels=label_text(dataset.y[learnt], dataset.label_names),
         suspects=find_suspects(source, vectors, units, train_rows=development),
-        label_curve=_curve(trained, rows[development], vectors[development]),
-        test_unfamiliar=unfamiliar,
+        learning_curve=_curve(trained, rows[development], vectors[development]),
     )
+
+
+def _with_unfamiliar(review: Review, trained: Trained[Any, Any], inspected: Inspected) -> Review:
+    split, inputs, learnt = trained.split, trained.dataset.inputs, trained.learnt
+    if inspected.backbone is not None:
+        learnt = learnt[inspected.backbone.is_embedded(inputs[learnt])]
+    detector = fit_detector(inspected, inputs, learnt, split.splitter.units)
+    if detector is None:
+        return review
+    unfamiliar = UnfamiliarPictures(inspected, detector)
+    flags = unfamiliar.flags(inputs[split.test])
+    # A given test set may come from elsewhere. A drawn one cannot.
+    if trained.dataset.parts is not None:
+        unfamiliar.warn_if_many()
+    return replace(review, out_of_distribution=detector, test_unfamiliar=flags)
 
 
 def _curve(trained: Trained[Any, Any], rows: np.ndarray, vectors: np.ndarray) -> LearningCurve | None:
@@ -137,8 +145,8 @@ def _with_robustness(
         )
 
     result, changed = robustness.measure(answer, pixels, part.truth, part.predictions.predicted, seed, part.groups)
-    linear = "augment" not in record.settings and inspected.backbone is None
-    advice = robustness.advice(result, linear=linear, augments=not linear and inspected.backbone is None)
+    is_network = inspected.network is not None
+    advice = robustness.advice(result, linear=not is_network and inspected.backbone is None, augments=is_network)
     if len(rows) < len(test):
         advice.append("This was a sample. To try every picture: thetakit evaluate RUN DATA --robustness")
     truth = label_text(part.truth, classes)
