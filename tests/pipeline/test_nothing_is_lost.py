@@ -100,7 +100,7 @@ def test_options_are_checked_before_any_fit(monkeypatch):
     monkeypatch.setattr(LogisticRegression, "fit", lambda *given, **named: pytest.fail("it was fitted"))
     for classes, options, phrase in [
         (3, {"threshold": "f1"}, "Name it with `positive`"),
-        (2, {"threshold": "f1", "validation_fraction": 0}, "there is none"),
+        (2, {"threshold": "recall=0.999"}, "needs at least 999"),
         (2, {"search": {"alpha": [1, 2]}, "validation_fraction": 0}, "there is none"),
         (2, {"time_budget": 1}, "`time_budget`"),
     ]:

@@ -17,6 +17,7 @@ from thetakit.core.errors import InputError, Repeats, recorded_warnings
 from thetakit.core.severity import grouped_warnings
 from thetakit.core.state import Estimator
 from thetakit.core.threads import thread_budget
+from thetakit.data.labels import known_class
 from thetakit.evaluation.decision import ThresholdRule
 from thetakit.evaluation.models import Model
 from thetakit.io.options import ReadOptions
@@ -184,7 +185,11 @@ class Run:
         model = self._predicting_model if name == "predict" else self._model
         threads, run = own.pop("threads", None), OpenRun(self.path, self._saved, model)
         if name in ("predict", "evaluate") and (threshold := own.pop("threshold", None)) is not None:
-            run = _with_threshold(run, threshold)
+            run = _with_threshold(run, threshold, own.pop("positive", None))
+        if "positive" in own:
+            raise InputError(
+                "--positive names the class that --threshold decides for. Add --threshold, or leave it out."
+            )
         if "interval" in self._kind.commands[name] and (level := own.pop("interval", None)) is not None:
             run = _with_interval(run, level)
         for option in sorted(own.keys() - set(self._kind.commands[name])):
@@ -246,17 +251,21 @@ def evaluated(
     return scored
 
 
-def _with_threshold(run: OpenRun[Any, Any], threshold: str | float) -> OpenRun[Any, Any]:
+def _with_threshold(run: OpenRun[Any, Any], threshold: str | float, positive: object) -> OpenRun[Any, Any]:
     """The run with another threshold, chosen on the out-of-fold predictions that it keeps."""
-    from thetakit.evaluation.calibration import best_threshold
+    from thetakit.evaluation.thresholds import check_positives, chosen_threshold, positives_in
 
     record, rule = run.record, ThresholdRule.parse(threshold)
     if not run.model.classifies:
         raise InputError("--threshold needs a classifier's confidences, and this run has none. Leave it out.")
-    if record.task == "classification" and record.decision.positive is None:
-        raise InputError("--threshold decides for one class, and this run has several. Train it with --positive.")
-    chosen = best_threshold(rule, run.saved.samples.out_of_fold, record.decision.positive)
-    decision = replace(record.decision, threshold=chosen)
+    if positive is not None and record.task == "multilabel":
+        raise InputError("With several labels a sample, one threshold holds for them all. Leave out --positive.")
+    wanted = record.decision.positive if positive is None else known_class(str(positive), run.model.classes)
+    if record.task == "classification" and wanted is None:
+        raise InputError("--threshold decides for one class, and this run has several. Name it with --positive.")
+    if (held := run.saved.samples.out_of_fold) is not None:
+        check_positives(rule, positives_in(held.truth, wanted), wanted, "Train again with --cv 5 or more of them")
+    decision = replace(record.decision, threshold=chosen_threshold(rule, held, wanted), positive=wanted)
     record = replace(record, decision=decision, options=replace(record.options, threshold=threshold))
     return OpenRun(run.path, replace(run.saved, record=record), replace(run.model, decision=decision))
 

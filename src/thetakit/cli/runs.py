@@ -24,6 +24,9 @@ TableOutOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A name ending in .csv, .tsv, .csv.gz or .parquet. Default: print.")
 ]
 ThresholdOption = Annotated[str | None, typer.Option(metavar="RULE", help=f"{THRESHOLD_HELP} Default: the run's.")]
+PositiveOption = Annotated[
+    str | None, typer.Option(metavar="CLASS", help="The class that --threshold decides for. Default: the run's.")
+]
 
 
 def predict(
@@ -34,6 +37,7 @@ def predict(
         float | None, typer.Option(metavar="P", help="Leave the prediction empty below this confidence.")
     ] = None,
     threshold: ThresholdOption = None,
+    positive: PositiveOption = None,
     interval: Annotated[
         float | None,
         typer.Option(metavar="P", help="For a number: the share of true values from `low` to `high`. Default: 0.95."),
@@ -50,7 +54,12 @@ def predict(
     from thetakit.runs.tables import reserved_table
 
     options = given(
-        min_confidence=min_confidence, threshold=threshold, interval=interval, sort_into=sort_into, threads=threads
+        min_confidence=min_confidence,
+        threshold=threshold,
+        positive=positive,
+        interval=interval,
+        sort_into=sort_into,
+        threads=threads,
     )
     empty: list[int] = []
 
@@ -69,6 +78,7 @@ def evaluate(
     data: Annotated[str, typer.Argument(metavar="DATA", help="Labelled data, in any form that training takes.")],
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a report.")] = None,
     threshold: ThresholdOption = None,
+    positive: PositiveOption = None,
     robustness: Annotated[
         bool, typer.Option("--robustness", help="For images: also score turned, darkened and blurred copies.")
     ] = False,
@@ -83,7 +93,7 @@ def evaluate(
     """Score a saved run on labelled data."""
     from thetakit.api.run import load
 
-    options = given(threshold=threshold, robustness=robustness, by=by, threads=threads)
+    options = given(threshold=threshold, positive=positive, robustness=robustness, by=by, threads=threads)
     print_result(load(run).evaluate(data, report=report, overwrite=overwrite, **options, **reading), as_json, report)
 
 

@@ -49,7 +49,7 @@ def id_kind(column: Column, values: np.ndarray | pd.Categorical, *, has_header: 
     known = values[~np.isnan(values)]
     if len(known) < 3 or (known != np.floor(known)).any():
         return None
-    words, distinct = _words(column.name), len(pd.unique(known))
+    words, distinct = name_words(column.name), len(pd.unique(known))
     if distinct <= 0.95 * len(known):
         is_code = _ID_WORDS.intersection(words) or _CODE_NAME.fullmatch(" ".join(words))
         return "code" if is_code and distinct > 2 else None
@@ -65,23 +65,23 @@ def id_kind(column: Column, values: np.ndarray | pd.Categorical, *, has_header: 
     return "serial" if len(known) >= _FEWEST_ROWS and not any(map(_QUANTITY.fullmatch, words)) else None
 
 
-def _words(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
     # Letter case parts the words of orderId and IDpol.
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^ID)(?=[a-z])", " ", name)
     return re.findall(r"[^\W_]+|#", fold(spaced)) or [""]
 
 
 def _is_named_id(name: str) -> bool:
-    words = _words(name)
+    words = name_words(name)
     if _ROW_WORDS.intersection(words):
         return False
     thing = re.sub("(no|nr|num|number)$", "", "".join(words))
-    if _has_id_in_name(words) or _NUMBERED_THINGS.fullmatch(thing):
+    if has_id_in_name(words) or _NUMBERED_THINGS.fullmatch(thing):
         return True
     return words[-1] in _NUMBER_WORDS and not any(map(_QUANTITY.fullmatch, words))
 
 
-def _has_id_in_name(words: list[str]) -> bool:
+def has_id_in_name(words: list[str]) -> bool:
     if _ID_WORDS.intersection(words):
         return True
     name = words[0]

@@ -1,21 +1,14 @@
-"""Learning a temperature and a threshold on validation data, and measuring how far confidences can be believed."""
+"""Learning a temperature on validation data, and measuring how far confidences can be believed."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from thetakit.core.errors import InputError, warn
-from thetakit.evaluation.decision import Decision, ThresholdRule, logits
+from thetakit.evaluation.decision import Decision, logits
 from thetakit.evaluation.predictions import HeldOut
-from thetakit.metrics import pr_curve
 from thetakit.metrics.statistics import Sampling, encode, fit_temperature, wilson
 
-NO_POSITIVES = (
-    "--threshold is chosen on validation data, which has no positive sample. "
-    "Give more data, or a fixed threshold such as 0.3."
-)
 _RELIABILITY_BINS = 10
 _COVERAGE_POINTS = 100
 
@@ -40,30 +33,6 @@ def best_temperature(held: HeldOut) -> float:
     # No temperature gives a chance to a class that a fold never saw.
     known[known] = probabilities[known, codes[known]] > 0 if not multilabel else True
     return fit_temperature(scores[known], codes[known], weights[known]) if weights[known].any() else 1.0
-
-
-def best_threshold(rule: ThresholdRule, held: HeldOut | None, positive: str | None) -> float:
-    """The threshold that meets `rule` on the calibrated probabilities of `held`."""
-    if rule.goal == "fixed":
-        return rule.number
-    if held is None:
-        raise InputError(
-            "--threshold is chosen on validation data, and this run has none. Give a probability such as 0.3, or "
-            "train again with --validation-fraction."
-        )
-    probabilities, weights = np.asarray(held.predictions.probabilities), _weights(held)
-    if held.truth.ndim == 2:
-        truth, scores = held.truth.ravel(), probabilities.ravel()
-    else:
-        column = Decision(positive=positive).positive_column(np.asarray(held.predictions.classes))
-        truth, scores = held.truth.astype(str) == positive, probabilities[:, column]
-    if not weights[truth].any():
-        raise InputError(NO_POSITIVES)
-    precision, recall, thresholds = pr_curve(truth, scores, sample_weight=weights)
-    best = _best_point(rule, precision[:-1], recall[:-1])
-    # Halfway to the next score down, so that no validation sample sits on the edge.
-    chosen, below = float(thresholds[best]), float(thresholds[best - 1]) if best else 0.0
-    return chosen if (halfway := (chosen + below) / 2) == below else halfway
 
 
 def reliability(confidence: np.ndarray, right: np.ndarray, sample_weight: np.ndarray | None = None) -> dict[str, Any]:
@@ -97,22 +66,3 @@ def coverage(confidence: np.ndarray, right: np.ndarray, sample_weight: np.ndarra
 def _weights(held: HeldOut) -> np.ndarray:
     weights = np.ones(len(held)) if held.weights is None else np.asarray(held.weights)
     return np.repeat(weights, held.truth.shape[1]) if held.truth.ndim == 2 else weights
-
-
-def _best_point(rule: ThresholdRule, precision: np.ndarray, recall: np.ndarray) -> int:
-    """A position on a precision-recall curve whose threshold rises."""
-    if rule.goal == "f":
-        return int(np.argmax(precision * recall / np.maximum(rule.number**2 * precision + recall, math.ulp(0))))
-    if rule.goal == "recall":
-        enough = recall >= rule.number - 1e-12
-        return int(np.flatnonzero(enough & (precision == precision[enough].max()))[-1])
-    enough = precision >= min(rule.number, precision.max())
-    # Of the thresholds that find the most positives, the highest lets in the fewest negatives.
-    best = int(np.flatnonzero(enough & (recall == recall[enough].max()))[-1])
-    if precision.max() < rule.number:
-        message = (
-            f"No threshold reaches a precision of {rule.number:g} on the validation data. "
-            f"The one chosen gives the most there is, {precision[best]:.3g}, at a recall of {recall[best]:.3g}."
-        )
-        warn("precision-out-of-reach", message)
-    return best

@@ -8,7 +8,7 @@ import numpy as np
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.data.dataset import Dataset
-from thetakit.evaluation import calibration
+from thetakit.evaluation import calibration, thresholds
 from thetakit.evaluation.class_statistics import (
     GRADE_METRICS,
     TOP_K,
@@ -100,16 +100,13 @@ class ClassEvaluator(Evaluator):
             return {f"never {self.positive!r}": always(names[others.argmax()], shares, classes)}
         return {"always the commonest class": always(names[codes[counts[codes].argmax()]], shares, classes)}
 
-    def check_threshold(self, rule: ThresholdRule, training_targets: np.ndarray, held_targets: np.ndarray) -> None:
+    def check_threshold(self, rule: ThresholdRule, development: np.ndarray, held: np.ndarray) -> None:
         if not self.multilabel and self.positive is None:
-            count = len(set(training_targets))
+            count = len(set(development))
             raise InputError(f"--threshold decides for one class, and there are {count}. Name it with --positive.")
-        if rule.goal == "fixed":
-            return
-        if not len(held_targets):
-            raise InputError("--threshold is chosen on validation data, and there is none. Add --validation-fraction.")
-        if not (held_targets if self.multilabel else held_targets == self.positive).any():
-            raise InputError(calibration.NO_POSITIVES)
+        thresholds.check_positives(rule, thresholds.positives_in(development, self.positive), self.positive)
+        way_out = "Hold out more with --cv 5"
+        thresholds.check_positives(rule, thresholds.positives_in(held, self.positive), self.positive, way_out)
 
     def fit_decision(self, held: HeldOut | None, *, calibrate: bool) -> Decision:
         decision = Decision(positive=self.positive)
@@ -118,7 +115,11 @@ class ClassEvaluator(Evaluator):
             held = calibration.decided(held, decision)
         if self.rule is None:
             return decision
-        return replace(decision, threshold=calibration.best_threshold(self.rule, held, self.positive))
+        return replace(decision, threshold=thresholds.chosen_threshold(self.rule, held, self.positive))
+
+    def decided(self, held: HeldOut, decision: Decision) -> HeldOut:
+        held = super().decided(held, decision)
+        return held if self.rule is None else thresholds.cross_fitted(self.rule, held, decision)
 
     def completed(self, scores: Scores, held: HeldOut, sampling: Sampling) -> Scores:
         outcomes = self._statistics(held).outcomes

@@ -11,6 +11,7 @@ import pandas as pd
 from thetakit.core.errors import InputError, warn
 from thetakit.core.wording import metric_value
 from thetakit.data.dataset import Dataset, LabelType
+from thetakit.evaluation import calibration
 from thetakit.evaluation.comparison import paired_test
 from thetakit.evaluation.decision import Decision, ThresholdRule
 from thetakit.evaluation.models import Model
@@ -32,6 +33,8 @@ class Evaluator(ABC):
     selection_metric: str
     # What intervals resample, where that is not single samples.
     groups_are = "groups"
+    # The class that is to be detected, if there is one.
+    positive: str | None = None
     # The classes from lowest to highest, where they are grades.
     class_order: Sequence[str] | None = None
 
@@ -59,13 +62,17 @@ class Evaluator(ABC):
         weights = samples.extras.get("sample_weight")
         return HeldOut(samples.ids, samples.y, predictions, samples.keys, weights, groups, extras=extras)
 
-    def check_threshold(self, rule: ThresholdRule, training_targets: np.ndarray, held_targets: np.ndarray) -> None:
-        """Refuse, before any training, a rule that could not be met from these validation targets."""
+    def check_threshold(self, rule: ThresholdRule, development: np.ndarray, held: np.ndarray) -> None:
+        """Refuse in advance a rule that could not be met. Of the `development` targets, `held` will set it."""
         raise InputError("--threshold needs a classifier's confidences, and this job has none. Leave it out.")
 
     def fit_decision(self, held: HeldOut | None, *, calibrate: bool) -> Decision:
         """The temperature and the threshold that do best on validation data."""
         return Decision()
+
+    def decided(self, held: HeldOut, decision: Decision) -> HeldOut:
+        """The out-of-fold predictions from which `decision` was made, as the run keeps them."""
+        return calibration.decided(held, decision)
 
     def score(self, held: HeldOut, learnt: Dataset | None, seed: int) -> Scores:
         """Every metric with its interval, the strongest baseline beside it, and warnings of any reason for doubt."""

@@ -93,6 +93,8 @@ class Job(ABC, Generic[Details, Artefacts]):
     test_is_drawn: bool = False
     # uint64, equal for samples that `evaluate` should take for copies. By default, digests of the plan's inputs.
     digests: np.ndarray | None = None
+    # Whether to fit a quick model to folds too, for prediction intervals and for thresholds that are asked for later.
+    keeps_out_of_fold: bool = True
     # Whether the saved model is `refitted_on_all`, and not the one that was scored.
     refits_on_all: bool = False
 

@@ -36,7 +36,7 @@ _KEPT_FROM_SECONDS = 0.2
 _P_VALUE_OF_A_GAIN = 0.32
 # What is said of a fold's rows says nothing about the final model.
 _ABOUT_HELD_ROWS = ("unseen-level", "missing-values", "unknown-ids", "out-of-range", "undefined-metric")
-_TUNING_FOLDS = 5
+TUNING_FOLDS = 5
 _NO_ROWS = np.empty(0, np.intp)
 
 
@@ -240,7 +240,7 @@ class Selector:
         has_rivals = len(search.candidates) > 1 or search.challenge is not None
         if has_rivals and not len(folds[0][1]) and not candidate.spec.abilities.out_of_fold:
             rows = folds[0][0]
-            if tuning := search.split.splitter.tuning_folds(rows, _TUNING_FOLDS):
+            if tuning := search.split.splitter.tuning_folds(rows, TUNING_FOLDS):
                 train, held = tuning[-1]
                 folds, attempt = [(rows[train], rows[held])], replace(attempt, on_own_fold=True)
         for number, fold in enumerate(folds, start=1):

@@ -17,13 +17,13 @@ from thetakit.core.threads import thread_budget
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import fingerprint, numbered, sample_digests
 from thetakit.data.split import Split, Splitter, keys_of_groups
-from thetakit.evaluation.calibration import decided
 from thetakit.evaluation.models import Model
 from thetakit.pipeline import saving
 from thetakit.pipeline.fitting import check_abilities, configure
 from thetakit.pipeline.job import Job, Plan, Trained
 from thetakit.pipeline.kind import Kind, Request
 from thetakit.pipeline.options import MAX_FITS, TrainOptions, without_folders
+from thetakit.pipeline.out_of_fold import is_cross_fitted, with_out_of_fold
 from thetakit.pipeline.resuming import begin_fitting
 from thetakit.pipeline.scoring import with_resampling_groups, with_scores
 from thetakit.pipeline.selection import Search, Selected, select
@@ -97,6 +97,8 @@ def _fit(
     # A budget of its own, because building the estimator may have loaded torch.
     with thread_budget(options.threads), grouped_warnings():
         selected = _select(job, search, dataset, Checkpoints(store))
+        if (plan.saves_model and job.keeps_out_of_fold) or options.threshold is not None:
+            selected = with_out_of_fold(selected, search, selected.candidate.inputs_of(dataset))
     had_rivals = len(plan.candidates) > 1 or plan.challenge is not None
     plan = job.narrowed(plan, selected.candidate)
     (winner,) = plan.candidates
@@ -123,7 +125,7 @@ def _fit(
         holds_model=plan.saves_model,
     )
     samples = Samples(
-        out_of_fold=selected.out_of_fold and decided(selected.out_of_fold, decision),
+        out_of_fold=selected.out_of_fold and plan.evaluator.decided(selected.out_of_fold, decision),
         ids=None if job.stream else dataset.ids,
         sides=None if job.stream else _sides(split, len(dataset)),
         training_digests=np.unique(digests[split.development]),
@@ -178,7 +180,7 @@ def _search(job: Job[Any, Any], plan: Plan[Any, Any], dataset: Dataset, split: S
     if k:
         folds = split.splitter.cross_validation(split.development, k, options.repeats)
     else:
-        needed = (several and not plan.own_folds) or bool(options.search) or _needs_validation(job, plan, options)
+        needed = (several and not plan.own_folds) or bool(options.search) or _needs_validation(job, plan)
         split = set_validation_aside(
             job.dataset, split, options.validation_fraction, plan.validation_fraction, needed=needed
         )
@@ -189,9 +191,10 @@ def _search(job: Job[Any, Any], plan: Plan[Any, Any], dataset: Dataset, split: S
     if not len(folds[0][1]) and not plan.own_folds:
         candidates, challenge = candidates[:1], None
     if rule is not None:
-        own_folds = all(candidate.spec.abilities.out_of_fold for candidate in candidates)
-        held = split.development if k or own_folds else split.validation
-        plan.evaluator.check_threshold(rule, dataset.y[split.train], dataset.y[held])
+        first = candidates[0].spec
+        holds_all_out = k or first.abilities.out_of_fold or is_cross_fitted(first, job.task)
+        held = split.development if holds_all_out else split.validation
+        plan.evaluator.check_threshold(rule, dataset.y[split.development], dataset.y[held])
     final = options.final or ("refit" if k or (several and not plan.own_folds) or plan.refit else None)
     if not k and not len(split.validation):
         # The one fit has seen everything already.
@@ -207,15 +210,13 @@ def _has_room_for(k: int | None, split: Split) -> bool:
         return False
 
 
-def _needs_validation(job: Job[Any, Any], plan: Plan[Any, Any], options: TrainOptions) -> bool:
-    """Whether a candidate needs validation data to pick its epoch, its temperature or its threshold."""
+def _needs_validation(job: Job[Any, Any], plan: Plan[Any, Any]) -> bool:
+    """Whether a candidate needs validation data to pick its epoch or its temperature."""
     classifies = job.task in ("classification", "multilabel")
-    chooses_threshold = options.threshold_rule is not None and options.threshold_rule.goal != "fixed"
     # A rival of a candidate with folds of its own gets one of those folds.
     candidates = plan.candidates[:1] if plan.own_folds else plan.candidates
     return any(
-        abilities.validation
-        or (classifies and not abilities.out_of_fold and (chooses_threshold or not abilities.calibrated))
+        abilities.validation or (classifies and not abilities.out_of_fold and not abilities.calibrated)
         for abilities in (candidate.spec.abilities for candidate in candidates)
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from thetakit.evaluation import calibration
+from thetakit.evaluation import calibration, thresholds
 from thetakit.evaluation.class_statistics import ClassStatistics, are_probabilities
 from thetakit.evaluation.decision import ThresholdRule
 from thetakit.evaluation.predictions import HeldOut
@@ -82,29 +82,31 @@ def confidence(scores: Scores | None, test: HeldOut | None) -> Section:
 
 
 def false_alarms(run: SavedRun[Any, Any]) -> Section:
-    """For a class to detect: what each recall costs. The thresholds come from validation data where there is any."""
+    """For a class to detect: what each recall costs."""
     title, scores, validation = "Recall against false alarms", run.record.scores, run.samples.out_of_fold
     test = _statistics(scores, run.samples.test)
-    if test is None or test.positive is None or test.held.truth.ndim == 2:
+    if test is None or validation is None or test.positive is None or test.held.truth.ndim == 2:
         return Section(title, [])
     code = positive_code(test.outcomes.classes, test.positive)
     weights = np.ones(len(test.held)) if test.held.weights is None else test.held.weights
     wanted = test.is_true[:, code]
     if code < 0 or not weights[wanted].any() or not weights[~wanted].any():
         return Section(title, [])
-    from_validation = validation is not None and (validation.truth == test.positive).any()
-    rows = []
+    rows, positives = [], thresholds.positives_in(validation.truth, test.positive)
     for recall in _RECALLS:
         rule = ThresholdRule("recall", recall)
-        threshold = calibration.best_threshold(rule, validation if from_validation else test.held, test.positive)
+        if positives < (needed := thresholds.positives_needed(rule)):
+            rows.append([f"{recall:.0%}", f"needs {needed:,} positives", "", "", "", ""])
+            continue
+        threshold = thresholds.best_threshold(rule, validation, test.positive).value
         flagged = test.scores[:, code] >= threshold
         shares = [np.average(flagged[side], weights=weights[side]) for side in (wanted, ~wanted)]
         found, alarms = (f"{(flagged & side).sum():,} of {side.sum():,}" for side in (wanted, ~wanted))
         rows.append([f"{recall:.0%}", f"{threshold:.3g}", f"{shares[0]:.1%}", found, f"{shares[1]:.1%}", alarms])
-    source = "on validation data" if from_validation else "on the test set itself, which flatters them,"
     caption = (
-        f"Each threshold was chosen {source} to find that share of {test.positive!r}. The other columns are what it "
-        "does on the test set. To use one, give --threshold to predict or evaluate; there is no need to train again."
+        f"Each threshold was chosen on {positives:,} held-out training samples of {test.positive!r}, with a margin for "
+        "new data. The other columns are what it does on the test set. To use one, give --threshold to predict or "
+        "evaluate; there is no need to train again."
     )
     headings = ["Wanted recall", "Threshold", "Recall", "Found", "False positive rate", "False alarms"]
     return Section(title, [Table(headings, rows, caption)])

@@ -39,6 +39,8 @@ class LogJob(Job[RatingsDetails, RatingsArtefacts]):
     # When each row of the training file happened. The data set's own times serve only to split it.
     times: np.ndarray | None
     options: TrainOptions
+    # A model of part of the log would take nearly as long to fit again, and errs otherwise.
+    keeps_out_of_fold: bool = False
 
     def plan(self, split: Split) -> Plan[RatingsDetails, RatingsArtefacts]:
         # These models pick their own epoch, so no rows are lost to validation unless that is asked for.

@@ -50,7 +50,6 @@ def why_not_streamable(request: TableRequest, options: TrainOptions) -> str | No
         "--cv": options.cv,
         "--search": options.search,
         "--final": options.final,
-        "--threshold": options.threshold is not None,
         "--validation-fraction": options.validation_fraction,
         "--time": "time" in request.columns.roles,
         "your own estimator": request.estimator is not None,

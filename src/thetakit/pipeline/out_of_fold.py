@@ -1,0 +1,94 @@
+"""Held-out predictions for the chosen model, where choosing it left too few.
+
+A run keeps them for its prediction intervals, and to choose a threshold for any goal without training again.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from sklearn.base import clone
+
+from thetakit.core.checkpoints import NO_CHECKPOINTS
+from thetakit.core.errors import InputError, warnings_to
+from thetakit.core.progress import progress
+from thetakit.data.dataset import Dataset
+from thetakit.data.split import Splitter, default_validation_fraction
+from thetakit.evaluation.models import Model, ModelSpec, Task
+from thetakit.evaluation.predictions import HeldOut, pooled
+from thetakit.evaluation.thresholds import positives_in, positives_needed
+from thetakit.pipeline.fitting import Fitter
+from thetakit.pipeline.selection import TUNING_FOLDS, Search, Selected
+
+_ENOUGH_SAMPLES, _ENOUGH_POSITIVES = 2000, 500
+# A fold of a large set learns from a sample, which still holds many positives.
+_MOST_LEARNT, _POSITIVES_LEARNT = 50_000, 2000
+
+
+def is_cross_fitted(spec: ModelSpec, task: Task) -> bool:
+    """Whether the model needs no validation set, and so may be fitted to folds for its held-out predictions."""
+    abilities = spec.abilities
+    return not (abilities.validation or abilities.out_of_fold) and (abilities.calibrated or task == "regression")
+
+
+def with_out_of_fold(selected: Selected, search: Search, dataset: Dataset) -> Selected:
+    """`dataset` has the inputs that the chosen model takes."""
+    spec, rule, held = selected.candidate.spec, search.options.threshold_rule, selected.out_of_fold
+    needed = 0 if rule is None else positives_needed(rule)
+    positive = search.evaluator.positive
+    rows, splitter = search.split.development, search.split.splitter
+    if is_cross_fitted(spec, search.task):
+        wanted = max(_ENOUGH_POSITIVES, 4 * needed)
+        is_enough = search.cross_validates or (held is not None and _is_enough(held.truth, positive, wanted))
+    else:
+        wanted = needed
+        is_enough = (
+            not needed or search.cross_validates or (held is not None and _positives(held.truth, positive) >= needed)
+        )
+    if is_enough or (folds := splitter.tuning_folds(rows, TUNING_FOLDS)) is None:
+        return selected
+    fitter, parts = Fitter(dataset, splitter), list[tuple[HeldOut, np.ndarray]]()
+    with progress("Predicting held-out samples", len(folds)) as advance:
+        # The last fold comes first, since of folds in time it has the most to learn from.
+        for number in reversed(range(len(folds))):
+            try:
+                train, held_rows = (rows[positions] for positions in folds[number])
+                if not needed:
+                    train, held_rows = (_sampled(some, dataset.y, positive, splitter) for some in (train, held_rows))
+                parts.append((_predicted(selected, search, fitter, train, held_rows), held_rows))
+            except InputError:
+                # What all rows allow, a fold's may not: it may lack a class, for example.
+                continue
+            advance()
+            if _is_enough(np.concatenate([part.truth for part, _ in parts]), positive, wanted):
+                break
+    if sum(len(part) for part, _ in parts) <= (0 if held is None else len(held)):
+        return selected
+    predictions, their_rows = zip(*reversed(parts), strict=True)
+    return replace(selected, out_of_fold=pooled(predictions), out_of_fold_rows=np.concatenate(their_rows))
+
+
+def _predicted(selected: Selected, search: Search, fitter: Fitter, train: np.ndarray, held: np.ndarray) -> HeldOut:
+    spec, validation = selected.candidate.spec, None
+    estimator = clone(selected.estimator).set_params(**selected.fit.refit_settings)
+    if spec.abilities.validation and not selected.fit.refit_settings:
+        train, validation = fitter.splitter.hold_out(train, default_validation_fraction(len(train)), "validation")
+    # Warnings would be about a model that is thrown away.
+    with warnings_to(lambda _: None):
+        learnt = fitter.fit(spec, estimator, train, validation, NO_CHECKPOINTS)
+        return search.evaluator.hold_out(Model(spec, search.task, estimator), fitter.dataset.take(held), learnt)
+
+
+def _sampled(rows: np.ndarray, targets: np.ndarray, positive: str | None, splitter: Splitter) -> np.ndarray:
+    if len(rows) <= _MOST_LEARNT or splitter.times is not None:
+        return rows
+    share = _POSITIVES_LEARNT / max(_positives(targets[rows], positive), 1)
+    return splitter.sample(rows, max(_MOST_LEARNT, round(share * len(rows))))
+
+
+def _is_enough(truth: np.ndarray, positive: str | None, wanted: float) -> bool:
+    return len(truth) >= _ENOUGH_SAMPLES and _positives(truth, positive) >= wanted
+
+
+def _positives(truth: np.ndarray, positive: str | None) -> int:
+    """Where no class is singled out, every sample counts."""
+    return len(truth) if positive is None and truth.ndim == 1 else positives_in(truth, positive)
