@@ -116,7 +116,7 @@ def test_a_test_folder_without_labels_is_for_predict(folder):
 def test_a_folder_beside_the_split_is_accounted_for():
     write("d/{side}/{label}/{name}")
     write("d/seg_pred/{name}", rows=range(2))
-    assert "2 pictures outside the folders of the split" in Read("d").unused
+    assert "2 pictures that nothing lists or labels ('seg_pred/p00.png'" in Read("d").unused
 
 
 def test_a_table_in_each_split_folder():
@@ -473,4 +473,4 @@ def test_stacks_of_pages_are_counted():
 
 def test_the_manual_shows_every_layout():
     page = (Path(__file__).parents[2] / "docs/image-files.md").read_text(encoding="utf-8")
-    assert [layout.name for layout in (*FILE_LAYOUTS, *FOLDER_LAYOUTS) if f"| {layout.name} |" not in page] == []
+    assert [name for name in (*FILE_LAYOUTS, *FOLDER_LAYOUTS) if f"| {name} |" not in page] == []

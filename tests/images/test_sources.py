@@ -4,6 +4,7 @@ import pickle
 import struct
 import tarfile
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -163,7 +164,11 @@ def mirror(tmp_path, monkeypatch):
             requests.append(self.path)
 
     checksums = {file.name: hashlib.md5(file.read_bytes()).hexdigest() for file in folder.iterdir()}
-    monkeypatch.setitem(downloads.PUBLIC_SETS, "fashion-mnist", downloads.PublicSet("", checksums))
+    monkeypatch.setitem(
+        downloads.PUBLIC_SETS,
+        "fashion-mnist",
+        replace(downloads.PUBLIC_SETS["fashion-mnist"], url="", md5_of_file=checksums),
+    )
     with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
         monkeypatch.setenv("THETAKIT_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("THETAKIT_CACHE", str(tmp_path / "cache"))

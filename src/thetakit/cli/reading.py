@@ -32,7 +32,8 @@ SERIES_FLAGS = {
 }
 PICTURE_FLAGS = {
     "label_separator": _flag(str, "TEXT", "What parts several labels of a picture: a character, space, rows or none."),
-    "pictures": _flag(str, "FOLDER", "Where the pictures that a table names are."),
+    "label_pattern": _flag(str, "REGEX", "Finds the label in a file's name, in its first pair of brackets."),
+    "pictures": _flag(list[str], "FOLDER", "Where the pictures that a table names are. Repeatable."),
     "ignore": _flag(list[str], "PATTERN", "Leave out the pictures whose names match. Repeatable."),
     "subfolders": _flag(str, "groups|classes|ignore", "What the subfolders of a class stand for."),
     "pixel_range": _flag(str, "LOW,HIGH", "The values of black and white in 16-bit or float pictures."),

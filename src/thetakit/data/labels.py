@@ -1,5 +1,6 @@
 """Class names, made to agree between sets."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ def respelt(targets: np.ndarray, known: Iterable[str], letter_case: str | None =
     """The names as training spelt them, so that test/Cat is the class of train/cat."""
     known = list(known)
     spelling = unify_labels(names_in(targets), known, letter_case=letter_case)
+    spelling |= renumbered(spelling, known)
     if spelling and not set(spelling.values()) & set(known):
         raise InputError(
             f"None of the held-out classes ({listing(spelling)}) is a training class ({listing(known)}). "
@@ -30,6 +32,12 @@ def respelt(targets: np.ndarray, known: Iterable[str], letter_case: str | None =
         )
     renamed = (tuple(map(spelling.get, item)) if isinstance(item, tuple) else spelling[item] for item in targets)
     return np.fromiter(renamed, object, len(targets))
+
+
+def renumbered(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """The known class for each number that differs from it in leading zeros alone: 7 for 07, unless either has both."""
+    held, trained = (_by_number(names) for names in (labels, known))
+    return {held[key][0]: trained[key][0] for key in held.keys() & trained if len(held[key]) == len(trained[key]) == 1}
 
 
 def known_class(name: object, classes: Iterable[str]) -> str:
@@ -61,6 +69,13 @@ def with_label_matrix(dataset: Dataset, names: list[str]) -> Dataset:
     for row, target in enumerate(dataset.y):
         matrix[row, [column_of[name] for name in _as_tuple(target)]] = True
     return replace(dataset, targets=matrix, label_names=np.array(names, object))
+
+
+def _by_number(labels: Iterable[str]) -> dict[str, list[str]]:
+    spellings = defaultdict(list)
+    for label in filter(str.isdecimal, labels):
+        spellings[label.lstrip("0")].append(label)
+    return spellings
 
 
 def _as_tuple(target: str | tuple[str, ...]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from thetakit.core.errors import InputError, unknown_name
 
 TABLE_OPTIONS = ("encoding", "sheet", "header", "decimal", "date_format", "latest_year", "missing", "letter_case")
 SERIES_OPTIONS = ("timezone", "gaps")
-PICTURE_OPTIONS = ("label_separator", "pictures", "ignore", "subfolders", "pixel_range", "pages")
+PICTURE_OPTIONS = ("label_separator", "label_pattern", "pictures", "ignore", "subfolders", "pixel_range", "pages")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class ReadOptions:
     missing: Sequence[str] = ()
     gaps: str | None = None
     label_separator: str | None = None
-    pictures: str | None = None
+    label_pattern: str | None = None
+    pictures: Sequence[str] = ()
     ignore: Sequence[str] = ()
     pixel_range: str | None = None
     pages: str | None = None
@@ -44,7 +45,7 @@ class ReadOptions:
         """The reading options among `keywords`, and the other keywords."""
         names = [field.name for field in fields(cls)]
         own = {name: value for name, value in keywords.items() if name in names and value is not None}
-        for name in own.keys() & {"missing", "ignore"}:
+        for name in own.keys() & {"missing", "ignore", "pictures"}:
             values = own[name] if isinstance(own[name], list | tuple) else [own[name]]
             own[name] = tuple(map(str, values))
         return cls(**own), {name: value for name, value in keywords.items() if name not in names}

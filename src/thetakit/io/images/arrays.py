@@ -14,11 +14,10 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing
 from thetakit.core.pixels import as_batch
 from thetakit.data.dataset import TRAIN, LabelType
-from thetakit.io.images.listing import counted
 from thetakit.io.images.parts import PART_OF_NAME
 from thetakit.io.images.picture import as_pictures, objects
 from thetakit.io.images.request import Request
-from thetakit.io.images.source import ImageSource, check_pixel_bytes, from_arrays, shown
+from thetakit.io.images.source import ImageSource, check_pixel_bytes, counted, from_arrays, shown
 from thetakit.io.images.table_labels import column_labels
 
 _CLASS_LISTS = ("classes", "class_names", "label_names", "target_names")
@@ -56,7 +55,7 @@ def read_npz(path: Path, request: Request) -> ImageSource:
         unused += [name for name in names if name not in (*images, *labels)]
     if not blocks:
         raise InputError(f"{path} holds no arrays. Save the images as x and the labels as y.")
-    return replace(from_arrays(path, blocks, label_type), unused=tuple(counted(unused, "of the file", "array")))
+    return replace(from_arrays(path, blocks, label_type), left_out=tuple(counted(unused, "of the file", "array")))
 
 
 def read_memory(data: object, request: Request) -> ImageSource:
@@ -102,10 +101,10 @@ def array_labels(
     column.attrs["letter_case"] = request.options.letter_case
     # A label in an array is as its owner means it, commas and all.
     options = replace(request.options, label_separator="none")
-    found = column_labels(column, replace(request, options=options))
-    if (missing := pd.isna(found.targets)).any():
+    targets, label_type = column_labels(column, replace(request, options=options))
+    if (missing := pd.isna(targets)).any():
         raise InputError(f"The label in row {missing.argmax()} is empty. Fill it in, or remove that image.")
-    return found.targets, found.label_type
+    return targets, label_type
 
 
 def _matrix_or_lists(labels: Sequence[object]) -> np.ndarray:

@@ -20,6 +20,8 @@ _MAX_FILE_BYTES, _CHUNK_BYTES = 500 * 10**6, 2**20
 class PublicSet:
     url: str
     md5_of_file: dict[str, str]
+    # Where the files only number them.
+    classes: tuple[str, ...] | None = None
 
 
 PUBLIC_SETS = {
@@ -35,6 +37,7 @@ PUBLIC_SETS = {
             "t10k-images-idx3-ubyte.gz": "bef4ecab320f06d8554ea6380940ec79",
             "t10k-labels-idx1-ubyte.gz": "bb300cfdad3c16e7a12a480ee83cd310",
         },
+        ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
     ),
 }
 

@@ -1,4 +1,4 @@
-"""Label tables that lie inside a folder of pictures."""
+"""Tables, lists and exports of labels that lie inside a folder of pictures."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,76 +9,58 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
 from thetakit.data.dataset import TRAIN
-from thetakit.data.labels import is_multilabel, names_in
-from thetakit.io.images.listing import Listing, counted, unused_files
-from thetakit.io.images.parts import part_in, words_of
-from thetakit.io.images.request import Request
-from thetakit.io.images.source import ImageSource, joined, shown
-from thetakit.io.images.table import NoPictures, Table, open_table, table_source
-from thetakit.io.images.table_labels import LABEL_COLUMNS, NoLabels, named
+from thetakit.io.images.annotations import Regions
+from thetakit.io.images.catalogue import Catalogue, stacked
+from thetakit.io.images.listing import TABLE_SUFFIXES, Listing, class_folders, is_folder_of_labels
+from thetakit.io.images.parts import part_in, speaks_of_labels, words_of
+from thetakit.io.images.request import NoLabels, Request
+from thetakit.io.images.source import shown
+from thetakit.io.images.table import (
+    NoPictures,
+    is_own_file,
+    open_table,
+    with_folder_labels,
+    with_labels,
+    with_named_classes,
+)
+from thetakit.io.images.table_labels import LABEL_COLUMNS, named
 from thetakit.io.images.table_paths import PictureIndex
 
-# Files that thetakit and contests write, which name pictures and hold no true labels.
-_OUTPUT_WORDS = {"submission", "predictions", "suspects", "suggestions"}
-_LABEL_WORDS = {"label", "labels", "classes", "metadata", "annotations", "train", "truth"}
+# Files that name pictures and hold no true labels: what thetakit and contests write, and credits.
+_OTHER_WORDS = {"submission", "predictions", "suspects", "suggestions", "license", "licence", "readme", "credits"}
+_MOST_TABLES = 50
 
 
-def read_folder_tables(found: Listing, request: Request) -> ImageSource | None:
-    """The pictures as the folder's own tables label them. None if none does, or if class folders say as much."""
-    index = PictureIndex(found.path, [file[len(found.folder) :] for file in found.pictures])
-    has_classes = sum(part_in(name) is None for name in found.subfolders()) > 1
-    tables = {}
-    for file in found.own(found.tables):
-        if _OUTPUT_WORDS & set(words_of(Path(file).name)):
-            continue
-        table = _opened(found.root / file, request, index, has_classes)
-        if table is not None and (asked := _request_for(table, request, has_classes)):
-            tables[file] = table, asked
-    parts = {file: part_in(Path(file).name) for file in tables}
-    shards = all(table.folder is None for table, _ in tables.values())
-    if len(tables) > 1 and not shards and (None in parts.values() or len(set(parts.values())) < len(parts)):
-        raise InputError(
-            f"{found.path} has several tables of pictures: {listing(map(shown, tables))}. "
-            "Give the one with the labels as the data, or leave the others out with --ignore PATTERN."
-        )
-    sources: dict[str, ImageSource] = {}
-    for file in sorted(tables, key=lambda file: parts[file] or TRAIN):
-        table, asked = tables[file]
-        if sources:
-            asked = like_training(asked, joined(list(sources.values())), held_out=bool(parts[file]))
-        try:
-            sources[file] = _placed(table_source(table, asked), found, file, parts[file], len(tables))
-        except NoLabels:
-            if not sources:
-                raise
-            warn_of_unlabelled_part(found.root / file)
-    if not sources:
-        return None
-    source = joined(list(sources.values()))
-    say(f"The labels come from {listing(map(shown, sources), 4)}.")
-    used = {str(picture) for picture in source.found.inputs if isinstance(picture, Path)}
-    unlisted = [file for file in found.pictures if str(found.root / file) not in used]
-    unused = [
-        *counted(unlisted, "without a label in a table", "picture"),
-        *unused_files([file for file in (*found.tables, *found.others) if file not in sources], len(source)),
-    ]
-    return replace(source, name=shown(found.path), unused=(*dict.fromkeys(source.unused), *unused))
+def read_own_tables(found: Listing, request: Request) -> Catalogue | None:
+    return read_tables(found, request, found.own(found.label_files))
 
 
-def like_training(request: Request, training: ImageSource, *, held_out: bool = True) -> Request:
-    """The request for more pictures, whose labels must be of the same sort as those of `training`."""
-    if not request.labelled:
-        return request
-    targets = training.found.y
-    if targets.dtype.kind == "f":
-        return replace(request, held_out=held_out or request.held_out, regression=True)
-    return replace(
-        request,
-        held_out=held_out or request.held_out,
-        regression=False,
-        classes=request.classes or tuple(names_in(targets)),
-        multilabel=request.multilabel or is_multilabel(targets) or None,
-    )
+def read_tables_below(found: Listing, request: Request) -> Catalogue | None:
+    """Those in a folder such as meta or annotations, and anywhere if the pictures can only be inside the tables."""
+    files = [file for file in found.label_files if "/" in found.inside(file)]
+    if found.pictures:
+        tops = {file: found.inside(file).partition("/")[0] for file in files}
+        files = [file for file, top in tops.items() if top not in found.subfolders and is_folder_of_labels(top)]
+    return read_tables(found, request, files)
+
+
+def read_tables(found: Listing, request: Request, files: list[str]) -> Catalogue | None:
+    """The folder's pictures as the tables among `files` label them. None if none does, or class folders say as much."""
+    tables = _opened(found, request, files)
+    if own := [file for file, table in tables.items() if is_own_file(table)]:
+        tables = {file: tables[file] for file in own}
+    parts = {file: part for file in tables if (part := part_in(found.inside(file))) is not None}
+    if TRAIN in parts.values() and len(set(parts.values())) > 1:
+        catalogue = _read_split(found, tables, parts, request)
+    elif request.held_out or TRAIN in parts.values() or not any(part_in(name) == TRAIN for name in found.subfolders):
+        catalogue = _read_whole(found, tables, request)
+    else:
+        # A table for the test folder alone is read with that folder.
+        catalogue = _read_whole(found, {file: tables[file] for file in tables if file not in parts}, request)
+    if catalogue is None or not request.labelled:
+        return catalogue
+    say(f"The labels come from {listing((shown(file.relative_to(found.root)) for file in catalogue.files), 4)}.")
+    return with_named_classes(catalogue, found.path, request)
 
 
 def warn_of_unlabelled_part(path: Path) -> None:
@@ -88,51 +70,133 @@ def warn_of_unlabelled_part(path: Path) -> None:
     )
 
 
-def _opened(path: Path, request: Request, index: PictureIndex, has_classes: bool) -> Table | None:
-    try:
-        return open_table(path, request, index)
-    except NoPictures:
-        return None
-    except InputError as error:
-        if has_classes and not _LABEL_WORDS & set(words_of(path.name)) and request.target is None:
-            warn("unused-labels", f"{error.message} The table was passed over, and the folders are the classes.")
-            return None
-        raise InputError(f"{error.message} If {path.name} holds no labels, leave it out with --ignore.") from None
-
-
-def _request_for(table: Table, request: Request, has_classes: bool) -> Request | None:
-    """How to read a table that lies beside folders which may be the classes. None if it adds nothing to them."""
-    if not has_classes or not request.labelled or (request.target is not None and not request.held_out):
-        return request
-    frame = table.frame
-    folders = pd.factorize(np.array([str(file).partition("/")[0] for file in table.ids], object))[0]
-    codes = {column: pd.factorize(frame[column].astype(str))[0] for column in frame}
-    if request.target in codes:
-        return request
-    labels = named(frame.columns, LABEL_COLUMNS)
-    # Codes count up by first appearance, so a column that sorts the pictures as the folders do has the same ones.
-    if same := [column for column in labels or frame if np.array_equal(codes[column], folders) and folders.any()]:
-        needed = request.group or request.time or named(frame.columns, {"split", "set", "subset", "isvalid"})
-        return replace(request, target=same[0]) if needed else None
-    if labels or request.regression:
-        return request
-    candidates = [column for column in frame if 1 < len(set(codes[column])) <= len(frame) / 2]
-    if candidates:
-        raise InputError(
-            f"The classes may be the folders beside {table.name}, or be in its columns {listing(candidates, 4)}. "
-            f"Name the column with --target, or leave the table out with --ignore '{Path(table.name).name}'."
+def _opened(found: Listing, request: Request, files: list[str]) -> dict[str, Catalogue]:
+    """The tables that name pictures, one of each name: train.txt and train.json say the same."""
+    files = [file for file in files if _OTHER_WORDS.isdisjoint(words_of(Path(file).name))]
+    if sum(not file.casefold().endswith(TABLE_SUFFIXES) for file in files) > _MOST_TABLES:
+        files = [
+            file for file in files if file.casefold().endswith(TABLE_SUFFIXES) or speaks_of_labels(Path(file).name)
+        ]
+    if not files:
+        return {}
+    pictures = [found.inside(file) for file in found.pictures]
+    index = PictureIndex.for_table(found.path, request.options, pictures)
+    has_classes = class_folders(pictures) is not None
+    tables: dict[str, Catalogue] = {}
+    for file in files:
+        path, is_table = found.root / file, file.casefold().endswith(TABLE_SUFFIXES)
+        is_second_format = not is_table and any(
+            Path(other).with_suffix("") == Path(file).with_suffix("") for other in tables
         )
-    return None
+        if is_second_format or (has_classes and not is_table and not speaks_of_labels(found.inside(file))):
+            continue
+        try:
+            tables[file] = _placed(open_table(path, request, index), found, file, len(files))
+        except NoPictures:
+            continue
+        except InputError as error:
+            if isinstance(error, Regions) and not (has_classes or request.keep_unlabelled):
+                raise
+            if not is_table:
+                continue
+            if not has_classes or speaks_of_labels(path.name) or request.target is not None:
+                raise InputError(f"{error.message} If it holds no labels, add --ignore '{path.name}'.") from None
+            warn("unused-labels", f"{error.message} The table was passed over, and the folders are the classes.")
+    return tables
 
 
-def _placed(source: ImageSource, found: Listing, file: str, part: int | None, table_count: int) -> ImageSource:
-    """With ids that count from the data's folder, and the part that the table's name gives."""
-    ids = source.found.ids
-    if not isinstance(source.found.inputs[0], Path) and table_count > 1:
-        ids = np.array([f"{shown(file)}/{name}" for name in ids], object)
-    elif found.folder:
-        ids = np.array([f"{shown(found.folder)}{name}" for name in ids], object)
-    parts = source.found.parts
-    if parts is None:
-        parts = np.full(len(source), TRAIN if part is None or table_count == 1 else part)
-    return source.with_fields(ids=ids, parts=parts)
+def _placed(table: Catalogue, found: Listing, file: str, table_count: int) -> Catalogue:
+    """With ids that count from the data's folder."""
+    prefix = found.folder if _names_files(table) else f"{file}/" if table_count > 1 else ""
+    return table.with_fields(id=[f"{shown(prefix)}{name}" for name in table.rows["id"]]) if prefix else table
+
+
+def _read_split(
+    found: Listing, tables: dict[str, Catalogue], parts: dict[str, int], request: Request
+) -> Catalogue | None:
+    """A table for each part. Lists of paths alone have their labels in one more table, or in the pictures' folders."""
+    if list(parts.values()).count(TRAIN) > 1:
+        parts = {file: part for file, part in parts.items() if "trainval" not in file.casefold()}
+    if len(set(parts.values())) < len(parts) and _names_files(tables[next(iter(parts))]):
+        return _refuse_several(found, list(parts))
+    first, *later = sorted(parts, key=parts.__getitem__)
+    placed = {file: tables[file].with_fields(split=tables[file].rows.get("split", parts[file])) for file in parts}
+    if not request.labelled:
+        return stacked(list(placed.values()))
+    if (training := with_labels(placed[first], request)) is None:
+        lists = stacked([placed[file] for file in (first, *later)])
+        whole = _read_whole(found, {file: tables[file] for file in tables if file not in parts}, request)
+        if whole is None:
+            return _by_folders(lists)
+        split = whole.rows["id"].map(dict(zip(lists.rows["id"], lists.rows["split"], strict=True)))
+        whole = replace(whole.with_fields(split=split), files=(*whole.files, *lists.files))
+        return whole.take(np.flatnonzero(split.notna()))
+    catalogues, request = [training], replace(request, target=training.label_column, held_out=True)
+    for file in later:
+        has_new_columns = not set(placed[file].columns) <= set(training.columns)
+        labelled = with_labels(placed[file], request) if has_new_columns else None
+        if labelled is None or labelled.rows["label"].isna().all():
+            warn_of_unlabelled_part(found.root / file)
+        else:
+            catalogues.append(labelled)
+    return stacked(catalogues)
+
+
+def _read_whole(found: Listing, tables: dict[str, Catalogue], request: Request) -> Catalogue | None:
+    """One table for all the pictures, or the shards of one that holds them."""
+    if request.labelled:
+        labelled = {file: _beside_folders(table, found, request) for file, table in tables.items()}
+        tables = {file: table for file, table in labelled.items() if table is not None}
+    if len(tables) > 1 and any(map(_names_files, tables.values())):
+        return _refuse_several(found, list(tables))
+    return stacked(list(tables.values())) if tables else None
+
+
+def _beside_folders(table: Catalogue, found: Listing, request: Request) -> Catalogue | None:
+    """With its labels, though the folders may be the classes. None if it adds nothing to them."""
+    has_roles = not {"split", "group", "time"}.isdisjoint(table.rows)
+    frame = table.columns[table.free_columns(request)]
+    is_named = request.target is not None and (not request.held_out or request.target in frame)
+    if is_named or is_own_file(table) or sum(part_in(name) is None for name in found.subfolders) < 2:
+        return with_labels(table, request) or (_by_folders(table) if has_roles else None)
+    folders = [found.inside(str(file)).partition("/")[0] for file in table.rows["id"]]
+    # Codes count up by first appearance, so a column that sorts the pictures as the folders do has the same ones.
+    codes = {column: pd.factorize(frame[column].astype(str))[0] for column in frame}
+    labels, of_folders = named(frame.columns, LABEL_COLUMNS), pd.factorize(pd.Series(folders))[0]
+    if same := [column for column in labels or frame if np.array_equal(codes[column], of_folders) and of_folders.any()]:
+        if has_roles:
+            return with_labels(table, replace(request, target=same[0]))
+        # Its other columns may tell which pictures belong together.
+        says_more = frame.shape[1] > 1 and len(folders) == len(found.pictures)
+        return replace(table.with_fields(label=folders), columns=frame.drop(columns=same[0])) if says_more else None
+    if labels or request.regression:
+        return with_labels(table, request)
+    if not request.held_out and (candidates := [name for name in frame if 1 < len(set(codes[name])) <= len(frame) / 2]):
+        file = table.files[0]
+        raise InputError(
+            f"The classes may be the folders beside {shown(file)}, or be in its columns {listing(candidates, 4)}. Name "
+            f"the column with --target, or leave the table out with --ignore '{file.name}'. If a column tells which "
+            "pictures belong together, name it with --group."
+        )
+    return _by_folders(table) if has_roles else None
+
+
+def _by_folders(table: Catalogue) -> Catalogue | None:
+    try:
+        return with_folder_labels(table)
+    except NoLabels:
+        return None
+
+
+def _refuse_several(found: Listing, files: list[str]) -> None:
+    """Beside class folders, lists for several splits are only named as unused."""
+    are_lists = not any(file.casefold().endswith(TABLE_SUFFIXES) for file in files)
+    if not are_lists or class_folders([found.inside(file) for file in found.pictures]) is None:
+        raise InputError(
+            f"{found.path} has several tables of pictures: {listing(map(shown, files))}. "
+            "Give the one with the labels as the data, or leave the others out with --ignore PATTERN."
+        )
+
+
+def _names_files(table: Catalogue) -> bool:
+    return isinstance(table.rows["picture"].iloc[0], Path)

@@ -1,115 +1,168 @@
-"""Pictures in a folder for each class."""
+"""Pictures whose folders say what they are: a folder for each class, for each part of the split, or a second copy."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import parse_numbers, unify_labels
+from thetakit.data.columns import label_key
 from thetakit.data.dataset import TRAIN
+from thetakit.io.images.catalogue import SUBFOLDERS, Catalogue, stacked
+from thetakit.io.images.folder_tables import read_tables, warn_of_unlabelled_part
 from thetakit.io.images.listing import Listing
-from thetakit.io.images.parts import PART_OF_NAME
-from thetakit.io.images.picture import objects
-from thetakit.io.images.request import Request
-from thetakit.io.images.source import ImageSource, from_files, shown
+from thetakit.io.images.parts import PART_OF_NAME, part_in
+from thetakit.io.images.picture import content_key
+from thetakit.io.images.request import NoLabels, Request
+from thetakit.io.images.source import shown
 
-HOW_TO_LAY_OUT = "Put the pictures of each class in a folder of its own, such as photos/cats and photos/dogs."
-# With this many subfolders in a typical class, whole subfolders can be held out.
-_FEWEST_GROUPS = 5
-_DEEPEST_GROUPS = 4
+# Reads a folder inside, in whatever layout it has.
+Reader = Callable[[Listing, Request], Catalogue]
+
+_FILES_COMPARED = 20
 
 
-def read_class_folders(found: Listing, request: Request) -> ImageSource:
+def read_class_folders(found: Listing, request: Request) -> Catalogue | None:
     choice = request.options.subfolders
     depth = 1 if choice == "classes" else 0
-    files = [(file, file[len(found.folder) :].split("/")) for file in found.pictures]
+    files = [(file, found.inside(file).split("/")) for file in found.pictures]
     labelled = [(file, names) for file, names in files if len(names) > depth + 1]
     if not labelled:
-        raise InputError(f"{found.path} has pictures but no class folders, so they have no labels. {HOW_TO_LAY_OUT}")
-    if loose := [shown(file) for file, names in files if len(names) <= depth + 1]:
+        return None
+    if choice is None:
+        _refuse_classes_inside_a_class(found)
+    if not request.keep_unlabelled and (loose := [shown(file) for file, names in files if len(names) <= depth + 1]):
         warn("unlabelled", f"Skipped {len(loose):,} files outside any class folder: {listing(loose, 3)}.", ids=loose)
     # An order that ignores class names, so that renaming a class changes nothing.
     labelled.sort(key=lambda item: (item[1][depth + 1 :], _size(found.root / item[0]), item[1]))
     classes = [shown(names[depth]) for _, names in labelled]
+    catalogue = Catalogue.of_files(found.root, [file for file, _ in labelled], label=classes)
     below = [names[:1] if depth else names[1:-1] for _, names in labelled]
-    parts = _parts_below(below)
-    if parts is not None:
-        below = [names[1:] for names in below]
-    source = from_files(
-        found.path,
-        found.root,
-        [file for file, _ in labelled],
-        targets=_targets(classes, found.path, request),
-        parts=np.full(len(labelled), TRAIN) if parts is None else parts,
-    )
-    groups = None if choice == "ignore" else _groups(classes, below, source.found.ids, request)
-    return replace(source.with_fields(groups=groups), honoured=frozenset({"subfolders"}))
-
-
-def _targets(classes: list[str], folder: Path, request: Request) -> np.ndarray:
-    if not request.regression:
-        what = None if request.classes else "The class folders"
-        spelling = unify_labels(classes, request.classes, letter_case=request.options.letter_case, what=what)
-        return objects([spelling[name] or name for name in classes])
-    numbers, _ = parse_numbers(pd.Series(classes, name="folder"))
-    if not np.isfinite(numbers).all():
-        raise InputError(
-            f"--regression needs a number for each picture, and {folder} has the folder "
-            f"{classes[np.isfinite(numbers).argmin()]!r}. Give a table of paths and numbers."
-        )
-    return numbers
-
-
-def _parts_below(below: list[list[str]]) -> np.ndarray | None:
-    """The parts of cats/train and cats/test."""
+    # As in cats/train and cats/test.
     parts = [PART_OF_NAME.get(names[0].casefold()) if names else None for names in below]
-    return np.array(parts) if None not in parts and TRAIN in parts and len(set(parts)) > 1 else None
+    if None not in parts and TRAIN in parts and len(set(parts)) > 1:
+        catalogue, below = catalogue.with_fields(split=parts), [names[1:] for names in below]
+    catalogue = catalogue.with_fields(group=[shown("/".join(names)) or None for names in below])
+    return replace(catalogue, grouped_by=None if choice == "ignore" else SUBFOLDERS, honoured=frozenset({SUBFOLDERS}))
 
 
-def _groups(classes: list[str], below: list[list[str]], ids: np.ndarray, request: Request) -> np.ndarray | None:
-    """Many subfolders of a class are patients, videos or objects. A picture outside them is a group of its own."""
-    asked = request.options.subfolders == "groups"
-    if not any(below):
-        if asked and not request.held_out:
-            raise InputError("--subfolders groups was given, and the class folders have no subfolders. Leave it out.")
+def read_split_folders(found: Listing, request: Request, read: Reader) -> Catalogue | None:
+    """Folders such as train, val and test, each of which is laid out like a data set of its own."""
+    parts = _split_folders(found, request)
+    catalogues: list[Catalogue] = []
+    for name in sorted(parts, key=parts.__getitem__):
+        if catalogues and parts[name] != TRAIN:
+            catalogue = _held_out_folder(found, name, catalogues[0], request, read)
+        else:
+            catalogue = read(found.subfolders[name], request)
+        if catalogue is None:
+            warn_of_unlabelled_part(found.subfolders[name].path)
+        elif parts[name] == TRAIN and "split" in catalogue.rows:
+            catalogues.append(catalogue)
+        else:
+            catalogues.append(catalogue.with_fields(split=parts[name]))
+    return stacked(catalogues) if catalogues else None
+
+
+def read_lone_folder(found: Listing, request: Request, read: Reader) -> Catalogue | None:
+    """The one folder that holds everything, unless it is a class."""
+    if len(found.subfolders) != 1 or label_key(*found.subfolders) in map(label_key, request.classes):
         return None
-    levels = [_subfolders(classes, below, level) for level in range(1, _DEEPEST_GROUPS + 1)]
-    counts = [np.median([len(names) for names in level.values()]) for level in levels]
-    many = [level for level, count in enumerate(counts, 1) if count >= _FEWEST_GROUPS]
-    several = [level for level, count in enumerate(counts, 1) if count >= 2]
-    shared = set.intersection(*levels[0].values())
-    if not request.held_out and not request.options.subfolders and len(shared) > 1 and len(levels[0]) > 1:
-        warn(
-            "subfolders",
-            f"Every class folder holds the subfolders {listing(sorted(map(shown, shared)), 4)}. If those are the "
-            "classes, use --subfolders classes. If each stands for one patient or object, use --subfolders groups, "
-            "and otherwise --subfolders ignore.",
-        )
-    elif not request.held_out and not request.options.subfolders and several and not many:
-        warn(
-            "subfolders",
-            "The class folders have a few subfolders each, whose pictures may fall on both sides of the split. If each "
-            "stands for one patient or object, use --subfolders groups, and otherwise --subfolders ignore.",
-        )
-    if not many and not asked and not (request.held_out and several):
+    (folder,) = found.subfolders.values()
+    return read(folder, request)
+
+
+def read_without_second_copy(found: Listing, request: Request, read: Reader) -> Catalogue | None:
+    """A download may hold all its folders twice. The copy that lies deeper is left out."""
+    nested = [folder for name, folder in found.subfolders.items() if folder.subfolders and part_in(name) is None]
+    if not nested or len(found.subfolders) < 2:
         return None
-    level = (many or several or [1])[0]
-    groups = objects([shown("/".join(names[:level])) if names else id for names, id in zip(below, ids, strict=True)])
-    if not request.held_out:
-        count = len({group for group, names in zip(groups, below, strict=True) if names})
-        say(f"Each of the {count:,} subfolders stays on one side of the split; --subfolders ignore mixes them.")
-    return groups
+    namesakes = defaultdict(list)
+    for file in found.pictures:
+        namesakes[_last_two_names(file)].append(file)
+
+    def is_repeated(file: str, folder: Listing) -> bool:
+        others = [other for other in namesakes[_last_two_names(file)] if not other.startswith(folder.folder)]
+        return any(content_key(found.root / other) == content_key(found.root / file) for other in others[:3])
+
+    for folder in sorted(nested, key=lambda folder: -min(file.count("/") for file in folder.pictures)):
+        has_namesakes = all(len(namesakes[_last_two_names(file)]) > 1 for file in folder.pictures)
+        sample = folder.pictures[:: len(folder.pictures) // _FILES_COMPARED + 1]
+        if has_namesakes and all(is_repeated(file, folder) for file in sample):
+            say(f"The folder {shown(folder.folder[:-1])!r} is a second copy of pictures beside it, and is left out.")
+            return read(found.without(folder), request)
+    return None
 
 
-def _subfolders(classes: list[str], below: list[list[str]], level: int) -> dict[str, set[str]]:
-    found: dict[str, set[str]] = defaultdict(set)
-    for name, names in zip(classes, below, strict=True):
-        found[name].update(["/".join(names[:level])] if names else [])
-    return found
+def _split_folders(found: Listing, request: Request) -> dict[str, int]:
+    """The part of each folder that is a split. A folder called train that lies among other classes is a class."""
+    folders = found.subfolders
+    parts = {name: part for name in folders if (part := part_in(name)) is not None}
+    if not parts or {label_key(name) for name in parts} <= set(map(label_key, request.classes)):
+        return {}
+    distinct = set(parts.values())
+    exact = [name for name in parts if name.casefold() in PART_OF_NAME]
+    if len(parts) == len(folders) and (len(distinct) > 1 or len(exact) == len(parts)):
+        return parts
+    classes = Counter(key for name in parts for key in _class_keys(folders[name]))
+    if (len(distinct) > 1 and max(classes.values(), default=0) > 1) or sum(bool(folders[n].tables) for n in exact) > 1:
+        return parts
+    is_doubtful = len({parts[name] for name in exact}) > 1 or any(
+        folders[name].subfolders or folders[name].tables for name in exact
+    )
+    if is_doubtful and request.options.subfolders is None:
+        raise InputError(
+            f"{found.path} has {listing(sorted(set(folders) - set(parts)))} beside {listing(parts)}, so it is "
+            "unclear which folders are classes. Leave the others out with --ignore PATTERN, or give the training "
+            "folder itself, with --test. If all are classes, add --subfolders ignore."
+        )
+    return {}
+
+
+def _held_out_folder(
+    found: Listing, name: str, training: Catalogue, request: Request, read: Reader
+) -> Catalogue | None:
+    """None if it has no labels, of its own or from a table such as test.csv beside it."""
+    known = request.classes or tuple(training.rows["label"].dropna().astype(str).unique())
+    folder, request = found.subfolders[name], replace(request, held_out=True, classes=known)
+    try:
+        catalogue = read(folder, request)
+    except NoLabels:
+        tables = [file for file in found.own(found.label_files) if part_in(Path(file).name) == part_in(name)]
+        return read_tables(folder, request, tables)
+    # A folder such as test/unknown is only there because loaders want one.
+    return catalogue if catalogue.files or _any_known(catalogue.rows["label"].unique(), known) else None
+
+
+def _any_known(classes: Iterable[str], known: Iterable[str]) -> bool:
+    """Several classes are labels in any case. Should they not be those of training, that is refused later."""
+    keys = {label_key(name).lstrip("0") for name in classes}
+    return len(keys) > 1 or not keys.isdisjoint(label_key(name).lstrip("0") for name in known)
+
+
+def _refuse_classes_inside_a_class(found: Listing) -> None:
+    classes = set(map(label_key, found.subfolders))
+    for name, folder in found.subfolders.items():
+        inner = _class_keys(folder) & classes - {label_key(name)}
+        # Where classes and their subfolders are both numbered, the names repeat by chance.
+        if len(inner) > max(1, (len(classes) - 1) / 2) and not all(map(str.isdigit, inner)):
+            raise InputError(
+                f"{shown(folder.path)} holds the class folders {listing(sorted(inner), 3)} again, and is no plain "
+                f"copy. Move its pictures to the classes beside it, or leave it out with --ignore '{name}'. If it is "
+                "a class, add --subfolders ignore."
+            )
+
+
+def _class_keys(folder: Listing) -> set[str]:
+    """The names that may be classes: those of the subfolders, and under a lone subfolder those of its own."""
+    folders = folder.subfolders
+    names = {label_key(name) for name in folders if part_in(name) is None or len(folders) > 1}
+    return names | _class_keys(*folders.values()) if len(folders) == 1 else names
+
+
+def _last_two_names(file: str) -> tuple[str, ...]:
+    return tuple(file.rsplit("/", 2)[-2:])
 
 
 def _size(path: Path) -> int:

@@ -2,74 +2,70 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import pandas as pd
 
-from thetakit.core.errors import InputError
+from thetakit.core.errors import InputError, listing, warn
 from thetakit.data.columns import label_key
+from thetakit.io.images.annotations import Regions, refuse_regions
 from thetakit.io.images.archives import ARCHIVE_SUFFIXES, unpacked
 from thetakit.io.images.arrays import read_memory, read_npz
+from thetakit.io.images.catalogue import Catalogue, stacked, to_source
 from thetakit.io.images.cifar import BATCH_NAME, read_cifar
 from thetakit.io.images.downloads import PUBLIC_SETS, download
-from thetakit.io.images.folder_tables import read_folder_tables
-from thetakit.io.images.folders import HOW_TO_LAY_OUT, read_class_folders
-from thetakit.io.images.idx import IMAGES_NAME, read_idx
-from thetakit.io.images.listing import TABLE_SUFFIXES, Listing, counted, list_folder, unused_files
-from thetakit.io.images.masks import find_masks
-from thetakit.io.images.request import Request
-from thetakit.io.images.source import ImageSource, from_files, shown
-from thetakit.io.images.split_folders import read_split_folders, split_folders
-from thetakit.io.images.table import read_image_table
-
-_Place = TypeVar("_Place", Path, Listing)
-_FASHION_CLASSES = (
-    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
-    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+from thetakit.io.images.file_names import pattern_advice, read_file_names
+from thetakit.io.images.folder_tables import read_own_tables, read_tables_below
+from thetakit.io.images.folders import (
+    read_class_folders,
+    read_lone_folder,
+    read_split_folders,
+    read_without_second_copy,
 )
+from thetakit.io.images.idx import IMAGES_NAME, read_idx
+from thetakit.io.images.listing import LABEL_SUFFIXES, Listing, list_folder, pictures_beside
+from thetakit.io.images.masks import find_masks
+from thetakit.io.images.parts import speaks_of_labels
+from thetakit.io.images.request import NoLabels, Request
+from thetakit.io.images.source import ImageSource, counted, shown
+from thetakit.io.images.table import read_table
+
 _FORMS = "class folders, a table of paths and labels, an archive, CIFAR or IDX files, an .npz, cifar10 or fashion-mnist"
-
-
-@dataclass(frozen=True)
-class Layout(Generic[_Place]):
-    """The first layout that `fits` is read. If `read` finds after all that it does not, it returns None."""
-
-    name: str
-    fits: Callable[[_Place, Request], object]
-    read: Callable[[_Place, Request], ImageSource | None]
+_HOW_TO_LAY_OUT = "Put the pictures of each class in a folder of its own, such as photos/cats and photos/dogs."
 
 
 def open_images(data: object, request: Request | None = None) -> ImageSource:
     """`data` is a path, a data set's name, a DataFrame, whatever `as_pictures` takes, or (pictures, labels)."""
     request = request or Request()
     if isinstance(data, pd.DataFrame):
-        source = read_image_table(data, request)
+        source = _read_table(data, request)
     elif isinstance(data, str | os.PathLike):
         source = _read_path(Path(data), request)
     else:
         source = read_memory(data, request)
     if request.labelled and source.found.targets is None:
-        raise InputError(f"{source.name} has no labels. Give {_FORMS}.")
+        raise NoLabels(f"{source.name} has no labels. Give {_FORMS}.")
     return source
 
 
 def _read_path(path: Path, request: Request) -> ImageSource:
     if str(path) == "-":
-        return read_image_table(path, request)
+        return _read_table(path, request)
     if not os.path.exists(path):  # noqa: PTH110
         return _read_public_set(path, request)
     if path.is_dir():
         return _read_folder(path, request)
-    return _first_fit(FILE_LAYOUTS, path, request) or from_files(path, path.parent, [path.name])
+    for fits, read in FILE_LAYOUTS.values():
+        if fits(path.name):
+            return read(path, request)
+    return to_source(Catalogue.of_files(path.parent, [path.name]), shown(path), replace(request, labelled=False))
 
 
-def _first_fit(layouts: tuple[Layout[_Place], ...], place: _Place, request: Request) -> ImageSource | None:
-    for layout in layouts:
-        if layout.fits(place, request) and (source := layout.read(place, request)) is not None:
-            return source
-    return None
+def _read_table(data: Path | pd.DataFrame, request: Request) -> ImageSource:
+    catalogue = read_table(data, request)
+    source = to_source(catalogue, catalogue.rows.attrs["source"], request)
+    return replace(source, unlisted=pictures_beside(catalogue.rows["picture"], request.options.ignore))
 
 
 def _read_public_set(path: Path, request: Request) -> ImageSource:
@@ -79,7 +75,7 @@ def _read_public_set(path: Path, request: Request) -> ImageSource:
     folder = download(name)
     if name == "cifar10":
         return _read_archive(folder / next(iter(PUBLIC_SETS[name].md5_of_file)), request)
-    return read_idx(folder, request, _FASHION_CLASSES)
+    return read_idx(folder, request, PUBLIC_SETS[name].classes)
 
 
 def _read_archive(path: Path, request: Request) -> ImageSource:
@@ -88,93 +84,108 @@ def _read_archive(path: Path, request: Request) -> ImageSource:
     inside = [entry for entry in folder.iterdir() if entry.name != "__MACOSX" and not entry.name.startswith(".")]
     top = inside[0] if len(inside) == 1 and label_key(inside[0].name) not in map(label_key, request.classes) else folder
     try:
-        source = _read_path(top, request) if top.is_dir() else _read_folder(folder, request)
+        source = _read_folder(top if top.is_dir() else folder, request)
     except InputError as error:
         raise InputError(error.message.replace(str(folder), shown(path))) from None
     return replace(source, name=shown(path), honoured=source.honoured | {"encoding"})
 
 
+def _refuse_detector_settings(path: Path, request: Request) -> ImageSource:
+    raise Regions(path)
+
+
 def _read_folder(path: Path, request: Request) -> ImageSource:
-    found, unused = list_folder(path, request.options.ignore)
+    found, left_out = list_folder(path, request.options.ignore)
+    if (arrays := _arrays_in(found, request)) is not None:
+        return arrays
     if request.labelled and (masks := find_masks(path, found.pictures)):
-        unused += counted(masks, "of the photos beside them", "mask")
+        left_out += counted(masks, "of the photos beside them", "mask")
         found = replace(found, pictures=sorted(set(found.pictures) - set(masks)))
-    source = _read_listing(found, request)
-    return replace(source, unused=(*unused, *source.unused), honoured=source.honoured | {"ignore"})
+    catalogue = _catalogue(found, request)
+    used = {str(file) for file in (*catalogue.files, *catalogue.rows["picture"]) if isinstance(file, Path)}
+    unlisted = [file for file in found.pictures if str(path / file) not in used]
+    if request.keep_unlabelled and unlisted:
+        catalogue, unlisted = stacked([catalogue, Catalogue.of_files(path, unlisted, label=None)]), []
+    source = to_source(catalogue, shown(path), request)
+    others = [file for file in (*found.tables, *found.others) if str(path / file) not in used]
+    if request.labelled:
+        _warn_of_unused_labels(others, len(source))
+    return replace(
+        source,
+        left_out=(*left_out, *source.left_out, *counted(others, "of other kinds")),
+        unlisted=tuple(path / file for file in unlisted),
+        honoured=source.honoured | {"ignore"},
+    )
 
 
-def _read_listing(found: Listing, request: Request) -> ImageSource:
-    source = _first_fit(FOLDER_LAYOUTS, found, request)
-    if source is None:
-        raise InputError(f"{shown(found.path)} holds no pictures. {HOW_TO_LAY_OUT}")
-    return source
+def _arrays_in(found: Listing, request: Request) -> ImageSource | None:
+    """CIFAR batches or IDX files, in the folder or below a lone one."""
+    names = [found.inside(file) for file in found.own([*found.pictures, *found.others])]
+    if any(map(BATCH_NAME.fullmatch, names)):
+        return read_cifar(found.path)
+    if any(map(IMAGES_NAME.fullmatch, names)):
+        return read_idx(found.path, request)
+    return _arrays_in(*found.subfolders.values(), request) if len(found.subfolders) == 1 else None
 
 
-def _holds(found: Listing, matches: Callable[[str], object]) -> bool:
-    files = found.own([*found.pictures, *found.others])
-    return any(matches(file[len(found.folder) :]) for file in files)
+def _catalogue(found: Listing, request: Request) -> Catalogue:
+    for read in FOLDER_LAYOUTS.values():
+        if (catalogue := read(found, request)) is not None:
+            return catalogue
+    if not found.pictures:
+        raise InputError(f"{shown(found.path)} holds no pictures. {_HOW_TO_LAY_OUT}")
+    if request.keep_unlabelled:
+        return Catalogue.of_files(found.root, found.pictures, label=None)
+    raise NoLabels(
+        f"{shown(found.path)} has pictures but no class folders, so they have no labels. {_HOW_TO_LAY_OUT} "
+        f"To label them in a browser, run `thetakit label`.{pattern_advice(found)}"
+    )
 
 
-def _lone_folder(found: Listing, request: Request) -> Listing | None:
-    """The one folder that holds everything, unless it is a class."""
-    folders = found.subfolders()
-    if not folders and found.tables and not found.own(found.tables):
-        # Parquet files with the pictures inside them.
-        folders = replace(found, pictures=found.tables).subfolders()
-        folders = {name: replace(folder, pictures=[]) for name, folder in folders.items()}
-    if len(folders) != 1 or label_key(next(iter(folders))) in map(label_key, request.classes):
-        return None
-    (folder,) = folders.values()
-    return folder if folder.subfolders() or folder.tables or _holds(folder, BATCH_NAME.fullmatch) else None
+def _any_pictures(found: Listing, request: Request) -> Catalogue | None:
+    return Catalogue.of_files(found.root, found.pictures) if found.pictures and not request.labelled else None
 
 
-def _read_lone_folder(found: Listing, request: Request) -> ImageSource:
-    folder = _lone_folder(found, request)
-    assert folder is not None
-    source = _read_listing(folder, request)
-    outside = [file for file in (*found.tables, *found.others) if not file.startswith(folder.folder)]
-    unused = [
-        *counted(found.own(found.pictures), "outside any class folder", "picture"),
-        *unused_files(outside, len(source)),
+def _warn_of_unused_labels(files: list[str], picture_count: int) -> None:
+    suspects = [
+        file
+        for file in files
+        if speaks_of_labels(Path(file).name) and file.casefold().endswith((*LABEL_SUFFIXES, ".mat"))
     ]
-    return replace(source, unused=(*source.unused, *unused))
+    if len(beside := [file for file in files if file.casefold().endswith(LABEL_SUFFIXES)]) >= max(
+        10, picture_count / 2
+    ):
+        suspects = beside
+    if suspects:
+        warn(
+            "unused-labels",
+            f"{listing(map(shown, suspects), 3)} may hold labels or a split, and nothing was taken from there. To use "
+            "them, give a table with a row for each picture as the data. To pass over them, use --ignore PATTERN.",
+        )
 
 
-def _read_class_folders(found: Listing, request: Request) -> ImageSource:
-    source = read_class_folders(found, request)
-    return replace(source, unused=tuple(unused_files([*found.tables, *found.others], len(source))))
+def _ends_in(*suffixes: str) -> Callable[[str], bool]:
+    return lambda name: name.casefold().endswith(suffixes)
 
 
-def _read_any_pictures(found: Listing, request: Request) -> ImageSource:
-    source = from_files(found.path, found.root, found.pictures)
-    return replace(source, unused=tuple(counted([*found.tables, *found.others], "of other kinds")))
-
-
-def _ends_in(*suffixes: str) -> Callable[[Path, Request], bool]:
-    return lambda path, _: path.name.casefold().endswith(suffixes)
-
-
-FILE_LAYOUTS: tuple[Layout[Path], ...] = (
-    Layout("a label table", _ends_in(*TABLE_SUFFIXES, ".txt"), read_image_table),
-    Layout("an archive", _ends_in(*ARCHIVE_SUFFIXES), _read_archive),
-    Layout("NumPy arrays", _ends_in(".npz"), read_npz),
-    Layout("CIFAR-10 batches", lambda path, _: BATCH_NAME.fullmatch(path.name), lambda path, _: read_cifar(path)),
-    Layout("IDX files", lambda path, _: IMAGES_NAME.fullmatch(path.name), read_idx),
-)
-FOLDER_LAYOUTS: tuple[Layout[Listing], ...] = (
-    Layout(
-        "CIFAR-10 batches",
-        lambda found, _: _holds(found, BATCH_NAME.fullmatch),
-        lambda found, _: read_cifar(found.path),
-    ),
-    Layout(
-        "IDX files",
-        lambda found, _: _holds(found, IMAGES_NAME.fullmatch),
-        lambda found, asked: read_idx(found.path, asked),
-    ),
-    Layout("pictures to predict", lambda found, asked: found.pictures and not asked.labelled, _read_any_pictures),
-    Layout("label tables in a folder", lambda found, _: found.own(found.tables), read_folder_tables),
-    Layout("split folders", split_folders, lambda found, asked: read_split_folders(found, asked, _read_listing)),
-    Layout("a lone folder", _lone_folder, _read_lone_folder),
-    Layout("class folders", lambda found, _: found.pictures, _read_class_folders),
-)
+# By the file's name.
+FILE_LAYOUTS: dict[str, tuple[Callable[[str], object], Callable[[Path, Request], ImageSource]]] = {
+    "a label table": (_ends_in(*LABEL_SUFFIXES), _read_table),
+    "an archive": (_ends_in(*ARCHIVE_SUFFIXES), _read_archive),
+    "NumPy arrays": (_ends_in(".npz"), read_npz),
+    "CIFAR-10 batches": (BATCH_NAME.fullmatch, lambda path, _: read_cifar(path)),
+    "IDX files": (IMAGES_NAME.fullmatch, read_idx),
+    "boxes or outlines": (_ends_in(".yaml", ".yml"), _refuse_detector_settings),
+}
+# Each is a function from the folder's files to a catalogue, or to None if the folder is not laid out so.
+FOLDER_LAYOUTS: dict[str, Callable[[Listing, Request], Catalogue | None]] = {
+    "pictures to predict": _any_pictures,
+    "label tables in a folder": read_own_tables,
+    "boxes or outlines": refuse_regions,
+    "label tables in a folder of their own": read_tables_below,
+    "a second copy": lambda found, request: read_without_second_copy(found, request, _catalogue),
+    "split folders": lambda found, request: read_split_folders(found, request, _catalogue),
+    "labels in file names": read_file_names,
+    "a lone folder": lambda found, request: read_lone_folder(found, request, _catalogue),
+    "class folders": read_class_folders,
+}

@@ -2,35 +2,29 @@
 
 import os
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
-from thetakit.core.errors import InputError, listing, warn
-from thetakit.io.images.parts import words_of
-from thetakit.io.images.source import shown
+from thetakit.core.errors import InputError, warn
+from thetakit.io.images.parts import MASK_WORDS, PART_OF_NAME, PHOTO_WORDS, bare, part_in, speaks_of_labels, words_of
+from thetakit.io.images.picture import is_picture_name
+from thetakit.io.images.source import counted, shown
 
 MAX_FILES = 10_000_000
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl")
+# Files of the last three kinds hold other things as often as labels.
+LABEL_SUFFIXES = (*TABLE_SUFFIXES, ".txt", ".json", ".xml")
 _LITTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r", "__pycache__"}
 # Any other file is tried as a picture, so that one in a format we cannot decode is named, not passed over.
 _NO_PICTURES = (
     *(".txt", ".md", ".json", ".xml", ".xmp", ".aae", ".yaml", ".yml", ".html", ".pdf", ".docx", ".mat", ".names"),
     *(".py", ".ipynb", ".log", ".zip", ".tar", ".gz", ".safetensors", ":zone.identifier", "license", "readme"),
 )
-_LABEL_WORDS = {
-    "label",
-    "labels",
-    "annotation",
-    "annotations",
-    "groundtruth",
-    "truth",
-    "split",
-    "splits",
-    "imagelabels",
-}
-_SPLIT_LISTS = ("train.txt", "test.txt", "val.txt", "valid.txt", "train.json", "test.json", "trainval.txt")
+_SPLIT_WORDS = {*PART_OF_NAME, *PHOTO_WORDS, "obj", "data", "set", "seg"}
 
 
 @dataclass(frozen=True)
@@ -48,16 +42,18 @@ class Listing:
     def path(self) -> Path:
         return self.root / self.folder
 
-    def own(self, files: Sequence[str]) -> list[str]:
-        """Those of `files` that lie in the folder itself."""
-        return [file for file in files if "/" not in file[len(self.folder) :]]
+    @property
+    def label_files(self) -> list[str]:
+        """Tables first, then the other files that may hold labels."""
+        return [*self.tables, *(file for file in self.others if file.casefold().endswith(LABEL_SUFFIXES))]
 
+    @cached_property
     def subfolders(self) -> dict[str, "Listing"]:
         """The folders directly inside that hold pictures, by name."""
         found: dict[str, tuple[list[str], list[str], list[str]]] = defaultdict(lambda: ([], [], []))
         for kind, files in enumerate((self.pictures, self.tables, self.others)):
             for file in files:
-                name, slash, _ = file[len(self.folder) :].partition("/")
+                name, slash, _ = self.inside(file).partition("/")
                 if slash:
                     found[name][kind].append(file)
         return {
@@ -65,6 +61,21 @@ class Listing:
             for name, files in sorted(found.items())
             if files[0]
         }
+
+    def inside(self, file: str) -> str:
+        """The file's path from this folder down."""
+        return file.removeprefix(self.folder)
+
+    def own(self, files: Sequence[str]) -> list[str]:
+        """Those of `files` that lie in the folder itself."""
+        return [file for file in files if "/" not in self.inside(file)]
+
+    def without(self, subfolder: "Listing") -> "Listing":
+        pictures, tables, others = (
+            [file for file in files if not file.startswith(subfolder.folder)]
+            for files in (self.pictures, self.tables, self.others)
+        )
+        return Listing(self.root, pictures, tables, others, self.folder)
 
 
 def list_folder(root: Path, ignore: Sequence[str] = (), deepest: float = float("inf")) -> tuple[Listing, list[str]]:
@@ -108,27 +119,45 @@ def is_ignored(file: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern.casefold().strip("/")) for pattern in patterns for name in candidates)
 
 
-def counted(names: Sequence[str], description: str, noun: str = "file") -> list[str]:
-    """A phrase for `ImageSource.unused`, or none if there are no names."""
-    if not names:
-        return []
-    plural, more = "" if len(names) == 1 else "s", ", ..." if len(names) > 3 else ""
-    return [f"{len(names):,} {noun}{plural} {description} ({listing(map(shown, names[:3]))}{more})"]
+def pictures_beside(pictures: Iterable[object], ignore: Sequence[str]) -> tuple[Path, ...]:
+    """The other pictures in the folders of these."""
+    names_in: dict[Path, set[str]] = defaultdict(set)
+    for path in pictures:
+        if isinstance(path, Path):
+            names_in[path.parent].add(path.name)
+    return tuple(
+        folder / name
+        for folder, names in names_in.items()
+        if os.path.isdir(folder) and os.access(folder, os.R_OK)  # noqa: PTH112
+        for name in list_folder(folder, ignore, deepest=0)[0].pictures
+        if name not in names and is_picture_name(name)
+    )
 
 
-def unused_files(files: Sequence[str], picture_count: int) -> list[str]:
-    """The phrase for files that are neither pictures nor the labels, and a warning if they look like labels."""
-    suspects = [file for file in files if _LABEL_WORDS & set(words_of(file)) or file.casefold().endswith(_SPLIT_LISTS)]
-    beside_pictures = [file for file in files if file.casefold().endswith((".txt", ".xml", ".json"))]
-    if len(beside_pictures) >= max(10, picture_count / 2):
-        suspects = beside_pictures
-    if suspects:
-        warn(
-            "unused-labels",
-            f"{listing(map(shown, suspects), 3)} may hold labels or a split, and nothing was taken from there. To use "
-            "them, give a table with a row for each picture as the data. To pass over them, use --ignore PATTERN.",
-        )
-    return counted(files, "of other kinds")
+def shared_depth(paths: Iterable[str]) -> int:
+    """How many folders all of `paths` start with."""
+    levels = zip(*{tuple(path.split("/")[:-1]) for path in paths}, strict=False)
+    return sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+def class_folders(files: Sequence[str]) -> list[str | None] | None:
+    """Each file's first folder that may be a class, unlike train or JPEGImages. None if they name fewer than two."""
+    depth, folders = shared_depth(files), [file.rpartition("/")[0] for file in files]
+    classes = {
+        folder: next((name for name in folder.split("/")[depth:] if _may_be_a_class(name)), None)
+        for folder in set(folders)
+    }
+    return [classes[folder] for folder in folders] if len(set(classes.values()) - {None}) > 1 else None
+
+
+def is_folder_of_labels(name: str) -> bool:
+    return speaks_of_labels(name) or bare(name) in ("data", "csv", "imagesets")
+
+
+def _may_be_a_class(name: str) -> bool:
+    words = set(words_of(name))
+    holds_any_pictures = bool(words) and words <= {*PHOTO_WORDS, *MASK_WORDS, "jpeg", "class", "object"}
+    return bool(name) and not holds_any_pictures and (part_in(name) is None or not words <= _SPLIT_WORDS)
 
 
 def _entries(root: Path, prefix: str) -> list[os.DirEntry[str]]:

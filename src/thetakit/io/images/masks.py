@@ -7,12 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from thetakit.core.threads import parallel_map
-from thetakit.io.images.parts import words_of
+from thetakit.io.images.parts import MASK_WORDS, PHOTO_WORDS, words_of
 from thetakit.io.images.picture import UnreadablePicture, read_picture
 
-_MASK_WORDS = ("masks", "mask", "segmentations", "segmentation", "seg", "groundtruth", "gt", "labels", "label", "roi")
-_PHOTO_WORDS = ("images", "image", "imgs", "img", "photos", "pictures")
-_MASK_IN_NAME = re.compile(rf"[-_ .]?(?:{'|'.join(_MASK_WORDS)})(?:[-_ ]?\d\d?)?$|^(?:{'|'.join(_MASK_WORDS)})[-_ .]")
+_MASK_IN_NAME = re.compile(rf"[-_ .]?(?:{'|'.join(MASK_WORDS)})(?:[-_ ]?\d\d?)?$|^(?:{'|'.join(MASK_WORDS)})[-_ .]")
 _MOST_REGIONS = 16
 _SIDE_CHECKED = 256
 
@@ -46,8 +44,8 @@ def _folder_key(folder: str) -> tuple[tuple[str, ...], bool]:
     key, masks = [], False
     for name in folder.split("/"):
         words = words_of(name)
-        masks = masks or (bool(words) and words[-1] in _MASK_WORDS)
-        if words and words[-1] in (*_MASK_WORDS, *_PHOTO_WORDS):
+        masks = masks or (bool(words) and words[-1] in MASK_WORDS)
+        if words and words[-1] in (*MASK_WORDS, *PHOTO_WORDS):
             key += words[:-1]
         elif name:
             key.append(name.casefold())
@@ -55,12 +53,12 @@ def _folder_key(folder: str) -> tuple[tuple[str, ...], bool]:
 
 
 def _is_flat(path: Path, *, named: bool) -> bool:
-    """Whether it has two values. One that is called a mask may have a few, or the blurred edges of a JPEG."""
+    """Whether it has up to four values. One that is called a mask may have more, or the blurred edges of a JPEG."""
     try:
         image = read_picture(path, _SIDE_CHECKED)
     except UnreadablePicture:
         return False
-    if image.getcolors(_MOST_REGIONS if named else 2) is not None:
+    if image.getcolors(_MOST_REGIONS if named else 4) is not None:
         return True
     counts = np.array(image.convert("L").histogram())
     return named and counts[:24].sum() + counts[-24:].sum() > 0.95 * counts.sum()

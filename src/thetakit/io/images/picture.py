@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import posixpath
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -42,6 +43,7 @@ __all__ = [
     "content_keys",
     "decoding_for",
     "fit_picture",
+    "is_picture_name",
     "objects",
     "read_header",
     "read_picture",
@@ -66,6 +68,10 @@ class Shape:
     width: int
     channels: int = 3
     resize: str = "crop"
+
+
+def is_picture_name(text: object) -> bool:
+    return isinstance(text, str) and posixpath.splitext(text)[1].casefold() in PICTURE_SUFFIXES
 
 
 def as_picture(value: object) -> Picture:

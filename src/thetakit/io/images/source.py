@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from thetakit.core import memory
-from thetakit.core.errors import InputError, warn
+from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import progress
 from thetakit.core.threads import parallel_map
-from thetakit.data.dataset import TEST, Dataset, LabelType
+from thetakit.data.dataset import TEST, Dataset, LabelType, with_test_set
 from thetakit.io.images.cache import decoded
 from thetakit.io.images.picture import (
     DEFAULT_DECODING,
@@ -47,13 +47,23 @@ class ImageSource:
     decoding: Decoding = DEFAULT_DECODING
     # A label table's other columns, with a row a picture.
     columns: pd.DataFrame | None = None
-    # Phrases for what lay in the data and was not read, such as "2 files that are no pictures ('README.md', ...)".
-    unused: tuple[str, ...] = ()
+    # What gave `found.groups`: "subfolders", or a column.
+    grouped_by: str | None = None
+    # Phrases for what lay in the data and was not read, such as "2 files of other kinds ('README.md', ...)".
+    left_out: tuple[str, ...] = ()
+    # The pictures that lie among these, and that the layout gave no label.
+    unlisted: tuple[Path, ...] = ()
     # The flags that had a meaning for this data, by their names in Python.
     honoured: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.found)
+
+    @property
+    def unused(self) -> list[str]:
+        """Phrases for all that was not read."""
+        names = ["/".join(path.parts[-2:]) for path in self.unlisted]
+        return [*self.left_out, *counted(names, "that nothing lists or labels", "picture")]
 
     def take(self, rows: np.ndarray) -> "ImageSource":
         columns = None if self.columns is None else self.columns.iloc[rows].reset_index(drop=True)
@@ -209,10 +219,12 @@ def shown(name: object) -> str:
     return text if text.isascii() else os.fsencode(text).decode(errors="backslashreplace")
 
 
-def from_files(name: object, root: Path, files: Sequence[str], **fields: np.ndarray | None) -> ImageSource:
-    """`files` count from `root`, and are the ids."""
-    paths, ids = objects([root / file for file in files]), objects([shown(file) for file in files])
-    return ImageSource(shown(name), Dataset(paths, ids)).with_fields(**fields)
+def counted(names: Sequence[str], description: str, noun: str = "file") -> list[str]:
+    """A phrase for `ImageSource.left_out`, or none if there are no names."""
+    if not names:
+        return []
+    plural, more = "" if len(names) == 1 else "s", ", ..." if len(names) > 3 else ""
+    return [f"{len(names):,} {noun}{plural} {description} ({listing(map(shown, names[:3]))}{more})"]
 
 
 def from_arrays(
@@ -236,29 +248,26 @@ def from_arrays(
     )
 
 
-def joined(sources: Sequence[ImageSource]) -> ImageSource:
-    """One after the other, under the first one's name. They must all have targets, or all have none."""
-    if len(sources) == 1:
-        return sources[0]
-    found = [source.found for source in sources]
-    pictures = [dataset.inputs for dataset in found]
-    if len({(each.shape[1:], each.dtype) for each in pictures}) > 1:
-        pictures = [objects(list(each)) for each in pictures]
-
-    def field(name: str) -> np.ndarray | None:
-        columns = [getattr(dataset, name) for dataset in found]
-        return None if any(column is None for column in columns) else np.concatenate(columns)
-
-    fields = {name: field(name) for name in ("ids", "targets", "parts", "groups", "times", "keys")}
-    columns = None
-    if any(source.columns is not None for source in sources):
-        frames = [pd.DataFrame(index=range(len(each))) if each.columns is None else each.columns for each in sources]
-        columns = pd.concat(frames, ignore_index=True)
+def with_test_pictures(source: ImageSource, test: ImageSource) -> ImageSource:
+    """`source` followed by `test`, as its test part. A test picture may lack a group and a time."""
+    found, held = source.found, test.found
+    if (found.inputs.shape[1:], found.inputs.dtype) != (held.inputs.shape[1:], held.inputs.dtype):
+        found, held = (replace(each, inputs=objects(list(each.inputs))) for each in (found, held))
+    if found.groups is not None and held.groups is None:
+        held = replace(held, groups=objects([f"{test.name}: {name}" for name in held.ids]))
+    if found.times is not None and held.times is None:
+        held = replace(held, times=np.full(len(held), found.times.max()))
+    frames = [pd.DataFrame(index=range(len(each))) if each.columns is None else each.columns for each in (source, test)]
+    columns = pd.concat(frames, ignore_index=True)
+    # Each of two lists leaves out the other's pictures.
+    used = {picture for each in (found, held) for picture in each.inputs if isinstance(picture, Path)}
     return replace(
-        sources[0].with_fields(inputs=np.concatenate(pictures), **fields),
-        columns=columns,
-        unused=tuple(phrase for source in sources for phrase in source.unused),
-        honoured=frozenset().union(*(source.honoured for source in sources)),
+        source,
+        found=with_test_set(found, held),
+        columns=columns if len(columns.columns) else None,
+        left_out=tuple(dict.fromkeys((*source.left_out, *test.left_out))),
+        unlisted=tuple(path for path in dict.fromkeys((*source.unlisted, *test.unlisted)) if path not in used),
+        honoured=source.honoured | test.honoured,
     )
 
 

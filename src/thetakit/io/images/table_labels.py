@@ -1,8 +1,7 @@
 """Which columns of a label table hold the labels and the split, and what they say."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Iterable
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,13 @@ from thetakit.core.progress import say
 from thetakit.data.columns import cell_error, fold, label_key, label_text, label_type, parse_numbers, to_numbers
 from thetakit.data.dataset import TEST, TRAIN, VALIDATION, LabelType
 from thetakit.data.label_lists import read_labels
-from thetakit.io.images.parts import PART_OF_NAME, words_of
+from thetakit.data.labels import is_multilabel
+from thetakit.io.images.parts import PART_OF_NAME, bare, words_of
 from thetakit.io.images.picture import objects
-from thetakit.io.images.request import Request
+from thetakit.io.images.request import NoLabels, Request
 from thetakit.io.tabular.cells import find_column
 
-_CLASS_COLUMNS = {"label", "labels", "class", "classes", "classname", "category", "tags"}
+_CLASS_COLUMNS = {"label", "labels", "class", "classes", "classname", "classid", "category", "tags", "choice"}
 LABEL_COLUMNS = _CLASS_COLUMNS | {"target", "y"}
 _CLASS_WORDS = {"label", "class", "category", "id", "code", "species", "type"}
 _PART_COLUMNS = {"split", "set", "subset", "part", "partition", "phase", "usage", "dataset", "fold", "kfold"}
@@ -29,117 +29,107 @@ _PARTS_OF_SWITCH = {
 }
 _MARKS = {**dict.fromkeys(("1", "true", "yes", "y", "x"), 1.0), **dict.fromkeys(("0", "false", "no", "n"), 0.0)}
 _REMARK_COLUMNS = {"remark", "remarks", "note", "notes", "comment", "comments"}
+# Label Studio's own.
+_REMARK_COLUMNS |= {"annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"}
 _MOST_NUMBERED_CLASSES = _MOST_PART_NAMES = 20
 _FEWEST_PICTURES_A_CLASS = 3
 # Where this share of a column's cells is of one sort, the others are slips.
 _MOST_CELLS = 0.8
 
 
-class NoLabels(InputError):
-    """A table whose labels cannot be told. Beside class folders, or among a contest's tables, that is no error."""
-
-
-@dataclass(frozen=True)
-class Labels:
-    """`targets` has None, or NaN, for a row without a label."""
-
-    targets: np.ndarray
-    columns: list[str]
-    label_type: LabelType = "text"
-
-
-def named(columns: Iterable[str], names: Iterable[str]) -> list[str]:
+def named(columns: Iterable[str], names: Container[str]) -> list[str]:
     """The columns that have one of `names`, whatever their case and punctuation."""
-    return [column for column in columns if _bare(column) in names]
+    return [column for column in columns if bare(column) in names]
 
 
-def find_labels(frame: pd.DataFrame, name: str, request: Request) -> Labels:
-    """`frame` has the columns that serve no other purpose."""
-    chosen = _chosen_columns(frame, request)
-    if not chosen:
-        raise NoLabels(f"{name} has no column of labels. Add one beside the paths, or give it to `thetakit predict`.")
-    if len(chosen) == 1:
-        return column_labels(frame[chosen[0]], request)
-    marks = {column: marks for column in chosen if (marks := _marks(frame[column])) is not None}
-    for column in chosen if marks else ():
-        if column not in marks and not _holds_lists(cells := frame[column]):
-            odd = cells.notna().to_numpy() & np.array([label_key(cell) not in _MARKS for cell in cells])
-            if 0 < odd.mean() <= 1 - _MOST_CELLS:
-                raise cell_error(cells, int(odd.argmax()), "is neither 1 nor 0, as the other cells are. Correct it.")
-    if len(marks) < len(chosen) or request.regression:
-        example = ",".join(list(marks)[:3])
-        several = (
-            f" Several columns of 0 and 1 are named together, as in --target '{example}'." if len(marks) > 1 else ""
-        )
-        raise NoLabels(f"{name}: which of {listing(chosen)} holds the labels? Name it with --target.{several}")
-    return Labels(_marked_labels(pd.DataFrame(marks), name, request), chosen)
-
-
-def column_labels(column: pd.Series, request: Request) -> Labels:
-    """Numbers if the job is a regression, and otherwise class names or tuples of them."""
-    if request.regression or (request.regression is None and _holds_measurements(column)):
-        fix = "Correct it, or, if the labels are classes, use --no-regression."
-        return Labels(to_numbers(column, fix=fix).astype(float), [str(column.name)], "float")
-    options = request.options
-    targets = read_labels(
-        column, multilabel=request.multilabel, separator=options.label_separator, known=request.classes
-    )
-    if _holds_lists(column) or any(isinstance(target, tuple) for target in targets):
-        return Labels(targets, [str(column.name)])
-    return Labels(targets, [str(column.name)], label_type(column, set(targets) - {None}))
-
-
-def find_parts(frame: pd.DataFrame, name: str) -> tuple[str, np.ndarray] | None:
-    """The column that gives each row's side of the split, and those sides."""
-    doubtful = []
-    for column in frame:
-        if _holds_lists(frame[column]) or _bare(column) in LABEL_COLUMNS:
-            continue
-        if _bare(column) in _PARTS_OF_SWITCH and (marks := _marks(frame[column])) is not None:
-            parts = np.where(marks == 1, *_PARTS_OF_SWITCH[_bare(column)])
-            # is_valid may also mean that a picture is usable, and is then true of most.
-            if (parts == VALIDATION).mean() <= 0.5:
-                return column, parts
-        codes, cells = pd.factorize(frame[column])
-        if len(cells) > _MOST_PART_NAMES and _bare(column) not in _PART_COLUMNS:
-            continue
-        parts = np.array([*(PART_OF_NAME.get(fold(cell).rstrip("."), -1) for cell in cells), -1])[codes]
-        if _bare(column) in _PART_COLUMNS and (parts >= 0).any() and (parts < 0).any():
-            raise cell_error(frame[column], int(parts.argmin()), "is not train, validation or test. Correct it.")
-        if (parts >= 0).all():
-            return column, parts
-        if _bare(column) in ("split", "partition", "fold", "kfold", *_PARTS_OF_SWITCH):
-            doubtful.append(column)
-    if doubtful:
-        warn(
-            "unused-split",
-            f"{name}: the column {doubtful[0]!r} looks like a split, and was not used as one. For that its cells must "
-            "say train, validation or test. To keep the rows of one value together, name it with --group.",
-        )
-    return None
-
-
-def _bare(column: str) -> str:
-    return re.sub(r"[\W_]", "", fold(column))
-
-
-def _chosen_columns(frame: pd.DataFrame, request: Request) -> list[str]:
+def label_columns(frame: pd.DataFrame, request: Request) -> list[str]:
+    """Those that may hold the labels. `frame` has the columns that serve no other purpose."""
     if request.target is not None:
-        by_name = {fold(column): column for column in frame}
-        names = [request.target] if fold(request.target) in by_name else request.target.split(",")
-        if all(fold(name) in by_name for name in names):
+        folded = set(map(fold, frame))
+        names = [request.target] if fold(request.target) in folded else request.target.split(",")
+        if all(fold(name) in folded for name in names):
             return [find_column(frame, name.strip()) for name in names]
         if not request.held_out:
             return [find_column(frame, request.target)]
     # What pandas writes as its index is no label, and nor is a column without a single value.
     columns = [column for column in frame if frame[column].notna().any() and not _numbers_the_rows(frame[column])]
-    columns = [column for column in columns if _bare(column) not in _REMARK_COLUMNS] or columns
+    columns = [column for column in columns if bare(column) not in _REMARK_COLUMNS] or columns
     columns = named(columns, LABEL_COLUMNS) or columns
     if request.regression and len(columns) > 1:
-        columns = [column for column in columns if _numbers(frame[column]) is not None] or columns
-    elif request.classes and len(columns) > 1:
-        columns = [column for column in columns if column in request.classes] or columns
-    return columns
+        return [column for column in columns if _numbers(frame[column]) is not None] or columns
+    if request.classes and len(columns) > 1:
+        of_classes = [column for column in columns if frame[column].astype(str).isin(request.classes).all()]
+        return [column for column in columns if column in request.classes] or of_classes or columns
+    return columns or (named(frame.columns, LABEL_COLUMNS) if request.keep_unlabelled else [])
+
+
+def label_cells(frame: pd.DataFrame, request: Request) -> pd.Series:
+    """The one column, or the names of the marked ones from a column of 0 and 1 for each label."""
+    if frame.shape[1] == 1:
+        return frame.iloc[:, 0]
+    name = frame.attrs["source"]
+    marks = pd.DataFrame({column: marks for column in frame if (marks := _marks(frame[column])) is not None})
+    for column in frame if len(marks) else ():
+        if column not in marks and not _holds_lists(cells := frame[column]):
+            odd = cells.notna().to_numpy() & np.array([label_key(cell) not in _MARKS for cell in cells])
+            if 0 < odd.mean() <= 1 - _MOST_CELLS:
+                raise cell_error(cells, int(odd.argmax()), "is neither 1 nor 0, as the other cells are. Correct it.")
+    if marks.shape[1] < frame.shape[1] or request.regression:
+        if request.target is not None and not request.held_out:
+            raise InputError(f"{name}: several columns give labels only if each holds 0 and 1. Name one of them.")
+        example = f" Several columns of 0 and 1 are named together, as in --target '{','.join(list(marks)[:3])}'."
+        several = example if marks.shape[1] > 1 else ""
+        raise NoLabels(f"{name}: which of {listing(frame)} holds the labels? Name it with --target.{several}")
+    names, empty = np.array([label_text(column) for column in marks], object), marks.isna().to_numpy()
+    labels = [None if gaps.all() else tuple(names[row == 1]) for row, gaps in zip(marks.to_numpy(), empty, strict=True)]
+    if empty.any() and any(len(each) != 1 for each in labels if each is not None):
+        say(f"{name}: the {empty.sum():,} empty cells of {listing(names, 4)} count as no.")
+    return pd.Series(objects(labels), frame.index)
+
+
+def column_labels(column: pd.Series, request: Request) -> tuple[np.ndarray, LabelType]:
+    """Numbers if the job is a regression, and otherwise class names or tuples of them. A missing one is None or NaN."""
+    if request.regression or (request.regression is None and _holds_measurements(column)):
+        fix = "Correct it, or, if the labels are classes, use --no-regression."
+        return to_numbers(column, fix=fix).astype(float), "float"
+    separator = request.options.label_separator
+    targets = read_labels(column, multilabel=request.multilabel, separator=separator, known=request.classes)
+    if _holds_lists(column) or is_multilabel(targets):
+        return targets, "text"
+    return targets, label_type(column, set(targets) - {None})
+
+
+def find_parts(frame: pd.DataFrame) -> tuple[str, np.ndarray] | None:
+    """The column that gives each row's side of the split, and those sides. Under such a name, empty means train."""
+    doubtful = []
+    for column in frame:
+        if _holds_lists(frame[column]) or bare(column) in LABEL_COLUMNS:
+            continue
+        if bare(column) in _PARTS_OF_SWITCH and (marks := _marks(frame[column])) is not None:
+            parts = np.where(marks == 1, *_PARTS_OF_SWITCH[bare(column)])
+            # is_valid may also mean that a picture is usable, and is then true of most.
+            if (parts == VALIDATION).mean() <= 0.5:
+                return column, parts
+        codes, cells = pd.factorize(frame[column])
+        is_named_so = bare(column) in _PART_COLUMNS
+        if len(cells) > _MOST_PART_NAMES and not is_named_so:
+            continue
+        of_cells = [PART_OF_NAME.get(bare(cell), -1) for cell in cells]
+        parts = np.array([*of_cells, TRAIN if is_named_so else -1])[codes]
+        if (parts >= 0).all():
+            return column, parts
+        if is_named_so and max(of_cells) >= 0:
+            raise cell_error(frame[column], int(parts.argmin()), "is not train, validation or test. Correct it.")
+        if bare(column) in ("split", "partition", "fold", "kfold", *_PARTS_OF_SWITCH):
+            doubtful.append(column)
+    if doubtful:
+        warn(
+            "unused-split",
+            f"{frame.attrs['source']}: the column {doubtful[0]!r} looks like a split, and was not used as one. For "
+            "that its cells must say train, validation or test. To keep the rows of one value together, name it with "
+            "--group.",
+        )
+    return None
 
 
 def _holds_lists(column: pd.Series) -> bool:
@@ -147,7 +137,7 @@ def _holds_lists(column: pd.Series) -> bool:
 
 
 def _numbers_the_rows(column: pd.Series) -> bool:
-    if not re.fullmatch(r"column0|unnamed0|id|index", _bare(str(column.name))) or _holds_lists(column):
+    if not re.fullmatch(r"column0|unnamed0|id|index", bare(str(column.name))) or _holds_lists(column):
         return False
     return len(column) > _MOST_NUMBERED_CLASSES and column.is_unique
 
@@ -177,8 +167,8 @@ def _holds_measurements(column: pd.Series) -> bool:
         name = str(column.name)
         if len(values) >= _FEWEST_PICTURES_A_CLASS * len(distinct):
             counted_up = distinct[0] in (0, 1) and distinct[-1] - distinct[0] + 1 == len(distinct)
-            unnamed = re.fullmatch(r"target|y|column\d+", _bare(name))
-            if _bare(name) in _CLASS_COLUMNS or _CLASS_WORDS & set(words_of(name)) or (counted_up and unnamed):
+            unnamed = re.fullmatch(r"target|y|column\d+", bare(name))
+            if bare(name) in _CLASS_COLUMNS or _CLASS_WORDS & set(words_of(name)) or (counted_up and unnamed):
                 say(f"The {len(distinct):,} numbers of {name!r} count as classes; --regression fits them as numbers.")
                 return False
     say(f"{column.name!r} holds {len(distinct):,} numbers, so this is a regression; --no-regression makes classes.")
@@ -192,15 +182,3 @@ def _marks(column: pd.Series) -> np.ndarray | None:
     codes, cells = pd.factorize(column)
     marks = [_MARKS.get(label_key(cell)) for cell in cells[: len(_MARKS) + 1]]
     return None if None in marks or len(cells) > len(_MARKS) else np.array([*marks, np.nan])[codes]
-
-
-def _marked_labels(marks: pd.DataFrame, name: str, request: Request) -> np.ndarray:
-    """From a column for each label. An empty cell means no."""
-    names = np.array([label_text(column) for column in marks], object)
-    marked, empty = marks.to_numpy() == 1, marks.isna().to_numpy()
-    counts = marked.sum(axis=1)
-    if not request.multilabel and (counts[~empty.all(axis=1)] == 1).all():
-        return objects([names[row.argmax()] if row.any() else None for row in marked])
-    if empty.any():
-        say(f"{name}: the {empty.sum():,} empty cells of {listing(names, 4)} count as no.")
-    return objects([tuple(names[row]) for row in marked])

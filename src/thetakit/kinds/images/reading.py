@@ -14,7 +14,6 @@ from thetakit.core.progress import say
 from thetakit.core.threads import parallel_map
 from thetakit.data.dataset import TEST, TRAIN
 from thetakit.data.labels import is_multilabel, known_class, names_in, respelt, with_label_matrix
-from thetakit.io.images.folder_tables import like_training
 from thetakit.io.images.layouts import open_images
 from thetakit.io.images.picture import (
     DEFAULT_DECODING,
@@ -27,12 +26,16 @@ from thetakit.io.images.picture import (
     sample_of,
 )
 from thetakit.io.images.request import Request
-from thetakit.io.images.source import ImageSource, joined
-from thetakit.io.images.split_folders import with_matching_groups
+from thetakit.io.images.source import ImageSource, with_test_pictures
 from thetakit.io.options import ReadOptions
 
 _ALWAYS_HONOURED = {"pixel_range", "pages", "letter_case"}
-_WHERE_FLAGS_APPLY = {"ignore": "files in a folder", "subfolders": "class folders", "gaps": "a series in time"}
+_WHERE_FLAGS_APPLY = {
+    "ignore": "files in a folder",
+    "subfolders": "class folders",
+    "label_pattern": "a folder of pictures without a table of labels",
+    "gaps": "a series in time",
+}
 _MOST_CLASSES_SHOWN = 12
 # What Roboflow puts between the name of a photo and the hash of each variant that it makes.
 _VARIANT_MARK = ".rf."
@@ -50,6 +53,7 @@ class Reading:
     subfolders: str | None = None
     turn_emnist: bool = True
     time: str | None = None
+    label_pattern: str | None = None
 
 
 def plain_reading(target: str | None) -> Reading:
@@ -88,9 +92,9 @@ def read_training(
     task, classes = _task_and_classes(source)
     _check_flags(request, source, alone=test is None)
     if test is not None:
-        held_out = _held_out(test, replace(like_training(request, source), classes=tuple(classes)))
+        held_out = _held_out(test, replace(request.for_test_set(source.found.y), classes=tuple(classes)))
         _check_flags(request, source, held_out)
-        source = _with_test_set(source, held_out)
+        source = with_test_pictures(source, held_out)
     if positive is not None and task == "regression":
         raise InputError("--positive names a class, and this is a regression. Leave it out, or add --no-regression.")
     decoding = decoding_for(source.outside_test(), _given_decoding(options, DEFAULT_DECODING))
@@ -105,7 +109,14 @@ def read_training(
         source = replace(source, found=with_label_matrix(source.found, classes))
         classes = np.asarray(source.found.label_names).tolist()
     reading = Reading(
-        decoding, target, group, options.label_separator, options.letter_case, options.subfolders, time=time
+        decoding,
+        target,
+        group,
+        options.label_separator,
+        options.letter_case,
+        options.subfolders,
+        time=time,
+        label_pattern=options.label_pattern,
     )
     positive = None if positive is None else known_class(str(positive), classes)
     return TrainingPictures(source, task, classes, positive, reading)
@@ -119,6 +130,7 @@ def read_held_out(
     saved = replace(
         options,
         label_separator=options.label_separator or reading.label_separator,
+        label_pattern=options.label_pattern or reading.label_pattern,
         letter_case=options.letter_case or reading.letter_case,
         subfolders=options.subfolders or reading.subfolders,
     )
@@ -252,17 +264,6 @@ def _held_out(data: object, request: Request) -> ImageSource:
     return source
 
 
-def _with_test_set(source: ImageSource, test: ImageSource) -> ImageSource:
-    parts, times = source.found.parts, source.found.times
-    if parts is not None and (parts == TEST).any():
-        raise InputError("The data has a test set of its own, and --test names another. Give only one.")
-    source = source.with_fields(parts=np.full(len(source), TRAIN) if parts is None else parts)
-    test = test.with_fields(parts=np.full(len(test), TEST))
-    if times is not None and test.found.times is None:
-        test = test.with_fields(times=np.full(len(test), times.max()))
-    return joined(with_matching_groups([source, test]))
-
-
 def _with_matching_classes(source: ImageSource, classes: list[str], letter_case: str | None) -> ImageSource:
     parts = source.found.parts
     if parts is None:
@@ -314,8 +315,9 @@ def _warn_of_pages(source: ImageSource) -> None:
     if count := sum(header.pages > 1 for header in parallel_map(read_header, candidates) if header):
         warn(
             "pages",
-            f"{count:,} of the files have more than one page, and only the first is read. If the pages are channels "
-            "of one picture, train with --pages channels. If the first is enough, say so with --pages first.",
+            f"{count:,} of the files have more than one page, or more bands than a picture shows, and only the first "
+            "page or three bands are read. If all are channels of one picture, train with --pages channels. If the "
+            "first are enough, say so with --pages first.",
         )
 
 

@@ -1,0 +1,142 @@
+"""The exports of labelling tools, as plain tables of paths and labels. Boxes and outlines are refused."""
+
+import ast
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pandas as pd
+
+from thetakit.core.errors import InputError
+from thetakit.io.images.listing import Listing, class_folders
+from thetakit.io.images.parts import part_in
+from thetakit.io.images.picture import is_picture_name
+from thetakit.io.images.request import Request
+from thetakit.io.images.source import shown
+
+# Under these keys tools keep the labels of a whole picture, and under the others a region of it.
+_LABEL_KEYS = ("result", "value", "choices", "taxonomy", "rating", "number", "label", "labels", "name")
+_REGION_KEYS = {"bbox", "coordinates", "points", "rectanglelabels", "polygonlabels", "brushlabels", "keypointlabels"}
+_JSON_IN_A_CELL = re.compile(r"""\[?\{\s*(["'][^"']*["']\s*:|\}\]?$)|\["|\[\]$""")
+# The start of a picture's own file of regions: YOLO, Pascal VOC, LabelMe.
+_REGIONS = re.compile(rb"\A\s*\d+(?:\s+[01](?:\.\d+)?(?:e-\d+)?){4}|<bndbox>|\"shapes\"\s*:\s*\[\s*\{")
+_FILES_TRIED = 500
+
+
+class Regions(InputError):
+    """Labels for parts of pictures. Beside class folders, that is no error."""
+
+    def __init__(self, name: object) -> None:
+        super().__init__(
+            f"{shown(name)} is an export for object detection or segmentation: it marks boxes or outlines in the "
+            "pictures, and thetakit gives labels to whole pictures. Give a folder of pictures for each class, or a "
+            "table with the columns path and label. To classify the objects, cut them out first."
+        )
+
+
+def refuse_regions(found: Listing, request: Request) -> None:
+    """Refuse pictures that each have a file of boxes, as YOLO and Pascal VOC keep them, and no other labels."""
+    if request.keep_unlabelled or request.options.label_pattern is not None:
+        return
+    stems = {Path(file).stem for file in found.others}
+    pictures = {file: stem for file in found.pictures if (stem := Path(file).stem) in stems} if stems else {}
+    if pictures and class_folders([found.inside(file) for file in pictures]) is None:
+        paired = set(pictures.values())
+        files = [found.root / file for file in found.others if Path(file).stem in paired]
+        # A picture without an object has an empty file.
+        if any(_REGIONS.search(_start_of(file)) for file in files[:: len(files) // _FILES_TRIED + 1]):
+            raise Regions(found.path)
+
+
+def json_table(content: object, path: Path, request: Request) -> pd.DataFrame:
+    match content:
+        case [{"data": dict()}, *_]:
+            return pd.DataFrame(_label_studio_rows(content, keep_all=request.keep_unlabelled or not request.labelled))
+        case {"images": list(images), "annotations": list(annotations), "categories": list(categories)}:
+            if any(annotation.get("bbox") or annotation.get("segmentation") for annotation in annotations):
+                raise Regions(path)
+            files = {image["id"]: image["file_name"] for image in images}
+            names = {category["id"]: category["name"] for category in categories}
+            rows = [(files[each["image_id"]], names[each["category_id"]]) for each in annotations]
+            return pd.DataFrame(rows, columns=["path", "label"])
+        case {"labels": dict(inner) | list(inner)} | {"annotations": list(inner)} | {"images": list(inner)}:
+            return json_table(inner, path, request)
+        case dict() if all(isinstance(files, list) for files in content.values()) and not any(
+            map(is_picture_name, content)
+        ):
+            # The files of each class, or of each part.
+            key = "label" if None in map(part_in, content) else "split"
+            return pd.DataFrame([{"path": file, key: name} for name, files in content.items() for file in files])
+        case dict():
+            return pd.DataFrame({"path": list(content), "label": list(content.values())})
+        case list():
+            return pd.DataFrame(content).rename(columns=lambda name: name if isinstance(name, str) else f"column{name}")
+    raise ValueError("it holds neither a list nor an object")
+
+
+def cvat_table(path: Path) -> pd.DataFrame:
+    """CVAT for images, where a tag labels a whole picture."""
+    root = ElementTree.parse(path).getroot()
+    rows = [
+        {"path": image.get("name"), "label": tag.get("label"), "split": image.get("subset")}
+        for image in root.iterfind("image")
+        for tag in image.iterfind("tag")
+    ]
+    if not rows and any(root.find(shape) is not None for shape in ("image/*", "track", "object")):
+        raise Regions(path)
+    frame = pd.DataFrame(rows, columns=["path", "label", "split"])
+    return frame if all(part_in(row["split"] or "") is not None for row in rows) else frame.drop(columns="split")
+
+
+def plain_labels(column: pd.Series) -> pd.Series:
+    """The column with a tuple of labels for each cell such as {"choices": ["cat", "outdoor"]}."""
+
+    def plain(cell: object) -> object:
+        if isinstance(cell, str) and _JSON_IN_A_CELL.match(cell):
+            for parse in (json.loads, ast.literal_eval):
+                with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                    cell = parse(cell)
+                    break
+        is_nested = isinstance(cell, dict) or (isinstance(cell, list) and any(isinstance(one, dict) for one in cell))
+        if not is_nested:
+            return cell
+        labels = tuple(_labels_in(cell, column.attrs.get("source", "The table")))
+        return labels[0] if len(labels) == 1 else labels or None
+
+    return column.map(plain, na_action="ignore") if column.dtype.kind == "O" else column
+
+
+def _label_studio_rows(tasks: list[dict], *, keep_all: bool) -> Iterator[dict[str, object]]:
+    """A row for each person's answer, with the task's own fields. What a model predicted is no label."""
+    for task in tasks:
+        annotations = task.get("annotations") or task.get("completions") or []
+        answers = [each["result"] for each in annotations if each.get("result") and not each.get("was_cancelled")]
+        for answer in answers or [[]] * keep_all:
+            # Each question of the form is a column, as in its CSV export.
+            yield task["data"] | {item["from_name"]: item["value"] for item in answer if "value" in item}
+
+
+def _labels_in(value: object, source: str) -> Iterator[object]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _labels_in(item, source)
+    elif not isinstance(value, dict):
+        yield value
+    elif not _REGION_KEYS.isdisjoint(value):
+        raise Regions(source)
+    elif isinstance(paths := value.get("taxonomy"), list):
+        yield from ("/".join(map(str, path)) for path in paths)
+    else:
+        keys = [key for key in _LABEL_KEYS if key in value][:1] or list(value)
+        yield from _labels_in([value[key] for key in keys], source)
+
+
+def _start_of(file: Path) -> bytes:
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as stream:
+                return stream.read(4096)
+    return b""

@@ -1,0 +1,96 @@
+"""Pictures whose names hold their class, such as cat.0.jpg, great_pyrenees_12.jpg or 001_dog.png."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.progress import say
+from thetakit.data.columns import label_key
+from thetakit.io.images.catalogue import Catalogue
+from thetakit.io.images.listing import Listing
+from thetakit.io.images.parts import PART_OF_NAME
+from thetakit.io.images.request import Request
+from thetakit.io.images.source import shown
+
+# What numbers a picture, or tells of the camera or the program that saved it.
+_SERIAL = (
+    r"(?:\d+|(?=[a-f]*\d)[\da-f]{8,}|(?:img|image|photo|pic|picture|frame|scan|screenshot|copy|whatsapp|wa|at|dsc[a-z]?"
+    r"|dcim|pxl|mvimg|vid|gopr|dji|sam|jpe?g|png|rf)\d*|p\d{7})"
+)
+_AROUND_THE_CLASS = re.compile(rf"^(?:[\W_]*{_SERIAL}(?![^\W_]))+|(?:(?<![^\W_]){_SERIAL}[\W_]*)+$", re.IGNORECASE)
+# Offered where the names are less plain: all before the last number, the first word, the last word, the second word.
+_USUAL_PATTERNS = (
+    r"^(.+)[-_. ]\d+\.\w+$",
+    r"^([^-_. ]+)[-_. ]",
+    r"[-_. ]([^-_. ]+)\.\w+$",
+    r"^[^-_. ]+[-_. ]([^-_. ]+)",
+)
+_FEWEST_A_CLASS = 3
+
+
+def read_file_names(found: Listing, request: Request) -> Catalogue | None:
+    """By --label-pattern, or where most pictures lie in the folder itself and their names plainly fall into classes."""
+    pattern = request.options.label_pattern
+    if pattern is None and (request.keep_unlabelled or 2 * len(found.own(found.pictures)) <= len(found.pictures)):
+        return None
+    files = found.own(found.pictures) if pattern is None else found.pictures
+    names = [shown(file.rpartition("/")[2]) for file in files]
+    classes = [_class_in(name) for name in names] if pattern is None else _matches(pattern, names)
+    if request.classes:
+        known = set(map(label_key, request.classes))
+        fits = 2 * sum(label_key(name) in known for name in classes if name) > len(classes)
+    elif pattern is None:
+        # Names that differ only in a number, as cam1 and cam2 do, are more often sources than classes.
+        words = {re.sub(r"\d", "", name.casefold()) for name in classes if name}
+        fits = _are_classes(classes) and len(words - PART_OF_NAME.keys()) > 1 and len(found.subfolders) < 2
+    elif not (fits := any(classes)) and not request.held_out:
+        raise InputError(f"The pattern '{pattern}' fits no name in {found.path}, such as {names[0]!r}. Correct it.")
+    if not fits:
+        return None
+    if not request.held_out:
+        name, label = next(pair for pair in zip(names, classes, strict=True) if pair[1])
+        other = "" if pattern else " --label-pattern reads them another way."
+        say(f"The labels come from the file names: {name!r} is {label!r}.{other}")
+    if others := [shown(file) for file, name in zip(files, classes, strict=True) if not name]:
+        message = f"Skipped {len(others):,} files whose names hold no label: {listing(others, 3)}."
+        warn("unlabelled", message, ids=others)
+    labelled = {file: name for file, name in zip(files, classes, strict=True) if name}
+    catalogue = Catalogue.of_files(found.root, list(labelled), label=list(labelled.values()))
+    return replace(catalogue, honoured=frozenset({"label_pattern"}))
+
+
+def pattern_advice(found: Listing) -> str:
+    """A sentence that offers each usual pattern under which the names fall into classes. Empty if none does."""
+    names = [shown(file.rpartition("/")[2]) for file in found.pictures]
+    offers: dict[str, str] = {}
+    for pattern in _USUAL_PATTERNS:
+        if _are_classes(classes := _matches(pattern, names)):
+            offers.setdefault(listing(sorted(set(filter(None, classes))), 4), pattern)
+    ways = [f"--label-pattern '{pattern}' for the classes {classes}" for classes, pattern in offers.items()]
+    return f" If their names hold the labels, add {', or '.join(ways)}." if ways else ""
+
+
+def _class_in(name: str) -> str | None:
+    stem = name.rsplit(".", 1)[0]
+    rest = _AROUND_THE_CLASS.sub("", stem)
+    if rest == stem:  # As in dog12.
+        rest = stem.strip("0123456789")
+    return rest.strip("-_. (") or None
+
+
+def _matches(pattern: str, names: list[str]) -> list[str | None]:
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"The pattern '{pattern}' is no regular expression: {error}. Correct it.") from None
+    if not expression.groups:
+        raise InputError(f"The pattern '{pattern}' needs brackets round the label, as in '^(.+)_\\d+'.")
+    return [match[1] if match else None for match in map(expression.search, names)]
+
+
+def _are_classes(classes: list[str | None]) -> bool:
+    """Whether nearly all pictures share their name with a few others, under two names or more."""
+    counts = Counter(name.casefold() for name in classes if name)
+    sizes = [count for count in counts.values() if count >= _FEWEST_A_CLASS]
+    return len(sizes) > 1 and sum(sizes) >= 0.9 * len(classes)
