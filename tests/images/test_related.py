@@ -6,6 +6,7 @@ from scipy.spatial import KDTree
 
 from tests.samples import coloured_images
 from thetakit import ThetakitWarning
+from thetakit.data.drawn_parts import draw_part
 from thetakit.io.images.layouts import open_images
 from thetakit.io.images.request import Request
 from thetakit.kinds.images.related import find_related
@@ -92,6 +93,11 @@ def test_drawings_of_one_plain_shape_are_not_related(style):
     vectors = rng.normal(size=(24, 256))
     vectors[3] = vectors[0] + rng.normal(0, 0.2, 256)
     assert groups_of(drawings) == groups_of(drawings, vectors) == list(range(24))
+
+
+def test_parts_of_one_make_are_not_related():
+    parts = [draw_part("good", np.random.default_rng(seed)) for seed in range(24)]
+    assert groups_of([*parts, ImageOps.mirror(parts[0])]) == [*range(24), 0]
 
 
 def test_a_backbone_joins_views_that_cannot_be_aligned():

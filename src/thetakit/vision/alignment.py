@@ -26,6 +26,8 @@ _LEAST_OVERLAP = 0.5
 # Any two triangles can be aligned, so pictures must agree in more corners than a plain shape has. Lines drawn on
 # paper of one even colour, which fills half the picture, have the most.
 _FEWEST_CORNERS, _FEWEST_CORNERS_ON_PAPER = 4.5, 10.0
+# Two parts of one make nearly agree in their few corners. So the fewer there are, the better they must correlate.
+_CORNERS, _LEAST_CORRELATION = (10, 25), (0.92, 0.6)
 
 
 def agreement(first: np.ndarray, second: np.ndarray, *, skewed: bool = True) -> np.ndarray:
@@ -189,8 +191,11 @@ def _shared_detail(first: np.ndarray, other: np.ndarray, maps: np.ndarray) -> np
     agreeing = weight * shared / (np.sqrt(own * others) + 1e-6)
     # A few patches may agree by chance.
     score = agreeing.sum(axis=1) / np.maximum(weight.sum(axis=1), 16)
-    corners = (agreeing * _cornerness(first)).sum(axis=1)
-    return np.where((overlap.mean(axis=1) >= 0.35) & (corners >= _corners_needed(first)), score, 0)
+    cornerness = _cornerness(first)
+    corners = (agreeing * cornerness).sum(axis=1)
+    telling = corners >= _corners_needed(first)
+    telling &= corners >= np.interp(corners, _CORNERS, _LEAST_CORRELATION) * (weight * cornerness).sum(axis=1)
+    return np.where((overlap.mean(axis=1) >= 0.35) & telling, score, 0)
 
 
 def _per_patch(values: np.ndarray) -> np.ndarray:
