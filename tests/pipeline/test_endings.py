@@ -75,6 +75,26 @@ def test_a_signal_leaves_nothing(cli, left, monkeypatch, name, command):
 
 
 @posix_only
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_the_process_dies_of_the_signal_once_it_has_cleaned_up(name):
+    script = f"""
+import atexit, signal, sys
+from thetakit import cli
+
+@cli.app.command()
+def wait():
+    atexit.register(print, "cleaned", flush=True)
+    signal.raise_signal(signal.{name})
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.argv[1:] = ["wait"]
+cli.main()
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stdout) == (-getattr(signal, name), "cleaned\n")
+
+
+@posix_only
 def test_nohup_and_a_python_caller_keep_their_handlers(cli, monkeypatch):
     query, seen = delimited._query, []
     monkeypatch.setattr(

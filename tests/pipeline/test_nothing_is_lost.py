@@ -122,6 +122,22 @@ def test_a_crash_in_the_report_keeps_the_model_and_its_scores(trained, monkeypat
     pd.testing.assert_frame_equal(kept.predict(patients()), whole.predict(patients()))
 
 
+@pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
+@pytest.mark.parametrize("step", ["pipeline.training.with_scores", "pipeline.saving.write_report"])
+def test_the_old_run_stays_until_the_new_one_is_whole(files, monkeypatch, step, failure):
+    def crash(*given, **named):
+        raise failure
+
+    before = files()
+    monkeypatch.setattr(f"thetakit.{step}", crash)
+    for kept in ("run-interrupted", "run-interrupted-2"):
+        with pytest.raises(failure) as raised:
+            thetakit.train_table("own.csv", "y", model="perceptron", out="run", overwrite=True)
+        assert f"saved in {kept}," in raised.value.__notes__[0] and "run is unchanged" in raised.value.__notes__[0]
+        assert thetakit.load(kept).model == "perceptron" and len(thetakit.load(kept).predict("own.csv")) == 300
+    assert before.items() <= files().items() and not Path("run.unfinished").exists()
+
+
 def test_a_test_row_that_cannot_be_scored_keeps_the_model():
     frame = patients().assign(y=lambda frame: (frame["a"].abs() * 3).round())
     with pytest.raises(InputError, match=r"no finite prediction.*The fitted model is saved in kept"):

@@ -1,5 +1,6 @@
 """Every kind of output is written through a link, keeps its mode, spares a pipe, and has one writer."""
 
+import csv
 import io
 import os
 import stat
@@ -13,6 +14,7 @@ from PIL import Image
 
 from tests.pipeline.samples import patients
 from thetakit.runs.output import reserved_file
+from thetakit.runs.tables import write_table
 
 SAVED = Path(__file__).parents[1] / "saved_runs/format-2"
 TABLE, PICTURES = (SAVED / f"{kind}-logistic-classification" for kind in ("table", "images"))
@@ -104,3 +106,10 @@ def test_a_folder_that_cannot_be_written_is_tried_once(cli, monkeypatch, name):
     Path("closed").mkdir()
     monkeypatch.setattr(os, "mkdir", refusing)
     assert cli(*WRITERS[name], f"closed/{name}").refused("not a writable folder") and len(tried) == 1
+
+
+@pytest.mark.parametrize("name", ["a\r=2+2", "a\n=2+2", "a\r\n=2+2", '"\r=2+2'])
+def test_a_line_break_in_a_name_stays_within_its_cell(name, tmp_path):
+    write_table(pd.DataFrame({"id": ["plain", name], "p": [0.5, 1.0]}), tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(newline="") as file:
+        assert list(csv.reader(file)) == [["id", "p"], ["plain", "0.5"], [name, "1.0"]]

@@ -101,6 +101,6 @@ def main(arguments: list[str] | None = None) -> None:
     if memory_limits():
         # Arrow's own allocator reserves a gigabyte that it does not use, and such limits count that.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    with guarded_streams(), stopping_on_signals(), reporting_failures():
+    with guarded_streams(), stopping_on_signals(owns_process=arguments is None), reporting_failures():
         # On Windows, Typer would replace a pattern such as that of --ignore by the files that it matches here.
         app(arguments, prog_name="thetakit", windows_expand_args=False)

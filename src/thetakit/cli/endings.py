@@ -1,5 +1,6 @@
 """How a command ends: a signal cleans up as Ctrl-C does, and a failure that is no bug is one line."""
 
+import atexit
 import math
 import os
 import signal
@@ -38,17 +39,30 @@ class _Stop:
 
     number: int | None = None
     moment: float = -math.inf
+    is_fatal: bool = False
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT or time.monotonic() - self.moment > _SECONDS_OF_ONE_REQUEST:
             self.number, self.moment = number, time.monotonic()
             raise KeyboardInterrupt
 
+    def die(self) -> None:
+        if self.is_fatal and self.number is not None:
+            signal.signal(self.number, signal.SIG_DFL)
+            signal.raise_signal(self.number)
+
 
 @contextmanager
-def stopping_on_signals() -> Iterator[None]:
-    """A signal that is ignored, as under nohup, or that has another handler, is left alone."""
+def stopping_on_signals(*, owns_process: bool) -> Iterator[None]:
+    """A signal that is ignored, as under nohup, or that has another handler, is left alone.
+
+    After cleaning up, a command that `owns_process` dies of the signal. A shell ends a loop only then, and systemd
+    takes the exit code 143 for a failure.
+    """
     stop = _Stop()
+    if owns_process and os.name == "posix":
+        # The first to be registered runs last, after those that remove temporary files.
+        atexit.register(stop.die)
     usual = (signal.SIG_DFL, signal.default_int_handler)
     numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else []
     earlier = {number: signal.signal(number, stop) for number in numbers if signal.getsignal(number) in usual}
@@ -56,8 +70,9 @@ def stopping_on_signals() -> Iterator[None]:
         yield
     except BaseException as error:
         # Ctrl-C is the usual end of `serve`. DuckDB and Numba turn an interruption into errors of their own.
-        if stop.number is None or (stop.number == signal.SIGINT and isinstance(error, SystemExit)):
+        if stop.number is None or (stop.number == signal.SIGINT and isinstance(error, SystemExit) and not error.code):
             raise
+        stop.is_fatal = True
         sys.exit(128 + stop.number)
     finally:
         for number, handler in earlier.items():

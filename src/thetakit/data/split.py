@@ -15,6 +15,7 @@ import pandas as pd
 from thetakit.core.errors import InputError
 from thetakit.core.seeds import generator
 from thetakit.data.fingerprint import numbered
+from thetakit.data.groups import keys_of_groups
 
 DEFAULT_TEST_FRACTION = 0.2
 # Rows to train on, and rows to score.
@@ -59,7 +60,7 @@ class Splitter:
     groups: np.ndarray | None = None
     # Equal for copies of one another. Copies stay on one side, or else those in training are left out.
     copies: np.ndarray | None = None
-    # Where given, the latest samples are held out.
+    # Where given, the latest samples are held out; of groups, those that began last.
     times: np.ndarray | None = None
 
     @classmethod
@@ -74,15 +75,22 @@ class Splitter:
         """A number shared by the samples that cannot be parted."""
         return split_groups(len(self.keys), self.groups, self.copies)
 
+    @cached_property
+    def beginnings(self) -> np.ndarray | None:
+        """Each sample's time, or the first time of its group."""
+        if self.times is None or self.groups is None:
+            return self.times
+        return pd.Series(self.times).groupby(pd.factorize(self.groups)[0]).transform("min").to_numpy()
+
     def hold_out(self, rows: np.ndarray, fraction: float, name: str) -> Fold:
         """About `fraction` of `rows`, but never a class's last unit. Another `name` gives an independent draw."""
         if fraction == 0 or not len(rows):
             return rows, rows[:0]
-        if self.times is not None:
-            times = self.times[rows]
+        if self.beginnings is not None:
+            times = self.beginnings[rows]
             last_kept = max(round(len(times) * (1 - fraction)) - 1, 0)
             held = times > np.partition(times, last_kept)[last_kept]
-            return self.without_copies_of(rows[~held], rows[held]), rows[held]
+            return self.without_copies_of(self.before(rows[~held], rows[held]), rows[held]), rows[held]
         draw = self._draw(rows, name)
         held = np.zeros(len(draw.sizes), bool)
         for members in draw.strata:
@@ -99,6 +107,12 @@ class Splitter:
         """About `size` of `rows`, or all of them if there are no more."""
         return rows if size >= len(rows) else self.hold_out(rows, size / len(rows), "sample")[1]
 
+    def before(self, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """`rows` without those that a group went on to have once the first of the `held` groups had begun."""
+        if self.times is None or self.groups is None or not len(held):
+            return rows
+        return rows[self.times[rows] < self.times[held].min()]
+
     def without_copies_of(self, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
         return rows if self.copies is None else rows[~np.isin(self.copies[rows], self.copies[held])]
 
@@ -110,14 +124,14 @@ class Splitter:
 
     def tuning_folds(self, rows: np.ndarray, most: int) -> Sequence[Fold] | None:
         """Up to `most` folds for an estimator's own choices, as positions in `rows`. None if they cannot be parted."""
-        distinct = len(pd.unique((self.units if self.times is None else self.times)[rows]))
+        distinct = len(pd.unique((self.units if self.beginnings is None else self.beginnings)[rows]))
         if distinct < 2:
             return None
         return self._folds(rows, min(most, distinct if self.times is None else distinct - 1), "tuning")
 
     def _folds(self, rows: np.ndarray, k: int, *stream: str | int) -> Sequence[Fold]:
-        if self.times is not None:
-            return self._forward_folds(rows, self.times[rows], k)
+        if self.beginnings is not None:
+            return self._forward_folds(rows, self.beginnings[rows], k)
         draw = self._draw(rows, *stream)
         fold_of_unit = np.empty(len(draw.sizes), np.int16)
         # Dealt out like cards, one class after another, so that each fold gets its share of each.
@@ -133,6 +147,8 @@ class Splitter:
         def fold(number: int) -> Fold:
             first = len(moments) - (k - number) * length
             past, held = moment_of_row < first, (moment_of_row >= first) & (moment_of_row < first + length)
+            if self.groups is not None:
+                past &= np.isin(rows, self.before(rows, rows[held]))
             if self.copies is not None:
                 past &= ~np.isin(self.copies[rows], self.copies[rows[held]])
             if not past.any():
@@ -142,10 +158,10 @@ class Splitter:
         return _LazyFolds(k, fold)
 
     def _check_folds(self, rows: np.ndarray, k: int, repeats: int) -> None:
-        if self.times is not None:
+        if self.beginnings is not None:
             if repeats > 1:
                 raise InputError("Folds that follow time cannot be reshuffled. Leave out --repeats.")
-            if (count := len(pd.unique(self.times[rows]))) <= k:
+            if (count := len(pd.unique(self.beginnings[rows]))) <= k:
                 raise InputError(f"{k} folds by time need {k + 1} different times; there are {count}. Lower --cv.")
             return
         if (count := len(pd.unique(self.units[rows]))) < k:
@@ -215,11 +231,6 @@ class _LazyFolds(Sequence[Fold]):
         if isinstance(index, slice):
             return [self[number] for number in range(self._count)[index]]
         return self._make(range(self._count)[index])
-
-
-def keys_of_groups(groups: np.ndarray) -> np.ndarray:
-    codes, names = pd.factorize(groups, use_na_sentinel=False)
-    return pd.util.hash_array(np.array([str(name).casefold() for name in names], object))[codes]
 
 
 def _least_of_each(values: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from thetakit.core.errors import InputError
 from thetakit.core.progress import say
 from thetakit.core.severity import severity
 from thetakit.core.threads import thread_count
-from thetakit.pipeline.kind import Kind
+from thetakit.pipeline.kind import Kind, Request
 from thetakit.runs.folder import PREDICTIONS, REPORT, write_run
 from thetakit.runs.record import SIDE_NAMES, Artefacts, Details, Provenance, RecordedWarning, SavedRun
 from thetakit.runs.tables import write_table
@@ -57,7 +57,7 @@ def with_warnings(
     return replace(run, record=replace(run.record, warnings=recorded))
 
 
-def write_report(kind: Kind[Any, Details, Artefacts], run: SavedRun[Details, Artefacts], path: Path) -> None:
+def write_report(kind: Kind[Request, Details, Artefacts], run: SavedRun[Details, Artefacts], path: Path) -> None:
     from thetakit.report.page import write_page
     from thetakit.report.verdict import run_page
 
@@ -65,7 +65,7 @@ def write_report(kind: Kind[Any, Details, Artefacts], run: SavedRun[Details, Art
 
 
 def save(
-    kind: Kind[Any, Details, Artefacts],
+    kind: Kind[Request, Details, Artefacts],
     run: SavedRun[Details, Artefacts],
     folder: Path,
     overwrite: bool,
@@ -73,7 +73,7 @@ def save(
 ) -> BaseException | None:
     """The model is saved even if a table or the report fails. Returns the first failure, which may be the given one."""
 
-    def add_files(draft: Path) -> None:
+    def add_files(draft: Path) -> bool:
         nonlocal failure
         try:
             for name, table in _tables(kind, run).items():
@@ -83,13 +83,14 @@ def save(
         except (Exception, KeyboardInterrupt) as error:
             (draft / REPORT).unlink(missing_ok=True)
             failure = failure or error
+        return failure is None
 
-    write_run(run, folder, overwrite, add_files)
-    return failure
-
-
-def kept_despite(failure: BaseException, folder: Path) -> BaseException:
-    note = f"The fitted model is saved in {folder}, without a report; `predict` and `evaluate` can use it."
+    saved_in = write_run(run, folder, overwrite, add_files)
+    if failure is None:
+        return None
+    note = f"The fitted model is saved in {saved_in}, without a report; `predict` and `evaluate` can use it."
+    if saved_in != folder:
+        note += f" The earlier run in {folder} is unchanged."
     if isinstance(failure, InputError):
         return InputError(f"{failure.message} {note}")
     if isinstance(failure, KeyboardInterrupt):
@@ -98,7 +99,7 @@ def kept_despite(failure: BaseException, folder: Path) -> BaseException:
     return failure
 
 
-def _tables(kind: Kind[Any, Details, Artefacts], run: SavedRun[Details, Artefacts]) -> dict[str, pd.DataFrame]:
+def _tables(kind: Kind[Request, Details, Artefacts], run: SavedRun[Details, Artefacts]) -> dict[str, pd.DataFrame]:
     samples, tables = run.samples, {}
     for name, held in ((PREDICTIONS, samples.test), ("out_of_fold.csv", samples.out_of_fold)):
         if held is not None:

@@ -10,7 +10,7 @@ from thetakit.core.errors import ignoring, listing, warn
 from thetakit.core.wording import metric_value
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import numbered, sample_digests
-from thetakit.data.split import keys_of_groups
+from thetakit.data.groups import keys_of_groups
 from thetakit.evaluation.classes import ClassEvaluator
 from thetakit.evaluation.evaluator import Evaluator, estimate, sampling_of
 from thetakit.evaluation.predictions import HeldOut
@@ -48,8 +48,14 @@ def seen_in_training(run: OpenRun[Details, Artefacts], digests: np.ndarray) -> n
 
 
 def in_training_groups(run: OpenRun[Details, Artefacts], dataset: Dataset) -> np.ndarray:
-    """Which samples belong to a --group that the model learnt from, and so say nothing of new groups."""
-    known = run.saved.samples.training_groups
+    """Which samples belong to a group that the model learnt from, and so say nothing of new groups."""
+    known, grouping = run.saved.samples.training_groups, run.record.grouping
+    if dataset.groups is None and grouping is not None and grouping.by in ("column", "content"):
+        warn(
+            "unknown-groups",
+            f"Training kept together the samples that share {grouping}, which this data does not give. If it holds "
+            "individuals that the model learnt from, the scores are too good. Add the column to have them left out.",
+        )
     if known is None or dataset.groups is None:
         return np.zeros(len(dataset), bool)
     return np.isin(keys_of_groups(dataset.groups), known)
@@ -86,7 +92,7 @@ def rescore_predictions(
         saved = replace(saved, samples=replace(saved.samples, test=None))
         consequence = "Nothing is left to score: evaluate on other data."
     assert scores is not None
-    how = "also occur in" if run.saved.samples.training_groups is None else "share a group with, or occur in,"
+    how = "also occur in" if record.grouping is None else f"share {record.grouping} with, or occur in,"
     warn(
         "leak",
         f"{len(held) - len(clean):,} of {len(held):,} samples {how} the data that the model learnt from: "

@@ -15,13 +15,11 @@ _NO_ROWS = np.empty(0, np.intp)
 
 def set_test_aside(dataset: Dataset, splitter: Splitter, fraction: float | None, usual: float) -> Split:
     """The test set that the data came with, or else a drawn one. All other samples train, for now."""
-    if dataset.groups is not None and dataset.times is not None:
-        raise InputError("--group and --time each decide how samples are split. Give only one.")
     parts = _parts(dataset)
     test = np.flatnonzero(parts == TEST)
     if len(test) and fraction:
         raise InputError("The data has its own test set, so --test-fraction cannot apply. Leave it out.")
-    if not len(test) and fraction != 0:
+    if is_drawn := not len(test) and fraction != 0:
         pool = np.flatnonzero(parts == TRAIN)
         test = splitter.hold_out(pool, fraction or usual, "test")[1]
         if len(pool) and not len(test):
@@ -31,6 +29,9 @@ def set_test_aside(dataset: Dataset, splitter: Splitter, fraction: float | None,
     others = np.setdiff1d(np.arange(len(dataset)), test, assume_unique=True)
     if not (parts[others] == TRAIN).any():
         raise InputError("There is nothing to train on: every sample belongs to the test or validation set.")
+    if is_drawn:
+        others = splitter.before(others, test)
+        _warn_of_untested_classes(splitter, others, test)
     development = _without_leaks(dataset, splitter, others, test, "test")
     if splitter.strata is not None:
         _check_classes(splitter.strata[development])
@@ -87,8 +88,8 @@ def _without_leaks(dataset: Dataset, splitter: Splitter, rows: np.ndarray, held:
         kept = rows[~pd.Index(groups[rows]).isin(groups[held])]
         warn(
             "group-leak",
-            f"{shared.sum():,} {side} samples share a group with training samples, such as "
-            f"{listing(groups[held[shared][:1]])}. The {len(rows) - len(kept):,} training samples of those groups "
+            f"{shared.sum():,} {side} samples share a group with training samples: "
+            f"{listing(dataset.ids[held[shared]], 3)}. The {len(rows) - len(kept):,} training samples of those groups "
             "were left out, so that the score holds for new groups.",
             ids=dataset.ids[held[shared]].tolist(),
             left_out=len(rows) - len(kept),
@@ -96,19 +97,45 @@ def _without_leaks(dataset: Dataset, splitter: Splitter, rows: np.ndarray, held:
         if not len(rows := kept):
             raise InputError(
                 f"Every group of the training data is in the {side} data too, so nothing is left to train on. "
-                "Test on other groups, or leave out --group if the model is meant for these same groups."
+                "Test on other groups, or give --group none if the model is meant for these same groups."
             )
     return rows
 
 
 def _too_few(rows: np.ndarray, splitter: Splitter) -> str:
-    cause = f"{len(rows):,} samples are too few, or too much alike,"
+    """Why no test set can be drawn."""
+    others = "give --test, or train on them all with --test-fraction 0"
+    if splitter.times is not None and splitter.groups is not None:
+        return (
+            "With groups, --time tests on those that begin last, and these all begin together. To score on new groups, "
+            "leave out --time. To score on later samples of the same ones, give --group none."
+        )
     if splitter.times is not None:
-        cause = "The samples have too few different times"
-    elif splitter.strata is not None:
-        largest = pd.Series(splitter.units[rows]).groupby(splitter.strata[rows]).nunique().max()
-        cause = f"With at most {largest} separate sample(s) or group(s) a class, there are too few"
-    return f"{cause} to set any aside for testing. Add more, give --test, or train on them all with --test-fraction 0."
+        return f"The samples have too few different times to set any aside for testing. Add more, {others}."
+    strata = np.zeros(len(rows)) if splitter.strata is None else splitter.strata[rows]
+    units = pd.Series(splitter.units[rows]).groupby(strata)
+    most, each = units.nunique().max(), "" if splitter.strata is None else " a class"
+    if most == units.size().max():
+        return (
+            f"With at most {most} sample(s){each}, there are too few to set any aside for testing. Add more, {others}."
+        )
+    tied = "sets of copies or related samples, such as frames of one scene" if splitter.groups is None else "groups"
+    return (
+        f"The samples fall into {tied}: at most {most}{each}. That is too few to set one aside for testing, and a "
+        f"test within them would only show that the model knows them again. Add other ones, {others}."
+    )
+
+
+def _warn_of_untested_classes(splitter: Splitter, rows: np.ndarray, test: np.ndarray) -> None:
+    if splitter.strata is None or splitter.times is not None:
+        return
+    if untested := sorted(set(pd.unique(splitter.strata[rows])) - set(pd.unique(splitter.strata[test]))):
+        warn(
+            "untested-class",
+            f"No test sample is of {listing(untested)}, so the scores say nothing of how well that is recognised. "
+            "A class needs three samples that are neither copies, related, nor of one group.",
+            classes=untested,
+        )
 
 
 def _check_classes(targets: np.ndarray) -> None:

@@ -16,7 +16,8 @@ from thetakit.core.severity import grouped_warnings
 from thetakit.core.threads import thread_budget
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import fingerprint, numbered, sample_digests
-from thetakit.data.split import Split, Splitter, keys_of_groups
+from thetakit.data.groups import keys_of_groups
+from thetakit.data.split import Split, Splitter
 from thetakit.evaluation.models import Model
 from thetakit.pipeline import saving
 from thetakit.pipeline.fitting import check_abilities, configure
@@ -63,7 +64,7 @@ def train(
             if store:
                 failure = saving.save(kind, run, folder, options.overwrite, failure)
     if failure is not None:
-        raise saving.kept_despite(failure, folder)
+        raise failure
     return FinishedRun(folder, run, trained.saved_model)
 
 
@@ -120,6 +121,7 @@ def _fit(
         details=plan.details,
         provenance=provenance,
         label_type=dataset.label_type,
+        grouping=job.grouping,
         class_order=plan.evaluator.class_order,
         selection=selected.table,
         holds_model=plan.saves_model,

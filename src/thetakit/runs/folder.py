@@ -7,8 +7,8 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
-from typing import Any
 
 from safetensors import SafetensorError
 
@@ -18,7 +18,7 @@ from thetakit.core.scratch import remove_abandoned, scratch_folder
 from thetakit.core.state import Tree
 from thetakit.runs.codec import as_json, from_tree, to_tree
 from thetakit.runs.destination import check_not_read_only, flush_to_disk, keep_permissions, real_path
-from thetakit.runs.record import Artefacts, Details, RunRecord, Samples, SavedRun
+from thetakit.runs.record import AnyRun, Artefacts, Details, RunRecord, Samples, SavedRun
 from thetakit.runs.trees import read_tree, write_tree
 
 FORMAT_VERSION = 3
@@ -92,29 +92,41 @@ def unfinished_folder(run: Path) -> Path:
     return run.with_name(f"{run.name}.unfinished")
 
 
-def write_run(run: SavedRun[Any, Any], folder: Path, overwrite: bool, add_files: Callable[[Path], None]) -> None:
-    """Build the folder inside RUN.unfinished, which the caller has reserved, and rename it: it is whole or absent."""
+def write_run(run: AnyRun, folder: Path, overwrite: bool, add_files: Callable[[Path], bool]) -> Path:
+    """Build the folder inside RUN.unfinished, which the caller has reserved, and rename it: it is whole or absent.
+
+    `add_files` says whether the run is complete. One that is not never replaces another, and is put beside it.
+    Returns where the run is.
+    """
     real, unfinished = folder.resolve(), unfinished_folder(folder)
     with writing_to(folder), scratch_folder(unfinished) as scratch:
         (draft := scratch / "run").mkdir()
         write_tree(run.state, draft / MODEL)
         write_tree({"samples": to_tree(run.samples), "artefacts": to_tree(run.artefacts)}, draft / ARTEFACTS)
-        add_files(draft)
+        is_complete = add_files(draft)
         _write_record(run, draft)
         for path in draft.iterdir():
             flush_to_disk(path)
             # safetensors makes its files private to their owner.
             keep_permissions(draft / RECORD, path)
-        # Something else may have taken the name while this job trained.
-        check_destination(folder, overwrite)
         for path in (*draft.iterdir(), draft):
             keep_permissions(real / path.relative_to(draft), path)
+        if not is_complete and (real / RECORD).exists():
+            return draft.rename(_free_name_beside(real if folder.is_symlink() or folder.name == ".." else folder))
+        # Something else may have taken the name while this job trained.
+        check_destination(folder, overwrite)
         try:
             if real.exists():
                 real.rename(unfinished / _REPLACED)
             draft.rename(real)
         finally:
             settle_replacement(real)
+    return folder
+
+
+def _free_name_beside(folder: Path) -> Path:
+    names = (f"{folder.name}-interrupted" + (f"-{number}" if number > 1 else "") for number in count(1))
+    return next(path for path in map(folder.with_name, names) if not os.path.lexists(path))
 
 
 def settle_replacement(folder: Path) -> None:
@@ -172,7 +184,7 @@ def _own_file(folder: Path, name: str) -> Path:
     return path
 
 
-def _write_record(run: SavedRun[Any, Any], folder: Path) -> None:
+def _write_record(run: AnyRun, folder: Path) -> None:
     files = sorted(path.name for path in folder.iterdir())
     record = {"written_by": "thetakit", "format_version": FORMAT_VERSION, **as_json(run.record), "files": files}
     checksums = _checksums(record, folder, (MODEL, ARTEFACTS))

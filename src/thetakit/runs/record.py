@@ -8,6 +8,7 @@ import numpy as np
 
 from thetakit.core.state import FitSummary, Tree
 from thetakit.data.dataset import LabelType
+from thetakit.data.groups import Grouping
 from thetakit.evaluation.decision import Decision, ThresholdRule
 from thetakit.evaluation.models import Task
 from thetakit.evaluation.predictions import HeldOut
@@ -130,6 +131,8 @@ class RunRecord(Generic[Details]):
     # Why `auto` took this model.
     reason: str | None = None
     label_type: LabelType = "text"
+    # How the samples of one individual were told, if there were such groups.
+    grouping: Grouping | None = None
     # The classes from lowest to highest, where they are grades.
     class_order: Sequence[str] | None = None
     selection: Selection | None = None
@@ -167,3 +170,8 @@ class SavedRun(Generic[Details, Artefacts]):
     state: Tree
     samples: Samples
     artefacts: Artefacts
+
+
+# Of whatever kind, for code that looks only at what all runs have.
+AnyRecord = RunRecord[Any]
+AnyRun = SavedRun[Any, Any]

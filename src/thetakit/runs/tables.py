@@ -1,11 +1,13 @@
 """Writing a table in the format that its name says. Text stays text when a spreadsheet opens it."""
 
 import bz2
+import csv
 import gzip
 import lzma
 import re
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -52,7 +54,10 @@ def _write_text(frames: Iterable[pd.DataFrame], file: TextIO, separator: str) ->
         safe = frame.copy(deep=False)
         for name in frame.select_dtypes(exclude=["number", "bool", "datetime"]):
             safe[name] = frame[name].map(_as_text, na_action="ignore")
-        safe.rename(columns=_as_text).to_csv(file, sep=separator, index=False, header=not number, lineterminator="\n")
+        write = partial(safe.rename(columns=_as_text).to_csv, sep=separator, index=False, header=not number)
+        text = write(lineterminator="\n")
+        # Before Python 3.13, csv leaves a carriage return unquoted, and a spreadsheet starts a new row there.
+        file.write(write(lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC) if "\r" in text else text)
         rows += len(frame)
     return rows
 

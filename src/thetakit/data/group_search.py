@@ -1,0 +1,327 @@
+"""Finding the columns that tell which samples are of one individual.
+
+Such a column repeats, and the target hardly varies among the samples that share a value, although it does between
+similar values. A model would learn the individuals by heart. A region or a product explains part of the target too,
+and is an ordinary input. The two differ only in degree, so a column's name and the look of its values set the bar.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from thetakit.core.progress import say
+from thetakit.core.seeds import generator
+from thetakit.data.groups import NO_GROUPS, Grouping, leniently_read, stems
+from thetakit.data.schema_ids import has_id_in_name, name_words
+
+PEOPLE = ("subject", "participant", "patient", "person", "user", "speaker", "volunteer", "writer")
+_NUMBERING = {"id", "no", "nr", "num", "number", "code", "name", "key", "#"}
+_PLACES_AND_PRODUCTS = re.compile(
+    r"(region|district|area|zone|state|province|county|country|city|town|neighbou?rhood|postcode|postal|zip|zipcode|plz"
+    r"|product|item|article|sku|brand|make|model|category|type|store|shop|branch)s?(id)?"
+)
+_MOST_ROWS, _MOST_CELLS, _MOST_COMBINED = 30_000, 2_000_000, 40
+# With fewer values, a column that tells the target is a telling category.
+_FEWEST_GROUPS = {"person": 3, "id": 4, "coded": 6, "place": 15, "other": 15}
+_FEWEST_PEOPLE = 10
+# In rows. The larger the groups of a column that looks like no id, the likelier it is a category.
+_SMALL_GROUP, _LARGE_GROUP = 12, 200
+_LEAST_SHARE_REPEATED = 0.1
+# The share of the target's variance that must go with the group. One class in ten flipped leaves 0.64.
+_HARDLY_VARIES, _ALL_BUT_CONSTANT, _CONSTANT = 0.5, 0.9, 0.999
+# Of measurements, the share that equal values must tell beyond what the nearest other values do.
+_BEYOND_NEIGHBOURS = 0.4
+# In standard errors. A wide table offers chance many columns.
+_SURE, _SURE_OF_AN_ID = 4.0, 2.5
+# The constant columns of individuals agree all at once this many times as often as independent columns would.
+_BEYOND_INDEPENDENCE = 2
+_MOST_COPIES_REMOVED = 0.4
+_NEIGHBOURS_ASKED, _COMBINATIONS_TRIED = 400, 3
+
+Look = Literal["person", "id", "coded", "place", "other"]
+
+
+def find_grouping(
+    cells: pd.DataFrame,
+    targets: np.ndarray,
+    *,
+    inputs: bool,
+    kept: Collection[str] = (),
+    by_time: bool = False,
+    share_sampled: float = 1.0,
+    letter_case: str | None = None,
+) -> Grouping | None:
+    """How the rows of `cells` fall into individuals, if they do. The person is told.
+
+    `inputs` says that the model learns from these columns, and `kept` names those that are ordinary inputs by the
+    person's word. A job that is split `by_time` may well be meant for the same people's future. `share_sampled` is the
+    share of all rows that `cells` holds.
+    """
+    known = np.flatnonzero(~pd.isna(targets).reshape(len(targets), -1).any(axis=1))
+    if cells.empty or len(known) < 4:
+        return None
+    rows = generator(0, "groups").permutation(known)[: min(_MOST_ROWS, max(_MOST_CELLS // cells.shape[1], 2000))]
+    share = share_sampled * len(rows) / len(known)
+    columns = [each for _, column in cells.iloc[rows].items() for each in _Column.readings(column)]
+    search = _Search(columns, _Target(targets[rows]), share)
+    found = None if by_time else search.people(inputs, kept)
+    found = found or search.without_copies().individuals(kept)
+    if found is None:
+        return None
+    grouping = replace(found, letter_case=letter_case)
+    say(
+        f"Samples that share {grouping} are taken for one individual's, and stay on one side of every split, so the "
+        f"scores hold for new individuals. If the model is only for these same ones, add --group {NO_GROUPS}."
+    )
+    return grouping
+
+
+@dataclass(frozen=True, eq=False)
+class _Column:
+    name: str
+    # From 0, in order of value where that is a number. A missing value is -1.
+    codes: np.ndarray
+    is_measurement: bool
+    look: Look
+    is_stem: bool = False
+
+    @classmethod
+    def readings(cls, cells: pd.Series) -> Iterator["_Column"]:
+        """The column, and the stems of its values where those are names such as P07_2."""
+        name, is_read = str(cells.name), isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype == np.float64
+        values = cells.values if is_read else leniently_read(cells)
+        if isinstance(values, pd.Categorical):
+            yield cls(name, values.codes.astype(np.intp), False, _look(name, values.categories))
+            if len(values.categories) > len(values) / 2 and stems(cells.head(20)).notna().any():
+                codes, levels = pd.factorize(stems(cells))
+                yield cls(name, codes, False, _look("", levels), is_stem=True)
+            return
+        look = _look(name, None) if np.array_equal(values, np.floor(values), equal_nan=True) else "other"
+        yield cls(name, pd.factorize(values, sort=True)[0], look == "other", look)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The rows of each value that occurs."""
+        sizes = np.bincount(self.codes + 1)[1:]
+        return sizes[sizes > 0]
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        return _pairs(self.codes)
+
+    @cached_property
+    def chance(self) -> float:
+        """That two rows agree in it."""
+        sizes = np.bincount(self.codes + 1).astype(float)
+        return float(sizes @ (sizes - 1) / (len(self.codes) * (len(self.codes) - 1)))
+
+    def agreement(self, pairs: np.ndarray) -> float:
+        """The share of `pairs` that agree in it beyond chance: 1 if it is constant within them."""
+        agree = np.count_nonzero(self.codes[pairs[0]] == self.codes[pairs[1]]) / max(pairs.shape[1], 1)
+        return (agree - self.chance) / max(1 - self.chance, 1e-9)
+
+    def grouping(self) -> Grouping:
+        return Grouping("stem" if self.is_stem else "column", (self.name,))
+
+
+class _Target:
+    """Says how much two rows differ in the target: numbers by their ranks, so that no outlier decides."""
+
+    def __init__(self, targets: np.ndarray) -> None:
+        self.targets, self.is_number = targets, targets.dtype.kind == "f"
+        if self.is_number:
+            self.values = pd.Series(targets).rank(pct=True).to_numpy()
+            self.between_any = 2 * float(self.values.var())
+            self.classes = 1
+        else:
+            self.values = pd.factorize(targets if targets.ndim == 1 else pd.Series(list(map(bytes, targets))))[0]
+            shares = np.bincount(self.values) / len(targets)
+            self.between_any = 1 - float(shares @ shares)
+            self.classes = len(shares)
+
+    def likeness(self, pairs: np.ndarray) -> float:
+        """1 if the rows of each pair have the same target, and 0 if they differ as much as any two."""
+        return 1 - float(self._differences(*pairs).mean()) / self.between_any
+
+    def varies_among(self, rows: np.ndarray) -> bool:
+        """A column that is filled for one class only has the same target within its values, and between them too."""
+        return self.likeness(np.stack([np.sort(rows), np.roll(np.sort(rows), 1)])) < _HARDLY_VARIES
+
+    def is_sure(self, pairs: np.ndarray, errors: float) -> bool:
+        """Whether the pairs are more alike than chance would make them, by so many standard errors."""
+        spread = self._differences(slice(1, None), slice(-1)).std() / self.between_any
+        return bool(self.likeness(pairs) * np.sqrt(pairs.shape[1]) >= errors * spread)
+
+    def _differences(self, first: np.ndarray | slice, second: np.ndarray | slice) -> np.ndarray:
+        steps = self.values[first] - self.values[second]
+        return steps**2 if self.is_number else steps != 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """Among rows in a random order, which are the `share` of all."""
+
+    columns: list[_Column]
+    target: _Target
+    share: float
+
+    def people(self, inputs: bool, kept: Collection[str]) -> Grouping | None:
+        """A model recognises people whatever their target does, so a column that is named for them is enough."""
+        for column in self.columns:
+            if column.look != "person" or column.name in kept or not self._repeats(column.pairs):
+                continue
+            # As an input, a user is whom a prediction is for, and a few subjects are those of a school.
+            is_input = inputs and (len(column.sizes) < _FEWEST_PEOPLE or "user" in column.name.casefold())
+            if len(column.sizes) > 1 and not is_input:
+                return column.grouping()
+        return None
+
+    def without_copies(self) -> "_Search":
+        """A row that was entered twice is no second visit. Most rows are copies only where they hold nothing else."""
+        repeating = [column.codes for column in self.columns if column.pairs.size]
+        if not repeating or any(column.is_measurement and not column.pairs.size for column in self.columns):
+            return self
+        rows = np.flatnonzero(~pd.DataFrame(np.transpose(repeating)).duplicated())
+        if len(repeating) < 3 or not _MOST_COPIES_REMOVED > 1 - len(rows) / len(repeating[0]) > 0:
+            return self
+        columns = [replace(column, codes=column.codes[rows]) for column in self.columns]
+        return _Search(columns, _Target(self.target.targets[rows]), self.share)
+
+    def individuals(self, kept: Collection[str]) -> Grouping | None:
+        if self.target.between_any <= 0:
+            return None
+        repeated = [column for column in self.columns if self._repeats(column.pairs) and len(column.sizes) > 1]
+        marks = [column for column in repeated if column.name not in kept and self._marks_individuals(column)]
+        # A product's weight or a postcode's latitude tells no more than the product or the postcode, an ordinary input.
+        for ordinary in repeated:
+            if ordinary.name in kept or (ordinary.look == "place" and ordinary not in marks):
+                repeated = [column for column in repeated if column.agreement(ordinary.pairs) < _ALL_BUT_CONSTANT]
+        if marks := [column for column in marks if column in repeated]:
+            best = max(marks, key=lambda column: self.target.likeness(column.pairs))
+            # Visits lie within patients, and it is the patients that must not be parted.
+            around = (column for column in marks if column.agreement(best.pairs) >= _ALL_BUT_CONSTANT)
+            return min(around, key=lambda column: len(column.sizes)).grouping()
+        return self._by_content([column for column in repeated if not column.is_stem])
+
+    def _marks_individuals(self, column: _Column) -> bool:
+        count, look, target = len(column.sizes), column.look, self.target
+        is_named = look in ("person", "id")
+        if column.is_measurement or count < max(_FEWEST_GROUPS[look], (1.5 if is_named else 3) * target.classes):
+            return False
+        size, bar = (column.sizes.mean() - 1) / self.share + 1, _HARDLY_VARIES
+        if look in ("place", "other"):
+            # Many pictures that are named apple_1, apple_2 and so on are of a sort, and not of one apple.
+            if size > (_SMALL_GROUP if column.is_stem else _LARGE_GROUP) or not target.varies_among(column.pairs[0]):
+                return False
+            bar = _CONSTANT if look == "place" else _ALL_BUT_CONSTANT if size > _SMALL_GROUP else bar
+        errors = _SURE_OF_AN_ID if is_named else _SURE
+        return target.likeness(column.pairs) >= bar and target.is_sure(column.pairs, errors)
+
+    def _by_content(self, columns: list[_Column]) -> Grouping | None:
+        """Individuals without an id, whom such columns as their age and their height give away."""
+        alone = [column for column in columns if column.is_measurement and self._tell_individuals([column])]
+        columns = sorted(columns, key=lambda column: column.chance)[:_MOST_COMBINED]
+        starts = alone or sorted(columns, key=lambda column: -_next_constant(columns, [column], column.pairs)[1])
+        for start in starts[:_COMBINATIONS_TRIED]:
+            chosen = _constant_with(start, columns)
+            if start in alone or (len(chosen) > 1 and self._tell_individuals(chosen)):
+                return Grouping("content", tuple(sorted(column.name for column in chosen)))
+        return None
+
+    def _tell_individuals(self, columns: list[_Column]) -> bool:
+        codes, target = _combined(columns), self.target
+        pairs = columns[0].pairs if len(columns) == 1 else _pairs(codes)
+        if not self._repeats(pairs) or target.likeness(pairs) < _HARDLY_VARIES or not target.is_sure(pairs, _SURE):
+            return False
+        sizes = np.bincount(codes + 1)[1:].astype(float)
+        if np.count_nonzero(sizes) < max(_FEWEST_GROUPS["other"], 3 * target.classes):
+            return False
+        # In a table of every product in every region, rows agree in both just as often as independent columns do.
+        by_chance = np.prod([column.chance for column in columns]) * len(codes) * (len(codes) - 1)
+        if len(columns) > 1 and sizes @ (sizes - 1) < _BEYOND_INDEPENDENCE * by_chance:
+            return False
+        asked = pairs[0, generator(0, "neighbours").permutation(pairs.shape[1])[:_NEIGHBOURS_ASKED]]
+        return target.likeness(pairs) - target.likeness(_nearest_others(asked, columns, codes)) >= _BEYOND_NEIGHBOURS
+
+    def _repeats(self, pairs: np.ndarray) -> bool:
+        """A sample of the rows holds both of a pair less often."""
+        return pairs.shape[1] >= max(2, _LEAST_SHARE_REPEATED / 2 * self.share * len(self.target.values))
+
+
+def _look(name: str, levels: pd.Index | None) -> Look:
+    """`levels` are the values of a column of labels."""
+    words = name_words(name)
+    thing = re.sub("(id|no|number)$", "", "".join(word for word in words if word not in _NUMBERING))
+    if thing in PEOPLE:
+        return "person"
+    if any(map(_PLACES_AND_PRODUCTS.fullmatch, words)) and (
+        levels is not None or has_id_in_name(words) or len(words) < 3
+    ):
+        return "place"
+    if has_id_in_name(words):
+        return "id"
+    is_coded = levels is not None and all(
+        re.fullmatch(r"[^\W_][\w./#-]*\d[\w./#-]*", str(level)) for level in levels[:20]
+    )
+    return "coded" if is_coded else "other"
+
+
+def _pairs(codes: np.ndarray) -> np.ndarray:
+    """2×P: each row with the next one that has the same code."""
+    # The narrowest type has the quickest stable sort.
+    order = np.argsort(codes.astype(np.min_scalar_type(-len(codes))), kind="stable")
+    ordered = codes[order]
+    firsts = np.flatnonzero((ordered[1:] == ordered[:-1]) & (ordered[1:] >= 0))
+    return np.stack([order[firsts], order[firsts + 1]])
+
+
+def _combined(columns: list[_Column]) -> np.ndarray:
+    codes = columns[0].codes
+    for column in columns[1:]:
+        codes = np.where(codes < 0, -1, pd.factorize(codes * (len(codes) + 1) + column.codes)[0])
+    return codes
+
+
+def _next_constant(columns: list[_Column], chosen: list[_Column], pairs: np.ndarray) -> tuple[_Column | None, float]:
+    """Of the other columns, the one that varies least within `pairs`, and its agreement; if that is beyond chance."""
+    best, most = None, 0.0
+    for column in columns:
+        if column not in chosen and (agreement := column.agreement(pairs)) > most:
+            error = np.sqrt(column.chance / max(1 - column.chance, 1e-9) / pairs.shape[1])
+            if agreement >= _SURE * error:
+                best, most = column, agreement
+    return best, most
+
+
+def _constant_with(start: _Column, columns: list[_Column]) -> list[_Column]:
+    """`start`, and the columns that are constant within the same individuals.
+
+    A constant column agrees in those pairs that truly are of one individual. Each that is added weeds out chance
+    pairs, so the next agrees more often. A column that agrees less often than the last one varies within individuals.
+    """
+    chosen, pairs, last = [start], start.pairs, 0.0
+    while pairs.size:
+        column, agreement = _next_constant(columns, chosen, pairs)
+        if column is None or agreement < min(last, _ALL_BUT_CONSTANT):
+            break
+        chosen.append(column)
+        pairs, last = _pairs(_combined(chosen)), agreement
+    return chosen
+
+
+def _nearest_others(rows: np.ndarray, columns: list[_Column], codes: np.ndarray) -> np.ndarray:
+    """2×P: each of `rows` with a row of each of the two groups that are most like its own."""
+    groups, others = np.unique(codes, return_index=True)
+    others = others[groups >= 0]
+    distances = np.where(codes[rows, None] == codes[others], np.inf, 0).astype(np.float32)
+    for column in columns:
+        places = (column.codes / column.codes.max()).astype(np.float32)
+        steps = np.abs(places[rows, None] - places[others])
+        distances += steps if column.is_measurement else steps > 0
+    nearest = others[np.argpartition(distances, 2, axis=1)[:, :2]]
+    return np.stack([rows.repeat(2), nearest.ravel()])
