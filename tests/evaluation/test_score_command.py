@@ -112,7 +112,7 @@ def test_a_column_for_each_class_and_its_report(cli):
 
     page = Path("r.html").read_text()
     assert all(text in page for text in ("break-even", "Reliability", "Coverage")) and "<b>x</b>" not in page
-    assert f"{reference.roc_auc_score(true == 1, chances[:, 1]):.3f} _y" in page
+    assert f"_y ({reference.roc_auc_score(true == 1, chances[:, 1]):.3f})" in page
     assert cli("score", "in.csv", *COLUMNS, "--report", "r.html").refused("already exists")
     assert cli("score", "in.csv", *COLUMNS, "--score", "p__y").refused("two classes", "there are 3")
 

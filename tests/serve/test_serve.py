@@ -237,6 +237,18 @@ def test_a_picture_may_be_the_body_itself(pictures, image_run, photos):
     assert_same(answer, image_run.predict([path]))
 
 
+def test_the_map_is_the_one_that_explain_draws(pictures, image_run, photos, tmp_path):
+    path = next(photos.glob("*/*.png"))
+    answer = pictures.post("/explain", files={"file": ("a.png", path.read_bytes())})
+    assert answer.headers["content-type"] == "image/png"
+    image_run.explain(path, tmp_path / "why.png")
+    sheet = Image.open(tmp_path / "why.png").tobytes()
+    served = np.asarray(Image.open(io.BytesIO(answer.content)))
+    assert served.std() > 0 and all(row.tobytes() in sheet for row in served)
+    assert "'a.png'" in pictures.post("/explain", files={"file": ("a.png", b"no")}).json()["detail"]
+    assert "one picture at a time" in pictures.post("/explain", files=[blank(8), blank(8)]).json()["detail"]
+
+
 def blank(side):
     Image.new("RGB", (side, side), (side % 256, 0, 0)).save(content := io.BytesIO(), "PNG")
     return "file", (f"{side}.png", content.getvalue())

@@ -144,7 +144,7 @@ class Run:
         if portable and suffix != ".onnx":
             raise InputError(f"--portable applies to ONNX files, and a run on {self.kind} has none. Leave it out.")
         with reserved_file(path, overwrite):
-            content, facts = self._kind.export(OpenRun(self.path, self._saved, self._model), portable)
+            content, facts = self._kind.export(open_run(self), portable)
             with replacing(path) as draft:
                 draft.write_bytes(content)
         facts = {"file": str(path), "bytes": len(content), **facts}
@@ -222,6 +222,11 @@ def trained_run(folder: Path, saved: SavedRun[Any, Any], unsaved_model: Model | 
 def contents(run: Run) -> SavedRun[Any, Any]:
     """What the run holds, for thetakit's own commands."""
     return run._saved
+
+
+def open_run(run: Run) -> OpenRun[Any, Any]:
+    """The run with its whole model, as its kind's functions take it."""
+    return OpenRun(run.path, run._saved, run._model)
 
 
 def predicting_model(run: Run) -> Model:

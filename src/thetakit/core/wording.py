@@ -37,5 +37,14 @@ def metric_value(name: str, value: float | None) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:#.4g}".rstrip(".")
 
 
+def interval_text(name: str, low: float, high: float) -> str:
+    """Both ends to the decimal place of the larger, unless that would hide on which side of zero the other lies."""
+    larger = metric_value(name, max(low, high, key=abs))
+    comma, decimals = "," if "," in larger else "", len(larger.partition(".")[2])
+    if "%" in larger or "e" in larger or any(end and not round(end, decimals) for end in (low, high)):
+        return f"{metric_value(name, low)} to {metric_value(name, high)}"
+    return f"{low:{comma}.{decimals}f} to {high:{comma}.{decimals}f}"
+
+
 def settings_text(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())

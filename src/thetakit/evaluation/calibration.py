@@ -36,11 +36,15 @@ def best_temperature(held: HeldOut) -> float:
 
 
 def reliability(confidence: np.ndarray, right: np.ndarray, sample_weight: np.ndarray | None = None) -> dict[str, Any]:
-    """Stated confidence against the share that was right, in bins of equal count, and their mean gap as "error"."""
+    """Stated confidence against the share that was right, in bins, and their mean gap as "error".
+
+    Bins are of equal count, but also end at every fifth of the scale. Where nearly all confidences are low or high,
+    one bin would otherwise mix both, and its mean would lie where there are none.
+    """
     weights = np.ones(len(right)) if sample_weight is None else sample_weight
     confidence, right, weights = (np.asarray(array, float)[weights > 0] for array in (confidence, right, weights))
     bins = int(np.clip(len(right) // 20, 1, _RELIABILITY_BINS))
-    edges = np.quantile(confidence, np.arange(1, bins) / bins)
+    edges = np.union1d(np.quantile(confidence, np.arange(1, bins) / bins), (0.2, 0.4, 0.6, 0.8))
     _, member = np.unique(edges.searchsorted(confidence), return_inverse=True)
     mass, claimed, hits, squares = (np.bincount(member, weights * term) for term in (1, confidence, right, weights))
     stated, observed = claimed / mass, hits / mass

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from thetakit.core.wording import metric_title, metric_value
+from thetakit.core.wording import interval_text, metric_title, metric_value
 
 _ERRORS = ("false_positive_rate", "log_loss", "rmse", "mae", "mase", "interval_score")
 
@@ -37,7 +37,7 @@ class Estimate:
     def interval_text(self, metric: str) -> str:
         if self.low is None or self.high is None:
             return self.reason or ""
-        return f"{metric_value(metric, self.low)} to {metric_value(metric, self.high)}"
+        return interval_text(metric, self.low, self.high)
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,9 @@ class Layout:
         self._legend: dict[str, Artist] = {}
         # A container, such as the bars of one call, stands in a legend as an artist does.
         for artist in cast(list[Artist], [*axes.get_children(), *axes.containers]):
-            if not isinstance(artist, Axis) and not _UNLABELLED.fullmatch(label := str(artist.get_label() or "")):
+            if not isinstance(artist, Axes | Axis) and not _UNLABELLED.fullmatch(
+                label := str(artist.get_label() or "")
+            ):
                 self._legend.setdefault(label, artist)
         axes.set_title("")
 

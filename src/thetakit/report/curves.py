@@ -177,12 +177,15 @@ def _precision_recall(curves: list[_Curve], in_use: dict[str, Any] | None) -> Ch
 def _reliability(bins: dict[str, Any], titles: tuple[str, str]) -> Chart:
     axes = _unit_axes(*titles)
     axes.plot((0, 1), (0, 1), ":", color=GREY)
-    axes.vlines(bins["confidence"], bins["low"], bins["high"], color=BLUE, linewidth=1)
-    axes.plot(bins["confidence"], bins["accuracy"], "o-", color=BLUE, markersize=4)
-    gap = f"The mean gap is {100 * bins['error']:.1f} points; bars are 95% intervals."
-    return chart(
-        axes, "reliability", f"Reliability: on the dotted line, a stated 80% comes true 80% of the time. {gap}"
+    axes.vlines(bins["confidence"], bins["low"], bins["high"], color=BLUE, alpha=0.5, linewidth=1)
+    # A line between the points would claim something of the confidences that no sample has.
+    areas = 8 + 50 * np.array(bins["count"]) / max(bins["count"])
+    axes.scatter(bins["confidence"], bins["accuracy"], areas, color=BLUE, linewidths=0, zorder=3)
+    caption = (
+        "Reliability: on the dotted line, a stated 80% comes true 80% of the time. Larger points stand for more "
+        f"samples, and bars are 95% intervals. The mean gap is {100 * bins['error']:.1f} points."
     )
+    return chart(axes, "reliability", caption)
 
 
 def _coverage(kept: dict[str, Any]) -> Chart:

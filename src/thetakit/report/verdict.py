@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from thetakit.core.wording import is_f_score, metric_title, metric_value
-from thetakit.evaluation.scores import Scores
+from thetakit.evaluation.scores import Scores, higher_is_better
 from thetakit.report.blocks import Table
 from thetakit.report.page import Page, Verdict
 from thetakit.runs.record import RecordedWarning, RunRecord
@@ -16,8 +16,9 @@ _ADVICE = {
     "no-better-than-baseline": "Do not rely on it yet: it needs more samples, or inputs that tell more.",
     "failing-class": "Before you use it, look at the classes that it misses, and add or correct samples of them.",
     "unseen-class": "Add training samples of the classes that it has never seen.",
-    "small-test-set": "Test it on more samples before you rely on that figure.",
 }
+# Measures of much the same thing. A model that leads in one of them and trails in another has not simply won.
+_ERRORS = ("mase", "mae", "rmse")
 
 
 def run_page(record: RunRecord[Any], own_facts: Sequence[str], own_advice: str | None) -> Page:
@@ -34,7 +35,7 @@ def run_page(record: RunRecord[Any], own_facts: Sequence[str], own_advice: str |
     return Page(
         title=f"{record.model} on {record.provenance.data_name}" if record.provenance.data_name else record.model,
         facts=facts,
-        opening=[how_good(record.scores, record.rows.test), _advice(record.warnings) or own_advice or usual],
+        opening=[how_good(record.scores, record.rows.test), *(_advice(record.warnings, own_advice) or [usual])],
         verdict=None if record.scores is None else verdict(record.scores, record.rows.test),
         warnings=record.warnings,
         remarks=remarks,
@@ -61,7 +62,26 @@ def how_good(scores: Scores | None, samples: int, samples_are: str = "samples th
         sentence = f"On {samples:,} {samples_are}, the model's {metric_title(name)} is {value}"
     if baseline is None:
         return f"{sentence}."
-    return f"{sentence}, against {metric_value(name, baseline)} for a simple rule ({scores.baseline_name})."
+    comparison = _comparison(name, estimate.value, baseline)
+    sentence += f", which is {comparison} the {metric_value(name, baseline)} of a simple rule ({scores.baseline_name})."
+    return sentence + _reservation(scores) if comparison == "better than" else sentence
+
+
+def _comparison(metric: str, value: float, baseline: float) -> str:
+    if metric_value(metric, value) == metric_value(metric, baseline):
+        return "the same as"
+    return "better than" if (value > baseline) == higher_is_better(metric) else "worse than"
+
+
+def _reservation(scores: Scores) -> str:
+    """A sentence on the first error in which the baseline is ahead, if there is one."""
+    for name in _ERRORS:
+        value = scores.metrics[name].value if name in scores.metrics else None
+        baseline = scores.baseline.get(name)
+        if value is not None and baseline is not None and _comparison(name, value, baseline) == "worse than":
+            figures = f"{metric_value(name, value)} against {metric_value(name, baseline)}"
+            return f" But in {metric_title(name)} it is worse than that rule: {figures}."
+    return ""
 
 
 def verdict(scores: Scores, samples: int) -> Verdict:
@@ -78,6 +98,12 @@ def verdict(scores: Scores, samples: int) -> Verdict:
     return Verdict(label, metric_value(name, estimate.value), lines, Table(*scores.table()))
 
 
-def _advice(warnings: Sequence[RecordedWarning]) -> str | None:
+def _advice(warnings: Sequence[RecordedWarning], own_advice: str | None) -> list[str]:
+    """What would make the model better comes before what would only make its score surer."""
     codes = {warning.code for warning in warnings}
-    return next((advice for code, advice in _ADVICE.items() if code in codes), None)
+    if pressing := [advice for code, advice in _ADVICE.items() if code in codes]:
+        return pressing[:1]
+    advice = [own_advice] if own_advice else []
+    if "small-test-set" in codes:
+        advice.append(f"{'Then test' if advice else 'Test'} it on more samples before you rely on its score.")
+    return advice

@@ -122,6 +122,14 @@ def _add_picture_routes(app: FastAPI, predictor: PicturePredictor, max_upload: f
         answer = await run_in_threadpool(predictor.files, uploads)
         return answer.as_csv() if format == "csv" else answer.as_json()
 
+    @app.post("/explain", response_class=Response, openapi_extra=_openapi.explain_picture(max_upload))
+    async def explain(request: Request) -> Response:
+        """The picture under a map of the evidence for its prediction, as `thetakit explain` draws it."""
+        upload, *others = await read_pictures(request)
+        if others:
+            raise InputError("Send one picture at a time to /explain.")
+        return Response(await run_in_threadpool(predictor.evidence, upload), media_type="image/png")
+
 
 def _add_table_route(app: FastAPI, predictor: TablePredictor, max_upload: float) -> None:
     @app.post("/predict", openapi_extra=_openapi.predict_table(max_upload))

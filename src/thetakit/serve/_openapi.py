@@ -33,6 +33,11 @@ def predict_pictures(max_upload: float) -> JsonSchema:
     return _operation({MULTIPART: _object(file=pictures), "image/*": _FILE}, _predictions(), max_upload)
 
 
+def explain_picture(max_upload: float) -> JsonSchema:
+    success = _response("The picture under its map.", {"image/png": _FILE})
+    return _operation({MULTIPART: _object(file=_FILE), "image/*": _FILE}, success, max_upload)
+
+
 def predict_table(max_upload: float) -> JsonSchema:
     bodies = {JSON: _object(rows=_ROWS), MULTIPART: _object(file=_FILE), "text/csv": _TEXT}
     return _operation(bodies, _predictions(), max_upload)

@@ -11,9 +11,10 @@ import pandas as pd
 from PIL import Image
 from starlette.exceptions import HTTPException
 
-from thetakit.api.run import Run, contents
+from thetakit.api.run import Run, contents, open_run
 from thetakit.core.errors import InputError, ThetakitWarning, listing, warnings_to
 from thetakit.core.scratch import temporary_folder
+from thetakit.core.threads import thread_budget
 from thetakit.data.schema import Schema
 from thetakit.io.images.decoder import MAX_PICTURE_PIXELS, read_header
 from thetakit.io.options import ReadOptions
@@ -30,7 +31,7 @@ _MOST_ROWS_TOGETHER = 50_000
 class Predictor:
     def __init__(self, run: Run, min_confidence: float | None, threads: int | None) -> None:
         self.run = run
-        self.threads = threads
+        self._threads = threads
         self._options = {"threads": threads} | ({} if min_confidence is None else {"min_confidence": min_confidence})
         # One prediction uses every core, and may use much memory, so requests take turns.
         self._turn = threading.RLock()
@@ -66,8 +67,23 @@ class PicturePredictor(Predictor):
             raise InputError(f"{listing(names, most=3)}: {errors[0].message}")
         return Answer.joined(answers).with_ids(names)
 
+    def evidence(self, upload: Upload) -> bytes:
+        """The picture under the map of `explain`, as PNG."""
+        # It brings the report's code with it, which a server that only predicts does without.
+        from thetakit.kinds.images.explaining import explained
+
+        self._checked_pixels(upload)
+        # /predict gives the same warnings, and a picture has no place for them.
+        with self._turn, warnings_to(lambda warning: None), thread_budget(self._threads):
+            try:
+                (explanation,) = explained(open_run(self.run), [upload.content], ReadOptions())
+            except InputError as error:
+                raise InputError(f"{upload.name!r}: {error.message}") from None
+        Image.fromarray(explanation.evidence).save(content := io.BytesIO(), "PNG", compress_level=1)
+        return content.getvalue()
+
     def _parts(self, uploads: Sequence[Upload]) -> list[list[Upload]]:
-        sizes = [self._pixels(upload) for upload in uploads]
+        sizes = [self._checked_pixels(upload) for upload in uploads]
         if sum(sizes) > (limit := _LARGEST_PICTURES_A_REQUEST * self._most_pixels):
             problem = f"The pictures have {sum(sizes) / 1e6:,.4g} megapixels in all"
             raise HTTPException(413, f"{problem}, and a request may have {limit / 1e6:,g}. Send fewer at a time.")
@@ -81,7 +97,7 @@ class PicturePredictor(Predictor):
             room -= size
         return parts
 
-    def _pixels(self, upload: Upload) -> int:
+    def _checked_pixels(self, upload: Upload) -> int:
         """Only the header is read: a small file can unpack to gigabytes."""
         try:
             header = read_header(upload.content)
