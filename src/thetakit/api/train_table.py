@@ -20,6 +20,7 @@ def train_table(
     drop: Sequence[str] | str = (),
     keep: Sequence[str] | str = (),
     categorical: Sequence[str] | str = (),
+    text: Sequence[str] | str = (),
     reference: Mapping[str, str] | None = None,
     positive: str | None = None,
     group: str | None = None,
@@ -35,6 +36,8 @@ def train_table(
     """
     roles = {"exposure": exposure, "offset": offset, "weight": weight, "group": group, "time": time}
     given = {role: name for role, name in roles.items() if name}
-    columns = ColumnOptions(target, given, as_names(drop), as_names(keep), as_names(categorical), reference or {})
+    columns = ColumnOptions(
+        target, given, as_names(drop), as_names(keep), as_names(categorical), reference or {}, as_names(text)
+    )
     estimator = None if isinstance(options.get("model", "auto"), str) else options.pop("model")
     return train("table", data, TableRequest(columns, positive, frequency_weights, estimator, as_names(terms)), options)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from thetakit.api.run import Run
     from thetakit.kinds.table.record import CoefficientTable, EffectTable
 
-_MOST_PRINTED, _EXCERPT = 120, 25
+_MOST_PRINTED, _EXCERPT, _PHRASES = 120, 25, 8
 
 
 def train_table(
@@ -31,6 +31,7 @@ def train_table(
         list[str] | None, column_option("Use a column that would be left out as an id. Repeatable.")
     ] = None,
     categorical: Annotated[list[str] | None, column_option("Read numbers as levels or classes. Repeatable.")] = None,
+    text: Annotated[list[str] | None, column_option("Read a column as text, by its words. Repeatable.")] = None,
     reference: Annotated[
         list[str] | None, typer.Option(metavar="COL=LEVEL", help="The level that others are compared with.")
     ] = None,
@@ -60,6 +61,7 @@ def train_table(
         drop=drop or (),
         keep=keep or (),
         categorical=categorical or (),
+        text=text or (),
         reference=_references(reference or []),
         positive=positive,
         group=group,
@@ -78,6 +80,7 @@ def _references(texts: list[str]) -> dict[str, str]:
 
 def print_model(run: "Run") -> None:
     from thetakit.api.run import contents
+    from thetakit.kinds.table.effects import describe_correlated
     from thetakit.kinds.table.latest import describe
 
     saved = contents(run)
@@ -86,8 +89,19 @@ def print_model(run: "Run") -> None:
         _print_coefficients(artefacts.coefficients)
     elif artefacts.effects:
         _print_effects(artefacts.effects)
+        for group in record.details.correlated:
+            print(printable(describe_correlated(group)))
+    elif record.model == "ngrams":
+        _print_phrases(run)
     if record.details.latest and record.scores:
         print(printable(f"\n{describe(record.details.latest, record.scores)}"))
+
+
+def _print_phrases(run: "Run") -> None:
+    phrases = run.estimator.phrases()
+    print("\nThe most telling phrases:")
+    for (column, side), own in list(phrases.groupby(["column", "speaks_for"], sort=False))[:_EXCERPT]:
+        print(printable(f"  {column}, for {side}: {' | '.join(own['phrase'][:_PHRASES])}"))
 
 
 def _print_effects(table: "EffectTable") -> None:

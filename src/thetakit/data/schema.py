@@ -10,7 +10,7 @@ from thetakit.core.errors import InputError
 from thetakit.data.columns import NOT_A_VALUE, NumberFormat, cell_error, fold, to_dates, to_labels, to_numbers
 from thetakit.data.dataset import LabelType
 
-Kind = Literal["number", "boolean", "category", "date"]
+Kind = Literal["number", "boolean", "category", "date", "text"]
 
 TRUTH = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false", "no", "f", "n"), 0.0)
 _UNKNOWN_LEVEL = "?"
@@ -33,9 +33,11 @@ class Column:
     label_type: LabelType = "text"
 
     def read(self, cells: pd.Series) -> np.ndarray | pd.Categorical:
-        """A categorical, or floats with NaN for missing values: 0 and 1 for a boolean, days since 1970 for a date."""
+        """A categorical, also for text; or floats with NaN if missing: 0 and 1 for a boolean, days since 1970."""
         if self.kind == "category":
             return self.in_order(read_levels(cells, self.levels, self._letter_case(cells)))
+        if self.kind == "text":
+            return read_levels(cells, letter_case="keep")
         if self.kind == "date":
             dates = to_dates(cells, self.date_format, self.latest_year)
             return (dates - np.datetime64(0, "D")) / np.timedelta64(1, "D")
@@ -92,6 +94,10 @@ class Schema:
     # --header and --missing, which hold for later files too.
     header: bool | None = None
     missing: list[str] = field(default_factory=list)
+
+    def names_of(self, kind: Kind) -> list[str]:
+        """Of the inputs of one kind."""
+        return [column.name for column in self.features if column.kind == kind]
 
     def names_for(self, count: int, source: str) -> list[str]:
         """The names of `count` columns that came without any."""

@@ -26,10 +26,13 @@ from thetakit.data.columns import (
 )
 from thetakit.data.labels import known_label
 from thetakit.data.schema import LARGEST_NUMBER, TRUTH, Column, read_levels
+from thetakit.data.words import are_prose
 
 # A leading zero, or more digits than a float holds.
 _CODE = r"^(0\d+|\d{17,})$"
 _SAMPLE = 5000
+# Phrases that recur more often than this, on average, are the levels of a category. So are a handful of phrases.
+_ROWS_A_TEXT, _FEWEST_TEXTS = 5, 20
 
 
 def infer_column(cells: pd.Series) -> Column:
@@ -118,6 +121,14 @@ def as_category(cells: pd.Series) -> Column:
     elif all(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", level) for level in levels):
         levels.sort(key=float)
     return Column(str(cells.name), "category", levels, letter_case=cells.attrs.get("letter_case"))
+
+
+def is_free_text(column: Column, values: np.ndarray | pd.Categorical) -> bool:
+    """Whether a column that was read as a category holds sentences, which its words describe better."""
+    if not isinstance(values, pd.Categorical):
+        return False
+    filled = np.count_nonzero(values.codes >= 0)
+    return len(column.levels) >= max(_FEWEST_TEXTS, filled / _ROWS_A_TEXT) and are_prose(column.levels)
 
 
 def with_reference(column: Column, level: str) -> Column:

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 _UNSPACED = "\u2e80-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 # So does each punctuation mark, symbol and emoji.
 _MARKS = "!-/:-@\\[-`{-~\u00a1-\u00bf\u060c\u061f\u0964\u2010-\u2bff\U0001f000-\U0001faff"
-_LETTERS = f"[^ {_MARKS}{_UNSPACED}]+"
+# A longer run, such as a hash or a line of Thai, counts as several words.
+_LETTERS = f"[^ {_MARKS}{_UNSPACED}]{{1,40}}"
 # For folded text. RE2, which an exported model uses, reads it as Python does.
-WORD_PATTERN = f"{_LETTERS}(?:'{_LETTERS})*|[^ ]"
+WORD_PATTERN = f"{_LETTERS}(?:'{_LETTERS})?|[^ ]"
 
 _WORD = re.compile(WORD_PATTERN)
 _SPACE = re.compile(r"[\s\x00]")

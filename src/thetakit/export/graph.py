@@ -11,8 +11,10 @@ from thetakit.export import protobuf
 OPSET = 18
 # The domain of ONNX Runtime's own operators.
 RUNTIME = "com.microsoft"
-_ML = "ai.onnx.ml"
-_OPSETS = {"": OPSET, _ML: 2, RUNTIME: 1}
+ML = "ai.onnx.ml"
+_OPSETS = {"": OPSET, ML: 2, RUNTIME: 1}
+# Only a graph that uses one of these asks for the later set of operators, which older runtimes lack.
+_OPSET_OF_TEXT, _TEXT_OPERATORS = 20, ("RegexFullMatch", "StringConcat")
 FLOAT, DOUBLE, UINT8, INT32, INT64 = map(protobuf.element_type, (np.float32, np.float64, np.uint8, np.int32, np.int64))
 
 # The name of a value, or a constant.
@@ -38,7 +40,7 @@ class Graph:
         self._outputs: list[bytes] = []
         self._nodes: list[bytes] = []
         self._constants: list[bytes] = []
-        self._domains = {""}
+        self._opsets = {"": OPSET}
         # By where they lie in memory, so that a backbone that is used twice is written once.
         self._arrays: dict[str, tuple[str, np.ndarray]] = {}
 
@@ -60,7 +62,9 @@ class Graph:
     def several(self, count: int, operator: str, *inputs: Operand, **attributes: protobuf.Attribute) -> list[str]:
         """The operator's first `count` outputs. One that is not standard is named with its domain, as `domain.Name`."""
         domain, _, operator = operator.rpartition(".")
-        self._domains.add(domain)
+        self._opsets.setdefault(domain, _OPSETS[domain])
+        if operator in _TEXT_OPERATORS:
+            self._opsets[""] = _OPSET_OF_TEXT
         names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
         results = [f"thetakit/{operator}{len(self._nodes)}/{number}" for number in range(count)]
         self._nodes.append(protobuf.node(operator, names, results, domain, attributes))
@@ -77,7 +81,7 @@ class Graph:
         # The operator needs at least one key.
         code_of = code_of or {"": otherwise}
         keys, values = list(code_of), list(code_of.values())
-        return self(f"{_ML}.LabelEncoder", texts, keys_strings=keys, values_int64s=values, default_int64=otherwise)
+        return self(f"{ML}.LabelEncoder", texts, keys_strings=keys, values_int64s=values, default_int64=otherwise)
 
     def affine(self, inputs: str, weights: np.ndarray, bias: np.ndarray) -> str:
         """`weights` is outputs × inputs."""
@@ -94,9 +98,8 @@ class Graph:
         return [output.name for output in inner.output]
 
     def serialised(self, metadata: Mapping[str, str] | None = None) -> bytes:
-        opsets = {domain: version for domain, version in _OPSETS.items() if domain in self._domains}
         inputs = list(self._inputs.values())
-        return protobuf.model(self._nodes, self._constants, inputs, self._outputs, opsets, metadata or {})
+        return protobuf.model(self._nodes, self._constants, inputs, self._outputs, self._opsets, metadata or {})
 
     def _constant(self, value: Operand) -> str:
         array = np.asarray(value)

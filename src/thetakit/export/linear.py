@@ -17,6 +17,11 @@ def class_logits(graph: Graph, scores: str, estimator: HingeClassifier | Logisti
     return graph("Div", scores, float(estimator.temperature_))
 
 
+def as_logits(graph: Graph, scores: str, classes: int) -> str:
+    """Two classes have one score, which is the log odds of the second."""
+    return graph("Mul", scores, np.array([0.0, 1.0])) if classes == 2 else scores
+
+
 def inverse_link(graph: Graph, scores: str, link: str) -> str:
     match link:
         case "identity":

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, unknown_name, warn
 from thetakit.core.seeds import resolve_seed
-from thetakit.core.state import Stateful, Tree
+from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.core.threads import serial_blas
 from thetakit.data.words import joined
 from thetakit.linear import _diagnostics
@@ -28,7 +28,7 @@ from thetakit.linear.encoding import Encoder, one_hot
 from thetakit.linear.families import Family
 from thetakit.linear.inputs import ClassWeight, Folds, read_folds
 from thetakit.linear.ngrams import Phrases, Vocabulary
-from thetakit.linear.summary import INTERCEPT
+from thetakit.linear.summary import INTERCEPT, readable
 
 # Texts alone, or a table with some columns of text.
 Texts = pd.DataFrame | Sequence[str] | np.ndarray
@@ -38,12 +38,13 @@ _RAMPS = 8
 # The most that a further step may move a score, for the fit to count as converged.
 _TOLERANCE = 3e-3
 _MOST_TELLING, _FEWEST_TEXTS_TO_TELL = 100, 3
+_MOST_IN_A_ROW = 5
 
 
 class _NgramModel(Stateful, BaseEstimator):
     saved_attributes: ClassVar[tuple[str, ...]] = (
         *("intercepts_", "column_weights_", "text_weights_", "corners_", "average_parts_"),
-        *("alpha_", "tuning_", "telling_"),
+        *("alpha_", "tuning_", "phrases_"),
     )
 
     text: Sequence[str] | str
@@ -61,18 +62,19 @@ class _NgramModel(Stateful, BaseEstimator):
     # What each column that is not text adds to the scores of an average training row.
     average_parts_: dict[str, np.ndarray]
     alpha_: float
-    telling_: list[Tree]
+    phrases_: dict[str, np.ndarray]
+
+    def fit_summary(self) -> FitSummary:
+        return FitSummary(refit_settings={"alpha": self.alpha_})
 
     def phrases(self) -> pd.DataFrame:
-        """The most telling phrases for and against each output, with the number of training texts that have them.
+        """The most telling phrases of each column of text, for each class or for higher and lower numbers.
 
-        `effect` is what the phrase adds to the score of such a text, on average. A phrase is the more telling the
-        larger its effect and the more texts have it. With more than two classes there is a column `class`.
+        `effect` is what a phrase adds toward what it `speaks_for`, on average over the training `texts` that have
+        it, and on the scale of the score. Phrases are ranked by their effect times the logarithm of that count.
         """
         check_is_fitted(self)
-        table = pd.concat(map(pd.DataFrame, self.telling_), ignore_index=True)
-        outputs = table.pop("output")
-        return table.assign(**{"class": self.classes_[outputs]}) if len(self.intercepts_) > 1 else table
+        return pd.DataFrame(self.phrases_)
 
     def contributions(self, X: Texts) -> pd.DataFrame:
         """What each column adds to each row's score. With the intercept's, they sum to the score without any offset.
@@ -88,12 +90,23 @@ class _NgramModel(Stateful, BaseEstimator):
         classes = self.classes_ if len(self.intercepts_) > 1 else None
         return as_table(list(parts), list(parts.values()), frame.index, classes)
 
-    def phrase_contributions(self, texts: pd.Series, column: str) -> tuple[np.ndarray, list[sparse.csr_array]]:
-        """The phrases of some `texts` of that column, and for each output texts × phrases of what they add."""
-        found = Phrases.of(texts)
-        shares, vectors = self.vocabularies_[column].factors(found)
-        by_output = (vectors @ self.text_weights_[column].T).T
-        return _as_written(found.names), [sparse.csr_array(shares * effects) for effects in by_output]
+    def strongest_phrases(self, X: Texts, *, negated: bool = False) -> list[pd.DataFrame]:
+        """For each output and column of text, the phrases that move each row's score most, as "late (+0.7); …"."""
+        frame = self._as_frame(X)
+        tables = [pd.DataFrame(index=frame.index) for _ in self.intercepts_]
+        for name, vocabulary in self.vocabularies_.items():
+            found = Phrases.of(frame[name])
+            shares, vectors = vocabulary.factors(found)
+            effects, names = vectors @ self.text_weights_[name].T * (-1 if negated else 1), _as_written(found.names)
+            for table, own in zip(tables, effects.T, strict=True):
+                added = np.split(shares.data * own[shares.indices], shares.indptr[1:-1])
+                phrases = np.split(names[shares.indices], shares.indptr[1:-1])
+                table[f"{name} (phrases)"] = list(map(_strongest, phrases, added))
+        return tables
+
+    def _sides(self) -> list[tuple[str, int, int]]:
+        """What a phrase can speak for, each with the output and the sign that say so."""
+        raise NotImplementedError
 
     def _fit(self, X: Texts, targets: Targets, folds: Folds | None) -> None:
         if self.alpha != "auto":
@@ -126,10 +139,13 @@ class _NgramModel(Stateful, BaseEstimator):
         intercepts, self.column_weights_, *of_texts = np.split(weights, np.cumsum(widths)[:-1], axis=1)
         self.intercepts_, self.text_weights_ = intercepts[:, 0], dict(zip(found, of_texts, strict=True))
         self.average_parts_ = {name: part.mean(axis=1) for name, part in self._column_parts(frame, quiet=True).items()}
-        self.telling_ = [
-            _most_telling(name, found[name], shares, vectors @ self.text_weights_[name].T)
+        telling = pd.concat(
+            _most_telling(found[name], shares, vectors @ self.text_weights_[name].T, self._sides()).assign(column=name)
             for name, (shares, vectors) in factors.items()
-        ]
+        )
+        self.phrases_ = {
+            name: telling[name].to_numpy() for name in ("column", "speaks_for", "phrase", "effect", "texts")
+        }
 
     def _solve(self, targets: Targets, design: FactoredDesign, folds: Folds | None) -> np.ndarray:
         """Outputs × the design's columns."""
@@ -271,6 +287,10 @@ class NgramRegressor(FamilyRegressor, _NgramModel):
         self._fit(frame, targets, folds)
         return self
 
+    def _sides(self) -> list[tuple[str, int, int]]:
+        rising = -1 if self.family_.link_name == "inverse" else 1
+        return [("higher", 0, rising), ("lower", 0, -rising)]
+
 
 class NgramClassifier(LogOddsClassifier, _NgramModel):
     """Logistic regression on the words, pairs of words and parts of words in a text, and on the other columns.
@@ -308,6 +328,11 @@ class NgramClassifier(LogOddsClassifier, _NgramModel):
         self._fit(frame, targets, folds)
         return self
 
+    def _sides(self) -> list[tuple[str, int, int]]:
+        if len(self.classes_) == 2:
+            return [(str(self.classes_[0]), 0, -1), (str(self.classes_[1]), 0, 1)]
+        return [(str(name), output, 1) for output, name in enumerate(self.classes_)]
+
 
 def _corners(values: np.ndarray) -> np.ndarray:
     """Half by the values' ranks and half by the distinct values', so that a crowd of equal ones does not take all."""
@@ -319,22 +344,24 @@ def _as_written(phrases: np.ndarray) -> np.ndarray:
     return np.array([joined(*phrase.split(" ")) if " " in phrase else phrase for phrase in phrases], object)
 
 
-def _most_telling(column: str, found: Phrases, shares: sparse.csr_array, effects: np.ndarray) -> Tree:
-    """The columns of a table. `effects` are phrases × outputs, for a share of 1."""
-    texts = found.text_counts()
-    means = effects * (shares.sum(axis=0) / np.maximum(texts, 1))[:, None]
-    # The logarithm keeps "the" from leading by its numbers alone.
-    merits = means * (np.log(np.maximum(texts, 1)) * (texts >= _FEWEST_TEXTS_TO_TELL))[:, None]
-    chosen = []
-    for own in merits.T:
-        order = np.argsort(-own, kind="stable")
-        chosen.append(np.r_[order[own[order] > 0][:_MOST_TELLING], order[own[order] < 0][-_MOST_TELLING:]])
-    phrases, outputs = np.concatenate(chosen), np.repeat(np.arange(len(chosen)), [len(own) for own in chosen])
-    written = _as_written(found.names[phrases])
-    return {
-        "column": column,
-        "phrase": written,
-        "effect": means[phrases, outputs],
-        "texts": texts[phrases],
-        "output": outputs,
-    }
+def _most_telling(
+    found: Phrases, shares: sparse.csr_array, effects: np.ndarray, sides: list[tuple[str, int, int]]
+) -> pd.DataFrame:
+    """`effects` are phrases × outputs, for a share of 1."""
+    texts, tables = found.text_counts(), []
+    common = np.flatnonzero(texts >= _FEWEST_TEXTS_TO_TELL)
+    means = effects[common] * (shares.sum(axis=0)[common] / texts[common])[:, None]
+    for side, output, sign in sides:
+        # A rare phrase's effect is partly chance, and the logarithm keeps "the" from leading by its numbers alone.
+        merits = sign * means[:, output] * np.log(texts[common])
+        best = np.argsort(-merits, kind="stable")[: min(_MOST_TELLING, np.count_nonzero(merits > 0))]
+        columns = {"phrase": _as_written(found.names[common[best]]), "effect": sign * means[best, output]}
+        tables.append(pd.DataFrame({"speaks_for": side, **columns, "texts": texts[common[best]]}))
+    return pd.concat(tables)
+
+
+def _strongest(phrases: np.ndarray, added: np.ndarray) -> str:
+    order = np.argsort(-np.abs(added), kind="stable")[:_MOST_IN_A_ROW]
+    return "; ".join(
+        f"{phrases[at]} ({'+' if added[at] > 0 else ''}{readable(added[at], 2)})" for at in order if added[at]
+    )

@@ -4,6 +4,7 @@ An axis ends in a cell for a missing number or an unseen level. Where training h
 which is the average.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise, product
 
@@ -48,9 +49,13 @@ class Variable:
     # "number", "date" (days since 1970), "log", "cycle", or one of DATE_CYCLES.
     form: str = "number"
     period: float | None = None
+    # In place of the column's name, where it stands for other columns too.
+    title: str | None = None
 
     @property
     def name(self) -> str:
+        if self.title:
+            return self.title
         return f"{self.column} ({self.form})" if self.form in DATE_CYCLES else self.column
 
     @property
@@ -79,7 +84,7 @@ class Variable:
         return np.format_float_positional(number, precision=10, fractional=False, trim="-")
 
     def state(self) -> Tree:
-        return {"column": self.column, "form": self.form, "period": self.period}
+        return {"column": self.column, "form": self.form, "period": self.period, "title": self.title}
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,6 +193,8 @@ class Effect:
     errors: np.ndarray
     # The training rows in each cell.
     rows: np.ndarray
+    # The name of the joint effect of correlated columns that it is part of, if any.
+    part_of: str = ""
 
     @property
     def name(self) -> str:
@@ -224,12 +231,17 @@ class Effect:
 
     def state(self) -> Tree:
         arrays = {"values": self.values, "spikes": self.spikes, "errors": self.errors, "rows": self.rows}
-        return {"axes": [axis.state() for axis in self.axes], **arrays}
+        return {"axes": [axis.state() for axis in self.axes], "part_of": self.part_of, **arrays}
 
     @classmethod
     def from_state(cls, state: Tree) -> "Effect":
         axes = tuple(map(_axis_from_state, state["axes"]))
-        return cls(axes, state["values"], state["spikes"], state["errors"], state["rows"])
+        return cls(axes, state["values"], state["spikes"], state["errors"], state["rows"], state["part_of"])
+
+
+def by_strength(effects: Iterable[Effect]) -> list[Effect]:
+    """The strongest first, and last those that are only parts of a joint effect."""
+    return sorted(effects, key=lambda effect: (bool(effect.part_of), -effect.strength))
 
 
 def cells_of(axes: tuple[Axis, ...], columns: Columns) -> np.ndarray:

@@ -18,12 +18,14 @@ __all__ = [
     "choose_family",
     "family_for",
     "needs_positive_targets",
+    "rival_families",
 ]
 
 _BY_NAME: dict[str, Family] = {
     family.name: family for family in (Gaussian(), Bernoulli(), Poisson(), Gamma(), Tweedie(), NegativeBinomial())
 }
 _BY_NAME |= {"normal": Gaussian(), "binomial": Bernoulli(), "negbin": NegativeBinomial()}
+_LEAST_VARIATION = 0.2
 
 
 def as_family(
@@ -70,7 +72,7 @@ def needs_positive_targets(family: Family | str) -> bool:
 
 
 def choose_family(y: np.ndarray, has_exposure: bool = False) -> tuple[Family, str]:
-    """The family that suits the targets, and the reason."""
+    """The family that is usual for such targets, and what they are."""
     whole, deviation = bool((y == np.round(y)).all()), y.std()
     if has_exposure and whole and y.max() < 1000 * max(1, np.median(y)):
         return Poisson(), "holds counts over an exposure"
@@ -87,3 +89,14 @@ def choose_family(y: np.ndarray, has_exposure: bool = False) -> tuple[Family, st
             return Gamma(), "holds positive amounts"
         return Tweedie(), "holds positive amounts and zeros"
     return Gaussian(), "holds measurements"
+
+
+def rival_families(y: np.ndarray, usual: Family) -> list[Family]:
+    """The others that may suit these targets better, which only validation can tell."""
+    # Where the targets hardly vary beside their mean, adding to it and multiplying it come to the same.
+    if isinstance(usual, Bernoulli) or y.min() < 0 or y.std() <= _LEAST_VARIATION * y.mean():
+        return []
+    if isinstance(usual, Poisson):
+        return [Gaussian()]
+    possible = [family for family in (Tweedie(), Gamma(), Gaussian()) if family.supports(y).all()]
+    return [family for family in possible if family != usual]

@@ -17,8 +17,8 @@ from thetakit.data.words import words_of
 CHARACTER_LENGTHS = (3, 4)
 # Anything that only one training text has says nothing about others.
 _FEWEST_TEXTS = 2
-CHARACTER_WEIGHT = 0.4
-PAIR_WEIGHT = 0.7
+# Beside a word's 1. A word has many pieces, which would otherwise outweigh it.
+_PIECE_WEIGHT, _PAIR_WEIGHT = 0.4, 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,21 +76,22 @@ class Vocabulary:
         kept = np.sort(np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts >= _FEWEST_TEXTS))])
         phrases, pieces = np.split(kept, [np.searchsorted(kept, len(of_phrases))])
         is_pair = np.array([" " in name for name in found.names[phrases]], bool)
-        weights = np.r_[np.where(is_pair, PAIR_WEIGHT, 1), np.full(len(pieces), CHARACTER_WEIGHT)]
+        weights = np.r_[np.where(is_pair, _PAIR_WEIGHT, 1), np.full(len(pieces), _PIECE_WEIGHT)]
         scales = weights * (1 + np.log((1 + texts) / (1 + counts[kept])))
         return cls(found.names[phrases], found.pieces[pieces - len(of_phrases)], scales)
 
     def factors(self, found: Phrases) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Texts × phrases and phrases × features, whose product is the texts' vectors.
 
-        A phrase counts 1 + log(its count) times. A text's length is 1, if its phrases are taken to be orthogonal.
+        A phrase counts 1 + log(its count) times. A text's length is 1, if all its parts are taken as orthogonal.
         """
         parts = _matches(found.names, self.phrases), found.piece_counts @ _matches(found.pieces, self.pieces)
         vectors = sparse.hstack(parts, format="csr")
+        squares = vectors @ np.square(self.scales)
         vectors.data *= self.scales[vectors.indices]
         shares = found.counts.copy()
         shares.data = 1 + np.log(shares.data)
-        lengths = np.sqrt(shares.power(2) @ vectors.power(2).sum(axis=1))
+        lengths = np.sqrt(shares.power(2) @ squares)
         shares.data /= np.repeat(np.where(lengths > 0, lengths, 1), np.diff(shares.indptr))
         return shares, vectors
 

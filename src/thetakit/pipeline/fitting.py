@@ -35,6 +35,10 @@ class Candidate:
     label: str | None = None
     # Its own inputs for every sample, where it does not take those of the data set.
     inputs: Rows | None = None
+    # To replace a simpler model, it must improve that one's score by this share, with this p-value or less. By
+    # default that is a lead of about one standard error.
+    least_gain: float = 0.0
+    p_value: float = 0.32
 
     @property
     def name(self) -> str:

@@ -32,8 +32,6 @@ from thetakit.runs.record import RecordedWarning, Selection, Trial
 
 # A quicker fold is fitted again on resuming, since saving it would cost a noticeable share of its time.
 _KEPT_FROM_SECONDS = 0.2
-# A less simple model must lead by about one standard error.
-_P_VALUE_OF_A_GAIN = 0.32
 # What is said of a fold's rows says nothing about the final model.
 _ABOUT_HELD_ROWS = ("unseen-level", "missing-values", "unknown-ids", "out-of-range", "undefined-metric")
 TUNING_FOLDS = 5
@@ -185,7 +183,9 @@ class Selector:
         first, second = (self.search.evaluator.statistic(self._metric, held) for held in (ours, theirs))
         if not _is_ahead(first.value, second.value, self._metric):
             return False
-        return ranks.broadcast(paired_test(first, second, _sampling(ours)).p_value < _P_VALUE_OF_A_GAIN)
+        if abs(first.value - second.value) < attempt.candidate.least_gain * abs(second.value):
+            return False
+        return ranks.broadcast(paired_test(first, second, _sampling(ours)).p_value < attempt.candidate.p_value)
 
     def selected(self) -> Selected:
         """The final model, made from the leader."""

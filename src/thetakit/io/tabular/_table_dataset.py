@@ -88,7 +88,9 @@ def whole_rows(source: pd.DataFrame, schema: Schema, dataset: Dataset) -> pd.Dat
     source = _as_training_cells(source, schema)
     if len(dataset) < len(source):
         source = source[~pd.isna(schema.target.read_target(source[find_column(source, schema.target.name)]))]
-    return _whole(source, schema, dataset.inputs, schema.id_columns)
+    # A text differs in nearly every row as an id does, but a model that reads it can know it again.
+    ids = [name for name in schema.id_columns if name not in schema.names_of("text")]
+    return _whole(source, schema, dataset.inputs, ids)
 
 
 def unseen_levels(dataset: Dataset, schema: Schema, seen: Mapping[str, Collection[str]] | None = None) -> np.ndarray:

@@ -14,7 +14,7 @@ from thetakit.core.progress import say
 from thetakit.data.columns import fold, label_type, number_format, parse_numbers, refuse_missing_codes, to_labels
 from thetakit.data.schema import Column, Schema
 from thetakit.data.schema_ids import IdKind, id_kind
-from thetakit.data.schema_inference import as_category, read_column, with_reference
+from thetakit.data.schema_inference import as_category, is_free_text, read_column, with_reference
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular._table_remarks import remark_on_column, remark_on_units
 from thetakit.io.tabular.cells import find_column
@@ -33,6 +33,9 @@ class ColumnOptions:
     keep: Sequence[str] = ()
     categorical: Sequence[str] = ()
     reference: Mapping[str, str] = field(default_factory=dict)
+    text: Sequence[str] = ()
+    # Whether other columns of sentences are read as text too, because the model can use them.
+    finds_text: bool = False
 
 
 def target_cells(source: Source, name: str | None) -> pd.Series:
@@ -64,31 +67,38 @@ def infer_schema(
     if isinstance(source, SparseRows):
         return _sparse_schema(source, target, options)
     roles = {role: find_column(source, name) for role, name in options.roles.items()}
-    drop, keep, categorical = (
-        set(named_columns(source, names)) for names in (options.drop, options.keep, options.categorical)
+    drop, keep, categorical, text = (
+        set(named_columns(source, names)) for names in (options.drop, options.keep, options.categorical, options.text)
     )
     references = {find_column(source, name): level for name, level in options.reference.items()}
     ignored = {name: f"--{role}" for role, name in roles.items() if name not in keep}
     ignored |= {name: "--drop" for name in source.columns if name in drop}
-    if target.name in (*roles.values(), *drop, *references):
+    if target.name in (*roles.values(), *drop, *references, *text):
         raise InputError(f"{target.name!r} is the target, so it can have no other role. Name another column.")
-    if both := sorted(ignored.keys() & {*keep, *categorical, *references}):
+    if both := sorted(ignored.keys() & {*keep, *categorical, *references, *text}):
         raise InputError(f"{ignored[both[0]]} takes {both[0]!r} out of the inputs, so no other flag can apply to it.")
+    if both := sorted(text & {*categorical, *references}):
+        raise InputError(f"--text reads {both[0]!r} as words, so it has no levels. Leave out one of the two flags.")
 
     _check_missing_columns(reading, source)
     chosen = keep | categorical
+    as_told = {*ignored, *categorical, *text}
     features: dict[str, tuple[Column, Values]] = {}
     ids: dict[str, IdKind] = {}
     has_dates = False
     for name, cells in source.drop(columns=target.name).items():
         # Ids are looked for whatever the flags say, because they decide which rows are held out.
-        column, values = read_leniently(cells) if name in ignored or name in categorical else read_column(cells)
+        column, values = read_leniently(cells) if name in as_told else read_column(cells)
         has_dates = has_dates or column.kind == "date"
         kind = id_kind(column, values, has_header=source.attrs.get("header", True))
         if kind in ("key", "serial"):
             ids[name] = kind
         if name in ignored:
             continue
+        if name in text or (options.finds_text and name not in categorical and is_free_text(column, values)):
+            column, kind = Column(name, "text"), None
+            values = column.read(cells)
+            chosen.add(name)
         if name in categorical or (kind == "code" and name not in keep):
             column = as_category(cells)
             values = column.read(cells)
@@ -111,7 +121,8 @@ def infer_schema(
     _refuse_missing_codes(features, target, source, reading)
     remark_on_units([*(column for column, _ in features.values()), target])
     for column, values in features.values():
-        remark_on_column(column, values, source)
+        if column.kind != "text":
+            remark_on_column(column, values, source)
 
     schema = Schema(
         [column for column, _ in features.values()],
@@ -148,7 +159,17 @@ def _with_label_type(target: Column, cells: pd.Series) -> Column:
 
 
 def _sparse_schema(source: SparseRows, target: Column, options: ColumnOptions) -> tuple[Schema, sparse.csr_array]:
-    if any((options.target, options.roles, options.drop, options.keep, options.categorical, options.reference)):
+    if any(
+        (
+            options.target,
+            options.roles,
+            options.drop,
+            options.keep,
+            options.categorical,
+            options.reference,
+            options.text,
+        )
+    ):
         raise InputError("A libsvm file has no named columns, and its target comes first. Leave out column flags.")
     # libsvm itself counts from 1, and libFM from 0.
     first = 1 if source.from_file and source.matrix.indices.min(initial=1) > 0 and source.matrix.shape[1] > 1 else 0
@@ -161,11 +182,16 @@ def _leave_out_ids(ids: dict[str, IdKind], features: dict[str, tuple[Column, Val
     if list(ids.values()) == ["serial"] and [column.kind for column, _ in features.values()] == ["number"]:
         return
     for name in ids:
-        what = "an id or free text" if features[name][0].kind == "category" else "an id or a row number"
-        del features[name]
+        column, values = features.pop(name)
+        if is_free_text(column, values):
+            ignored[name] = "free text"
+            message = f"{name!r} is free text, which this model cannot read, so it was left out."
+            warn("id-column", f"{message} To use its words, train with --model ngrams.", column=name)
+            continue
         ignored[name] = "an id"
-        message = f"{name!r} is {what}, different in nearly every row, so it was left out"
-        warn("id-column", f"{message}. To use it, name it in --keep.", column=name)
+        message = f"{name!r} differs in nearly every row, as an id or a row number does, so it was left out."
+        remedy = "name it in --keep, or to use its words, in --text" if column.levels else "name it in --keep"
+        warn("id-column", f"{message} To use it, {remedy}.", column=name)
 
 
 def _refuse_missing_codes(

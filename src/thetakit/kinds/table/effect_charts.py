@@ -8,15 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import MaxNLocator
 
-from thetakit.kinds.table.effects import overview
-from thetakit.kinds.table.record import ActualAndExpected, EffectTable, SavedTableRun
-from thetakit.linear.effects import Effect, Knots, Levels
+from thetakit.evaluation.rates import ActualAndExpected
+from thetakit.kinds.table.effects import describe_correlated, overview
+from thetakit.kinds.table.record import EffectTable, SavedTableRun
+from thetakit.linear.effects import Effect, Knots, Levels, by_strength
 from thetakit.linear.summary import readable
 from thetakit.report.blocks import Block, Chart, Section, Table, Text
 from thetakit.report.charts import BLUE, GREY, HALF, ORANGE, THIRD, chart, colour_scale, name_ticks, new_axes
 
 _MOST_MAIN_EFFECTS, _MOST_PAIRS = 24, 6
-_MOST_LEVELS, _MOST_CLASSES = 24, 9
+_MOST_LEVELS, _MOST_CLASSES = 24, 6
 _REACH = 1.96
 
 
@@ -24,7 +25,8 @@ def effects(run: SavedTableRun) -> Section:
     table = run.artefacts.effects
     if run.record.model != "gam" or table is None:
         return Section("Effects", [])
-    fitted = [Effect.from_state(state) for state in run.state["effects_"]]
+    terms = map(Effect.from_state, [*run.state["joint_effects_"], *run.state["effects_"]])
+    fitted = [effect for effect in by_strength(terms) if not effect.part_of]
     if not fitted:
         return Section("Effects", [Text("No column showed any effect, so every row gets the same prediction.")])
     classes = [str(name) for name in run.state.get("classes_", ())]
@@ -38,6 +40,7 @@ def effects(run: SavedTableRun) -> Section:
             f"{how} and are measured from the average row. The strongest come first, with 95% bands; grey bars show "
             f"where the training rows lie. {caveat}, so it is somewhat narrow. effects.csv has every figure."
         ),
+        *(Text(describe_correlated(group)) for group in run.record.details.correlated[:_MOST_MAIN_EFFECTS]),
         *(_main_effect(effect, table, classes) for effect in mains[:_MOST_MAIN_EFFECTS]),
     ]
     if pairs:
@@ -100,17 +103,19 @@ def _actual_and_expected(sums: ActualAndExpected, xlabel: str, ylabel: str, size
 
 def _main_effect(effect: Effect, table: EffectTable, classes: list[str]) -> Chart:
     axis, axes = effect.axes[0], new_axes(effect.name, size=THIRD)
-    totals, margins = (-effect.totals if table.flipped else effect.totals)[:_MOST_CLASSES], _REACH * effect.errors
+    outputs = np.sort(np.argsort(-(np.square(effect.totals) @ effect.rows), kind="stable")[:_MOST_CLASSES])
+    totals, margins = (-1 if table.flipped else 1) * effect.totals[outputs], _REACH * effect.errors[outputs]
     lines = [(total, total - margin, total + margin) for total, margin in zip(totals, margins, strict=False)]
     if table.multiplies:
         lines = [(np.exp(total), np.exp(low), np.exp(high)) for total, low, high in lines]
     axes.axhline(int(table.multiplies), color=GREY, linewidth=0.8)
     caption = ""
     if isinstance(axis, Knots) and len(axis.knots) > 2 and axis.variable.form != "weekday":
-        _draw_curve(axes, axis, lines, effect.rows[:-1])
+        if hidden := _draw_curve(axes, axis, lines, effect.rows[:-1]):
+            caption = f"Not drawn: {hidden:,} outlying row(s)."
         if effect.rows[-1]:
             sizes = ", ".join(readable(line[0][-1], 3) for line in lines)
-            caption = f"Where it is missing ({effect.rows[-1]:,} rows): {sizes}."
+            caption += f" Where it is missing ({effect.rows[-1]:,} rows): {sizes}."
     else:
         cells = _commonest(effect.rows)
         if isinstance(axis, Levels):
@@ -125,17 +130,21 @@ def _main_effect(effect: Effect, table: EffectTable, classes: list[str]) -> Char
         if len(cells) < np.count_nonzero(effect.rows):
             caption = f"The {len(cells)} commonest of {np.count_nonzero(effect.rows):,} levels."
     if len(lines) > 1:
-        for line, name in zip(axes.get_lines()[1:], classes, strict=False):
-            line.set_label(name)
-    return chart(axes, f"effect:{effect.name}", caption)
+        for line, output in zip(axes.get_lines()[1:], outputs, strict=False):
+            line.set_label(classes[output])
+    if len(outputs) < len(effect.totals):
+        caption += f" The {len(outputs)} classes that it affects most."
+    return chart(axes, f"effect:{effect.name}", caption.strip())
 
 
-def _draw_curve(axes: Axes, axis: Knots, lines: Sequence[tuple[np.ndarray, ...]], counts: np.ndarray) -> None:
+def _draw_curve(axes: Axes, axis: Knots, lines: Sequence[tuple[np.ndarray, ...]], counts: np.ndarray) -> int:
+    """Returns the number of rows that lie beyond what is drawn."""
     x = axis.variable.in_own_units(axis.knots)
     shares = np.cumsum(counts) / counts.sum()
     # A few far values would squeeze all the others into a corner.
     first, last = np.searchsorted(shares, [0.002, 0.998])
     shown = slice(first, last + 1) if last > first + 1 and np.ptp(x) > 2 * (x[last] - x[first]) else slice(len(x))
+    hidden = int(counts.sum() - counts[shown].sum())
     x, counts = x[shown], counts[shown]
     for at, (total, low, high) in enumerate(lines):
         colour = _colour(at, len(lines))
@@ -156,6 +165,7 @@ def _draw_curve(axes: Axes, axis: Knots, lines: Sequence[tuple[np.ndarray, ...]]
     if axis.variable.form == "date":
         axes.xaxis.set_major_locator(MaxNLocator(3))
         axes.xaxis.set_major_formatter(lambda value, _: axis.variable.label(round(value)))
+    return hidden
 
 
 def _pair(effect: Effect, table: EffectTable, classes: list[str]) -> Chart:

@@ -1,7 +1,7 @@
 """Table models, from one input a column. Levels pick rows of the weights, so no one-hot matrix is formed."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,24 @@ from scipy import sparse
 
 from thetakit.core.errors import ignoring
 from thetakit.data.schema import Column, Schema
-from thetakit.export.graph import DOUBLE, FLOAT, INT64, Graph, log_sigmoid
-from thetakit.export.linear import class_logits, inverse_link
+from thetakit.export.graph import DOUBLE, FLOAT, INT64, Graph, Operand, log_sigmoid
+from thetakit.export.linear import as_logits, class_logits, inverse_link
+from thetakit.export.text import TEXT_FORM, codes_in_any_case, sample_texts, text_scores
 from thetakit.kinds.table.export_additive import additive_scores
 from thetakit.kinds.table.record import OpenTableRun
+from thetakit.linear import NgramClassifier, NgramRegressor
 from thetakit.linear.encoding import LINEAR_REACH, MISSING, Encoder
 from thetakit.pipeline.exporting import Exported, predictor_file
 
 _SAMPLES, _SAMPLE_CELLS = 200, 2**24
 _NEW_LEVEL = "a level that training did not see"
+_SPARSE_FORM = {"features": "float64, a row of the matrix"}
 _FORMS = {
     "number": "float64, NaN if missing",
     "boolean": "float64 0 or 1, NaN if missing",
     "date": "float64 days since 1970-01-01 UTC, NaN if missing",
-    "category": "text, empty if missing; a level may be in lower, upper or title case, with a space on either side",
+    "category": "text, empty if missing",
+    "text": TEXT_FORM,
 }
 
 
@@ -57,27 +61,36 @@ def to_onnx(run: OpenTableRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
 
 def _build(graph: Graph, schema: Schema, model: str, estimator: Any, classifies: bool) -> Exported:
     encoder = _encoder(model, estimator)
-    if encoder is None:
-        width = schema.sparse_width or 0
+    if schema.sparse_width:
+        width = schema.sparse_width
         columns = _Columns(graph, graph.input("features", float, width), width, [])
         shape = (int(np.clip(_SAMPLE_CELLS // width, 2, _SAMPLES)), width)
         inputs: Any = sparse.random_array(shape, density=min(0.5, 30 / width), rng=np.random.default_rng(0)).tocsr()
         feed = {"features": inputs.toarray()}
     else:
-        given, inputs = _inputs(graph, encoder, schema), _samples(encoder)
-        if model != "gam":
-            columns = _encoded(graph, encoder, given, standardised=model in ("mlp", "fm"))
-        feed = {name: column.to_numpy() for name, column in inputs[encoder.numeric].items()}
-        feed |= {name: column.fillna("").to_numpy(object) for name, column in inputs[encoder.categorical].items()}
-    forms = {column.name: _FORMS[column.kind] for column in schema.features}
-    exported = Exported("", feed, inputs, metadata={"inputs": forms or {"features": "float64, a row of the matrix"}})
-    if model == "gam":
-        scores = additive_scores(graph, given, estimator.intercepts_, estimator.effects_)
-        scores = _with_offsets(graph, scores, schema, exported)
-        if not classifies:
-            exported.values = inverse_link(graph, scores, estimator.family_.link_name)
+        given, inputs, feed = {}, pd.DataFrame(index=range(_SAMPLES)), {}
+        if encoder is not None:
+            given, inputs = _inputs(graph, encoder, schema), _samples(encoder)
+            feed = {name: column.to_numpy() for name, column in inputs[encoder.numeric].items()}
+            feed |= {name: column.fillna("").to_numpy(object) for name, column in inputs[encoder.categorical].items()}
+            if model != "gam":
+                columns = _encoded(graph, encoder, given, standardised=model in ("mlp", "fm", "network"))
+    forms = {column.name: _FORMS[column.kind] for column in schema.features if column.name in feed}
+    exported = Exported("", feed, inputs, metadata={"inputs": forms if schema.features else _SPARSE_FORM})
+    if model in ("gam", "network", "ngrams"):
+        if model == "gam":
+            scores = additive_scores(graph, given, estimator.intercepts_, estimator.effects_)
+        elif model == "network":
+            scores = _network(columns, estimator.layers_, estimator.encoder_)
         else:
-            exported.values = graph("Mul", scores, np.array([0.0, 1.0])) if len(estimator.classes_) == 2 else scores
+            scores = _texts(graph, estimator, exported, forms)
+            if encoder is not None:
+                scores = graph("Add", scores, _ramps_and_levels(columns, estimator, encoder))
+        scores = _with_offsets(graph, scores, schema, exported)
+        if classifies:
+            exported.values = as_logits(graph, scores, len(estimator.classes_))
+        else:
+            exported.values = inverse_link(graph, scores, estimator.family_.link_name)
     elif model == "mlp":
         exported.values = _perceptron(columns, estimator, classifies)
     elif model == "fm":
@@ -106,12 +119,23 @@ def _inputs(graph: Graph, encoder: Encoder, schema: Schema) -> dict[str, str]:
     features = {column.name: column for column in schema.features}
     given = {name: graph.input(name, str if name in levels else float) for name in encoder.columns}
     for name, own in levels.items():
-        given[name] = graph.codes(name, _codes_of_spellings(features[name], own), len(own))
+        spellings = _codes_of_spellings(features[name], own)
+        given[name] = graph.codes(name, spellings, len(own))
+        # Where `predict` tells levels apart by their letter case, so does the file.
+        caseless = {
+            level: code for code, level in enumerate(own) if level != MISSING and _is_caseless(level, spellings)
+        }
+        if others := codes_in_any_case(graph, name, caseless, len(own)):
+            given[name] = graph("Where", graph("Equal", given[name], len(own)), others, given[name])
     return given
 
 
+def _is_caseless(level: str, spellings: dict[str, int]) -> bool:
+    return spellings.get(level.lower()) == spellings.get(level.upper()) == spellings[level]
+
+
 def _codes_of_spellings(column: Column, levels: list[str]) -> dict[str, int]:
-    """ONNX cannot fold or trim text everywhere, so the usual spellings are listed with what `predict` makes of them."""
+    """The usual spellings, with what `predict` makes of them. Looking these up is quick, for any number of levels."""
     code_of = {level: code for code, level in enumerate(levels)}
     spellings = {"": code_of[MISSING], "?": code_of[MISSING]} if MISSING in code_of else {}
     names = [level for level in levels if level != MISSING]
@@ -167,14 +191,52 @@ def _with_offsets(graph: Graph, scores: str, schema: Schema, exported: Exported)
     return scores
 
 
+def _texts(graph: Graph, estimator: NgramClassifier | NgramRegressor, exported: Exported, forms: dict[str, str]) -> str:
+    """The intercepts, and what every column of text adds to them."""
+    scores: Operand = estimator.intercepts_
+    for name, vocabulary in estimator.vocabularies_.items():
+        exported.inputs[name] = exported.feed[name] = np.array(sample_texts(vocabulary, _SAMPLES), object)
+        forms[name] = TEXT_FORM
+        scores = graph(
+            "Add", text_scores(graph, graph.input(name, str), vocabulary, estimator.text_weights_[name]), scores
+        )
+    return str(scores)
+
+
+def _ramps_and_levels(columns: _Columns, estimator: NgramClassifier | NgramRegressor, encoder: Encoder) -> str:
+    graph, corners = columns.graph, estimator.corners_
+    if columns.numbers is not None:
+        # An indicator of missing values is a ramp from 0 to 1.
+        corners = [*corners, *[np.array([0.0, 1.0])] * len(encoder.with_missing)]
+        sources = np.repeat(np.arange(len(corners)), [len(own) - 1 for own in corners])
+        starts, lengths = np.concatenate([own[:-1] for own in corners]), np.concatenate(list(map(np.diff, corners)))
+        risen = graph("Div", graph("Sub", graph("Gather", columns.numbers, sources, axis=1), starts), lengths)
+        columns = replace(columns, numbers=graph("Clip", risen, 0.0, 1.0), width=len(sources))
+    return columns.times(estimator.column_weights_.T, encoder.shares)
+
+
+def _network(columns: _Columns, layers: list[tuple[np.ndarray, np.ndarray]], encoder: Encoder) -> str:
+    graph, (first, *others) = columns.graph, layers
+    if columns.numbers is not None:
+        columns = replace(columns, numbers=_compressed_tails(graph, columns.numbers))
+    values = graph("Add", columns.times(first[0].T, encoder.shares), first[1].astype(float))
+    for weights, bias in others:
+        values = graph.affine(graph("Max", values, 0.0), weights.astype(float), bias.astype(float))
+    return values
+
+
+def _compressed_tails(graph: Graph, numbers: str) -> str:
+    size, reach = graph("Abs", numbers), float(LINEAR_REACH)
+    tail = graph("Log", graph("Max", graph("Sub", size, reach - 1), 1.0))
+    return graph("Mul", graph("Sign", numbers), graph("Add", graph("Min", size, reach), tail))
+
+
 def _perceptron(columns: _Columns, estimator: Any, classifies: bool) -> str:
-    graph, features, reach = columns.graph, estimator.features_, float(LINEAR_REACH)
+    graph, features = columns.graph, estimator.features_
     if (numbers := columns.numbers) is not None:
         if features.encoder is None:
             numbers = graph("Div", graph("Sub", numbers, features.centres), features.scales)
-        size = graph("Abs", numbers)
-        tail = graph("Log", graph("Max", graph("Sub", size, reach - 1), 1.0))
-        columns.numbers = graph("Mul", graph("Sign", numbers), graph("Add", graph("Min", size, reach), tail))
+        columns.numbers = _compressed_tails(graph, numbers)
     first, *others = (
         [array.detach().double().numpy() for array in (layer.weight, layer.bias)]
         for layer in estimator.network_

@@ -49,7 +49,7 @@ class TableKind(Kind[TableRequest, TableDetails, TableArtefacts]):
         for source in batches_like(data, schema, reading):
             dataset = to_dataset(source, schema, labelled=False)
             table = prediction_table(dataset.ids, run.model.predict(dataset), run.record.label_type, **options)
-            if any(column.kind == "category" for column in schema.features):
+            if schema.names_of("category"):
                 table["unseen"] = unseen_levels(dataset, schema, run.artefacts.training_levels)
             if isinstance(source, pd.DataFrame):
                 table = with_own_ids(table, source, schema.id_columns)
@@ -83,11 +83,18 @@ class TableKind(Kind[TableRequest, TableDetails, TableArtefacts]):
         if details.latest:
             metrics = {name: estimate.as_json() for name, estimate in details.latest.metrics.items()}
             latest = asdict(details.latest) | {"metrics": metrics}
-        return {"coefficients": details.coefficients, "statistics": details.statistics, "latest": latest}
+        return {
+            "coefficients": details.coefficients,
+            "statistics": details.statistics,
+            "latest": latest,
+            "correlated": [asdict(group) for group in details.correlated],
+        }
 
     def tables(self, run: SavedTableRun) -> dict[str, pd.DataFrame]:
         from thetakit.kinds.table.effects import as_frame
 
+        if run.record.model == "ngrams":
+            return {"phrases.csv": pd.DataFrame(run.state["phrases_"])}
         return {} if run.artefacts.effects is None else {"effects.csv": as_frame(run.artefacts.effects)}
 
     def explain(self, run: OpenTableRun, data: Any, reading: ReadOptions, **options: Any) -> pd.DataFrame:

@@ -15,7 +15,7 @@ MODELS = {
     for spec in (
         ModelSpec(
             "gam",
-            "Additive model: a curve for each column and a few pairs. Nearly as accurate as boosting, and readable.",
+            "Additive model: a curve for each column and a few pairs. Its effects can be read.",
             {
                 "classification": lazily("thetakit.linear:GAMClassifier"),
                 "regression": lazily("thetakit.linear:GAMRegressor"),
@@ -37,6 +37,24 @@ MODELS = {
             "Any family, with --set family=gaussian, binomial, poisson, gamma, tweedie or negative-binomial.",
             {"regression": _GLM},
             _BY_LIKELIHOOD,
+        ),
+        ModelSpec(
+            "network",
+            "A small neural network, which learns all interactions among columns. It needs no PyTorch.",
+            {
+                "classification": lazily("thetakit.linear:NetworkClassifier"),
+                "regression": lazily("thetakit.linear:NetworkRegressor"),
+            },
+            Abilities(weights=True, offset=True, validation=True),
+        ),
+        ModelSpec(
+            "ngrams",
+            "Linear model of the words, pairs of words and parts of words in a text, beside the other columns.",
+            {
+                "classification": lazily("thetakit.linear:NgramClassifier"),
+                "regression": lazily("thetakit.linear:NgramRegressor"),
+            },
+            Abilities(weights=True, offset=True, folds=5, calibrated=True),
         ),
         ModelSpec(
             "hinge",

@@ -21,7 +21,7 @@ from thetakit.evaluation.models import Abilities, ModelSpec, Task
 _MOST_LEVELS = 200
 
 
-def task_of(estimator: Any) -> Task:
+def task_of_estimator(estimator: Any) -> Task:
     if not isinstance(estimator, BaseEstimator) or not (is_classifier(estimator) or is_regressor(estimator)):
         raise InputError(f"--model takes a model's name, or a scikit-learn classifier or regressor, not {estimator!r}.")
     return "classification" if is_classifier(estimator) else "regression"
@@ -32,7 +32,7 @@ def own_spec(estimator: Any, *, has_exposure: bool) -> ModelSpec:
     weights = has_fit_parameter(final, "sample_weight")
     # scikit-learn declares this ability in no other way.
     abilities = Abilities(weights, offset=weights and has_exposure, calibrated=hasattr(estimator, "predict_proba"))
-    constructors = {task_of(estimator): OwnEstimator}
+    constructors = {task_of_estimator(estimator): OwnEstimator}
     return ModelSpec(type(final).__name__, "Your own estimator.", constructors, abilities, {"estimator": estimator})
 
 

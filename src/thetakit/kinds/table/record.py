@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 
 from thetakit.data.schema import Schema
+from thetakit.evaluation.decision_regions import Regions
+from thetakit.evaluation.rates import ActualAndExpected
+from thetakit.evaluation.residuals import ObservedAndPredicted
 from thetakit.evaluation.scores import Estimate
 from thetakit.io.tabular.table import ColumnOptions
+from thetakit.linear.correlated import Correlated
 from thetakit.pipeline.kind import OpenRun
 from thetakit.runs.record import SavedRun
 
@@ -65,6 +69,8 @@ class TableDetails:
     coefficients: Sequence[Mapping[str, Any]] | None = None
     statistics: Mapping[str, Any] | None = None
     latest: LatestScores | None = None
+    # Columns whose effects are shown together, since the data cannot tell them apart.
+    correlated: Sequence[Correlated] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,62 +107,8 @@ class EffectTable:
     # Entries × (effect, low, high).
     values: np.ndarray
     rows: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class ActualAndExpected:
-    """Rates over some groups of rows, such as the levels of the factor `name`."""
-
-    name: str
-    labels: np.ndarray
-    exposure: np.ndarray
-    actual: np.ndarray
-    expected: np.ndarray
-    # The standard errors of the actual rates.
-    errors: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class Points:
-    observed: np.ndarray
-    predicted: np.ndarray
-    residual: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class ObservedAndPredicted:
-    # For a classifier, the event whose chance is predicted.
-    event: str | None
-    pearson: bool
-    rows: int
-    # Single rows; and the means of equal groups of rows, with their standard errors.
-    sample: Points
-    means: Points
-    observed_errors: np.ndarray
-    residual_errors: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class RegionAxis:
-    name: str
-    kind: str | None
-    discrete: bool
-    # The values that the feature takes on the grid, and where on the grid the sample's rows lie.
-    values: np.ndarray
-    points: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class Regions:
-    """A classifier's decisions over its two most important features."""
-
-    axes: Sequence[RegionAxis]
-    classes: Sequence[str]
-    # Positions in `classes`: on the grid, and of the sample's rows.
-    decided: np.ndarray
-    truth: np.ndarray
-    confidence: np.ndarray
-    importance: Mapping[str, float]
+    # The joint effect of correlated columns that the entry is part of, or empty. None if there is no such effect.
+    part_of: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,17 @@ from thetakit.core.errors import listing
 from thetakit.core.wording import metric_title, metric_value
 from thetakit.data.columns import label_text
 from thetakit.data.schema import Schema
+from thetakit.evaluation.decision_regions import Regions
 from thetakit.kinds.table import effect_charts
+from thetakit.kinds.table.effects import scale_of_link
 from thetakit.kinds.table.latest import describe
-from thetakit.kinds.table.record import Regions, SavedTableRun
+from thetakit.kinds.table.record import SavedTableRun
+from thetakit.linear.families import as_family
 from thetakit.report import classification, curves, network, training
 from thetakit.report.blocks import Block, Chart, Section, Table, Text
 from thetakit.report.charts import BLUE, GREY, ORANGE, chart, name_ticks, new_axes
 from thetakit.report.errors import prediction_intervals
+from thetakit.report.phrases import telling_phrases
 from thetakit.report.wording import distinct
 
 _MOST_DRAWN = 25
@@ -28,6 +32,7 @@ def sections(run: SavedTableRun) -> list[Section]:
         _latest(run),
         _coefficients(run),
         effect_charts.effects(run),
+        telling_phrases(run.state, _score_of(run)),
         effect_charts.rates(run),
         _fit(run),
         prediction_intervals(record.scores, test),
@@ -43,6 +48,13 @@ def sections(run: SavedTableRun) -> list[Section]:
         _columns(record.details.schema),
         training.details(record),
     ]
+
+
+def _score_of(run: SavedTableRun) -> str:
+    if run.record.task == "classification":
+        return "the log odds of the class"
+    family = run.state.get("family_")
+    return scale_of_link(as_family(**family).link_name if family else "identity", run.record.details.schema.target.name)
 
 
 def _latest(run: SavedTableRun) -> Section:
@@ -83,6 +95,8 @@ def _coefficients(run: SavedTableRun) -> Section:
         axes.set_ylim(-0.7, len(drawn) - 0.3)
         which = f"The {len(drawn)} clearest effects" if len(table.clearest) > len(drawn) else "The effects"
         ending = ", with 95% intervals." if np.isfinite(effects[:, 1]).any() else "."
+        if run.record.details.correlated:
+            ending += " Correlated columns are left out: see below the table."
         blocks.append(chart(axes, "coefficients", which + ending))
     rows = table.rows()
     caption = f"The first {_MOST_LISTED} rows; run.json has the rest." if len(rows) > _MOST_LISTED else ""
@@ -128,16 +142,18 @@ def _regions(run: SavedTableRun) -> Section:
     axes = new_axes("Mean change in probability when shuffled", size=(4.8, 4))
     axes.barh(range(len(names)), shifts, color=BLUE, height=0.6)
     name_ticks(axes.yaxis, names)
-    return Section(
-        "Decision regions", [_region_chart(regions), chart(axes, "importance", "The importance of each feature.")]
-    )
+    importance = chart(axes, "importance", "How much the model relies on each column.")
+    if len(regions.classes) > _MOST_COLOURS:
+        # A map would give one colour to several classes.
+        return Section("Importance", [importance])
+    return Section("Decision regions", [_region_chart(regions), importance])
 
 
 def _region_chart(regions: Regions) -> Chart:
     features, decided, classes = regions.axes, regions.decided, regions.classes
     across, up, *_ = *(feature.name for feature in features), ""
     axes, rng = new_axes(across, up, size=(4.8, 4)), np.random.default_rng(0)
-    colours = np.array([to_rgb(f"C{at % _MOST_COLOURS}") for at in range(len(classes))])
+    colours = np.array([to_rgb(f"C{at}") for at in range(len(classes))])
     extent, points = [], []
     for feature, axis in zip(features, (axes.xaxis, axes.yaxis), strict=False):
         values, where = feature.values, feature.points
@@ -174,9 +190,8 @@ def _region_chart(regions: Regions) -> Chart:
     )
     axes.set(xlim=extent[:2], ylim=extent[2:])
     axes.grid(False)
-    if len(classes) <= _MOST_COLOURS:
-        for name, colour in zip(classes, colours, strict=True):
-            axes.plot([], [], "o", color=colour, label=name)
+    for name, colour in zip(classes, colours, strict=True):
+        axes.plot([], [], "o", color=colour, label=name)
     caption = "The background is the decision with every other feature at its typical value, deeper where surer."
     return chart(axes, "decision_regions", f"{caption} Points are rows, coloured by their true class.")
 
@@ -189,7 +204,7 @@ def _penalty(run: SavedTableRun) -> Section:
     axes.semilogx(trials["alpha"], trials["deviance"], "o-", markersize=4)
     if alpha:
         axes.axvline(alpha, color=GREY, linestyle=":")
-    chosen = f"alpha {alpha:.3g} was chosen" if alpha else "A penalty did not clearly help, so none is used"
+    chosen = f"alpha {alpha:.3g} was chosen" if alpha else "No penalty is used"
     return Section("Choosing the penalty", [chart(axes, "penalty", f"{chosen}. Only training rows took part.")])
 
 

@@ -15,7 +15,7 @@ from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.table import read_like, to_dataset
 from thetakit.kinds.table.copies import learnt_rows
 from thetakit.kinds.table.effects import family_of
-from thetakit.kinds.table.exhibits import with_pictures
+from thetakit.kinds.table.findings import with_pictures
 from thetakit.kinds.table.record import Baseline, OpenTableRun, SavedTableRun, TableDetails
 from thetakit.kinds.table.target import check_support
 from thetakit.linear.families import Family, Tweedie
@@ -43,6 +43,9 @@ class TargetEvaluator(NumberEvaluator):
 
     def statistic(self, metric: str, held: HeldOut) -> Statistic:
         truth, predicted = held.truth, held.predictions.predicted
+        if metric.endswith("deviance") and predicted.min() <= 0 < truth.mean():
+            # A deviance needs predictions above zero, which a rival with the identity link need not give.
+            held = replace(held, predictions=Predictions(predicted := np.maximum(predicted, 0.01 * truth.mean())))
         if metric == "gini":
             exposure = np.exp(held.extras["offset"]) if "offset" in held.extras else None
             return gini_index(truth, predicted, exposure, held.weights)
@@ -81,7 +84,9 @@ def evaluate(run: OpenTableRun, data: Any, reading: ReadOptions, *, report: bool
     schema = run.details.schema
     source = read_like(data, schema, reading)
     dataset = to_dataset(source, schema, labelled=True)
-    if family := family_of(run.model):
+    # The gamma family cannot give a zero, but only its deviance cannot score one.
+    family, baseline = family_of(run.model), run.details.baseline
+    if family and baseline and baseline.headline == _HEADLINES.get(family.name, "rmse"):
         check_support(family, dataset, source)
     leaked = learnt_rows(run, source, dataset) | in_training_groups(run, dataset)
     scored = rescore(run, evaluator_of(run.record), dataset, leaked)

@@ -47,6 +47,7 @@ def why_not_streamable(request: TableRequest, options: TrainOptions) -> str | No
     needs_all = {
         f"--model {options.model}": options.model not in ("auto", "logistic", *GLMS),
         "--term": request.terms or "pairs" in options.settings,
+        "--text": request.columns.text,
         "--cv": options.cv,
         "--search": options.search,
         "--final": options.final,

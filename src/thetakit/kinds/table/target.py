@@ -7,7 +7,7 @@ import pandas as pd
 from thetakit.core.errors import InputError
 from thetakit.data.columns import cell_error, fold
 from thetakit.data.dataset import Dataset
-from thetakit.data.schema import Column, read_classes
+from thetakit.data.schema import Column, Schema, read_classes
 from thetakit.data.schema_inference import infer_column
 from thetakit.evaluation.models import Task
 from thetakit.io.tabular.table import Source
@@ -48,6 +48,10 @@ def read_target(
     return Column(name, "category", list(read_classes(cells).categories))
 
 
+def task_of(schema: Schema) -> Task:
+    return "classification" if schema.target.kind == "category" else "regression"
+
+
 def _are_class_numbers(name: str, counts: pd.Series) -> bool:
     if not len(counts) or (counts.index % 1).any() or len(counts) > 100:
         return False
@@ -58,9 +62,9 @@ def _are_class_numbers(name: str, counts: pd.Series) -> bool:
 
 def _tasks(kind: Kind[Any, Any, Any], request: TableRequest, model: str) -> set[Task]:
     if request.estimator is not None:
-        from thetakit.kinds.table.own_estimator import task_of
+        from thetakit.kinds.table.own_estimator import task_of_estimator
 
-        return {task_of(request.estimator)}
+        return {task_of_estimator(request.estimator)}
     return {"classification", "regression"} if model == "auto" else set(kind.model(model).constructors)
 
 

@@ -31,16 +31,18 @@ from thetakit.io.tabular.table import (
     to_dataset,
 )
 from thetakit.kinds.table import copies
-from thetakit.kinds.table.choice import Choice, choose_model
-from thetakit.kinds.table.choice_inputs import ChoiceInputs, task_of
-from thetakit.kinds.table.effects import effect_table
-from thetakit.kinds.table.exhibits import with_coefficients, with_pictures
+from thetakit.kinds.table.choice import LINEAR, TableModels, can_read_text
+from thetakit.kinds.table.effects import correlated_in, effect_table
+from thetakit.kinds.table.findings import with_coefficients, with_pictures
 from thetakit.kinds.table.latest import score_latest
+from thetakit.kinds.table.models import GLMS
 from thetakit.kinds.table.record import TableArtefacts, TableDetails, TableRequest
 from thetakit.kinds.table.scoring import TargetEvaluator, evaluator_of, fit_baseline
 from thetakit.kinds.table.stream import TableStream, why_not_streamable
-from thetakit.kinds.table.target import check_support, read_target
-from thetakit.pipeline.job import Job, Plan, Trained
+from thetakit.kinds.table.target import check_support, read_target, task_of
+from thetakit.kinds.table.validation import Validation
+from thetakit.linear.families import Family, Gaussian
+from thetakit.pipeline.job import Candidate, Job, Plan, Trained
 from thetakit.pipeline.kind import Kind
 from thetakit.pipeline.options import TrainOptions
 
@@ -55,35 +57,50 @@ class TableJob(Job[TableDetails, TableArtefacts]):
     details: TableDetails
     # Each file's rows beside its cells, for messages that name a row.
     files: list[tuple[Dataset, Source]]
-    # A streamed job has had to choose already.
-    choice: Choice | None = None
+    # A streamed job has had to choose its model already.
+    validation: Validation | None = None
 
     def plan(self, split: Split) -> Plan[TableDetails, TableArtefacts]:
         schema, development = self.details.schema, self.dataset.take(split.development)
-        choice = self.choice or choose_model(ChoiceInputs(self.kind, schema, development, self.request, self.options))
-        if choice.family:
+        texts = schema.names_of("text")
+        if self.validation is None:
+            without_text = self.dataset.inputs.drop(columns=texts) if texts else None
+            models = TableModels(self.kind, schema, development, self.request, self.options, without_text)
+            self.validation = Validation(models)
+        validation, family = self.validation, self.validation.models.family
+        if family:
             for dataset, source in self.files:
-                check_support(choice.family, dataset, source)
+                check_support(family, dataset, source)
         if schema.features:
-            warn_of_giveaways(development.inputs, development.y)
-        evaluator: Evaluator
-        if self.task == "regression":
-            evaluator = TargetEvaluator(baseline := fit_baseline(development, choice.family))
-            details = replace(self.details, baseline=baseline)
-        else:
-            asked, details = self.request.positive, self.details
-            positive = None if asked is None else known_class(str(asked), schema.target.levels)
-            metric = "log_loss" if choice.candidates[0].spec.name in ("logistic", "gam") else "accuracy"
-            evaluator = ClassEvaluator.for_training(development.y, positive, self.options.threshold_rule, metric)
+            warn_of_giveaways(development.inputs.drop(columns=texts), development.y)
+        details, evaluator = self._scoring(development, family)
+        if validation.weighs_families and evaluator.selection_metric == "rmse":
+            # Halfway between the squared error and the gamma deviance, it favours neither family.
+            evaluator.selection_metric = "poisson_deviance"
         digests = copies.input_digests(development) if schema.ignored or self.stream else None
         artefacts = TableArtefacts(
             input_digests=None if digests is None else np.unique(digests),
             training_levels=None if self.stream else _levels_in(development, schema),
         )
+        plan = Plan([validation.first], evaluator, details, artefacts)
         if (own := self.request.estimator) is not None:
-            settings = {"estimator": " ".join(repr(own).split())}
-            return Plan(choice.candidates, evaluator, details, artefacts, recorded_settings=settings, saves_model=False)
-        return Plan(choice.candidates, evaluator, details, artefacts, folds=choice.folds)
+            return replace(plan, recorded_settings={"estimator": " ".join(repr(own).split())}, saves_model=False)
+        if validation.has_choices:
+            return replace(plan, challenge=validation.challenge, folds=validation.folds)
+        if reason := validation.reason_for(validation.first):
+            say(f"Model: {validation.first.name}, because {reason}")
+        return plan
+
+    def narrowed(
+        self, plan: Plan[TableDetails, TableArtefacts], winner: Candidate
+    ) -> Plan[TableDetails, TableArtefacts]:
+        assert self.validation is not None
+        family = self.validation.family_of(winner)
+        if family != self.validation.models.family and isinstance(family, Gaussian):
+            # It may predict zero, where the usual family's deviance is not defined.
+            details, evaluator = self._scoring(self.validation.models.development, family)
+            plan = replace(plan, details=details, evaluator=evaluator)
+        return replace(plan, candidates=[replace(winner, reason=self.validation.reason_for(winner), label=None)])
 
     def finish(self, trained: Trained[TableDetails, TableArtefacts]) -> tuple[TableDetails, TableArtefacts]:
         split, run = trained.split, trained.run
@@ -91,14 +108,29 @@ class TableJob(Job[TableDetails, TableArtefacts]):
         is_named = self.request.positive is not None or run.record.scores is not None
         model, dataset = trained.model, trained.dataset
         flipped = is_named and model.classifies and model.classes[:-1] == [model.decision.positive]
-        details, artefacts = with_coefficients(run.record.details, run.artefacts, model, flipped)
-        effects = effect_table(
-            model, details.schema.target.name, dataset.take(trained.learnt), flipped, not self.stream
-        )
+        learnt = dataset.take(trained.learnt)
+        details = replace(run.record.details, correlated=correlated_in(model, learnt))
+        artefacts = replace(run.artefacts, effects=effect_table(model, details, learnt, flipped, not self.stream))
+        details, artefacts = with_coefficients(details, artefacts, model, flipped)
         if not self.stream and self.options.time_budget is None:
             details = replace(details, latest=score_latest(trained, evaluator_of(run.record)))
         shown = dataset.take(split.test if len(split.test) else split.train)
-        return details, with_pictures(replace(artefacts, effects=effects), model, details, shown)
+        return details, with_pictures(artefacts, model, details, shown)
+
+    def _scoring(self, development: Dataset, family: Family | None) -> tuple[TableDetails, Evaluator]:
+        options, asked = self.options, self.request.positive
+        if self.task == "regression":
+            evaluator = TargetEvaluator(baseline := fit_baseline(development, family))
+            # Whoever names a GLM, or brings an estimator, gets its own predictions.
+            is_textbook = options.model in GLMS or self.request.estimator is not None
+            evaluator.keeps_sign = not is_textbook and development.y.min() >= 0
+            return replace(self.details, baseline=baseline), evaluator
+        positive = None if asked is None else known_class(str(asked), self.details.schema.target.levels)
+        by_likelihood = (
+            options.model in ("auto", "gam", "network", "ngrams", *LINEAR) and self.request.estimator is None
+        )
+        metric = "log_loss" if by_likelihood else "accuracy"
+        return self.details, ClassEvaluator.for_training(development.y, positive, options.threshold_rule, metric)
 
 
 def read_job(data: Any, request: TableRequest, options: TrainOptions, kind: Kind[Any, Any, Any]) -> TableJob:
@@ -112,6 +144,7 @@ def read_job(data: Any, request: TableRequest, options: TrainOptions, kind: Kind
             f"{hindrance} needs every row at once. Without that, it is streamed."
         )
     source = read_table(data, options.reading)
+    request = replace(request, columns=replace(request.columns, finds_text=can_read_text(request, options)))
     schema, dataset = _read(source, request, options, kind, "Read")
     digests, details = copies.identify(source, schema, dataset)
     files, copied, finds_copies = [(dataset, source)], digests, details.finds_copies
@@ -151,10 +184,11 @@ def _streamed_job(
         schema, sample = _read(with_options(stream.sample, options.reading), request, options, kind, "Sampled")
     given = None if options.test is None else _given_test(options, schema)
     development = stream.training_sample(schema, sample, given and given[0])
-    choice = choose_model(ChoiceInputs(kind, schema, development, request, options, streamed=True))
-    if choice.family and given:
-        check_support(choice.family, *given)
-    test = stream.count(choice.family) or (given and to_dataset(given[1], stream.schema, labelled=True))
+    validation = Validation(TableModels(kind, schema, development, request, options), streamed=True)
+    family = validation.models.family
+    if family and given:
+        check_support(family, *given)
+    test = stream.count(family) or (given and to_dataset(given[1], stream.schema, labelled=True))
     return TableJob(
         task=task_of(schema),
         dataset=_joined(stream.pilot, test, stream.schema) if test else stream.pilot,
@@ -165,7 +199,7 @@ def _streamed_job(
         options=options,
         details=TableDetails(stream.schema, knows_every_row=stream.share_sampled == 1),
         files=[],
-        choice=choice,
+        validation=validation,
     )
 
 
@@ -213,7 +247,7 @@ def _joined(training: Dataset, test: Dataset, schema: Schema) -> Dataset:
         test = replace(test, times=np.full(len(test), training.times.max()))
     joined = with_test_set(training, test)
     for column in schema.features:
-        if column.kind == "category":
+        if column.kind in ("category", "text"):
             joined.inputs[column.name] = column.in_order(joined.inputs[column.name])
     if schema.features:
         joined.inputs.index = joined.ids
@@ -221,8 +255,8 @@ def _joined(training: Dataset, test: Dataset, schema: Schema) -> Dataset:
 
 
 def _levels_in(development: Dataset, schema: Schema) -> dict[str, np.ndarray]:
-    names = [column.name for column in schema.features if column.kind == "category"]
-    return {name: np.asarray(development.inputs[name].dropna().unique(), object) for name in names}
+    inputs = development.inputs
+    return {name: np.asarray(inputs[name].dropna().unique(), object) for name in schema.names_of("category")}
 
 
 def _describe(schema: Schema, dataset: Dataset, verb: str) -> None:

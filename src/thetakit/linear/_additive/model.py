@@ -1,6 +1,7 @@
 """What the additive estimators share: reading X, growing the model, and its effects."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,7 +24,8 @@ from thetakit.linear._contributions import as_table
 from thetakit.linear._predictors import Targets
 from thetakit.linear._softmax import Softmax
 from thetakit.linear._tuning import shuffled_folds
-from thetakit.linear.effects import Columns, Effect
+from thetakit.linear.correlated import Correlated
+from thetakit.linear.effects import Columns, Effect, by_strength
 from thetakit.linear.encoding import Encoder
 from thetakit.linear.inputs import (
     Folds,
@@ -54,6 +56,9 @@ class AdditiveModel(Stateful, BaseEstimator):
     # One for each output: the score of an average row.
     intercepts_: np.ndarray
     effects_: list[Effect]
+    # Columns that move together, and the sums of their effects. These are for reading, and predict nothing.
+    correlated_: list[Correlated]
+    joint_effects_: list[Effect]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -71,15 +76,20 @@ class AdditiveModel(Stateful, BaseEstimator):
 
         Under a log link the effects are relativities, which multiply; otherwise they add to the score. With more than
         two classes there is a column `class`. The bands ignore that the terms were chosen from the same data.
+
+        Strongly correlated columns get a joint effect, such as "length + width". Their own terms then come last, and
+        name it in a column `part_of`: they add up to the prediction, but mislead if they are read one by one.
         """
         check_is_fitted(self)
         check_number("level", level, above=0, below=1)
         reach, several = special.ndtri((1 + level) / 2), len(self.intercepts_) > 1
         tables = []
-        for effect in self.effects_:
+        for effect in by_strength([*self.joint_effects_, *self.effects_]):
             for output in range(len(self.intercepts_)):
                 table = effect.table(output, reach)
-                tables.append(table.assign(**{"class": self.classes_[output]}) if several else table)
+                if several:
+                    table = table.assign(**{"class": self.classes_[output]})
+                tables.append(table.assign(part_of=effect.part_of) if self.joint_effects_ else table)
         if not tables:
             return pd.DataFrame(columns=["term", "level", "effect", "low", "high", "rows"])
         table = pd.concat(tables, ignore_index=True)
@@ -125,7 +135,7 @@ class AdditiveModel(Stateful, BaseEstimator):
         with serial_blas():
             grown = grow(self.encoder_.read(frame), likelihood, specification, folds, units)
         self.intercepts_, self.tuning_ = grown.intercepts, grown.trials
-        self.effects_ = sorted(grown.effects, key=lambda effect: -effect.strength)
+        self.effects_, self.correlated_, self.joint_effects_ = grown.effects, grown.correlated, grown.joint_effects
 
     def _date_columns(self, frame: pd.DataFrame) -> set[str]:
         if not isinstance(self.dates, Sequence):
@@ -160,10 +170,16 @@ class AdditiveModel(Stateful, BaseEstimator):
         return scores
 
     def saved_state(self) -> Tree:
-        parts = {"encoder_": self.encoder_.state(), "effects_": [effect.state() for effect in self.effects_]}
-        return super().saved_state() | parts
+        return super().saved_state() | {
+            "encoder_": self.encoder_.state(),
+            "effects_": [effect.state() for effect in self.effects_],
+            "correlated_": [asdict(group) for group in self.correlated_],
+            "joint_effects_": [effect.state() for effect in self.joint_effects_],
+        }
 
     def restore_state(self, state: Tree) -> None:
         super().restore_state(state)
         self.encoder_ = Encoder.from_state(state["encoder_"])
         self.effects_ = [Effect.from_state(effect) for effect in state["effects_"]]
+        self.correlated_ = [Correlated(**group) for group in state["correlated_"]]
+        self.joint_effects_ = [Effect.from_state(effect) for effect in state["joint_effects_"]]

@@ -13,7 +13,8 @@ from thetakit.linear._additive.pairs import Margin, margin_of, most_screened, pa
 from thetakit.linear._additive.smoothing import fit_part
 from thetakit.linear._additive.uncertainty import effects_of, widened_for_groups
 from thetakit.linear._objective import Likelihood
-from thetakit.linear.effects import DATE_CYCLES, Columns, Effect, Knots
+from thetakit.linear.correlated import Correlated, joint_effects
+from thetakit.linear.effects import DATE_CYCLES, Columns, Effect, Knots, by_strength
 from thetakit.linear.encoding import Encoder
 from thetakit.linear.inputs import Folds
 from thetakit.linear.terms import TermSpec
@@ -113,7 +114,10 @@ Step = Callable[[Builder, AdditiveFit], AdditiveFit]
 @dataclass(frozen=True)
 class GrownModel:
     intercepts: np.ndarray
+    # The strongest first.
     effects: list[Effect]
+    correlated: list[Correlated]
+    joint_effects: list[Effect]
     # Each step that was tried, with its held-out deviance a row and whether it was kept.
     trials: dict[str, list[str | float | bool]]
 
@@ -186,9 +190,11 @@ def grow(
         fit = fit.improved(FINE)
         advance()
     intercepts, effects = effects_of(fit, with_errors=True)
+    precisions = fit.parabola.curvatures * min(fit.caution, 1)
+    correlated, joint, effects = joint_effects(by_strength(effects), columns, specification.dates, precisions)
     if groups is not None:
-        effects = [widened_for_groups(effect, fit, columns, groups) for effect in effects]
-    return GrownModel(intercepts, effects, trials)
+        effects, joint = ([widened_for_groups(each, fit, columns, groups) for each in own] for own in (effects, joint))
+    return GrownModel(intercepts, effects, correlated, joint, trials)
 
 
 def _folds_needed(folds: Folds, work: int) -> Folds:

@@ -1,6 +1,7 @@
 """A classifier's decisions over its two most important features, the others held at typical values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,33 @@ from thetakit.data.dataset import Dataset
 from thetakit.data.schema import Schema
 from thetakit.evaluation.models import Model
 from thetakit.evaluation.predictions import Predictions
-from thetakit.kinds.table.record import RegionAxis, Regions
 
 _ROWS, _CANDIDATES, _MOST_LEVELS = 500, 40, 12
 # Along each axis of the grid; fewer in a wide table, where each point is a whole row.
 _STEPS, _FEWEST_STEPS, _GRID_CELLS = 80, 20, 5_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class RegionAxis:
+    name: str
+    kind: str | None
+    discrete: bool
+    # The values that the feature takes on the grid, and where on the grid the sample's rows lie.
+    values: np.ndarray
+    points: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """A classifier's decisions over its two most important features."""
+
+    axes: Sequence[RegionAxis]
+    classes: Sequence[str]
+    # Positions in `classes`: on the grid, and of the sample's rows.
+    decided: np.ndarray
+    truth: np.ndarray
+    confidence: np.ndarray
+    importance: Mapping[str, float]
 
 
 def decision_regions(model: Model, schema: Schema, shown: Dataset) -> Regions | None:

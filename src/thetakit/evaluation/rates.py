@@ -1,17 +1,31 @@
 """For counts and amounts: actual against expected, in order of predicted rate and by the levels of each factor."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
 from thetakit.data.dataset import Dataset
 from thetakit.data.schema import Column, Schema
-from thetakit.kinds.table.record import ActualAndExpected
 from thetakit.linear.effects import OTHER, Variable
 from thetakit.linear.encoding import MISSING
 from thetakit.linear.summary import readable
 
 _BANDS, _MOST_LEVELS = 10, 24
 _MOST_FACTORS, _MOST_CONSIDERED = 9, 200
+
+
+@dataclass(frozen=True, eq=False)
+class ActualAndExpected:
+    """Rates over some groups of rows, such as the levels of the factor `name`."""
+
+    name: str
+    labels: np.ndarray
+    exposure: np.ndarray
+    actual: np.ndarray
+    expected: np.ndarray
+    # The standard errors of the actual rates.
+    errors: np.ndarray
 
 
 class Rates:
@@ -32,7 +46,8 @@ class Rates:
 
     def by_factor(self, schema: Schema) -> list[ActualAndExpected]:
         """Those factors over which the expected rate varies most."""
-        factors = [self._summed(column.name, *self._cells(column)) for column in schema.features[:_MOST_CONSIDERED]]
+        columns = [column for column in schema.features if column.kind != "text"][:_MOST_CONSIDERED]
+        factors = [self._summed(column.name, *self._cells(column)) for column in columns]
         varying = [factor for factor in factors if len(factor.labels) > 1]
         mean = self.expected.sum() / self.exposure.sum()
         return sorted(varying, key=lambda factor: -factor.exposure @ np.square(factor.expected - mean))[:_MOST_FACTORS]
