@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -19,6 +21,17 @@ def run_onnx(model, pixels):
     return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, {"pixels": pixels})
 
 
+def prepared(picture, height, width, channels, resize):
+    image, size = Image.fromarray(picture), (width, height)
+    image = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "pad": ImageOps.pad}[resize](image, size)
+    return (
+        np.asarray(image.convert("RGB" if channels == 3 else "L"), np.float32)
+        .reshape(1, *size[::-1], -1)
+        .transpose(0, 3, 1, 2)
+        .copy()
+    )
+
+
 @given(st.integers(3, 45), st.integers(3, 45), st.sampled_from(["crop", "stretch"]), st.sampled_from([1, 3]))
 def test_the_graph_resizes_as_pillow_does(height, width, rule, channels):
     pixels = np.random.default_rng(height * width).integers(64, 192, size=(1, height, width, 3), dtype=np.uint8)
@@ -35,14 +48,14 @@ def test_the_graph_resizes_as_pillow_does(height, width, rule, channels):
 @pytest.mark.parametrize(
     "options",
     [
-        {"model": "hinge", "resize": "pad"},
+        {"model": "hinge", "resize": "pad", "positive": "1", "threshold": 0.2},
         {"model": "fastnet", "image_size": 12, "settings": {"steps": 5}},
         {"model": "pretrained", "image_size": 256},
         {"model": "pretrained", "settings": {"views": "32x28+40x40-mirrored"}},
     ],
     ids=str,
 )
-def test_an_export_takes_a_picture_of_any_size(options, tmp_path):
+def test_both_forms_of_an_export_agree_with_predict(options, tmp_path):
     if options["model"] == "pretrained":
         backbone = str(write_tiny_dinov2(tmp_path / "backbone", grid=10))
         options = options | {"settings": options.get("settings", {}) | {"backbone": backbone}}
@@ -50,10 +63,27 @@ def test_an_export_takes_a_picture_of_any_size(options, tmp_path):
         run = thetakit.train_images((PIXELS, CLASSES), out=tmp_path / "run", **options)
     run.export(file := tmp_path / "model.onnx")
     for pixels in (PIXELS[:3, :17], PIXELS[:3, :, :25].repeat(2, axis=1), PIXELS[:3, ..., :1]):
-        labels, probabilities = run_onnx(str(file), np.ascontiguousarray(pixels))
+        labels, probabilities, unfamiliar = run_onnx(str(file), np.ascontiguousarray(pixels))
         table = run.predict(pixels)
         assert labels.tolist() == table["prediction"].astype(str).tolist()
         assert probabilities == pytest.approx(table.filter(like="p_").to_numpy(), abs=1e-3)
+        assert unfamiliar.tolist() == table["unfamiliar"].tolist()
+
+    facts, cv2 = run.export(file, portable=True, overwrite=True), pytest.importorskip("cv2")
+    session, network = onnxruntime.InferenceSession(file), cv2.dnn.readNetFromONNX(str(file))
+    metadata = {name: json.loads(text) for name, text in session.get_modelmeta().custom_metadata_map.items()}
+    assert metadata["threshold"] == options.get("threshold") and facts["different_labels"] == 0
+    pictures = [*PIXELS[:3], np.full_like(PIXELS[0], 255)]
+    table = run.predict(pictures)
+    assert set(table["unfamiliar"]) == {False, True}
+    for picture, (_, row) in zip(pictures, table.iterrows(), strict=True):
+        feed = {name: prepared(picture, **form) for name, form in metadata["preparation"]["inputs"].items()}
+        for name, blob in feed.items():
+            network.setInput(blob, name)
+        for label, probabilities, unfamiliar in (session.run(None, feed), network.forward(facts["outputs"])):
+            assert metadata["classes"][int(label.item())] == str(row["prediction"])
+            assert probabilities[0] == pytest.approx(row.filter(like="p_").to_numpy(float), abs=1e-3)
+            assert unfamiliar.item() == row["unfamiliar"]
 
 
 def test_views_share_one_copy_of_the_backbone(tmp_path, no_reports):

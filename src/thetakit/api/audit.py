@@ -1,7 +1,8 @@
 """Auditing labelled pictures before any training."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ from thetakit.core.threads import thread_budget
 from thetakit.io.options import PICTURE_OPTIONS, TABLE_OPTIONS, ReadOptions
 from thetakit.kinds.images.reading import read_training
 from thetakit.kinds.images.report.audit import opening, write_audit_page
+from thetakit.kinds.images.report.pictures import suspect_labels
 from thetakit.kinds.images.review.audit import examine
 from thetakit.kinds.images.review.outputs import SUSPECTS, suspects_table
 from thetakit.pipeline.saving import data_name
+from thetakit.report.blocks import Block, Text
+from thetakit.report.notebook import as_html
 from thetakit.runs.codec import as_json
 from thetakit.runs.folder import REPORT
 from thetakit.runs.output_folder import replacing_files, reserved_folder
@@ -34,6 +38,11 @@ class Audit:
     # Two sentences: what was found, and what to do first.
     verdict: str
     report_path: Path | None
+    # What a notebook shows below the verdict.
+    _blocks: Sequence[Block] = field(default=(), repr=False)
+
+    def _repr_html_(self) -> str:
+        return as_html([Text(self.verdict), *self._blocks])
 
     def __repr__(self) -> str:
         return f"<Audit: {self.verdict}>"
@@ -81,4 +90,5 @@ def audit(
         "shortcuts": findings.shortcuts,
         "warnings": warnings,
     }
-    return Audit(suspects, table, as_json(summary), " ".join(opening(findings)), folder and folder / REPORT)
+    verdict, shown = " ".join(opening(findings)), suspect_labels(findings.suspects).blocks
+    return Audit(suspects, table, as_json(summary), verdict, folder and folder / REPORT, shown)

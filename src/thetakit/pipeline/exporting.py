@@ -138,10 +138,11 @@ def write_predictions(graph: Graph, values: str, model: Model, classes: np.ndarr
         write_flags(graph, "labels", graph("GreaterOrEqual", probabilities, decision.threshold or 0.5), len(names))
     else:
         probabilities = graph("Softmax", logits, axis=1)
-        choice = _choice(graph, probabilities, classes, decision)
+        ranked = _with_threshold(graph, probabilities, classes, decision)
         if graph.portable:
-            graph.output("label", graph.cast(choice, np.float32), np.float32)
+            graph.output("label", _position_of_largest(graph, ranked, len(names)), np.float32)
         else:
+            choice = graph("ArgMax", ranked, axis=1, keepdims=0)
             graph.output("label", graph("Gather", np.array(names, object), choice), str)
     graph.output("probabilities", graph.cast(probabilities, np.float32), np.float32, len(names))
     positive = None if decision.threshold is None else decision.positive
@@ -167,10 +168,17 @@ def as_outputs(graph: Graph, predictions: Predictions) -> Arrays:
     return {"label": labels, "probabilities": chances}
 
 
-def _choice(graph: Graph, probabilities: str, classes: np.ndarray, decision: Decision) -> str:
-    if decision.threshold is not None:
-        # The positive class is put above all others where it reaches the threshold, and below them elsewhere.
-        is_positive = 1.0 * (np.arange(len(classes)) == decision.positive_column(classes))
-        reached = graph.cast(graph("GreaterOrEqual", probabilities, float(decision.threshold)), graph.real)
-        probabilities = graph("Add", probabilities, graph("Mul", graph("Sub", reached, 0.5), 4 * is_positive))
-    return graph("ArgMax", probabilities, axis=1, keepdims=0)
+def _with_threshold(graph: Graph, probabilities: str, classes: np.ndarray, decision: Decision) -> str:
+    """The positive class is put above all others where it reaches the threshold, and below them elsewhere."""
+    if decision.threshold is None:
+        return probabilities
+    is_positive = 1.0 * (np.arange(len(classes)) == decision.positive_column(classes))
+    reached = graph.cast(graph("GreaterOrEqual", probabilities, float(decision.threshold)), graph.real)
+    return graph("Add", probabilities, graph("Mul", graph("Sub", reached, 0.5), 4 * is_positive[None]))
+
+
+def _position_of_largest(graph: Graph, values: str, count: int) -> str:
+    """In float32. OpenCV 4 gives wrong numbers for an ArgMax that is cast."""
+    behind = graph.cast(graph("Less", values, graph("ReduceMax", values, [1])), np.float32)
+    positions = graph("Add", graph("Mul", behind, np.float32(count)), np.arange(count, dtype=np.float32)[None])
+    return graph("Reshape", graph("ReduceMin", positions, [1]), [-1])

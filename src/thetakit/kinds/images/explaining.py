@@ -20,6 +20,7 @@ from thetakit.kinds.images.record import OpenImageRun
 from thetakit.kinds.images.report.pictures import map_legend
 from thetakit.kinds.images.review.explanation import Explanation, explanations, sheet
 from thetakit.report.blocks import Block, Gallery, Picture, Section, Text
+from thetakit.report.notebook import shown_with
 from thetakit.report.page import Page, write_page
 from thetakit.runs.destination import real_path
 from thetakit.runs.output import replacing, reserved_file
@@ -28,7 +29,7 @@ from thetakit.runs.tables import reserved_table, write_table
 
 # In one picture file or one page.
 MAX_IN_ONE_FILE = 100
-_MOST_SAID = 5
+_MOST_SAID, _MOST_IN_A_NOTEBOOK = 5, 12
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".gz", ".parquet")
 _PAGE_SUFFIXES = (".html", ".htm")
@@ -63,7 +64,7 @@ def explain(
                 sheet(first).save(draft, Image.registered_extensions()[suffix])
     if out is not None and suffix not in _TABLE_SUFFIXES:
         _say_first(first)
-    return table
+    return shown_with(table, _galleries(first[:_MOST_IN_A_NOTEBOOK]))
 
 
 def _explained(run: OpenImageRun, source: ImageSource) -> Iterator[Explanation]:

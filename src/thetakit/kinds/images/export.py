@@ -1,4 +1,4 @@
-"""An image model as ONNX, from uint8 pictures of any size."""
+"""An image model as ONNX: for pictures of any size, or portable, for pictures that the caller has resized."""
 
 import io
 from copy import copy
@@ -10,84 +10,164 @@ import numpy as np
 from thetakit.core.errors import InputError
 from thetakit.core.library_warnings import silenced
 from thetakit.data.dataset import Dataset
-from thetakit.export.graph import DOUBLE, FLOAT, OPSET, Graph
+from thetakit.evaluation.models import Model
+from thetakit.evaluation.predictions import Predictions
+from thetakit.export.graph import OPSET, Graph
 from thetakit.export.linear import class_logits
 from thetakit.export.resizing import resized
-from thetakit.io.images.picture import Shape, read_pixels
+from thetakit.io.images.picture import Decoding, Shape, read_pixels
 from thetakit.kinds.images.models import NETWORK_SIDES, backbone_of
 from thetakit.kinds.images.record import OpenImageRun
-from thetakit.pipeline.exporting import OnnxFile, as_outputs, write_predictions
+from thetakit.kinds.images.review.examples import unpacked
+from thetakit.pipeline.exporting import Arrays, OnnxFile, as_outputs, write_flags, write_predictions
+from thetakit.vision.head_graph import write_backbone_parts, write_pixel_parts, write_unfamiliar
+from thetakit.vision.model import PretrainedModel
+from thetakit.vision.out_of_distribution import backbone_columns
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from thetakit.vision.model import PretrainedModel
-
 _LINEAR_MODELS = ("hinge", "logistic", "perceptron")
-_SAMPLES, _SAMPLES_FOR_A_BACKBONE = 16, 4
+_STRIPED, _STRIPED_FOR_A_BACKBONE = 16, 2
 _STRIPE_WIDTH = 5
-_RULE = "Turn the picture upright by EXIF and lay transparency on white. The model resizes it itself."
+_RESIZE_RULES = {
+    "stretch": "stretch the whole picture",
+    "crop": "crop the middle to this aspect",
+    "pad": "fit the whole picture in the middle, on grey 128",
+}
 
 
 def to_onnx(run: OpenImageRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
-    graph, shape, model, backbone = Graph(), run.details.shape, run.model, backbone_of(run.model)
-    estimator: Any = copy(model.estimator)
-    pixels = graph.input(
-        "pixels", np.uint8, "height", "width", "channels" if shape.channels in (1, 3) else shape.channels
-    )
-    samples = _samples(shape, _SAMPLES if backbone is None else _SAMPLES_FOR_A_BACKBONE)
-    fitted = np.array([read_pixels(sample, shape)[0] for sample in samples])
-    if backbone is not None:
-        # The file holds 8-bit weights, and computes in float32 as `predict` does for close calls.
-        estimator.pretrained_ = replace(backbone, exact=True)
-        values = _scores_of_backbone(graph, pixels, backbone)
-    elif run.record.model in NETWORK_SIDES:
-        values = _traced(graph, estimator.network_, resized(graph, pixels, shape), shape, "scores")
-    elif run.record.model in _LINEAR_MODELS:
-        flat = graph("Cast", graph("Flatten", graph("Cast", resized(graph, pixels, shape), to=FLOAT)), to=DOUBLE)
-        values = class_logits(graph, graph.affine(flat, estimator.weights_[:, 1:], estimator.weights_[:, 0]), estimator)
-    else:
-        raise InputError(f"{run.record.model} has no form as ONNX. Predict with thetakit, or export another model.")
-    if not model.classifies:
-        values = graph("Clip", values, *estimator.range_)
-    elif run.record.model not in _LINEAR_MODELS:
-        values = graph("Div", values, float(estimator.temperature_))
-    inputs = Dataset(
-        fitted if backbone is None else samples, np.arange(len(samples)), label_names=run.details.label_names
-    )
-    predictions = replace(model, estimator=estimator).predict(inputs)
-    metadata = write_predictions(graph, values, model, predictions.classes) | {
-        "resize": asdict(shape) | {"rule": _RULE}
-    }
+    graph = Graph(portable=True, real=np.float32, batch=1) if portable else Graph()
+    pixels, detector = _Pixels(graph, run.details.shape.channels), run.artefacts.review.out_of_distribution
+    values, parts = _values_and_parts(graph, pixels, run)
+
+    striped = _striped(run.details.shape, _STRIPED if backbone_of(run.model) is None else _STRIPED_FOR_A_BACKBONE)
+    expected = _predictions(run, _in_full_precision(run.model), striped)
+    metadata = write_predictions(graph, values, run.model, expected.classes)
+    metadata["preparation"] = pixels.preparation(run.details.reading.decoding)
+    if detector is not None:
+        write_flags(graph, "unfamiliar", write_unfamiliar(graph, detector, parts))
     file = OnnxFile(graph, run.record, metadata)
-    return file.content, file.check({"pixels": samples}, as_outputs(graph, predictions))
+    facts = file.check(pixels.feed(striped), as_outputs(graph, expected))
+
+    # That proved the arithmetic. What a person is told is how near the file comes to `predict` itself.
+    pictures = [
+        unpacked(sample)[None] for sample in run.artefacts.review.samples if run.details.shape.channels in (1, 3)
+    ]
+    compared = [
+        file.compare(pixels.feed(batch), as_outputs(graph, _predictions(run, run.model, batch)))
+        for batch in pictures or [striped]
+    ]
+    relabelled = np.concatenate([flags for _, flags in compared])
+    facts["checked_samples"], facts["different_labels"] = len(relabelled), int(relabelled.sum())
+    facts["largest_difference"] = max(difference for difference, _ in compared)
+    return file.content, facts | metadata
 
 
-def _scores_of_backbone(graph: Graph, pixels: str, backbone: "PretrainedModel") -> str:
-    scores = []
-    for number, view in enumerate(backbone.views):
-        shape, name = view.shape, f"view{number}"
-        seen = resized(graph, pixels, shape)
+class _Pixels:
+    """The graph's inputs: one of any size, or in a portable graph one for each size that the model sees."""
+
+    def __init__(self, graph: Graph, channels: int) -> None:
+        self._graph = graph
+        self._names: dict[Shape, str] = {}
+        if not graph.portable:
+            graph.input("pixels", np.uint8, "height", "width", "channels" if channels in (1, 3) else channels)
+
+    def seen_in(self, shape: Shape) -> str:
+        """float32 N×H×W×C."""
+        graph = self._graph
+        if not graph.portable:
+            return graph.cast(resized(graph, "pixels", shape), np.float32)
+        if shape not in self._names:
+            name = f"pixels_{len(self._names) + 1}" if self._names else "pixels"
+            self._names[shape] = graph.input(name, np.float32, shape.channels, shape.height, shape.width)
+        return graph("Transpose", self._names[shape], perm=[0, 2, 3, 1])
+
+    def feed(self, pictures: np.ndarray) -> Arrays:
+        if not self._graph.portable:
+            return {"pixels": pictures}
+        return {
+            name: _fitted(pictures, shape).transpose(0, 3, 1, 2).astype(np.float32)
+            for shape, name in self._names.items()
+        }
+
+    def preparation(self, decoding: Decoding) -> dict[str, object]:
+        """All that `predict` does to a file and the graph does not."""
+        steps = ["Turn the picture upright by its EXIF orientation, and lay any transparency on white."]
+        if decoding.colour_profiles:
+            steps.append("If the file has a colour profile, convert its colours to sRGB.")
+        if decoding.pixel_range is not None:
+            steps.append(f"If it has more than 8 bits, scale the values {decoding.pixel_range} to 0 to 255, and clip.")
+        if decoding.pages == "channels":
+            steps.append("Take each page of a TIFF as a channel.")
+        if not self._graph.portable:
+            steps.append("Give uint8 N × height × width × channels, in RGB or grey and of any size.")
+        for shape, name in self._names.items():
+            colours = {1: ", in grey", 3: ", in RGB"}.get(shape.channels, "")
+            steps.append(
+                f"For {name}, {_RESIZE_RULES[shape.resize]}, and resize to {shape.width} wide and {shape.height} high "
+                f"(bicubic with antialiasing, as Pillow does). Give float32 1 × {shape.channels} × {shape.height} × "
+                f"{shape.width}{colours}, from 0 to 255."
+            )
+        return {
+            "steps": steps,
+            "pixel_range": decoding.pixel_range and list(decoding.pixel_range[:2]),
+            "inputs": {name: asdict(shape) for shape, name in self._names.items()},
+        }
+
+
+def _values_and_parts(graph: Graph, pixels: _Pixels, run: OpenImageRun) -> tuple[str, list[str]]:
+    """The model's log odds or numbers, and what describes a picture to `OutOfDistribution`."""
+    shape, name, backbone = run.details.shape, run.record.model, backbone_of(run.model)
+    estimator: Any = run.model.estimator
+    if backbone is not None:
+        scores, parts = _of_backbone(graph, pixels, backbone)
+        if not run.model.classifies:
+            return graph("Min", graph("Max", scores, float(estimator.range_[0])), float(estimator.range_[1])), parts
+        return graph("Div", scores, float(estimator.temperature_)), parts
+    seen = pixels.seen_in(shape)
+    parts = write_pixel_parts(graph, seen, shape.height, shape.width)
+    if name in NETWORK_SIDES:
+        scores = graph.cast(_traced(graph, estimator.network_, seen, shape), graph.real)
+        return graph("Div", scores, float(estimator.temperature_)), parts
+    if name not in _LINEAR_MODELS:
+        raise InputError(f"{name} has no form as ONNX. Predict with thetakit, or export another model.")
+    weights = estimator.weights_.astype(float)
+    scores = graph.affine(graph.cast(graph("Flatten", seen), graph.real), weights[:, 1:], weights[:, 0])
+    return class_logits(graph, scores, estimator), parts
+
+
+def _of_backbone(graph: Graph, pixels: _Pixels, backbone: PretrainedModel) -> tuple[str, list[str]]:
+    scores, parts = [], []
+    for view in backbone.views:
+        shape, seen = view.shape, pixels.seen_in(view.shape)
         if view.mirrored:
             seen = graph("Gather", seen, np.arange(shape.width)[::-1], axis=2)
-        if not backbone.encoder.is_quantised:
-            scores.append(_traced(graph, replace(backbone, views=(view,)).network(), seen, shape, name))
-            continue
-        network = backbone.encoder.graph(shape.height, shape.width).SerializeToString()
-        features = graph("Slice", graph.include(network, seen)[0], [0], [backbone.weights.shape[1] - 1], [1])
-        scores.append(graph.affine(graph("Cast", features, to=DOUBLE), backbone.weights[:, 1:], backbone.weights[:, 0]))
-    return graph("Div", graph("Sum", *scores), float(len(scores)))
+        if backbone.encoder.is_quantised:
+            pooled = graph.include(backbone.encoder.graph(shape.height, shape.width).SerializeToString(), seen)[0]
+        else:
+            pooled = _traced(graph, replace(backbone, views=(view,)).network().backbone, seen, shape)
+        width, weights = backbone.weights.shape[1] - 1, backbone.weights.astype(float)
+        parts = parts or write_backbone_parts(
+            graph, pooled, backbone_columns((), backbone.encoder.plain_width or width)
+        )
+        features = graph.cast(graph("Slice", pooled, [0], [width], [1]), graph.real)
+        scores.append(graph.affine(features, weights[:, 1:], weights[:, 0]))
+    return graph("Div", graph("Sum", *scores), float(len(scores))), parts
 
 
-def _traced(graph: Graph, network: "nn.Module", pixels: str, shape: Shape, name: str) -> str:
+def _traced(graph: Graph, network: "nn.Module", pixels: str, shape: Shape) -> str:
     import torch
 
-    file, example = io.BytesIO(), torch.zeros((2, shape.height, shape.width, shape.channels), dtype=torch.uint8)
+    file, example = io.BytesIO(), torch.zeros((1 if graph.portable else 2, shape.height, shape.width, shape.channels))
     options: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["scores"], "opset_version": OPSET}
+    if not graph.portable:
+        options["dynamic_axes"] = {"pixels": {0: "N"}}
     with silenced(), torch.no_grad():
         # The tracing exporter takes a second, and needs no further package.
         try:
-            torch.onnx.export(network, (example,), file, dynamo=False, dynamic_axes={"pixels": {0: "N"}}, **options)  # type: ignore[arg-type]
+            torch.onnx.export(network, (example,), file, dynamo=False, **options)  # type: ignore[arg-type]
         # It lacks some operators of timm's networks, and it is deprecated, so a later torch may lack it altogether.
         except (RuntimeError, TypeError, ImportError) as error:
             cause = str(error).strip().partition("\n")[0][:160]
@@ -95,11 +175,29 @@ def _traced(graph: Graph, network: "nn.Module", pixels: str, shape: Shape, name:
                 f"PyTorch {torch.__version__} cannot write this network as ONNX ({cause}). "
                 "Export with PyTorch 2.14, or train with the default backbone, whose export needs no PyTorch."
             ) from None
-    return graph("Cast", graph.include(file.getvalue(), pixels)[0], to=DOUBLE)
+    return graph.include(file.getvalue(), pixels)[0]
 
 
-def _samples(shape: Shape, count: int) -> np.ndarray:
-    """Stripes of another size and shape than the model's, so that the check covers the resizing.
+def _in_full_precision(model: Model) -> Model:
+    """The file holds 8-bit weights, and computes in float32 as `predict` does for close calls."""
+    if (backbone := backbone_of(model)) is None:
+        return model
+    estimator: Any = copy(model.estimator)
+    estimator.pretrained_ = replace(backbone, exact=True)
+    return replace(model, estimator=estimator)
+
+
+def _predictions(run: OpenImageRun, model: Model, pictures: np.ndarray) -> Predictions:
+    inputs = _fitted(pictures, run.details.shape) if backbone_of(model) is None else pictures
+    return model.predict(Dataset(inputs, np.arange(len(inputs)), label_names=run.details.label_names))
+
+
+def _fitted(pictures: np.ndarray, shape: Shape) -> np.ndarray:
+    return np.array([read_pixels(picture, shape)[0] for picture in pictures])
+
+
+def _striped(shape: Shape, count: int) -> np.ndarray:
+    """Pictures of another size and shape than the model's, so that the check covers the resizing.
 
     Pillow rounds after each axis, in an order of its own choosing. On stripes the order makes no difference.
     """
