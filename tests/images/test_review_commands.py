@@ -228,6 +228,17 @@ def test_suggest_prefers_doubt_and_variety(cli, run, new, photos):
     assert cli("suggest", run.path, pool, "-n", 0).refused("-n")
 
 
+def test_suggest_passes_over_what_a_table_has_labelled(cli, run, new):
+    pictures = sorted(shutil.copytree(new, Path("pool")).rglob("*.png"))
+    table = pd.DataFrame({"path": pictures, "label": np.resize(["red", None, "Green"], len(pictures))})
+    table.to_csv("partly.csv", index=False)
+    assert set(run.suggest("partly.csv", 100).id) == set(map(str, table.path[table.label.isna()]))
+    table.assign(label="red").to_csv("all.csv", index=False)
+    assert cli("suggest", run.path, "all.csv").refused("has a label already")
+    table.assign(label="camera 2").to_csv("remarks.csv", index=False)
+    assert len(run.suggest("remarks.csv", 100)) == len(pictures)
+
+
 def test_scores_by_a_column_match_those_of_its_rows(cli, tmp_path):
     root = write_class_folders(tmp_path / "all", 90, side=8)
     table = pd.DataFrame({"path": sorted(map(str, root.glob("*/*")))})

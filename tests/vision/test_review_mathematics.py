@@ -1,4 +1,4 @@
-"""Wrong labels, unfamiliar pictures, what to label next, picture quality and shortcuts, on arrays."""
+"""Wrong labels, unfamiliar pictures, picture quality and shortcuts, on arrays."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,6 @@ from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.preprocessing import normalize
 
-from thetakit.kinds.images.review.selection import most_instructive, uncertainty_of
 from thetakit.vision import label_errors, neighbours
 from thetakit.vision.label_errors import class_errors, multilabel_errors, number_errors
 from thetakit.vision.learning_curve import learning_curve
@@ -102,7 +101,6 @@ def test_identical_vectors_give_finite_answers(count):
         assert ((verdicts.score >= 0) & (verdicts.score <= 1)).all()
     assert not OutOfDistribution.fit([vectors]).unfamiliar([vectors]).any()
     assert not len(outliers(vectors, np.arange(count)))
-    assert sorted(most_instructive(vectors, np.ones(count), vectors, 50)[0]) == list(range(count))
 
 
 def test_neighbours_match_scikit_learn_across_chunks(monkeypatch):
@@ -141,14 +139,6 @@ def test_the_distance_is_that_of_scikit_learns_neighbours():
     distances = NearestNeighbors(n_neighbors=8).fit(known).kneighbors(new)[0]
     assert detector.distances([new]) == pytest.approx(detector.scales[0] ** 2 * (distances**2).mean(axis=1), rel=1e-3)
     assert OutOfDistribution.fit([known], np.zeros(50)) is None
-
-
-def test_suggestions_spread_over_what_has_no_labels():
-    vectors, codes = clusters(240, classes=6, spread=0.2)
-    rows, gains = most_instructive(vectors, np.ones(240), vectors[codes < 2][:10], 4)
-    assert sorted(codes[rows]) == [2, 3, 4, 5] and (np.diff(gains) <= 0).all()
-    assert codes[most_instructive(vectors, 1.0 * (codes == 4), vectors[:1], 1)[0]] == [4]
-    assert uncertainty_of(np.array([[0.5, 0.5, 0], [0, 0.1, 0.9]])) == pytest.approx([1, 0.2])
 
 
 @pytest.mark.parametrize(("spread", "falling"), [(2.0, True), (0.1, False)])

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from thetakit.io.options import PICTURE_OPTIONS, TABLE_OPTIONS, ReadOptions
-from thetakit.kinds.images.models import MODELS, inspected
-from thetakit.kinds.images.reading import read_unlabelled
+from thetakit.kinds.images.models import MODELS
 from thetakit.kinds.images.record import ImageArtefacts, ImageDetails, ImageRequest, OpenImageRun, SavedImageRun
 from thetakit.pipeline.kind import Kind
 from thetakit.runs.folder import PREDICTIONS
@@ -63,11 +62,9 @@ class ImageKind(Kind[ImageRequest, ImageDetails, ImageArtefacts]):
         return explain(run, data, reading, **options)
 
     def suggest(self, run: OpenImageRun, data: Any, reading: ReadOptions, **options: Any) -> pd.DataFrame:
-        from thetakit.kinds.images.review.suggestions import suggest
+        from thetakit.kinds.images.suggesting import suggest
 
-        source = read_unlabelled(data, reading, run.details.reading, run.details.shape)
-        model = inspected(run.model, run.details)
-        return suggest(model, run.artefacts.review, source, run.record.label_type, **options)
+        return suggest(run, data, reading, **options)
 
     def sections(self, run: SavedImageRun) -> list["Section"]:
         from thetakit.kinds.images.report.sections import sections
