@@ -37,7 +37,8 @@ def respelt(targets: np.ndarray, known: Iterable[str], letter_case: str | None =
 def renumbered(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
     """The known class for each number that differs from it in leading zeros alone: 7 for 07, unless either has both."""
     held, trained = (_by_number(names) for names in (labels, known))
-    return {held[key][0]: trained[key][0] for key in held.keys() & trained if len(held[key]) == len(trained[key]) == 1}
+    pairs = [held[number] + trained[number] for number in held.keys() & trained]
+    return {pair[0]: pair[1] for pair in pairs if len(pair) == 2 and pair[0] != pair[1]}
 
 
 def known_class(name: object, classes: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
 from thetakit.data.columns import cell_error, label_key, label_text, number_format, parse_numbers, to_labels, to_numbers
 from thetakit.data.label_lists import read_labels
-from thetakit.data.labels import is_multilabel, known_class, names_in
+from thetakit.data.labels import is_multilabel, known_class, names_in, renumbered
 from thetakit.io.tabular.cells import find_column
 from thetakit.metrics import roc_auc
 from thetakit.metrics.statistics import conventional_positive, opposite
@@ -63,8 +63,10 @@ def read_predictions(cells: pd.DataFrame, columns: Columns, task: str | None, po
     for column in () if multilabel else given:
         if (missing := np.asarray(to_labels(column).isna())).any():
             raise cell_error(column, int(missing.argmax()), "has no class. Fill it in or remove the row.")
-    names = names_in(labels)
     true, said = labels[: len(cells)], None if predicted is None else labels[len(cells) :]
+    if said is not None and not multilabel and (padded := renumbered(names_in(said), names_in(true))):
+        said[:] = [padded.get(name, name) for name in said]
+    names = names_in(labels)
     if said is not None:
         _check_names(given, names_in(true), names_in(said))
     by_class = _by_class(scores, names) if scores else _found_by_name(cells, names if said is None else names_in(said))

@@ -3,9 +3,10 @@
 import ast
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -109,7 +110,7 @@ def plain_labels(column: pd.Series) -> pd.Series:
     return column.map(plain, na_action="ignore") if column.dtype.kind == "O" else column
 
 
-def _label_studio_rows(tasks: list[dict], *, keep_all: bool) -> Iterator[dict[str, object]]:
+def _label_studio_rows(tasks: Sequence[Any], *, keep_all: bool) -> Iterator[dict[str, object]]:
     """A row for each person's answer, with the task's own fields. What a model predicted is no label."""
     for task in tasks:
         annotations = task.get("annotations") or task.get("completions") or []

@@ -26,7 +26,7 @@ _USUAL_PATTERNS = (
     r"[-_. ]([^-_. ]+)\.\w+$",
     r"^[^-_. ]+[-_. ]([^-_. ]+)",
 )
-_FEWEST_A_CLASS = 3
+_FEWEST_A_CLASS, _MOST_NUMBERED_CLASSES = 3, 20
 
 
 def read_file_names(found: Listing, request: Request) -> Catalogue | None:
@@ -61,14 +61,17 @@ def read_file_names(found: Listing, request: Request) -> Catalogue | None:
 
 
 def pattern_advice(found: Listing) -> str:
-    """A sentence that offers each usual pattern under which the names fall into classes. Empty if none does."""
+    """A sentence that offers each usual pattern under which the names fall into classes."""
     names = [shown(file.rpartition("/")[2]) for file in found.pictures]
     offers: dict[str, str] = {}
     for pattern in _USUAL_PATTERNS:
-        if _are_classes(classes := _matches(pattern, names)):
-            offers.setdefault(listing(sorted(set(filter(None, classes))), 4), pattern)
+        classes = _matches(pattern, names)
+        distinct = sorted(set(filter(None, classes)))
+        are_serials = len(distinct) > _MOST_NUMBERED_CLASSES and sum(map(str.isdigit, distinct)) > len(distinct) / 2
+        if _are_classes(classes) and not are_serials:
+            offers.setdefault(listing(distinct, 4), pattern)
     ways = [f"--label-pattern '{pattern}' for the classes {classes}" for classes, pattern in offers.items()]
-    return f" If their names hold the labels, add {', or '.join(ways)}." if ways else ""
+    return f"If their names hold the labels, add {', or '.join(ways) or '--label-pattern REGEX'}."
 
 
 def _class_in(name: str) -> str | None:

@@ -12,7 +12,7 @@ from thetakit.data.dataset import TRAIN
 from thetakit.io.images.annotations import Regions
 from thetakit.io.images.catalogue import Catalogue, stacked
 from thetakit.io.images.listing import TABLE_SUFFIXES, Listing, class_folders, is_folder_of_labels
-from thetakit.io.images.parts import part_in, speaks_of_labels, words_of
+from thetakit.io.images.parts import PHOTO_WORDS, part_in, speaks_of_labels, words_of
 from thetakit.io.images.request import NoLabels, Request
 from thetakit.io.images.source import shown
 from thetakit.io.images.table import (
@@ -46,7 +46,8 @@ def read_tables_below(found: Listing, request: Request) -> Catalogue | None:
 
 def read_tables(found: Listing, request: Request, files: list[str]) -> Catalogue | None:
     """The folder's pictures as the tables among `files` label them. None if none does, or class folders say as much."""
-    tables = _opened(found, request, files)
+    if not files or not (tables := _opened(found, request, files)):
+        return None
     if own := [file for file, table in tables.items() if is_own_file(table)]:
         tables = {file: tables[file] for file in own}
     parts = {file: part for file in tables if (part := part_in(found.inside(file))) is not None}
@@ -71,38 +72,45 @@ def warn_of_unlabelled_part(path: Path) -> None:
 
 
 def _opened(found: Listing, request: Request, files: list[str]) -> dict[str, Catalogue]:
-    """The tables that name pictures, one of each name: train.txt and train.json say the same."""
-    files = [file for file in files if _OTHER_WORDS.isdisjoint(words_of(Path(file).name))]
-    if sum(not file.casefold().endswith(TABLE_SUFFIXES) for file in files) > _MOST_TABLES:
-        files = [
-            file for file in files if file.casefold().endswith(TABLE_SUFFIXES) or speaks_of_labels(Path(file).name)
-        ]
-    if not files:
-        return {}
+    """The tables among `files` that name pictures or hold them."""
     pictures = [found.inside(file) for file in found.pictures]
     index = PictureIndex.for_table(found.path, request.options, pictures)
     has_classes = class_folders(pictures) is not None
     tables: dict[str, Catalogue] = {}
-    for file in files:
-        path, is_table = found.root / file, file.casefold().endswith(TABLE_SUFFIXES)
-        is_second_format = not is_table and any(
-            Path(other).with_suffix("") == Path(file).with_suffix("") for other in tables
-        )
-        if is_second_format or (has_classes and not is_table and not speaks_of_labels(found.inside(file))):
-            continue
+    regions = None
+    for file in _worth_opening(files, strict=has_classes or len(files) > _MOST_TABLES):
+        path = found.root / file
         try:
             tables[file] = _placed(open_table(path, request, index), found, file, len(files))
         except NoPictures:
             continue
+        except Regions as error:
+            regions = error
         except InputError as error:
-            if isinstance(error, Regions) and not (has_classes or request.keep_unlabelled):
-                raise
-            if not is_table:
+            if not _is_table(file):
                 continue
             if not has_classes or speaks_of_labels(path.name) or request.target is not None:
                 raise InputError(f"{error.message} If it holds no labels, add --ignore '{path.name}'.") from None
             warn("unused-labels", f"{error.message} The table was passed over, and the folders are the classes.")
-    return tables
+    if regions and not (tables or has_classes or request.keep_unlabelled):
+        raise regions
+    # train.json says what train.txt says.
+    firsts = {Path(file).with_suffix(""): file for file in reversed(tables)}
+    return {file: table for file, table in tables.items() if _is_table(file) or file in firsts.values()}
+
+
+def _worth_opening(files: list[str], *, strict: bool) -> list[str]:
+    """With `strict`, a file that is no table must be named like a list of labels or of pictures."""
+    return [
+        file
+        for file in files
+        if _OTHER_WORDS.isdisjoint(words_of(Path(file).name))
+        and (not strict or _is_table(file) or speaks_of_labels(Path(file).name) or Path(file).stem in PHOTO_WORDS)
+    ]
+
+
+def _is_table(file: str) -> bool:
+    return file.casefold().endswith(TABLE_SUFFIXES)
 
 
 def _placed(table: Catalogue, found: Listing, file: str, table_count: int) -> Catalogue:
@@ -118,7 +126,8 @@ def _read_split(
     if list(parts.values()).count(TRAIN) > 1:
         parts = {file: part for file, part in parts.items() if "trainval" not in file.casefold()}
     if len(set(parts.values())) < len(parts) and _names_files(tables[next(iter(parts))]):
-        return _refuse_several(found, list(parts))
+        _refuse_unless_in_class_folders(found, list(parts))
+        return None
     first, *later = sorted(parts, key=parts.__getitem__)
     placed = {file: tables[file].with_fields(split=tables[file].rows.get("split", parts[file])) for file in parts}
     if not request.labelled:
@@ -148,7 +157,8 @@ def _read_whole(found: Listing, tables: dict[str, Catalogue], request: Request) 
         labelled = {file: _beside_folders(table, found, request) for file, table in tables.items()}
         tables = {file: table for file, table in labelled.items() if table is not None}
     if len(tables) > 1 and any(map(_names_files, tables.values())):
-        return _refuse_several(found, list(tables))
+        _refuse_unless_in_class_folders(found, list(tables))
+        return None
     return stacked(list(tables.values())) if tables else None
 
 
@@ -188,9 +198,9 @@ def _by_folders(table: Catalogue) -> Catalogue | None:
         return None
 
 
-def _refuse_several(found: Listing, files: list[str]) -> None:
-    """Beside class folders, lists for several splits are only named as unused."""
-    are_lists = not any(file.casefold().endswith(TABLE_SUFFIXES) for file in files)
+def _refuse_unless_in_class_folders(found: Listing, files: list[str]) -> None:
+    """Of several tables none can be chosen. Beside class folders, lists for several splits are only unused."""
+    are_lists = not any(map(_is_table, files))
     if not are_lists or class_folders([found.inside(file) for file in found.pictures]) is None:
         raise InputError(
             f"{found.path} has several tables of pictures: {listing(map(shown, files))}. "

@@ -1,6 +1,7 @@
 """A file of labels as a frame of cells, whatever its format, and the names that a file beside it gives to classes."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -69,8 +70,10 @@ def _list(path: Path, request: Request) -> pd.DataFrame:
     """Lines of a path and a label. As a table they would fall apart where either holds spaces."""
     lines = {number: line for number, line in _lines(path, request) if not line.startswith("#")}
     matches = [match for match in map(_PATH_AND_LABEL.fullmatch, lines.values()) if match]
-    is_even = len({len(line.split()) for line in lines.values()}) == 1 and all(" " not in each[1] for each in matches)
-    if is_even or len(matches) < len(lines) or not lines:
+    is_even = len({len(line.split()) for line in lines.values()}) == 1
+    # "my photo.jpg" may also be a label and a path.
+    has_spaces = any(" " in each[1] and os.path.isfile(path.parent / each[1]) for each in matches[:100])  # noqa: PTH113
+    if (is_even and not has_spaces) or len(matches) < len(lines) or not lines:
         return _with_columns_by_id(_table(path, request), path, request)
     frame = pd.DataFrame([match.groups() for match in matches], list(lines), ["column0", "column1"])
     frame.attrs["untyped"] = True
@@ -151,13 +154,12 @@ def _class_names(file: Path, request: Request, used: set[int]) -> dict[int, str]
                 "count from 0 or from 1. Write each class's number before its name."
             )
         names = dict(enumerate(names, 0 if 0 in used else 1))
-    pairs = names.items() if isinstance(names, dict) else ()
-    pairs = [
-        (str(key), value) if str(key).isdecimal() else (str(value), key)
-        for key, value in pairs
-        if isinstance(value, str | int)
-    ]
-    return {int(key): name for key, name in pairs if key.isdecimal() and isinstance(name, str) and _is_class_name(name)}
+    found = {}
+    for key, value in names.items() if isinstance(names, dict) else ():
+        number, name = (key, value) if str(key).isdecimal() else (value, key)
+        if isinstance(number, int | str) and str(number).isdecimal() and isinstance(name, str) and _is_class_name(name):
+            found[int(number)] = name
+    return found
 
 
 def _listed_names(lines: list[str], used: set[int]) -> list[str] | dict[str, str]:

@@ -87,7 +87,8 @@ def _read_archive(path: Path, request: Request) -> ImageSource:
         source = _read_folder(top if top.is_dir() else folder, request)
     except InputError as error:
         raise InputError(error.message.replace(str(folder), shown(path))) from None
-    return replace(source, name=shown(path), honoured=source.honoured | {"encoding"})
+    unlisted = tuple(path / file.relative_to(folder) for file in source.unlisted)
+    return replace(source, name=shown(path), unlisted=unlisted, honoured=source.honoured | {"encoding"})
 
 
 def _refuse_detector_settings(path: Path, request: Request) -> ImageSource:
@@ -109,7 +110,7 @@ def _read_folder(path: Path, request: Request) -> ImageSource:
     source = to_source(catalogue, shown(path), request)
     others = [file for file in (*found.tables, *found.others) if str(path / file) not in used]
     if request.labelled:
-        _warn_of_unused_labels(others, len(source))
+        _warn_of_unused_labels(others, catalogue)
     return replace(
         source,
         left_out=(*left_out, *source.left_out, *counted(others, "of other kinds")),
@@ -125,7 +126,8 @@ def _arrays_in(found: Listing, request: Request) -> ImageSource | None:
         return read_cifar(found.path)
     if any(map(IMAGES_NAME.fullmatch, names)):
         return read_idx(found.path, request)
-    return _arrays_in(*found.subfolders.values(), request) if len(found.subfolders) == 1 else None
+    folders = list(found.subfolders.values())
+    return _arrays_in(folders[0], request) if len(folders) == 1 else None
 
 
 def _catalogue(found: Listing, request: Request) -> Catalogue:
@@ -138,7 +140,7 @@ def _catalogue(found: Listing, request: Request) -> Catalogue:
         return Catalogue.of_files(found.root, found.pictures, label=None)
     raise NoLabels(
         f"{shown(found.path)} has pictures but no class folders, so they have no labels. {_HOW_TO_LAY_OUT} "
-        f"To label them in a browser, run `thetakit label`.{pattern_advice(found)}"
+        f"To label them in a browser, run `thetakit label`. {pattern_advice(found)}"
     )
 
 
@@ -146,16 +148,13 @@ def _any_pictures(found: Listing, request: Request) -> Catalogue | None:
     return Catalogue.of_files(found.root, found.pictures) if found.pictures and not request.labelled else None
 
 
-def _warn_of_unused_labels(files: list[str], picture_count: int) -> None:
-    suspects = [
-        file
-        for file in files
-        if speaks_of_labels(Path(file).name) and file.casefold().endswith((*LABEL_SUFFIXES, ".mat"))
-    ]
-    if len(beside := [file for file in files if file.casefold().endswith(LABEL_SUFFIXES)]) >= max(
-        10, picture_count / 2
-    ):
-        suspects = beside
+def _warn_of_unused_labels(unused: list[str], catalogue: Catalogue) -> None:
+    files = [file for file in unused if file.casefold().endswith((*LABEL_SUFFIXES, ".mat"))]
+    suspects = [file for file in files if speaks_of_labels(Path(file).name)]
+    if catalogue.files:
+        suspects = [file for file in suspects if "split" in file.casefold()]
+    elif len(files) >= max(10, len(catalogue.rows) / 2):
+        suspects = files
     if suspects:
         warn(
             "unused-labels",

@@ -45,7 +45,8 @@ class Listing:
     @property
     def label_files(self) -> list[str]:
         """Tables first, then the other files that may hold labels."""
-        return [*self.tables, *(file for file in self.others if file.casefold().endswith(LABEL_SUFFIXES))]
+        others = [file for suffix in LABEL_SUFFIXES[-3:] for file in self.others if file.casefold().endswith(suffix)]
+        return [*self.tables, *others]
 
     @cached_property
     def subfolders(self) -> dict[str, "Listing"]:

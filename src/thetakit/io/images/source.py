@@ -62,7 +62,7 @@ class ImageSource:
     @property
     def unused(self) -> list[str]:
         """Phrases for all that was not read."""
-        names = ["/".join(path.parts[-2:]) for path in self.unlisted]
+        names = [str(path).removeprefix(f"{self.name}{os.sep}") for path in self.unlisted]
         return [*self.left_out, *counted(names, "that nothing lists or labels", "picture")]
 
     def take(self, rows: np.ndarray) -> "ImageSource":

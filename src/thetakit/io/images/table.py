@@ -50,10 +50,11 @@ def read_table(data: Path | pd.DataFrame, request: Request) -> Catalogue:
 
 def open_table(data: Path | pd.DataFrame, request: Request, index: PictureIndex) -> Catalogue:
     """Its pictures, groups, times and split. The labels are still among `columns`."""
+    files = [data] if isinstance(data, Path) else []
     if isinstance(data, Path):
-        frame, files = read_label_file(data, request), (data,)
+        frame = read_label_file(data, request)
     else:
-        frame, files = data.rename(columns=str).reset_index(drop=True), ()
+        frame = data.rename(columns=str).reset_index(drop=True)
         if not any(holds_pictures(frame[column]) for column in frame):
             frame = read_cells(frame, request.options)
         frame.attrs["source"] = "The table"

@@ -77,8 +77,10 @@ def label_cells(frame: pd.DataFrame, request: Request) -> pd.Series:
     if marks.shape[1] < frame.shape[1] or request.regression:
         if request.target is not None and not request.held_out:
             raise InputError(f"{name}: several columns give labels only if each holds 0 and 1. Name one of them.")
-        example = f" Several columns of 0 and 1 are named together, as in --target '{','.join(list(marks)[:3])}'."
+        example = f" Several columns of 0 and 1 are named together, as in --target '{','.join(list(marks)[:8])}'."
         several = example if marks.shape[1] > 1 else ""
+        if not frame.attrs.get("header", True):
+            several += f" Their first cells are {listing(frame.iloc[0])}."
         raise NoLabels(f"{name}: which of {listing(frame)} holds the labels? Name it with --target.{several}")
     names, empty = np.array([label_text(column) for column in marks], object), marks.isna().to_numpy()
     labels = [None if gaps.all() else tuple(names[row == 1]) for row, gaps in zip(marks.to_numpy(), empty, strict=True)]

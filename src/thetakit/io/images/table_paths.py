@@ -32,8 +32,8 @@ _PADDING = re.compile(r"(?<![^/])0+(?=\d+(?:[./]|$))")
 class PictureIndex:
     """The pictures under `folder`, by name. They are listed only if a path cannot be taken as it is written."""
 
-    def __init__(self, folder: Path, files: Callable[[], Sequence[str]], *, given: bool = False) -> None:
-        """`given` says that --pictures named the place."""
+    def __init__(self, folder: Path, files: Callable[[], Sequence[str]], *, given: int = 0) -> None:
+        """`given` is the number of folders that --pictures named."""
         self.folder, self._files, self._given = folder, files, given
         self._of_subfolder: dict[str, PictureIndex] = {}
 
@@ -48,9 +48,11 @@ class PictureIndex:
         if len(places) > 1:
             top = Path(os.path.commonpath([place.resolve() for place in places]))
             below = {place: place.resolve().relative_to(top) for place in places}
-            return cls(top, lambda: [(below[at] / file).as_posix() for at in below for file in listed(at)], given=True)
+            return cls(
+                top, lambda: [(below[at] / file).as_posix() for at in below for file in listed(at)], given=len(places)
+            )
         if places:
-            return cls(places[0], lambda: listed(places[0]), given=True)
+            return cls(places[0], lambda: listed(places[0]), given=1)
         if files is not None:
             return cls(folder, lambda: files)
 
@@ -123,8 +125,8 @@ class PictureIndex:
         if all(len(folders & found.keys()) <= 1 for found in matches):
             return folders
         complete = [folder for folder in folders if held[folder] == sum(map(bool, matches))]
-        if len(complete) != 1:
-            places = listing(sorted(complete or folders), 4)
+        if len(complete) != 1 or self._given > 1:
+            places = listing(sorted(complete if complete[1:] else folders), 4)
             fix = "Write each with its folder." if self._given else "Name the right one with --pictures FOLDER."
             raise InputError(f"The pictures that {table} names are in several folders: {places}. {fix}")
         return set(complete)

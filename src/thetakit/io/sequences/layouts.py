@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from thetakit.core.errors import InputError
 from thetakit.data.columns import fold, label_type, to_labels
 from thetakit.data.dataset import Dataset
+from thetakit.data.labels import renumbered
 from thetakit.data.sequences import as_sequences, content_keys
 from thetakit.io.options import TABLE_OPTIONS, ReadOptions
 from thetakit.io.sequences.arrays import read_npz, with_steps_first
@@ -137,6 +138,7 @@ def _read_whole_sequences(
     )
     column.attrs = {"source": name, "untyped": is_ts}
     targets = to_labels(column, classes, letter_case=letter_case, report=not classes)
+    targets = targets.rename_categories(renumbered(targets.categories, classes))
     if targets.isna().any():
         raise InputError(f"{place(int(targets.isna().argmax()))} has no class. Give it one or remove it.")
     return replace(dataset, targets=np.asarray(targets, object), label_type=label_type(column, targets.categories))

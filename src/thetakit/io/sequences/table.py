@@ -20,6 +20,7 @@ from thetakit.data.columns import (
 )
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import sample_digests
+from thetakit.data.labels import renumbered
 from thetakit.data.sequences import as_sequences, content_keys
 from thetakit.io.options import ReadOptions
 from thetakit.io.sequences.roles import Roles, find_roles, guess_time_column, measured_columns
@@ -51,6 +52,7 @@ def table_sequences(
         return dataset
     column = _column(cells, roles.target)
     labels = to_labels(column, classes, report=not classes)
+    labels = labels.rename_categories(renumbered(labels.categories, classes))
     targets = _one_a_sequence(column, labels, owners, dataset.ids)
     keys = content_keys(dataset.inputs) if roles.text is not None else _measurement_keys(cells, owners, dataset.inputs)
     return replace(dataset, keys=keys, targets=targets, label_type=label_type(column, labels.categories))
