@@ -1,5 +1,7 @@
 """Internal: the command line. Arguments, printing and exit codes; commands import their work when they run."""
 
+import atexit
+import gc
 import os
 import tempfile
 from collections.abc import Callable
@@ -96,7 +98,15 @@ def _thetakit(
     context.with_resource(warnings_to(print_warning))
 
 
+def _collect_garbage_rarely() -> None:
+    """Full collections, also the one at exit, walk through every library, and take a quarter of a small job."""
+    gc.set_threshold(2000, 10, 100)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        _collect_garbage_rarely()
     shorten_spinning()
     if memory_limits():
         # Arrow's own allocator reserves a gigabyte that it does not use, and such limits count that.

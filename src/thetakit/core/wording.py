@@ -34,6 +34,8 @@ def metric_value(name: str, value: float | None) -> str:
         return "undefined"
     if name.startswith(_SHARES) or name.endswith("accuracy") or is_f_score(name):
         return f"{value:.1%}"
+    if name == "r2" and abs(value) < 1:
+        return f"{value:z.4f}"
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:#.4g}".rstrip(".")
 
 

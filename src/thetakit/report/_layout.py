@@ -18,8 +18,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import Formatter
+from matplotlib.ticker import FixedLocator, Formatter, MaxNLocator
 
+from thetakit.report._ticks import drawn_quickly, ticks_in_view
 from thetakit.report.wording import distinct, shortened
 
 FONT_SIZE = 10
@@ -67,13 +68,15 @@ class Layout:
                 label := str(artist.get_label() or "")
             ):
                 self._legend.setdefault(label, artist)
+        self._x_rotation = 0
         axes.set_title("")
 
     def svg(self, inches: float, salt: str) -> str:
         """`salt` keeps the ids of the pictures in one page apart."""
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        with rc_context({"svg.hashsalt": salt}):
-            self.figure(inches).savefig(buffer := io.StringIO(), format="svg", metadata=no_metadata)
+        figure = self.figure(inches)
+        with rc_context({"svg.hashsalt": salt}), drawn_quickly(self._axes, self._x_rotation):
+            figure.savefig(buffer := io.StringIO(), format="svg", metadata=no_metadata)
         svg = buffer.getvalue()
         return svg[svg.index("<svg") :]
 
@@ -86,7 +89,7 @@ class Layout:
         left = beside_ticks + _GAP
         right = 2.0 * _GAP
         for colour_bar in axes.child_axes:
-            right += 0.07 * (width - left) + max(map(text_width, _ticks(colour_bar.yaxis).values()), default=0)
+            right += 0.07 * (width - left) + max(map(text_width, ticks_in_view(colour_bar.yaxis).values()), default=0)
         left, right = self._with_room_for_end_ticks(width, left, right)
         below = self._fit_x_ticks(width - left - right) + 2 * _GAP
         if axes.xaxis.get_major_formatter().get_offset():
@@ -122,14 +125,15 @@ class Layout:
         axis = self._axes.yaxis
         if isinstance(named := axis.get_major_formatter(), NamedTicks):
             named.shown = _thinned(_within(named.names, 0.45 * width), self._plot_height)
-        return max(map(text_width, _ticks(axis).values()), default=0)
+        return max(map(text_width, ticks_in_view(axis).values()), default=0)
 
     def _with_room_for_end_ticks(self, width: float, left: float, right: float) -> tuple[float, float]:
         """A label is centred on its tick, so those near the ends stick out. Names keep within their own cells."""
         self._place(width, left, right, 0, 0)
         if not isinstance(self._axes.xaxis.get_major_formatter(), NamedTicks):
             span = width - left - right
-            for share, text in _ticks(self._axes.xaxis).items():
+            _space_out(self._axes.xaxis, span)
+            for share, text in ticks_in_view(self._axes.xaxis).items():
                 left = max(left, text_width(text) / 2 + _GAP - share * span)
                 right = max(right, text_width(text) / 2 + _GAP - (1 - share) * span)
             self._place(width, left, right, 0, 0)
@@ -139,18 +143,14 @@ class Layout:
         """Returns the height that they take."""
         axis = self._axes.xaxis
         if not isinstance(named := axis.get_major_formatter(), NamedTicks):
-            ticks = _ticks(axis)
-            nearest = span * min((abs(b - a) for a, b in pairwise(ticks)), default=1)
-            step = math.ceil((max(map(text_width, ticks.values()), default=0) + _GAP) / nearest)
-            for number, tick in enumerate(axis.get_major_ticks()):
-                tick.label1.set_visible(number % step == 0)
-            return max(map(_height, ticks.values()), default=0)
+            return max(map(_height, ticks_in_view(axis).values()), default=0)
         low, high = axis.get_view_interval()
         cell = span / max(abs(high - low), len(named.names)) - _GAP
         named.shown = [_wrapped(name, cell) for name in named.names]
         words_fit = all(text_width(word) <= cell for name in named.names for word in name.split())
         upright = words_fit and all(_height(name) <= 3 * _LINE for name in named.shown)
-        axis.set_tick_params(labelrotation=0 if upright else 90)
+        self._x_rotation = 0 if upright else 90
+        axis.set_tick_params(labelrotation=self._x_rotation)
         if not upright:
             named.shown = _thinned(distinct(named.names, _LONGEST_TURNED), span)
         return max(map(_height if upright else text_width, named.shown), default=0)
@@ -217,6 +217,21 @@ def _within(names: list[str], width: float) -> list[str]:
     return short
 
 
+def _space_out(axis: Axis, span: float) -> None:
+    """Takes ticks off a horizontal axis until their labels do not touch."""
+    ticks = ticks_in_view(axis)
+    nearest = span * min((abs(after - before) for before, after in pairwise(ticks)), default=1)
+    if len(ticks) <= 2 or max(map(text_width, ticks.values())) + _GAP <= nearest:
+        return
+    locator = axis.get_major_locator()
+    if isinstance(locator, MaxNLocator):
+        locator.set_params(nbins=len(ticks) - 2)
+    if len(ticks_in_view(axis)) >= len(ticks):
+        # Other locators, such as that of dates, choose their own steps.
+        axis.set_major_locator(FixedLocator(list(axis.get_majorticklocs()[::2])))
+    _space_out(axis, span)
+
+
 def _thinned(names: list[str], span: float) -> list[str]:
     """Where there is not a line's room for each name, every second or third is shown."""
     step = math.ceil(len(names) * 1.05 * FONT_SIZE / span)
@@ -228,13 +243,3 @@ def _columns(labels: list[str], count: int) -> list[list[str]]:
     rows, longer = divmod(len(labels), count)
     starts = [number * rows + min(number, longer) for number in range(count + 1)]
     return [labels[start:end] for start, end in pairwise(starts)]
-
-
-def _ticks(axis: Axis) -> dict[float, str]:
-    """The labels in view, by their share of the way along the axis."""
-    places = axis.get_majorticklocs()
-    texts = axis.get_major_formatter().format_ticks(list(places))
-    scale = axis.get_transform()
-    low, high = scale.transform(axis.get_view_interval())
-    shares = (scale.transform(places) - low) / (high - low)
-    return {share: text for share, text in zip(shares, texts, strict=True) if -1e-9 <= share <= 1 + 1e-9}

@@ -79,6 +79,8 @@ def chart(axes: Axes, name: str, caption: str = "", legend_title: str = "") -> C
             _log_ticks(axis)
         elif isinstance(axis.get_major_formatter(), ScalarFormatter):
             axis.set_major_formatter(_Ticks(axis, numbers))
+        if isinstance(locator := axis.get_major_locator(), AutoLocator):
+            locator.set_params(nbins=6)
     return Chart(name, Layout(axes, legend_title), caption)
 
 

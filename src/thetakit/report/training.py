@@ -83,7 +83,7 @@ def details(record: RunRecord[Any], own_facts: Mapping[str, object] | None = Non
     facts = {
         "Model": record.model,
         **(own_facts or {}),
-        "Settings": settings_text({name: value for name, value in record.settings.items() if value is not None}),
+        "Settings": settings_text({name: value for name, value in record.settings.items() if value not in (None, [])}),
         "Steps": record.fit.steps,
         "To repeat without a clock": " ".join(f"--set {name}={value}" for name, value in repeat.items()) or None,
         "Temperature": None if decision.temperature == 1 else f"{decision.temperature:.3g}",

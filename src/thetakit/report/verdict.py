@@ -35,14 +35,22 @@ def run_page(record: RunRecord[Any], own_facts: Sequence[str], own_advice: str |
     return Page(
         title=f"{record.model} on {record.provenance.data_name}" if record.provenance.data_name else record.model,
         facts=facts,
-        opening=[how_good(record.scores, record.rows.test), *(_advice(record.warnings, own_advice) or [usual])],
+        opening=[
+            how_good(record.scores, record.rows.test, record.warnings),
+            *(_advice(record.warnings, own_advice) or [usual]),
+        ],
         verdict=None if record.scores is None else verdict(record.scores, record.rows.test),
         warnings=record.warnings,
         remarks=remarks,
     )
 
 
-def how_good(scores: Scores | None, samples: int, samples_are: str = "samples that it did not learn from") -> str:
+def how_good(
+    scores: Scores | None,
+    samples: int,
+    warnings: Sequence[RecordedWarning] = (),
+    samples_are: str = "samples that it did not learn from",
+) -> str:
     if scores is None:
         return "No samples were held out, so nothing is known of how good this model is."
     name, estimate = scores.headline, scores.metrics[scores.headline]
@@ -63,6 +71,8 @@ def how_good(scores: Scores | None, samples: int, samples_are: str = "samples th
     if baseline is None:
         return f"{sentence}."
     comparison = _comparison(name, estimate.value, baseline)
+    if comparison == "better than" and any(warning.code == "no-better-than-baseline" for warning in warnings):
+        comparison = "not clearly better than"
     sentence += f", which is {comparison} the {metric_value(name, baseline)} of a simple rule ({scores.baseline_name})."
     return sentence + _reservation(scores) if comparison == "better than" else sentence
 
