@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thetakit.augment import Compose
-from thetakit.kinds.images.review.robustness import CHANGES, advice, measure, sample
+from thetakit.kinds.images.review.robustness import advice, measure, sample
+from thetakit.vision.corruptions import CHANGES
 
 
 def light_and_dark(count=80):

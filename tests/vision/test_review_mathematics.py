@@ -81,6 +81,17 @@ def test_the_labels_of_held_out_pictures_teach_nothing():
     assert np.array_equal(before.score[:150], after.score[:150])
 
 
+def test_a_model_that_sees_more_than_the_vectors_clears_hard_pictures():
+    vectors, codes = clusters(200, classes=2)
+    # These look like the other class, as a part with a thin crack looks like a good one.
+    vectors[:10] = vectors[11:21]
+    predicted = np.eye(2)[codes]
+    predicted[5] = np.nan
+    assert (class_errors(vectors, codes).score[:10] > 0.5).all()
+    score = class_errors(vectors, codes, predicted=predicted).score
+    assert np.flatnonzero(score > 0.5).tolist() == [5]
+
+
 def test_wrong_marks_and_wrong_numbers_come_first():
     vectors, codes = clusters(200, spread=0.6)
     truth = np.column_stack([codes % 2 == 1, codes >= 2])

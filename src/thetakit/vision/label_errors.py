@@ -3,6 +3,9 @@
 Each picture is judged by a kernel ridge regression that saw neither it nor its group, which costs one solve for all.
 The fit is then repeated with less weight on the labels that it doubted, so that one wrong label does not vouch for
 its neighbour.
+
+Each function may be given `predicted`, a model's own held-out predictions with NaN for a picture that has none. They
+count as much as the regression, since the model may see what the vectors lack, such as a thin crack.
 """
 
 from collections.abc import Callable, Iterator
@@ -45,7 +48,11 @@ class LabelErrors:
 
 
 def class_errors(
-    vectors: np.ndarray, codes: np.ndarray, train_rows: np.ndarray | None = None, groups: np.ndarray | None = None
+    vectors: np.ndarray,
+    codes: np.ndarray,
+    train_rows: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+    predicted: np.ndarray | None = None,
 ) -> LabelErrors:
     """`codes` number the classes from 0. Only the rows `train_rows`, by default all, are learnt from."""
     classes = int(codes.max()) + 1
@@ -61,7 +68,7 @@ def class_errors(
     def lead_of_rival(targets: np.ndarray, estimates: np.ndarray) -> np.ndarray:
         return np.where(targets > 0, -np.inf, estimates).max(axis=1) - (estimates * targets).sum(axis=1)
 
-    for rows, estimates in _held_out_estimates(vectors, one_hot, lead_of_rival, train_rows, groups):
+    for rows, estimates in _held_out_estimates(vectors, one_hot, lead_of_rival, train_rows, groups, predicted):
         own = np.arange(len(rows)), codes[rows]
         ranked[rows, 0] = estimates[own]
         estimates[own] = -np.inf
@@ -73,7 +80,11 @@ def class_errors(
 
 
 def multilabel_errors(
-    vectors: np.ndarray, marks: np.ndarray, train_rows: np.ndarray | None = None, groups: np.ndarray | None = None
+    vectors: np.ndarray,
+    marks: np.ndarray,
+    train_rows: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+    predicted: np.ndarray | None = None,
 ) -> LabelErrors:
     """For an N×C boolean matrix of several labels a picture. A picture's score is that of its most doubtful mark."""
 
@@ -84,7 +95,7 @@ def multilabel_errors(
         return 2 * np.abs(targets - estimates).max(axis=1) - 1
 
     support = np.empty(marks.shape, np.float32)
-    for rows, estimates in _held_out_estimates(vectors, as_numbers, lead_of_opposite, train_rows, groups):
+    for rows, estimates in _held_out_estimates(vectors, as_numbers, lead_of_opposite, train_rows, groups, predicted):
         support[rows] = np.where(marks[rows], estimates, 1 - estimates)
     taught = support if train_rows is None else support[train_rows]
     ranked, known = (np.column_stack([part.ravel(), 1 - part.ravel()]) for part in (support, taught))
@@ -95,7 +106,11 @@ def multilabel_errors(
 
 
 def number_errors(
-    vectors: np.ndarray, numbers: np.ndarray, train_rows: np.ndarray | None = None, groups: np.ndarray | None = None
+    vectors: np.ndarray,
+    numbers: np.ndarray,
+    train_rows: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+    predicted: np.ndarray | None = None,
 ) -> LabelErrors:
     """For a number a picture. The score passes a half at three standard deviations from the estimate."""
     centre, spread = numbers.mean(), numbers.std() or 1.0
@@ -107,7 +122,8 @@ def number_errors(
         return _HALF_WEIGHT_LEAD * _relative_misses(targets[:, 0] - estimates[:, 0]) ** 2
 
     suggested = np.empty(len(numbers))
-    for rows, estimates in _held_out_estimates(vectors, standardised, excess, train_rows, groups):
+    predicted = None if predicted is None else (predicted[:, None] - centre) / spread
+    for rows, estimates in _held_out_estimates(vectors, standardised, excess, train_rows, groups, predicted):
         suggested[rows] = centre + spread * estimates[:, 0].astype(float)
     suggested = suggested.clip(numbers.min(), numbers.max())
     misses = _relative_misses(numbers - suggested) ** 4
@@ -150,8 +166,15 @@ def _held_out_estimates(
     doubt: Callable[[np.ndarray, np.ndarray], np.ndarray],
     train_rows: np.ndarray | None,
     groups: np.ndarray | None,
+    predicted: np.ndarray | None,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows with the estimates of their targets, until every row has been given."""
+
+    def blended(rows: np.ndarray, estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if predicted is not None:
+            estimates = np.where(np.isnan(predicted[rows]), estimates, (estimates + predicted[rows]) / 2)
+        return rows, estimates
+
     everyone = np.arange(len(vectors))
     train_rows = everyone if train_rows is None else train_rows
     groups = everyone if groups is None else groups
@@ -166,9 +189,9 @@ def _held_out_estimates(
         for _ in range(_REFITS):
             weights = special.expit(_STEEPNESS * (_HALF_WEIGHT_LEAD - doubt(targets, fit.left_out)))
             fit = fit_ridge(kernel, targets, _LATER_PENALTY / np.maximum(weights, _LEAST_WEIGHT), groups[known])
-        yield own, fit.left_out[: len(own)]
+        yield blended(own, fit.left_out[: len(own)])
         for rows in chunks(unseen):
-            yield rows, fit.estimates(rbf_kernel(normalise(vectors[rows]), points, _GAMMA))
+            yield blended(rows, fit.estimates(rbf_kernel(normalise(vectors[rows]), points, _GAMMA)))
 
 
 def _regions(

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from thetakit.augment import Affine, ColorJitter, Compose, MotionBlur, RandomErasing, Rotation, Zoom
 from thetakit.core.progress import progress
-from thetakit.core.seeds import generator
 from thetakit.core.threads import spans
 from thetakit.data.fingerprint import sample_digests
+from thetakit.data.split import Splitter
 from thetakit.evaluation.comparison import paired_test
 from thetakit.kinds.images.review.record import Accuracy, ChangeResult, Level, Robustness
 from thetakit.metrics.statistics import Sampling, Share
+from thetakit.vision.corruptions import CHANGES
 
 STRENGTHS = ("mild", "medium", "strong")
 # A model breaks where it loses more than this share of its lead over the baseline, and by more than chance.
@@ -23,107 +23,6 @@ _MOST_PICTURES = 500
 FEWEST_TO_JUDGE = 20
 _FEWEST_TO_REASSURE = 50
 _CHUNK_VALUES = 1 << 24
-
-# (pictures, amount, each picture's number, seed) -> changed pictures
-_Apply = Callable[[np.ndarray, float, np.ndarray, int], np.ndarray]
-
-
-@dataclass(frozen=True)
-class _Change:
-    name: str
-    # What an amount means.
-    wording: str
-    amounts: tuple[float, float, float]
-    apply: _Apply
-    # For pictures like these, add to the training data ...
-    examples: str
-    # ... or train with this augmentation.
-    augmentation: str | None
-
-
-def _by(
-    operation: Callable[[float, int], Affine | ColorJitter | MotionBlur | RandomErasing | Rotation | Zoom],
-) -> _Apply:
-    """The change made by `operation(amount, shorter side)`."""
-
-    def apply(pixels: np.ndarray, amount: float, numbers: np.ndarray, seed: int) -> np.ndarray:
-        return Compose([operation(amount, min(pixels.shape[1:3]))], seed)(pixels, indices=numbers)
-
-    return apply
-
-
-def _streak(share: float, side: int) -> MotionBlur:
-    # On small pictures the three shares still give 3, 5 and 7 pixels.
-    return MotionBlur(2 * max(round(share * side / 2), round(share / 0.05)) + 1)
-
-
-def _new_background(pixels: np.ndarray, share: float, numbers: np.ndarray, seed: int) -> np.ndarray:
-    """The `share` of each picture farthest from its centre, where the background usually is, in a random colour."""
-    _, height, width, channels = pixels.shape
-    distance = np.hypot(*np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height)))
-    outside = distance > np.quantile(distance, 1 - share)
-    palette = generator(seed, "background").integers(256, size=(1024, 1, 1, channels), dtype=np.uint8)
-    return np.where(outside[..., None], palette[numbers % len(palette)], pixels)
-
-
-CHANGES = (
-    _Change(
-        "viewpoint",
-        "turned {:g}°",
-        (10, 25, 45),
-        _by(lambda degrees, _: Rotation((degrees, degrees), padding_mode="edge")),
-        "pictures from other angles",
-        "rotation(degrees=30)",
-    ),
-    _Change(
-        "lighting",
-        "{:.0%} as bright",
-        (0.75, 0.5, 0.25),
-        _by(lambda factor, _: ColorJitter(brightness=(factor, factor))),
-        "darker and brighter pictures",
-        "jitter(brightness=0.6)",
-    ),
-    _Change(
-        "occlusion",
-        "{:.0%} hidden",
-        (0.1, 0.25, 0.5),
-        _by(lambda share, _: RandomErasing(1, (share, share), (0.5, 2), 128)),
-        "partly hidden subjects",
-        "erasing",
-    ),
-    _Change(
-        "deformation",
-        "sheared {:g}°",
-        (10, 20, 35),
-        _by(lambda degrees, _: Affine(shear=(degrees, degrees), padding_mode="edge")),
-        "subjects in other poses",
-        "affine(shear=25)",
-    ),
-    _Change(
-        "scale",
-        "{:.0%} the size",
-        (0.85, 0.7, 0.5),
-        _by(lambda factor, _: Zoom((factor, factor), padding_mode="edge")),
-        "subjects from farther away",
-        "zoom(scale=(0.5, 1.2))",
-    ),
-    _Change(
-        "motion blur",
-        "",
-        (0.05, 0.1, 0.15),
-        _by(_streak),
-        "blurred pictures",
-        "motion_blur(p=0.3)",
-    ),
-    _Change(
-        "background",
-        "outer {:.0%} replaced",
-        (0.2, 0.35, 0.5),
-        _new_background,
-        "each class on several backgrounds",
-        None,
-    ),
-)
 
 
 @dataclass(frozen=True)
@@ -136,13 +35,12 @@ class ChangedPicture:
 
 
 def sample(truth: np.ndarray, passes: float, seed: int) -> np.ndarray:
-    """Rows in the classes' proportions that take at most `passes` predictions. None at all if too few to tell by."""
+    """Rows in the classes' proportions that take about `passes` predictions. None at all if too few to tell by."""
     affordable = int(min(passes / len(CHANGES) / len(STRENGTHS), _MOST_PICTURES))
     count = min(affordable, len(truth))
     if affordable < min(len(truth), _FEWEST_TO_REASSURE) or count < FEWEST_TO_JUDGE:
         return np.empty(0, int)
-    order = np.lexsort((generator(seed, "robustness").random(len(truth)), _class_codes(truth)))
-    return np.sort(order[((np.arange(count) + 0.5) * len(truth) / count).astype(int)])
+    return Splitter.of_rows(len(truth), seed, _class_codes(truth)).sample(np.arange(len(truth)), count)
 
 
 def measure(
@@ -164,7 +62,7 @@ def measure(
         for change in CHANGES:
             parts = []
             for start, stop in spans(len(truth), 1 + pixels.size * len(STRENGTHS) // _CHUNK_VALUES):
-                answers = predict(_at_each_strength(change, pixels[start:stop], numbers[start:stop], seed))
+                answers = predict(change.at_each_strength(pixels[start:stop], numbers[start:stop], seed))
                 parts.append(answers.reshape(len(STRENGTHS), -1, *answers.shape[1:]))
                 advance(stop - start)
             answers = np.concatenate(parts, axis=1)
@@ -173,10 +71,11 @@ def measure(
             for strength, amount, score in zip(STRENGTHS, change.amounts, scores, strict=True):
                 low, high = map(float, score.bounds(sampling))
                 verdict = _verdict(unchanged, score, baseline, sampling)
-                levels.append(Level(strength, _describe(change, amount, pixels), score.value, low, high, verdict))
+                description = change.describe(amount, min(pixels.shape[1:3]))
+                levels.append(Level(strength, description, score.value, low, high, verdict))
             changes.append(ChangeResult(change.name, levels))
             row = _telling_row(unchanged, scores, len(examples))
-            shown = np.concatenate([pixels[[row]], _at_each_strength(change, pixels[[row]], numbers[[row]], seed)])
+            shown = np.concatenate([pixels[[row]], change.at_each_strength(pixels[[row]], numbers[[row]], seed)])
             examples.append(ChangedPicture(row, shown, np.concatenate([predicted[[row]], answers[:, row]])))
     start_accuracy = Accuracy(unchanged.value, *map(float, unchanged.bounds(sampling)))
     return Robustness(len(truth), start_accuracy, baseline, changes), examples
@@ -225,14 +124,6 @@ def _class_codes(truth: np.ndarray) -> np.ndarray:
 
 def _accuracy(truth: np.ndarray, predicted: np.ndarray) -> Share:
     return Share("accuracy", (truth == predicted).reshape(len(truth), -1).all(axis=1), None)
-
-
-def _at_each_strength(change: _Change, pixels: np.ndarray, numbers: np.ndarray, seed: int) -> np.ndarray:
-    return np.concatenate([change.apply(pixels, amount, numbers, seed) for amount in change.amounts])
-
-
-def _describe(change: _Change, amount: float, pixels: np.ndarray) -> str:
-    return change.wording.format(amount) or f"{_streak(amount, min(pixels.shape[1:3])).kernel_size}-pixel streak"
 
 
 def _verdict(unchanged: Share, changed: Share, baseline: float, sampling: Sampling) -> str | None:
