@@ -204,8 +204,9 @@ def _exported(facts: dict[str, Any]) -> str:
         return (
             f"Wrote {facts['users']:,} users and {facts['items']:,} items of rank {facts['rank']} to {facts['file']}."
         )
+    steps = "".join(f"  {step}\n" for step in facts.get("preparation", {}).get("steps", ()))
     return (
-        f"Inputs:  {', '.join(facts['inputs'])}\nOutputs: {', '.join(facts['outputs'])}\n"
+        f"Inputs:  {', '.join(facts['inputs'])}\n{steps}Outputs: {', '.join(facts['outputs'])}\n"
         f"Beside predict, on {facts['checked_samples']:,} sample(s): {facts['different_labels']:,} labels differ, "
         f"and numbers by up to {facts['largest_difference']:.1g}.\n"
         f"Wrote {facts['bytes']:,} bytes to {facts['file']}."

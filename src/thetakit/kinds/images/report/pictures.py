@@ -38,7 +38,8 @@ def suspect_labels(suspects: Suspects | None, remark: str = "") -> Section:
     note = (
         f"Of {len(suspects.ids):,} labels, {suspects.likely:,} {'looks' if suspects.likely == 1 else 'look'} wrong to "
         f"a fit that never saw the picture.{which} A hard picture can look like a wrong label, so decide by eye: "
-        f"thetakit label DATA lets you keep or change each, and suspects.csv ranks them all. {remark}"
+        "to keep, change or exclude each, run thetakit label DATA and open Review. suspects.csv ranks them all. "
+        f"{remark}"
     )
     pictures = [
         Picture(
