@@ -58,7 +58,7 @@ def _measure(work, run, inputs, as_request):
         f"predict itself {1e3 * np.median(direct):.0f} ms, {direct_rate:.0f} calls/s; "
         f"the answers {'agree' if same else 'DIFFER'}"
     )
-    show(work, measured, "the answers of predict, at 2/3 of its pace", same and rate >= 2 / 3 * direct_rate)
+    show(work, measured, "the answers of predict, at 4/5 of its pace", same and rate >= 4 / 5 * direct_rate)
 
 
 def photos():

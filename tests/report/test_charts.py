@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -99,6 +100,13 @@ def test_the_ends_of_an_interval_have_the_same_decimals():
     assert interval_text("rmse", 0, 309_525.2) == "0 to 309,525"
     assert interval_text("roc_auc", 0.91244, 1) == "0.912 to 1.000"
     assert interval_text("mae", -0.0001234, 5) == "-0.0001234 to 5.000"
+
+
+def test_the_interval_of_an_error_does_not_start_at_zero():
+    shops = np.repeat([1, 2, 3, 1000], 20)
+    table = pd.DataFrame({"truth": 0.5, "guess": shops * np.linspace(1, 2, 80), "shop": shops})
+    metrics = thetakit.score(table, truth="truth", prediction="guess", group="shop", task="regression")["metrics"]
+    assert 0 < metrics["rmse"]["low"] < 10 and 0 < metrics["mae"]["low"] < 10
 
 
 def test_what_would_improve_the_model_is_advised_before_more_test_samples():

@@ -129,6 +129,10 @@ class Mean(Statistic):
         limit = sampling.z + sampling.z**2
         t = np.clip(shifts / np.maximum(errors, 1e-9 * error), -limit, limit)
         high, low = self.mean - error * np.nanquantile(t, sampling.tails)
+        if low <= 0 < self.mean:
+            # Errors were made, so their mean is not 0. The same distance is taken on the scale of logarithms, or
+            # that to the lowest replicate, which may lack a lone outlier.
+            low = min(self.mean * math.exp(low / self.mean - 1), self.mean + np.nanmin(shifts))
         return low, high
 
     def _finished(self, means: tuple[float, float]) -> tuple[float, float]:
