@@ -128,6 +128,15 @@ def test_less_plain_names_are_offered_a_pattern_that_the_run_keeps(pattern, labe
     assert held_out("folders", read) == labels
 
 
+def test_a_lone_folder_is_one_class_unless_its_name_or_its_files_say_otherwise():
+    write("one/cats/{name}")
+    write("flat/images/{name}")
+    write("named/digits/{label}_{n}.png", labels=list("012") * 10)
+    assert "only one class, 'cats'" in refusal("one")
+    assert "no class folders" in refusal("flat")
+    assert Read("named", **following(refusal("named"), "label-pattern")).labels == list("012") * 10
+
+
 def test_a_pattern_may_give_numbers_and_is_checked():
     write("d/{n}_0_face.jpg")
     assert Read("d", label_pattern=r"^(\d+)_", regression=True).labels == list(range(30))
@@ -465,3 +474,21 @@ def test_every_picture_can_be_listed_for_labelling(pattern, labelled):
     found = open_images("d", Request(keep_unlabelled=True)).found
     by_content = dict(zip(map(Path.read_bytes, found.inputs), found.y, strict=True))
     assert [by_content[file] for file in FILES] == CLASSES[:labelled] + [None] * (30 - labelled)
+
+
+KEYS = st.sampled_from(["data", "annotations", "result", "value", "images", "categories", "labels", "label", "image"])
+DOCUMENTS = st.recursive(
+    st.sampled_from([*NAMES[:3], "red", "", 0, 1.5, None, True]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS | st.sampled_from(NAMES[:3]), inner, max_size=3),
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(DOCUMENTS, st.sampled_from(["d", "d/labels.json"]))
+def test_any_json_is_read_or_refused_by_name(document, data):
+    write("d/{name}", rows=range(3))
+    text("d/labels.json", json.dumps(document))
+    try:
+        assert len(open_images(data))
+    except InputError as error:
+        assert error.message.startswith(("d", "None of the paths in d"))

@@ -12,6 +12,8 @@ from thetakit.core.errors import listing, warn
 from thetakit.core.progress import say
 from thetakit.data.columns import fold, label_text, to_labels, unify_labels
 
+# Of the tags of an item, such as "Comedy|Drama".
+TAG_SEPARATOR = "|"
 # A comma is also written inside names, so it comes last and must prove more.
 _SEPARATORS, _COMMAS = (";", "|", "；", "、"), (",", "，")
 _SEPARATOR_OF_WORD = {"space": " ", "comma": ",", "tab": "\t"}
@@ -41,6 +43,10 @@ def read_labels(
     if not multilabel and all(len(names) <= 1 for names in labels) and (multilabel is False or () not in labels):
         return _objects([*(names[0] if names else None for names in labels), None])[codes]
     return _objects([*labels, ()])[codes]
+
+
+def has_tags(column: pd.Series) -> bool:
+    return column.dtype.kind == "O" and column.dropna().astype(str).str.contains(TAG_SEPARATOR, regex=False).any()
 
 
 def _lists(

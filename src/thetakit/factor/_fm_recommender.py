@@ -8,7 +8,7 @@ from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import FitSummary
 from thetakit.data.id_codes import encode, extended, positions
-from thetakit.data.tags import TAG_SEPARATOR, has_tags
+from thetakit.data.label_lists import TAG_SEPARATOR, has_tags
 from thetakit.factor._fm_fitting import MachineSettings, Samples
 from thetakit.factor._fm_frames import fit_encoding
 from thetakit.factor._hold_out import HoldOut

@@ -34,7 +34,7 @@ from thetakit.data.columns._numbers import (
     read_numbers,
     to_numbers,
 )
-from thetakit.data.columns._text import NOT_A_VALUE, UNCALCULATED, cell_error, fold
+from thetakit.data.columns._text import NOT_A_VALUE, UNCALCULATED, bare, cell_error, fold
 from thetakit.data.columns._units import is_unit
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "UNRECORDED",
     "LetterCase",
     "NumberFormat",
+    "bare",
     "blank_missing",
     "cell_error",
     "date_format",

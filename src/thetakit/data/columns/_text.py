@@ -1,5 +1,6 @@
 """What all the parsers share."""
 
+import re
 import unicodedata
 
 import pandas as pd
@@ -18,6 +19,11 @@ UNCALCULATED = "#UNCALCULATED!"
 def fold(text: object) -> str:
     """The form under which names that differ only in case, spacing or Unicode composition are equal."""
     return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+
+
+def bare(name: object) -> str:
+    """A name without its case, spaces and punctuation, as it is compared with the usual names of columns."""
+    return re.sub(r"[\W_]", "", fold(name))
 
 
 def cell_error(column: pd.Series, position: int, problem: str) -> InputError:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 
 from thetakit.core.errors import InputError
@@ -73,9 +74,9 @@ def json_table(content: object, path: Path, request: Request) -> pd.DataFrame:
             return pd.DataFrame([{"path": file, key: name} for name, files in content.items() for file in files])
         case dict():
             return pd.DataFrame({"path": list(content), "label": list(content.values())})
-        case list():
+        case list() if len({len(row) if isinstance(row, list) else type(row) for row in content}) <= 1:
             return pd.DataFrame(content).rename(columns=lambda name: name if isinstance(name, str) else f"column{name}")
-    raise ValueError("it holds neither a list nor an object")
+    raise ValueError("it is no list of rows of one form")
 
 
 def cvat_table(path: Path) -> pd.DataFrame:
@@ -101,8 +102,8 @@ def plain_labels(column: pd.Series) -> pd.Series:
                 with suppress(ValueError, SyntaxError, TypeError, RecursionError):
                     cell = parse(cell)
                     break
-        is_nested = isinstance(cell, dict) or (isinstance(cell, list) and any(isinstance(one, dict) for one in cell))
-        if not is_nested:
+        items = cell if isinstance(cell, list | np.ndarray) else ()
+        if not isinstance(cell, dict) and not any(isinstance(item, dict | list) for item in items):
             return cell
         labels = tuple(_labels_in(cell, column.attrs.get("source", "The table")))
         return labels[0] if len(labels) == 1 else labels or None
@@ -121,7 +122,7 @@ def _label_studio_rows(tasks: Sequence[Any], *, keep_all: bool) -> Iterator[dict
 
 
 def _labels_in(value: object, source: str) -> Iterator[object]:
-    if isinstance(value, list):
+    if isinstance(value, list | np.ndarray):
         for item in value:
             yield from _labels_in(item, source)
     elif not isinstance(value, dict):

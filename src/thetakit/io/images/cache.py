@@ -1,4 +1,8 @@
-"""Decoded pictures on disk, so that a large set is decoded once and need not fit in memory."""
+"""Decoded pictures on disk, so that a large set is decoded once and need not fit in memory.
+
+A set is one file that is mapped into memory. diskcache would have to copy each picture out, and took ten times as long
+for 20,000 small ones. It also returns damaged bytes as if they were sound.
+"""
 
 import hashlib
 import math
@@ -77,9 +81,10 @@ def _opened(folder: Path, dimensions: tuple[int, ...]) -> _Decoded | None:
     with suppress(*_UNREADABLE):
         index, file = _indexed(folder)
         pixels = np.asarray(np.memmap(file, np.uint8, "r", shape=(len(index["stamps"]), *dimensions)))
+        stamps, aspects = index["stamps"].view(np.uint64), index["aspects"].view(float)
         # A damaged picture loses its stamp, and so is decoded again.
-        intact = _checksums(pixels, index["aspects"]) == index["checksums"]
-        return _Decoded(np.where(intact, index["stamps"], 0), index["aspects"], pixels)
+        intact = _checksums(pixels, aspects) == index["checksums"]
+        return _Decoded(np.where(intact, stamps, 0), aspects, pixels)
     return None
 
 

@@ -60,8 +60,8 @@ def read_file_names(found: Listing, request: Request) -> Catalogue | None:
     return replace(catalogue, honoured=frozenset({"label_pattern"}))
 
 
-def pattern_advice(found: Listing) -> str:
-    """A sentence that offers each usual pattern under which the names fall into classes."""
+def offered_patterns(found: Listing) -> list[str]:
+    """A phrase for each usual pattern under which the names fall into classes."""
     names = [shown(file.rpartition("/")[2]) for file in found.pictures]
     offers: dict[str, str] = {}
     for pattern in _USUAL_PATTERNS:
@@ -70,8 +70,7 @@ def pattern_advice(found: Listing) -> str:
         are_serials = len(distinct) > _MOST_NUMBERED_CLASSES and sum(map(str.isdigit, distinct)) > len(distinct) / 2
         if _are_classes(classes) and not are_serials:
             offers.setdefault(listing(distinct, 4), pattern)
-    ways = [f"--label-pattern '{pattern}' for the classes {classes}" for classes, pattern in offers.items()]
-    return f"If their names hold the labels, add {', or '.join(ways) or '--label-pattern REGEX'}."
+    return [f"--label-pattern '{pattern}' for the classes {classes}" for classes, pattern in offers.items()]
 
 
 def _class_in(name: str) -> str | None:

@@ -10,8 +10,9 @@ from thetakit.core.progress import say
 from thetakit.data.columns import label_key
 from thetakit.data.dataset import TRAIN
 from thetakit.io.images.catalogue import SUBFOLDERS, Catalogue, stacked
+from thetakit.io.images.file_names import offered_patterns
 from thetakit.io.images.folder_tables import read_tables, warn_of_unlabelled_part
-from thetakit.io.images.listing import Listing
+from thetakit.io.images.listing import Listing, may_be_a_class
 from thetakit.io.images.parts import PART_OF_NAME, part_in
 from thetakit.io.images.picture import content_key
 from thetakit.io.images.request import NoLabels, Request
@@ -69,8 +70,13 @@ def read_lone_folder(found: Listing, request: Request, read: Reader) -> Catalogu
     """The one folder that holds everything, unless it is a class."""
     if len(found.subfolders) != 1 or label_key(*found.subfolders) in map(label_key, request.classes):
         return None
-    (folder,) = found.subfolders.values()
-    return read(folder, request)
+    ((name, folder),) = found.subfolders.items()
+    try:
+        return read(folder, request)
+    except NoLabels:
+        if folder.subfolders or folder.tables or not may_be_a_class(name) or offered_patterns(folder):
+            raise
+        return None
 
 
 def read_without_second_copy(found: Listing, request: Request, read: Reader) -> Catalogue | None:

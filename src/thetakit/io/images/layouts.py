@@ -15,7 +15,7 @@ from thetakit.io.images.arrays import read_memory, read_npz
 from thetakit.io.images.catalogue import Catalogue, stacked, to_source
 from thetakit.io.images.cifar import BATCH_NAME, read_cifar
 from thetakit.io.images.downloads import PUBLIC_SETS, download
-from thetakit.io.images.file_names import pattern_advice, read_file_names
+from thetakit.io.images.file_names import offered_patterns, read_file_names
 from thetakit.io.images.folder_tables import read_own_tables, read_tables_below
 from thetakit.io.images.folders import (
     read_class_folders,
@@ -138,9 +138,10 @@ def _catalogue(found: Listing, request: Request) -> Catalogue:
         raise InputError(f"{shown(found.path)} holds no pictures. {_HOW_TO_LAY_OUT}")
     if request.keep_unlabelled:
         return Catalogue.of_files(found.root, found.pictures, label=None)
+    patterns = ", or ".join(offered_patterns(found)) or "--label-pattern REGEX"
     raise NoLabels(
         f"{shown(found.path)} has pictures but no class folders, so they have no labels. {_HOW_TO_LAY_OUT} "
-        f"To label them in a browser, run `thetakit label`. {pattern_advice(found)}"
+        f"To label them in a browser, run `thetakit label`. If their names hold the labels, add {patterns}."
     )
 
 

@@ -10,7 +10,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from thetakit.core.errors import InputError, warn
-from thetakit.io.images.parts import MASK_WORDS, PART_OF_NAME, PHOTO_WORDS, bare, part_in, speaks_of_labels, words_of
+from thetakit.data.columns import bare
+from thetakit.io.images.parts import MASK_WORDS, PART_OF_NAME, PHOTO_WORDS, part_in, speaks_of_labels, words_of
 from thetakit.io.images.picture import is_picture_name
 from thetakit.io.images.source import counted, shown
 
@@ -142,10 +143,10 @@ def shared_depth(paths: Iterable[str]) -> int:
 
 
 def class_folders(files: Sequence[str]) -> list[str | None] | None:
-    """Each file's first folder that may be a class, unlike train or JPEGImages. None if they name fewer than two."""
+    """Each file's first folder that may be a class. None if they name fewer than two."""
     depth, folders = shared_depth(files), [file.rpartition("/")[0] for file in files]
     classes = {
-        folder: next((name for name in folder.split("/")[depth:] if _may_be_a_class(name)), None)
+        folder: next((name for name in folder.split("/")[depth:] if may_be_a_class(name)), None)
         for folder in set(folders)
     }
     return [classes[folder] for folder in folders] if len(set(classes.values()) - {None}) > 1 else None
@@ -155,7 +156,8 @@ def is_folder_of_labels(name: str) -> bool:
     return speaks_of_labels(name) or bare(name) in ("data", "csv", "imagesets")
 
 
-def _may_be_a_class(name: str) -> bool:
+def may_be_a_class(name: str) -> bool:
+    """Unlike a folder called train2017 or JPEGImages."""
     words = set(words_of(name))
     holds_any_pictures = bool(words) and words <= {*PHOTO_WORDS, *MASK_WORDS, "jpeg", "class", "object"}
     return bool(name) and not holds_any_pictures and (part_in(name) is None or not words <= _SPLIT_WORDS)

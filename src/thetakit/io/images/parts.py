@@ -2,7 +2,6 @@
 
 import re
 
-from thetakit.data.columns import fold
 from thetakit.data.dataset import TEST, TRAIN, VALIDATION
 
 PART_OF_NAME = {
@@ -19,11 +18,6 @@ _JOINED_WORDS = re.compile(r"(?:set|data|dataset|split|images|imgs|list)$")
 def words_of(name: str) -> list[str]:
     """The words of seg_train, TrainImages or val2017, in lower case."""
     return [word.casefold() for word in re.findall(r"t10k|[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-
-
-def bare(name: object) -> str:
-    """The name without its case and punctuation."""
-    return re.sub(r"[\W_]", "", fold(name))
 
 
 def part_in(name: str) -> int | None:

@@ -8,11 +8,11 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import cell_error, fold, label_key, label_text, label_type, parse_numbers, to_numbers
+from thetakit.data.columns import bare, cell_error, fold, label_key, label_text, label_type, parse_numbers, to_numbers
 from thetakit.data.dataset import TEST, TRAIN, VALIDATION, LabelType
 from thetakit.data.label_lists import read_labels
 from thetakit.data.labels import is_multilabel
-from thetakit.io.images.parts import PART_OF_NAME, bare, words_of
+from thetakit.io.images.parts import PART_OF_NAME, words_of
 from thetakit.io.images.picture import objects
 from thetakit.io.images.request import NoLabels, Request
 from thetakit.io.tabular.cells import find_column

@@ -49,7 +49,8 @@ class Tiff:
     def suits_pillow(self) -> bool:
         """Whether the first page is an ordinary picture, for which Pillow knows more kinds of compression."""
         page = self._page
-        if page.offset != page.parent.pages.first.offset:
+        tiff = page.parent
+        if page.offset != tiff.pages.first.offset or (tiff.is_bigtiff and tiff.byteorder == ">"):
             return False
         if page.photometric not in (*_GREY, PHOTOMETRIC.RGB) or page.compression == COMPRESSION.JPEG:
             return True

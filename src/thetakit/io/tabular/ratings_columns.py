@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import is_scalar
 
 from thetakit.core.errors import InputError, listing, warn
-from thetakit.data.columns import fold, holds_numbers, parse_dates, parse_numbers
+from thetakit.data.columns import bare, fold, holds_numbers, parse_dates, parse_numbers
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.ratings_files import MOVIELENS_FILES
 from thetakit.io.tabular.ratings_values import MOST_STEPS_OF_A_SCALE
@@ -57,7 +57,7 @@ class Columns:
 
 
 def has_usual_name(name: str, role: str) -> bool:
-    return re.fullmatch(_USUAL_NAMES[role], re.sub(r"[\W_]", "", fold(name))) is not None
+    return re.fullmatch(_USUAL_NAMES[role], bare(name)) is not None
 
 
 def usual_columns(cells: pd.DataFrame, role: str) -> list[str]:

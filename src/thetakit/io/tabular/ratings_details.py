@@ -7,9 +7,9 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, ignoring, listing
 from thetakit.core.progress import say
-from thetakit.data.columns import cell_error, fold, label_text, parse_numbers, to_labels, to_numbers
+from thetakit.data.columns import bare, cell_error, fold, label_text, parse_numbers, to_labels, to_numbers
 from thetakit.data.id_codes import positions
-from thetakit.data.tags import has_tags
+from thetakit.data.label_lists import has_tags
 from thetakit.io.tabular.ratings import LogFormat
 from thetakit.io.tabular.ratings_columns import usual_columns
 from thetakit.io.tabular.ratings_ids import read_ids
@@ -64,7 +64,7 @@ def titles_in_log(cells: pd.DataFrame, log: LogFormat, items: np.ndarray) -> tup
     """A column that describes the items, as invoices have: its name, the ids, and each one's commonest description."""
     used, item = log.columns.named().values(), log.columns.item
     for name in cells.columns:
-        if name in used or not _TITLE_IN_A_LOG.fullmatch(re.sub(r"[\W_]", "", fold(name))):
+        if name in used or not _TITLE_IN_A_LOG.fullmatch(bare(name)):
             continue
         counts = cells[[item, name]].value_counts()
         commonest = counts[~counts.index.get_level_values(0).duplicated()]
