@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from thetakit.core import memory
-from thetakit.core.errors import InputError
+from thetakit.core.errors import InputError, listing
 
 TRAIN, VALIDATION, TEST = range(3)
 _COLUMNS = ("inputs", "ids", "targets", "parts", "groups", "times", "keys")
@@ -23,9 +23,34 @@ class Rows(Protocol):
     def __getitem__(self, rows: np.ndarray, /) -> object: ...
 
 
+@dataclass(frozen=True)
+class Grouping:
+    """How the samples of one individual are told. A run saves it, and tells the groups of later data alike."""
+
+    # "column": by the value in one column. "content": by the values in all of `columns`, which are measurements.
+    # "stem": by the value in one column without its last number, as P07 is the stem of P07_2.jpg.
+    # "subfolders" and "variants": by a picture's folder within its class, or by the photo that it was made from.
+    by: Literal["column", "content", "stem", "subfolders", "variants"]
+    columns: tuple[str, ...] = ()
+    # Whether the person named it, with --group.
+    given: bool = False
+    # Two groups that are taken for one cannot leak, so letter case is ignored unless the person said "keep".
+    letter_case: str | None = None
+    # How many levels of subfolders name a group.
+    depth: int | None = None
+
+    def __str__(self) -> str:
+        """What the samples of a group share."""
+        if self.by == "subfolders":
+            return "their subfolder"
+        if self.by == "variants":
+            return "the photo that they were made from"
+        return f"the start of their {listing(self.columns)}" if self.by == "stem" else f"their {listing(self.columns)}"
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Every field but `label_names` and `label_type` has one entry a sample."""
+    """Every field but `grouping`, `label_names` and `label_type` has one entry a sample."""
 
     # What an estimator takes as X: a uint8 N×H×W×C array, a DataFrame or a sparse matrix.
     inputs: Any
@@ -47,6 +72,8 @@ class Dataset:
     # its place in the file, nor the options of the job. Without keys, a digest of the inputs serves.
     keys: np.ndarray | None = None
     label_type: LabelType = "text"
+    # How `groups` were told.
+    grouping: Grouping | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -32,6 +32,12 @@ def numbered(keys: np.ndarray) -> np.ndarray:
     return np.where(occurrence > 0, pd.util.hash_array(keys ^ pd.util.hash_array(occurrence)), keys)
 
 
+def keys_of_groups(groups: np.ndarray) -> np.ndarray:
+    """A uint64 for each sample that depends only on its group's name. A run keeps these, and not the names."""
+    codes, names = pd.factorize(groups, use_na_sentinel=False)
+    return pd.util.hash_array(np.array([str(name) for name in names], object))[codes]
+
+
 def digest_of(columns: Any) -> str:
     """A short digest of an array or a DataFrame, in order."""
     return hashlib.sha256(pd.util.hash_pandas_object(pd.DataFrame(columns)).to_numpy().tobytes()).hexdigest()[:16]

@@ -16,10 +16,11 @@ import pandas as pd
 
 from thetakit.core.progress import say
 from thetakit.core.seeds import generator
-from thetakit.data.groups import NO_GROUPS, Grouping, leniently_read, stems
+from thetakit.data.dataset import Grouping
+from thetakit.data.groups import NO_GROUPS, leniently_read, stems
 from thetakit.data.schema_ids import has_id_in_name, name_words
 
-PEOPLE = ("subject", "participant", "patient", "person", "user", "speaker", "volunteer", "writer")
+_PEOPLE = ("subject", "participant", "patient", "person", "user", "speaker", "volunteer", "writer")
 _NUMBERING = {"id", "no", "nr", "num", "number", "code", "name", "key", "#"}
 _PLACES_AND_PRODUCTS = re.compile(
     r"(region|district|area|zone|state|province|county|country|city|town|neighbou?rhood|postcode|postal|zip|zipcode|plz"
@@ -88,6 +89,7 @@ class _Column:
     codes: np.ndarray
     is_measurement: bool
     look: Look
+    holds_names: bool = False
     is_stem: bool = False
 
     @classmethod
@@ -96,7 +98,7 @@ class _Column:
         name, is_read = str(cells.name), isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype == np.float64
         values = cells.values if is_read else leniently_read(cells)
         if isinstance(values, pd.Categorical):
-            yield cls(name, values.codes.astype(np.intp), False, _look(name, values.categories))
+            yield cls(name, values.codes.astype(np.intp), False, _look(name, values.categories), holds_names=True)
             if len(values.categories) > len(values) / 2 and stems(cells.head(20)).notna().any():
                 codes, levels = pd.factorize(stems(cells))
                 yield cls(name, codes, False, _look("", levels), is_stem=True)
@@ -173,7 +175,9 @@ class _Search:
     def people(self, inputs: bool, kept: Collection[str]) -> Grouping | None:
         """A model recognises people whatever their target does, so a column that is named for them is enough."""
         for column in self.columns:
-            if column.look != "person" or column.name in kept or not self._repeats(column.pairs):
+            # Later pictures may be of the same people, even if each has only one so far. Numbers may start anew.
+            may_recur = self._repeats(column.pairs) or (not inputs and column.holds_names)
+            if column.look != "person" or column.name in kept or not may_recur:
                 continue
             # As an input, a user is whom a prediction is for, and a few subjects are those of a school.
             is_input = inputs and (len(column.sizes) < _FEWEST_PEOPLE or "user" in column.name.casefold())
@@ -253,11 +257,17 @@ class _Search:
         return pairs.shape[1] >= max(2, _LEAST_SHARE_REPEATED / 2 * self.share * len(self.target.values))
 
 
+def names_people(name: str) -> bool:
+    """Whether a column is called patient, subject_id, SpeakerNo or the like."""
+    return (
+        re.sub("(id|no|number)$", "", "".join(word for word in name_words(name) if word not in _NUMBERING)) in _PEOPLE
+    )
+
+
 def _look(name: str, levels: pd.Index | None) -> Look:
     """`levels` are the values of a column of labels."""
     words = name_words(name)
-    thing = re.sub("(id|no|number)$", "", "".join(word for word in words if word not in _NUMBERING))
-    if thing in PEOPLE:
+    if names_people(name):
         return "person"
     if any(map(_PLACES_AND_PRODUCTS.fullmatch, words)) and (
         levels is not None or has_id_in_name(words) or len(words) < 3
@@ -288,13 +298,14 @@ def _combined(columns: list[_Column]) -> np.ndarray:
 
 
 def _next_constant(columns: list[_Column], chosen: list[_Column], pairs: np.ndarray) -> tuple[_Column | None, float]:
-    """Of the other columns, the one that varies least within `pairs`, and its agreement; if that is beyond chance."""
+    """Of the other columns, the one that varies least within `pairs`, and the agreement that it surely has."""
     best, most = None, 0.0
     for column in columns:
-        if column not in chosen and (agreement := column.agreement(pairs)) > most:
+        if column not in chosen:
+            agreement = column.agreement(pairs)
             error = np.sqrt(column.chance / max(1 - column.chance, 1e-9) / pairs.shape[1])
-            if agreement >= _SURE * error:
-                best, most = column, agreement
+            if agreement >= _SURE * error and agreement - 2 * error > most:
+                best, most = column, agreement - 2 * error
     return best, most
 
 
@@ -307,7 +318,7 @@ def _constant_with(start: _Column, columns: list[_Column]) -> list[_Column]:
     chosen, pairs, last = [start], start.pairs, 0.0
     while pairs.size:
         column, agreement = _next_constant(columns, chosen, pairs)
-        if column is None or agreement < min(last, _ALL_BUT_CONSTANT):
+        if column is None or column.agreement(pairs) < min(last, _ALL_BUT_CONSTANT):
             break
         chosen.append(column)
         pairs, last = _pairs(_combined(chosen)), agreement

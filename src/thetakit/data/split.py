@@ -14,8 +14,7 @@ import pandas as pd
 
 from thetakit.core.errors import InputError
 from thetakit.core.seeds import generator
-from thetakit.data.fingerprint import numbered
-from thetakit.data.groups import keys_of_groups
+from thetakit.data.fingerprint import keys_of_groups, numbered
 
 DEFAULT_TEST_FRACTION = 0.2
 # Rows to train on, and rows to score.

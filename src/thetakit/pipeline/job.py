@@ -9,7 +9,6 @@ import numpy as np
 
 from thetakit.core.state import Estimator
 from thetakit.data.dataset import Dataset, Rows
-from thetakit.data.groups import Grouping
 from thetakit.data.split import DEFAULT_TEST_FRACTION, Split
 from thetakit.evaluation.evaluator import Evaluator
 from thetakit.evaluation.models import Model, Settings, Task
@@ -24,6 +23,8 @@ class Stream(Protocol):
     """Training rows that do not fit in memory."""
 
     rows: int
+    # Of all their groups, as `keys_of_groups` gives them.
+    group_keys: np.ndarray
 
     def fit(self, estimator: Estimator) -> Estimator: ...
 
@@ -84,8 +85,6 @@ class Job(ABC, Generic[Details, Artefacts]):
     task: Task
     # Every sample; those from --test are marked in `parts`.
     dataset: Dataset
-    # How the groups of `dataset` were told, if it has any.
-    grouping: Grouping | None = None
     # One number a sample, equal for copies of one another and for pictures of one thing.
     copies: np.ndarray | None = None
     # The training rows, where `dataset` holds only a sample of them beside its test rows.

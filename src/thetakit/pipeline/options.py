@@ -15,6 +15,7 @@ from thetakit.core.seeds import MAX_SEED
 from thetakit.evaluation.decision import ThresholdRule
 from thetakit.io.options import ReadOptions
 from thetakit.runs.codec import as_json
+from thetakit.runs.portable import without_folders
 from thetakit.runs.record import Options
 from thetakit.runs.unfinished import is_taken
 
@@ -93,12 +94,3 @@ class TrainOptions(Options):
 
     def recorded(self) -> Options:
         return Options(**{field.name: without_folders(getattr(self, field.name)) for field in fields(Options)})
-
-
-def without_folders(value: Any) -> Any:
-    """Settings with each absolute path cut to its last name. A run is sent to others, and holds all that it needs."""
-    if isinstance(value, Mapping):
-        return {name: without_folders(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [without_folders(item) for item in value]
-    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

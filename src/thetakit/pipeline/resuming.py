@@ -9,9 +9,10 @@ from thetakit.core import ranks
 from thetakit.core.errors import InputError
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import digest_of
-from thetakit.pipeline.options import TrainOptions, without_folders
+from thetakit.pipeline.options import TrainOptions
 from thetakit.pipeline.selection import Search
 from thetakit.runs.codec import as_json
+from thetakit.runs.portable import without_folders
 from thetakit.runs.unfinished import Unfinished
 
 # --set is compared setting by setting.

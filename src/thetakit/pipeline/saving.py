@@ -20,6 +20,7 @@ from thetakit.core.severity import severity
 from thetakit.core.threads import thread_count
 from thetakit.pipeline.kind import Kind, Request
 from thetakit.runs.folder import PREDICTIONS, REPORT, write_run
+from thetakit.runs.portable import message_without_folders, without_folders
 from thetakit.runs.record import SIDE_NAMES, Artefacts, Details, Provenance, RecordedWarning, SavedRun
 from thetakit.runs.tables import write_table
 
@@ -46,13 +47,11 @@ def with_warnings(
 ) -> SavedRun[Details, Artefacts]:
     """`warnings` are those of `recorded_warnings`. They name `inputs` as typed, but a run holds no absolute path."""
     paths = [Path(given) for given in inputs if isinstance(given, str | os.PathLike) and Path(given).is_absolute()]
-    folders = sorted({f"{path.parent}{os.sep}" for path in paths if path.parent.name}, key=len, reverse=True)
-    recorded = []
-    for warning in map(RecordedWarning.from_json, warnings):
-        message = warning.message
-        for folder in folders:
-            message = message.replace(folder, "")
-        recorded.append(replace(warning, message=message))
+    folders = {f"{path.parent}{os.sep}" for path in paths if path.parent.name}
+    recorded = [
+        RecordedWarning(each.code, message_without_folders(each.message, folders), without_folders(each.details))
+        for each in map(RecordedWarning.from_json, warnings)
+    ]
     recorded.sort(key=lambda warning: severity(warning.code))
     return replace(run, record=replace(run.record, warnings=recorded))
 

@@ -9,8 +9,7 @@ import pandas as pd
 from thetakit.core.errors import ignoring, listing, warn
 from thetakit.core.wording import metric_value
 from thetakit.data.dataset import Dataset
-from thetakit.data.fingerprint import numbered, sample_digests
-from thetakit.data.groups import keys_of_groups
+from thetakit.data.fingerprint import keys_of_groups, numbered, sample_digests
 from thetakit.evaluation.classes import ClassEvaluator
 from thetakit.evaluation.evaluator import Evaluator, estimate, sampling_of
 from thetakit.evaluation.predictions import HeldOut

@@ -26,8 +26,9 @@ from thetakit.evaluation.predictions import HeldOut, pooled
 from thetakit.evaluation.scores import Estimate, higher_is_better
 from thetakit.metrics.statistics import Sampling, ends
 from thetakit.pipeline.fitting import Candidate, Fitter, configure, own_out_of_fold
-from thetakit.pipeline.options import TrainOptions, without_folders
+from thetakit.pipeline.options import TrainOptions
 from thetakit.runs.codec import from_tree, to_tree
+from thetakit.runs.portable import without_folders
 from thetakit.runs.record import RecordedWarning, Selection, Trial
 
 # A quicker fold is fitted again on resuming, since saving it would cost a noticeable share of its time.

@@ -119,7 +119,9 @@ def _too_few(rows: np.ndarray, splitter: Splitter) -> str:
         return (
             f"With at most {most} sample(s){each}, there are too few to set any aside for testing. Add more, {others}."
         )
-    tied = "sets of copies or related samples, such as frames of one scene" if splitter.groups is None else "groups"
+    tied = "sets of copies or related samples, such as frames of one scene"
+    if splitter.groups is not None:
+        tied, others = "groups", f"mix the groups with --group none, {others}"
     return (
         f"The samples fall into {tied}: at most {most}{each}. That is too few to set one aside for testing, and a "
         f"test within them would only show that the model knows them again. Add other ones, {others}."

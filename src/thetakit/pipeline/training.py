@@ -15,21 +15,21 @@ from thetakit.core.progress import say
 from thetakit.core.severity import grouped_warnings
 from thetakit.core.threads import thread_budget
 from thetakit.data.dataset import Dataset
-from thetakit.data.fingerprint import fingerprint, numbered, sample_digests
-from thetakit.data.groups import keys_of_groups
+from thetakit.data.fingerprint import fingerprint, keys_of_groups, numbered, sample_digests
 from thetakit.data.split import Split, Splitter
 from thetakit.evaluation.models import Model
 from thetakit.pipeline import saving
 from thetakit.pipeline.fitting import check_abilities, configure
 from thetakit.pipeline.job import Job, Plan, Trained
 from thetakit.pipeline.kind import Kind, Request
-from thetakit.pipeline.options import MAX_FITS, TrainOptions, without_folders
+from thetakit.pipeline.options import MAX_FITS, TrainOptions
 from thetakit.pipeline.out_of_fold import is_cross_fitted, with_out_of_fold
 from thetakit.pipeline.resuming import begin_fitting
 from thetakit.pipeline.scoring import with_resampling_groups, with_scores
 from thetakit.pipeline.selection import Search, Selected, select
 from thetakit.pipeline.splitting import set_test_aside, set_validation_aside
 from thetakit.runs.folder import check_destination
+from thetakit.runs.portable import without_folders
 from thetakit.runs.record import SIDE_NAMES, Artefacts, Details, Provenance, RowCounts, RunRecord, Samples, SavedRun
 from thetakit.runs.unfinished import Unfinished, reserved
 
@@ -121,7 +121,7 @@ def _fit(
         details=plan.details,
         provenance=provenance,
         label_type=dataset.label_type,
-        grouping=job.grouping,
+        grouping=dataset.grouping,
         class_order=plan.evaluator.class_order,
         selection=selected.table,
         holds_model=plan.saves_model,
@@ -131,9 +131,7 @@ def _fit(
         ids=None if job.stream else dataset.ids,
         sides=None if job.stream else _sides(split, len(dataset)),
         training_digests=np.unique(digests[split.development]),
-        training_groups=None
-        if splitter.groups is None
-        else np.unique(keys_of_groups(splitter.groups[split.development])),
+        training_groups=_training_groups(job, split),
     )
     run = SavedRun(record, estimator.saved_state(), samples, plan.artefacts)
     model = Model(spec, job.task, estimator, decision)
@@ -247,6 +245,12 @@ def _counts(job: Job[Any, Any], split: Split) -> RowCounts:
     train, validation, test = len(split.train), len(split.validation), len(split.test)
     left_out = len(job.dataset) - train - validation - test
     return RowCounts(job.stream.rows if job.stream else train, validation, test, left_out)
+
+
+def _training_groups(job: Job[Details, Artefacts], split: Split) -> np.ndarray | None:
+    if (groups := split.splitter.groups) is None:
+        return None
+    return job.stream.group_keys if job.stream else np.unique(keys_of_groups(groups[split.development]))
 
 
 def _sides(split: Split, length: int) -> np.ndarray:

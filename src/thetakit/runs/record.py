@@ -7,8 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 
 from thetakit.core.state import FitSummary, Tree
-from thetakit.data.dataset import LabelType
-from thetakit.data.groups import Grouping
+from thetakit.data.dataset import Grouping, LabelType
 from thetakit.evaluation.decision import Decision, ThresholdRule
 from thetakit.evaluation.models import Task
 from thetakit.evaluation.predictions import HeldOut

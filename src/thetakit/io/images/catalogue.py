@@ -18,7 +18,7 @@ from thetakit.io.images.table_labels import column_labels
 
 SUBFOLDERS = "subfolders"
 # With this many subfolders in a typical class, they are patients or objects, whatever lies below them.
-_MANY_SUBFOLDERS, _DEEPEST_GROUPS = 5, 4
+_MANY_SUBFOLDERS, _ENOUGH_SUBFOLDERS, _DEEPEST_GROUPS = 5, 3, 4
 # With fewer pictures than this under several labels, the rows contradict each other by mistake.
 _LEAST_SHARE_WITH_SEVERAL_ROWS = 0.1
 
@@ -153,6 +153,8 @@ def _subfolder_groups(rows: pd.DataFrame, request: Request) -> pd.Series | None:
         return None
     names = rows["group"].str.split("/")
     levels = [names.str[:depth].str.join("/") for depth in range(1, _DEEPEST_GROUPS + 1)]
+    if request.group_depth is not None:
+        return levels[request.group_depth - 1]
     classes = rows["label"].astype(str).to_numpy()
     counts = [level.groupby(classes).nunique().median() for level in levels]
     many = [level for level, count in zip(levels, counts, strict=True) if count >= _MANY_SUBFOLDERS]
@@ -166,6 +168,9 @@ def _subfolder_groups(rows: pd.DataFrame, request: Request) -> pd.Series | None:
             "--subfolders ignore.",
         )
         several = []
+    elif counts[0] >= _ENOUGH_SUBFOLDERS and not set.intersection(*of_class):
+        # A few patients with many visits each are parted as patients.
+        return levels[0]
     return next(iter(many or several or levels[: choice == "groups"]), None)
 
 

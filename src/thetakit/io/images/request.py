@@ -31,6 +31,8 @@ class Request:
     held_out: bool = False
     classes: tuple[str, ...] = ()
     multilabel: bool | None = None
+    # How many levels of subfolders name a group.
+    group_depth: int | None = None
     shape: Shape | None = None
     # EMNIST stores its pictures mirrored about the diagonal.
     turn_emnist: bool = True

@@ -11,8 +11,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from thetakit.core.errors import InputError
-from thetakit.data.columns import fold, label_type, to_labels
-from thetakit.data.dataset import Dataset
+from thetakit.data.columns import label_type, to_labels
+from thetakit.data.dataset import Dataset, Grouping
+from thetakit.data.group_search import find_grouping
+from thetakit.data.groups import NO_GROUPS, grouped
 from thetakit.data.labels import renumbered
 from thetakit.data.sequences import as_sequences, content_keys
 from thetakit.io.options import TABLE_OPTIONS, ReadOptions
@@ -31,7 +33,14 @@ def read_sequences(data: SequenceData, roles: Roles, options: ReadOptions) -> tu
     """The training data, and what was decided about it. `roles` are those that a person gave."""
     if (cells := _table_in(data, options, roles)) is not None:
         schema = infer_schema(cells, roles, options)
-        return table_sequences(cells, schema, labelled=True, grouped=True), schema
+        dataset, attributes = table_sequences(cells, schema, labelled=True)
+        assert attributes is not None
+        grouping = None
+        if schema.roles.group is not None:
+            grouping = Grouping("column", (schema.roles.group,), given=True, letter_case=options.letter_case)
+        elif roles.group != NO_GROUPS:
+            grouping = find_grouping(attributes, dataset.y, inputs=False, letter_case=options.letter_case)
+        return grouped(dataset, attributes, grouping), schema
     for role in fields(roles):
         if role.name != "time_axis" and getattr(roles, role.name):
             flag = "channel" if role.name == "channels" else role.name
@@ -48,25 +57,21 @@ def read_new_sequences(
     options: ReadOptions,
     *,
     classes: Sequence[str] | None = None,
-    grouped: bool = False,
+    grouping: Grouping | None = None,
 ) -> Dataset:
     """Later data, read as the training data was.
 
-    With the training `classes`, its labels are read too, and spelt like those. With `grouped`, a table must have the
-    training data's column of groups; otherwise that is read only if it is there beside labels.
+    With the training `classes`, its labels are read too, and spelt like those. So are its groups, as far as it
+    has the columns that the training data's `grouping` needs.
     """
     cells = _table_in(data, schema.completed(options), schema.roles)
-    group = schema.roles.group
     if cells is None:
-        if grouped and group is not None:
-            raise InputError(f"With --group, {_name(data)} must be a table that has the column {group!r}. Give one.")
         options = replace(options, letter_case=options.letter_case or schema.letter_case)
         return _read_whole_sequences(data, options, schema.roles.time_axis or 1, classes)
     if not schema.is_table:
         raise InputError("The model was not trained on a table, so it knows no columns. Give .ts or .npz data.")
-    labelled = classes is not None
-    grouped = grouped or (labelled and group is not None and fold(group) in map(fold, cells.columns))
-    return table_sequences(cells, schema, labelled=labelled, grouped=grouped, classes=classes or ())
+    dataset, attributes = table_sequences(cells, schema, labelled=classes is not None, classes=classes or ())
+    return dataset if attributes is None else grouped(dataset, attributes, grouping)
 
 
 def _suffix(data: SequenceData) -> str | None:

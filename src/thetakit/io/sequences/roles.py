@@ -9,9 +9,10 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
 from thetakit.data.columns import holds_numbers, parse_numbers, to_labels
+from thetakit.data.group_search import names_people
+from thetakit.data.groups import NO_GROUPS
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.timed_columns import (
-    PERSON_NAMES,
     TIME_NAMES,
     holds_dates,
     is_row_counter,
@@ -82,7 +83,8 @@ def _as_spelt_in(cells: pd.DataFrame, given: Roles) -> Roles:
     if len(set(taken)) < len(taken):
         raise InputError(f"The column {max(taken, key=taken.count)!r} is given two roles. Give it one.")
     target, sequence_id, time, text = single
-    return Roles(target, sequence_id, time, text, find(given.group), drop, channels)
+    group = None if given.group == NO_GROUPS else find(given.group)
+    return Roles(target, sequence_id, time, text, group, drop, channels)
 
 
 def _free_columns(cells: pd.DataFrame, roles: Roles) -> list[str]:
@@ -128,7 +130,6 @@ def _step_roles(cells: pd.DataFrame, roles: Roles) -> Roles:
         roles = replace(
             roles, target=_guess_target(cells, constant if set(labels) & set(constant) else labels or constant)
         )
-    _ask_about_people(cells, roles, owners, constant)
     if not roles.channels:
         roles = replace(roles, channels=_choose_channels(cells, roles, constant))
         if roles.time is None:
@@ -141,22 +142,12 @@ def _step_roles(cells: pd.DataFrame, roles: Roles) -> Roles:
 def _guess_target(cells: pd.DataFrame, candidates: list[str]) -> str:
     """The one candidate that is named like a class, or the only one. Several may spell the same classes."""
     labels = [name for name in candidates if named_like([name], _LABEL_NAMES)]
-    choices = labels or [name for name in candidates if not named_like([name], PERSON_NAMES)]
+    choices = labels or [name for name in candidates if not names_people(name)]
     if labels and len({pd.factorize(to_labels(cells[name]).codes)[0].tobytes() for name in labels}) == 1:
         return named_like(labels, _LABEL_NAMES) or labels[0]
     if len(choices) != 1:
         raise _which_column(cells, choices, "holds the class", "Name it with --target.")
     return choices[0]
-
-
-def _ask_about_people(cells: pd.DataFrame, roles: Roles, owners: np.ndarray, constant: list[str]) -> None:
-    """A network recognises a person's way of moving or speaking, which flatters the score for new people."""
-    person = named_like([name for name in constant if name != roles.target], PERSON_NAMES)
-    if roles.group is None and person is not None and 1 < cells[person].nunique() <= owners.max():
-        raise InputError(
-            f"{source_of(cells)}: several sequences share each {person!r}. To score on new people, add --group "
-            f"{person}. To score on new sequences of the same people, add --drop {person}."
-        )
 
 
 def _choose_channels(cells: pd.DataFrame, roles: Roles, constant: list[str]) -> tuple[str, ...]:

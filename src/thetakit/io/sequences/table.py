@@ -9,7 +9,6 @@ import pandas as pd
 from thetakit.data.columns import (
     cell_error,
     fold,
-    label_key,
     label_text,
     label_type,
     number_format,
@@ -39,23 +38,36 @@ def infer_schema(cells: pd.DataFrame, given: Roles, options: ReadOptions) -> Seq
 
 
 def table_sequences(
-    cells: pd.DataFrame, schema: SequenceSchema, *, labelled: bool, grouped: bool, classes: Sequence[str] = ()
-) -> Dataset:
-    """`classes` are those of training, if this is a later table."""
+    cells: pd.DataFrame, schema: SequenceSchema, *, labelled: bool, classes: Sequence[str] = ()
+) -> tuple[Dataset, pd.DataFrame | None]:
+    """The sequences, and for labelled ones the columns that have one value for each.
+
+    `classes` are those of training, if this is a later table.
+    """
     roles = schema.roles
     dataset, owners = _steps(cells, schema) if roles.text is None else _texts(cells, roles)
-    if grouped and roles.group is not None:
-        column = _column(cells, roles.group)
-        groups = _one_a_sequence(column, to_labels(column, letter_case="ignore"), owners, dataset.ids)
-        dataset = replace(dataset, groups=np.array([label_key(group) for group in groups], object))
     if not labelled:
-        return dataset
+        return dataset, None
     column = _column(cells, roles.target)
     labels = to_labels(column, classes, report=not classes)
     labels = labels.rename_categories(renumbered(labels.categories, classes))
     targets = _one_a_sequence(column, labels, owners, dataset.ids)
     keys = content_keys(dataset.inputs) if roles.text is not None else _measurement_keys(cells, owners, dataset.inputs)
-    return replace(dataset, keys=keys, targets=targets, label_type=label_type(column, labels.categories))
+    dataset = replace(dataset, keys=keys, targets=targets, label_type=label_type(column, labels.categories))
+    return dataset, _attributes(cells, roles, owners, dataset.ids)
+
+
+def _attributes(cells: pd.DataFrame, roles: Roles, owners: np.ndarray, ids: np.ndarray) -> pd.DataFrame:
+    """A row a sequence, of the columns that could tell whose it is. A value may stand in just one of its rows."""
+    group = None if roles.group is None else fold(roles.group)
+    used = {fold(name) for name in (roles.target, roles.text, roles.time, *roles.drop, *roles.channels) if name}
+    attributes = {}
+    for name, column in cells.items():
+        if fold(name) == group:
+            attributes[name] = _one_a_sequence(column, to_labels(column), owners, ids)
+        elif fold(name) not in used and (by_sequence := column.groupby(owners)).nunique().max() <= 1:
+            attributes[name] = by_sequence.first().array
+    return pd.DataFrame(attributes, range(len(ids)))
 
 
 def _column(cells: pd.DataFrame, name: str | None) -> pd.Series:

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from thetakit.core.errors import InputError, listing, warn
-from thetakit.data.columns import cell_error, date_format, fold, label_key, to_dates, to_labels, to_numbers
+from thetakit.data.columns import cell_error, date_format, fold, to_dates, to_numbers
 from thetakit.data.dataset import Dataset
 from thetakit.data.row_identity import id_digests, row_digests
 from thetakit.data.schema import Column, Schema
@@ -30,8 +30,8 @@ def to_dataset(
 ) -> Dataset:
     """Unlabelled, it has every row of the source, in order. Labelled, rows without a target are left out.
 
-    Only the training file, whose inputs are given, must have the columns of --group and --time; other labelled files
-    give them if they have them. A batch that is `part_of_more` may well hold no target, or no known class.
+    Only the training file, whose inputs are given, must have the column of --time.
+    A batch that is `part_of_more` may well hold no target, or no known class.
     """
     if isinstance(source, SparseRows) != (schema.sparse_width is not None):
         wanted = "a table with columns" if schema.sparse_width is None else "a libsvm file"
@@ -48,11 +48,10 @@ def to_dataset(
     dataset = Dataset(inputs, source.index.to_numpy(), extras=_extras(source, schema, labelled))
     if not labelled:
         return dataset
-    group, time = (_cells_of(source, schema.roles.get(role)) for role in ("group", "time"))
+    time = _cells_of(source, schema.roles.get("time"))
     dataset = replace(
         dataset,
         keys=_keys(source, schema, inputs),
-        groups=None if group is None else _groups(group),
         times=None if time is None or training_inputs is None else _times(time),
     )
     return _with_targets(dataset, source[find_column(source, schema.target.name)], schema.target, part_of_more)
@@ -85,12 +84,17 @@ def whole_rows(source: pd.DataFrame, schema: Schema, dataset: Dataset) -> pd.Dat
 
     Copies are judged on these: two people are no copies because --drop took away what tells them apart.
     """
-    source = _as_training_cells(source, schema)
-    if len(dataset) < len(source):
-        source = source[~pd.isna(schema.target.read_target(source[find_column(source, schema.target.name)]))]
     # A text differs in nearly every row as an id does, but a model that reads it can know it again.
     ids = [name for name in schema.id_columns if name not in schema.names_of("text")]
-    return _whole(source, schema, dataset.inputs, ids)
+    return _whole(labelled_cells(source, schema, dataset), schema, dataset.inputs, ids)
+
+
+def labelled_cells(source: pd.DataFrame, schema: Schema, dataset: Dataset) -> pd.DataFrame:
+    """The cells of the rows of `dataset`, which `to_dataset` made of `source`."""
+    source = _as_training_cells(source, schema)
+    if len(dataset) == len(source):
+        return source
+    return source[~pd.isna(schema.target.read_target(source[find_column(source, schema.target.name)]))]
 
 
 def unseen_levels(dataset: Dataset, schema: Schema, seen: Mapping[str, Collection[str]] | None = None) -> np.ndarray:
@@ -197,18 +201,6 @@ def _as_in_training(source: SparseRows, schema: Schema) -> sparse.csr_array:
         matrix = matrix.copy()
         matrix.resize(matrix.shape[0], end)
     return matrix[:, first:] if first else matrix
-
-
-def _groups(cells: pd.Series) -> np.ndarray:
-    # Two groups that are taken for one cannot leak, so letter case is ignored unless the person says otherwise.
-    labels = to_labels(cells, letter_case=cells.attrs.get("letter_case", "ignore"))
-    if (labels.codes < 0).any():
-        raise cell_error(cells, int(labels.codes.argmin()), "names no group. Fill the cell or remove the row.")
-    names = labels.categories.tolist()
-    if cells.attrs.get("letter_case") != "keep":
-        # Another file may spell a group otherwise.
-        names = [label_key(name) for name in names]
-    return np.array(names, object)[labels.codes]
 
 
 def _times(cells: pd.Series) -> np.ndarray:

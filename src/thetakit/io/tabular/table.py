@@ -14,7 +14,7 @@ from scipy import sparse
 from thetakit.core.errors import InputError
 from thetakit.data.schema import Schema
 from thetakit.io.options import TABLE_OPTIONS, ReadOptions
-from thetakit.io.tabular._table_dataset import needed_columns, to_dataset, unseen_levels, whole_rows
+from thetakit.io.tabular._table_dataset import labelled_cells, needed_columns, to_dataset, unseen_levels, whole_rows
 from thetakit.io.tabular._table_schema import ColumnOptions, infer_schema, named_columns, target_cells
 from thetakit.io.tabular.batches import cell_batches
 from thetakit.io.tabular.cells import cells_of, open_bytes, read_cells, source_name
@@ -25,6 +25,7 @@ __all__ = [
     "Source",
     "batches_like",
     "infer_schema",
+    "labelled_cells",
     "named_columns",
     "needed_columns",
     "read_like",

@@ -13,8 +13,6 @@ from thetakit.data.calendar import Calendar, days_apart, plain_times
 from thetakit.data.columns import NOT_A_VALUE, cell_error, date_format, fold, parse_dates, to_numbers
 
 TIME_NAMES = ("time", "timestamp", "datetime", "date", "ds", "t", "step", "timestep", "frame", "period", "seconds")
-_PEOPLE = ("subject", "participant", "patient", "person", "user", "speaker", "volunteer", "writer")
-PERSON_NAMES = tuple(person + ending for person in _PEOPLE for ending in ("", "id", "no", "number"))
 CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?")
 _OFFSET = r"(?<=\d\d:\d\d)((?::\d\d(?:\.\d+)?)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 _QUARTER = re.compile(r"(?P<year>\d{4})[ -]?Q(?P<quarter>[1-4])|Q(?P<first>[1-4])[ /-]?(?P<then>\d{4})", re.IGNORECASE)

@@ -33,12 +33,10 @@ def evaluate(
     check_choice("value of robustness called", robustness, (False, True, "sample"))
     details, artefacts = run.details, run.artefacts
     classes = list(details.labels or run.model.classes) if run.model.classifies else []
-    source = read_held_out(data, reading, details.reading, run.record.task, classes, details.shape)
+    source = read_held_out(data, reading, details.reading, run.record.task, classes, details.shape, run.record.grouping)
     decoded = source.read_readable(details.thumbnail)
     dataset, source = decoded.dataset, decoded.source
-    leaked = seen_in_training(run, sample_digests(dataset.inputs))
-    if details.reading.group is not None or details.reading.subfolders == "groups":
-        leaked |= in_training_groups(run, dataset)
+    leaked = seen_in_training(run, sample_digests(dataset.inputs)) | in_training_groups(run, dataset)
     if artefacts.sketches is not None:
         leaked |= sketched_before(dataset.inputs, artefacts.sketches)
     if run.record.model == PRETRAINED:

@@ -12,7 +12,8 @@ from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.pixels import PixelRange
 from thetakit.core.progress import say
 from thetakit.core.threads import parallel_map
-from thetakit.data.dataset import TEST, TRAIN
+from thetakit.data.dataset import TEST, TRAIN, Grouping
+from thetakit.data.groups import NO_GROUPS
 from thetakit.data.labels import is_multilabel, known_class, names_in, respelt, with_label_matrix
 from thetakit.io.images.layouts import open_images
 from thetakit.io.images.picture import (
@@ -21,13 +22,14 @@ from thetakit.io.images.picture import (
     Decoding,
     Shape,
     decoding_for,
-    objects,
     read_header,
     sample_of,
 )
 from thetakit.io.images.request import Request
 from thetakit.io.images.source import ImageSource, with_test_pictures
 from thetakit.io.options import ReadOptions
+from thetakit.kinds.images.groups import grouping_of, with_picture_groups
+from thetakit.runs.portable import relative_ids
 
 _ALWAYS_HONOURED = {"pixel_range", "pages", "letter_case"}
 _WHERE_FLAGS_APPLY = {
@@ -37,8 +39,6 @@ _WHERE_FLAGS_APPLY = {
     "gaps": "a series in time",
 }
 _MOST_CLASSES_SHOWN = 12
-# What Roboflow puts between the name of a photo and the hash of each variant that it makes.
-_VARIANT_MARK = ".rf."
 
 
 @dataclass(frozen=True)
@@ -87,19 +87,24 @@ def read_training(
 ) -> TrainingPictures:
     """Find and label the pictures, and say what was found. Nothing is decoded yet."""
     _check_values(options)
+    is_grouped, group = group != NO_GROUPS, None if group == NO_GROUPS else group
     request = Request(options, target, group, time, regression)
-    source = open_images(data, request)
+    source = _open_labelled(data, request)
     task, classes = _task_and_classes(source)
     _check_flags(request, source, alone=test is None)
+    grouping = grouping_of(source, request) if is_grouped else None
     if test is not None:
-        held_out = _held_out(test, replace(request.for_test_set(source.found.y), classes=tuple(classes)))
+        like_training = request.for_test_set(source.found.y)
+        held_out = _held_out(
+            test, replace(like_training, classes=tuple(classes), group_depth=grouping and grouping.depth)
+        )
         _check_flags(request, source, held_out)
         source = with_test_pictures(source, held_out)
     if positive is not None and task == "regression":
         raise InputError("--positive names a class, and this is a regression. Leave it out, or add --no-regression.")
     decoding = decoding_for(source.outside_test(), _given_decoding(options, DEFAULT_DECODING))
     _check_decoding_flags(source, options)
-    source = _with_variants_grouped(replace(source, decoding=decoding)).with_keys()
+    source = with_picture_groups(replace(source, decoding=decoding).with_keys(), grouping)
     if task != "regression":
         source = _with_matching_classes(source, classes, options.letter_case)
     _describe(source, task)
@@ -123,7 +128,13 @@ def read_training(
 
 
 def read_held_out(
-    data: object, options: ReadOptions, reading: Reading, task: str, classes: list[str], shape: Shape | None = None
+    data: object,
+    options: ReadOptions,
+    reading: Reading,
+    task: str,
+    classes: list[str],
+    shape: Shape | None = None,
+    grouping: Grouping | None = None,
 ) -> ImageSource:
     """For `evaluate`: the test part of `data` if it has one, else all of it, with keys, and targets as in training."""
     _check_values(options)
@@ -143,12 +154,13 @@ def read_held_out(
         held_out=True,
         classes=tuple(classes),
         multilabel=task == "multilabel",
+        group_depth=grouping and grouping.depth,
         shape=shape,
         turn_emnist=reading.turn_emnist,
     )
     source = _held_out(data, request)
     _check_flags(Request(options), source)
-    source = _with_variants_grouped(_as_in_training(source, options, reading)).with_keys()
+    source = with_picture_groups(_as_in_training(source, options, reading).with_keys(), grouping)
     if task != "regression":
         source = source.with_fields(targets=respelt(source.found.y, classes, letter_case=saved.letter_case))
     _describe(source, task)
@@ -165,12 +177,6 @@ def read_unlabelled(data: object, options: ReadOptions, reading: Reading, shape:
     _check_flags(request, source)
     _say_unused(source)
     return _as_in_training(source, options, reading)
-
-
-def variant_names(ids: np.ndarray) -> list[str | None]:
-    """For each id such as photo07_jpg.rf.<hash>.jpg, the name of the photo that it was made from."""
-    names = [str(name).rpartition("/")[2].partition(_VARIANT_MARK) for name in ids]
-    return [photo if mark else None for photo, mark, _ in names]
 
 
 def _check_values(options: ReadOptions) -> None:
@@ -256,7 +262,7 @@ def _task_and_classes(source: ImageSource) -> tuple[str, list[str]]:
 
 
 def _held_out(data: object, request: Request) -> ImageSource:
-    source = open_images(data, replace(request, multilabel=bool(request.multilabel))).only(TEST)
+    source = _open_labelled(data, replace(request, multilabel=bool(request.multilabel))).only(TEST)
     if not request.multilabel and not request.regression and is_multilabel(source.found.y):
         raise InputError(f"{source.name} has several labels a picture, and the training data has one. Give one each.")
     if request.regression and source.found.y.dtype.kind != "f":
@@ -273,15 +279,9 @@ def _with_matching_classes(source: ImageSource, classes: list[str], letter_case:
     return source.with_fields(targets=targets)
 
 
-def _with_variants_grouped(source: ImageSource) -> ImageSource:
-    names = variant_names(source.found.ids)
-    counts = [count for name, count in Counter(names).items() if name is not None and count > 1]
-    if not counts or source.found.groups is not None:
-        return source
-    say(f"{sum(counts):,} files are variants of {len(counts):,} photos, by their names. Each photo's stay together.")
-    return source.with_fields(
-        groups=objects([name or str(id) for name, id in zip(names, source.found.ids, strict=True)])
-    )
+def _open_labelled(data: object, request: Request) -> ImageSource:
+    source = open_images(data, request)
+    return source.with_fields(ids=relative_ids(source.found.ids))
 
 
 def _describe(source: ImageSource, task: str) -> None:

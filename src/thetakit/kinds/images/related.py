@@ -10,7 +10,7 @@ from thetakit.core.errors import warn
 from thetakit.data.split import split_groups
 from thetakit.io.images.picture import Shape, UnreadablePicture, read_pixels
 from thetakit.io.images.source import ImageSource
-from thetakit.kinds.images.reading import variant_names
+from thetakit.kinds.images.groups import variant_names
 from thetakit.vision.alignment import SIDE
 from thetakit.vision.related import related_groups
 

@@ -9,8 +9,9 @@ import pandas as pd
 from thetakit.core import ranks
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
-from thetakit.data.dataset import TEST, TRAIN, Dataset, with_test_set
+from thetakit.data.dataset import TEST, TRAIN, Dataset, Grouping, with_test_set
 from thetakit.data.fingerprint import sample_digests
+from thetakit.data.groups import check_test_groups
 from thetakit.data.labels import known_class, names_in
 from thetakit.data.sequences import is_text
 from thetakit.data.split import Split
@@ -33,7 +34,7 @@ from thetakit.kinds.sequences.record import (
 )
 from thetakit.pipeline.job import Candidate, Job, Plan, Trained
 from thetakit.pipeline.options import TrainOptions
-from thetakit.pipeline.scoring import class_evaluator, rescore, seen_in_training
+from thetakit.pipeline.scoring import class_evaluator, in_training_groups, rescore, seen_in_training
 
 _MOST_MISTAKES, _MOST_CHARACTERS = 15, 200
 
@@ -73,7 +74,8 @@ def read_job(
     names = names_in(dataset.y if dataset.parts is None else dataset.y[dataset.parts == TRAIN])
     say(f"Read {_description(dataset)} in {len(names):,} classes.")
     if options.test is not None:
-        test = _held_out(options.test, schema, names, reading, grouped=True)
+        test = _held_out(options.test, schema, names, reading, dataset.grouping)
+        check_test_groups(test, dataset.grouping)
         _check_alike(dataset, test, options.test)
         dataset = with_test_set(dataset, test)
     return SequenceJob(
@@ -108,16 +110,16 @@ def _usual_candidate(dataset: Dataset, options: TrainOptions, find_model: Callab
 
 def evaluate(run: OpenSequenceRun, data: SequenceData, reading: ReadOptions) -> SavedSequenceRun:
     """Score the test part of `data` if it has one, else all of it."""
-    dataset = _held_out(data, run.details.schema, run.model.classes, reading, grouped=False)
-    leaked = seen_in_training(run, sample_digests(dataset.inputs))
+    dataset = _held_out(data, run.details.schema, run.model.classes, reading, run.record.grouping)
+    leaked = seen_in_training(run, sample_digests(dataset.inputs)) | in_training_groups(run, dataset)
     scored = rescore(run, class_evaluator(run.record), dataset, leaked)
     return replace(scored, artefacts=SequenceArtefacts(_mistakes(scored.samples.test, dataset.inputs[~leaked])))
 
 
 def _held_out(
-    data: SequenceData, schema: SequenceSchema, classes: list[str], reading: ReadOptions, *, grouped: bool
+    data: SequenceData, schema: SequenceSchema, classes: list[str], reading: ReadOptions, grouping: Grouping | None
 ) -> Dataset:
-    dataset = read_new_sequences(data, schema, reading, classes=classes, grouped=grouped)
+    dataset = read_new_sequences(data, schema, reading, classes=classes, grouping=grouping)
     if dataset.parts is not None and (dataset.parts == TEST).any():
         dataset = dataset.take(np.flatnonzero(dataset.parts == TEST))
     if not set(dataset.y) & set(classes):

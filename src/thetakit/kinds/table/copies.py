@@ -77,7 +77,8 @@ def learnt_rows(run: OpenTableRun, source: Source, dataset: Dataset) -> np.ndarr
     if knows_whole_rows and has_every_column(source, details.schema):
         leaked = seen_in_training(run, digests_of(source, details, dataset))
         leaked &= are_copies(leaked, details)
-    elif known_inputs is not None:
+    elif known_inputs is not None and dataset.groups is None:
+        # Where there are groups, they tell the learnt rows more surely than the inputs alone do.
         leaked = np.isin(sample_digests(dataset.inputs), known_inputs)
     else:
         leaked = np.zeros(len(dataset), bool)

@@ -36,7 +36,7 @@ def score_latest(trained: Trained[TableDetails, TableArtefacts], evaluator: Eval
         return None
     days = trained.dataset.inputs[column].to_numpy()
     rows = np.union1d(split.development, split.test)
-    splitter = replace(split.splitter, groups=None, times=days)
+    splitter = replace(split.splitter, times=days)
     earlier, latest = splitter.hold_out(rows[~np.isnan(days[rows])], DEFAULT_TEST_FRACTION, "test")
     if min(len(earlier), len(latest)) < FEWEST_SAMPLES:
         return None

@@ -12,10 +12,11 @@ from thetakit.evaluation.models import Model
 from thetakit.evaluation.numbers import NumberEvaluator
 from thetakit.evaluation.predictions import HeldOut, Predictions
 from thetakit.io.options import ReadOptions
-from thetakit.io.tabular.table import read_like, to_dataset
+from thetakit.io.tabular.table import read_like
 from thetakit.kinds.table.copies import learnt_rows
 from thetakit.kinds.table.effects import family_of
 from thetakit.kinds.table.findings import with_pictures
+from thetakit.kinds.table.groups import labelled_rows
 from thetakit.kinds.table.record import Baseline, OpenTableRun, SavedTableRun, TableDetails
 from thetakit.kinds.table.target import check_support
 from thetakit.linear.families import Family, Tweedie
@@ -83,7 +84,7 @@ def evaluator_of(record: RunRecord[TableDetails]) -> Evaluator:
 def evaluate(run: OpenTableRun, data: Any, reading: ReadOptions, *, report: bool) -> SavedTableRun:
     schema = run.details.schema
     source = read_like(data, schema, reading)
-    dataset = to_dataset(source, schema, labelled=True)
+    dataset = labelled_rows(source, schema, run.record.grouping)
     # The gamma family cannot give a zero, but only its deviance cannot score one.
     family, baseline = family_of(run.model), run.details.baseline
     if family and baseline and baseline.headline == _HEADLINES.get(family.name, "rmse"):

@@ -22,12 +22,13 @@ from thetakit.core.memory import folder_with_room
 from thetakit.core.progress import progress, say
 from thetakit.data.columns import to_labels
 from thetakit.data.dataset import Dataset, concatenated
+from thetakit.data.fingerprint import keys_of_groups
 from thetakit.data.row_identity import copies_are_telling, row_digests
 from thetakit.data.schema import Column, Schema
-from thetakit.data.split import DEFAULT_TEST_FRACTION, keys_of_groups, seeded_hash
+from thetakit.data.split import DEFAULT_TEST_FRACTION, seeded_hash
 from thetakit.io.tabular.cells import with_options
 from thetakit.io.tabular.parquet import ParquetTable
-from thetakit.io.tabular.table import to_dataset
+from thetakit.kinds.table.groups import labelled_rows
 from thetakit.kinds.table.models import GLMS
 from thetakit.kinds.table.record import TableRequest
 from thetakit.kinds.table.target import check_support
@@ -95,6 +96,7 @@ class TableStream:
         stats, classes, tests = EncoderStats(Encoder.fit(self.pilot.inputs)), Counter[str](), []
         found = np.zeros(0 if self._test_marks is None else len(self._test_marks), int)
         labelled = left_out = 0
+        groups = [np.empty(0, np.uint64)]
         with ranks.failing_together():
             for dataset in self._datasets("Counting", family):
                 held, leaks = self._is_held(dataset), self._leaks(dataset)
@@ -104,6 +106,11 @@ class TableStream:
                 if leaks.any():
                     found |= np.isin(np.asarray(self._test_marks), np.asarray(self._marks(dataset)))
                 training = _without(dataset, held | leaks)
+                if training.groups is not None:
+                    groups.append(np.unique(keys_of_groups(training.groups)))
+                    # Merged whenever that may halve them, so that memory follows the groups and not the rows.
+                    if sum(map(len, groups)) > 2 * len(groups[0]):
+                        groups = [np.unique(np.concatenate(groups))]
                 stats.add(training.inputs, weights := training.extras.get("sample_weight"))
                 if self.schema.target.kind == "category":
                     classes.update(
@@ -111,6 +118,7 @@ class TableStream:
                     )
                 for name in (name for name, totals in stats.levels.items() if len(totals) > MAX_LEVELS):
                     raise InputError(f"{name!r} has over {MAX_LEVELS:,} levels. Leave it out with --drop.")
+        self.group_keys = np.unique(np.concatenate(ranks.gather(np.concatenate(groups))))
         self._warn_of_leaks(ranks.all_reduce(found) > 0, int(ranks.all_reduce(left_out)))
         self._settle(reduce(add, ranks.gather(stats)), reduce(add, ranks.gather(classes)))
         if count := self.table.rows - int(ranks.all_reduce(labelled)):
@@ -157,8 +165,8 @@ class TableStream:
                 advance(len(cells))
                 # These are said once, for the whole table.
                 with ignoring("missing-target", "missing-values", "unseen-level"):
-                    dataset = to_dataset(
-                        with_options(cells, self.reading), self.schema, labelled=True, part_of_more=True
+                    dataset = labelled_rows(
+                        with_options(cells, self.reading), self.schema, self.pilot.grouping, part_of_more=True
                     )
                 if family is not None:
                     check_support(family, dataset, cells)

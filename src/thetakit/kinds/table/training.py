@@ -10,7 +10,8 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing, warn, warnings_to
 from thetakit.core.memory import fits_in_memory, memory_bytes
 from thetakit.core.progress import say
-from thetakit.data.dataset import Dataset, with_test_set
+from thetakit.data.dataset import Dataset, Grouping, with_test_set
+from thetakit.data.groups import check_test_groups
 from thetakit.data.labels import known_class
 from thetakit.data.schema import Schema
 from thetakit.data.schema_checks import warn_of_giveaways
@@ -34,6 +35,7 @@ from thetakit.kinds.table import copies
 from thetakit.kinds.table.choice import LINEAR, TableModels, can_read_text
 from thetakit.kinds.table.effects import correlated_in, effect_table
 from thetakit.kinds.table.findings import with_coefficients, with_pictures
+from thetakit.kinds.table.groups import labelled_rows, with_training_groups, without_no_groups
 from thetakit.kinds.table.latest import score_latest
 from thetakit.kinds.table.models import GLMS
 from thetakit.kinds.table.record import TableArtefacts, TableDetails, TableRequest
@@ -145,11 +147,11 @@ def read_job(data: Any, request: TableRequest, options: TrainOptions, kind: Kind
         )
     source = read_table(data, options.reading)
     request = replace(request, columns=replace(request.columns, finds_text=can_read_text(request, options)))
-    schema, dataset = _read(source, request, options, kind, "Read")
+    schema, dataset = _read(source, request, options, kind)
     digests, details = copies.identify(source, schema, dataset)
     files, copied, finds_copies = [(dataset, source)], digests, details.finds_copies
     if options.test is not None:
-        test, test_source = _given_test(options, schema)
+        test, test_source = _given_test(options, schema, dataset.grouping)
         files.append((test, test_source))
         test_digests = copies.digests_of(test_source, details, test)
         finds_copies = copies.are_copies(np.isin(test_digests, digests), details)
@@ -181,14 +183,16 @@ def _streamed_job(
     )
     stream = TableStream(table, options)
     with warnings_to(stream.remark_on_sample):
-        schema, sample = _read(with_options(stream.sample, options.reading), request, options, kind, "Sampled")
-    given = None if options.test is None else _given_test(options, schema)
+        schema, sample = _read(
+            with_options(stream.sample, options.reading), request, options, kind, stream.share_sampled
+        )
+    given = None if options.test is None else _given_test(options, schema, sample.grouping)
     development = stream.training_sample(schema, sample, given and given[0])
     validation = Validation(TableModels(kind, schema, development, request, options), streamed=True)
     family = validation.models.family
     if family and given:
         check_support(family, *given)
-    test = stream.count(family) or (given and to_dataset(given[1], stream.schema, labelled=True))
+    test = stream.count(family) or (given and labelled_rows(given[1], stream.schema, sample.grouping))
     return TableJob(
         task=task_of(schema),
         dataset=_joined(stream.pilot, test, stream.schema) if test else stream.pilot,
@@ -204,15 +208,21 @@ def _streamed_job(
 
 
 def _read(
-    source: Source, request: TableRequest, options: TrainOptions, kind: Kind[Any, Any, Any], verb: str
+    source: Source,
+    request: TableRequest,
+    options: TrainOptions,
+    kind: Kind[Any, Any, Any],
+    share_sampled: float | None = None,
 ) -> tuple[Schema, Dataset]:
+    """`share_sampled` is given where `source` is the sample of a streamed table."""
     columns = _with_date_as_input(source, request, options)
     cells = target_cells(source, columns.target)
     as_classes = request.positive is not None or cells.name in named_columns(source, columns.categorical)
     target = read_target(cells, kind, request, options, as_classes=as_classes)
-    schema, inputs = infer_schema(source, target, columns, options.reading)
+    schema, inputs = infer_schema(source, target, without_no_groups(columns), options.reading)
     dataset = to_dataset(source, schema, labelled=True, training_inputs=inputs)
-    _describe(schema, dataset, verb)
+    schema, dataset = with_training_groups(source, schema, dataset, columns, share_sampled or 1)
+    _describe(schema, dataset, "Read" if share_sampled is None else "Sampled")
     if len(target.levels) > max(20, len(dataset) / 2):
         raise InputError(f"The target {target.name!r} differs in most rows ({listing(target.levels, 3)}). Is it an id?")
     return schema, dataset
@@ -230,14 +240,10 @@ def _with_date_as_input(source: Source, request: TableRequest, options: TrainOpt
     return replace(columns, keep=(*columns.keep, name))
 
 
-def _given_test(options: TrainOptions, schema: Schema) -> tuple[Dataset, Source]:
+def _given_test(options: TrainOptions, schema: Schema, grouping: Grouping | None) -> tuple[Dataset, Source]:
     source = read_like(options.test, schema, replace(options.reading, sheet=None, header=None, missing=()))
-    test = to_dataset(source, schema, labelled=True)
-    if "group" in schema.roles and test.groups is None:
-        raise InputError(
-            f"The --test data has no column {schema.roles['group']!r}, so its groups cannot be kept out of training. "
-            "Add the column, or leave out --group."
-        )
+    test = labelled_rows(source, schema, grouping)
+    check_test_groups(test, grouping)
     return test, source
 
 

@@ -17,6 +17,14 @@ _UPGRADES: dict[str, Callable[[Parts], None]] = {
 
 def upgraded(record: Tree, state: Tree, samples: Tree, artefacts: Tree) -> tuple[Tree, Tree, Tree, Tree]:
     run = Parts(record, state, samples, artefacts)
+    if samples.get("training_groups") is not None:
+        record["grouping"] = _grouping(record["details"])
     if upgrade := _UPGRADES.get(record["kind"]):
         upgrade(run)
     return run.record, run.state, run.samples, run.artefacts
+
+
+def _grouping(details: Tree) -> Tree:
+    """Format 2 saved --group among each kind's details, and hashed every group's name without its letter case."""
+    column = details["reading"]["group"] if "reading" in details else details["schema"]["roles"].get("group")
+    return {"by": "subfolders"} if column is None else {"by": "column", "columns": [column], "given": True}
