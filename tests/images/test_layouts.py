@@ -403,7 +403,8 @@ def test_later_data_gives_its_groups_and_times_if_it_has_them():
     days = pd.date_range("2024-01-01", periods=30)
     table("list.csv", path=NAMES, label=CLASSES, site=list("abcde") * 6, day=days)
     training = Read("list.csv", group="site", time="day").training
-    later = read_held_out("list.csv", ReadOptions(), training.reading, training.task, training.classes).found
+    saved = training.reading, training.task, training.classes
+    later = read_held_out("list.csv", ReadOptions(), *saved, grouping=training.source.found.grouping).found
     assert (later.groups.tolist(), list(later.times)) == (list("abcde") * 6, list(days))
     table("bare.csv", path=NAMES, label=CLASSES)
     assert (

@@ -140,16 +140,15 @@ def test_numbers_that_give_the_class_away_are_no_channels_unless_named():
     assert read(table, channels=("A", "code"))[0].inputs[1][:, 1].tolist() == [1] * 5
 
 
-def test_a_column_of_people_must_be_settled():
+def test_a_column_of_people_gives_the_groups():
     table = recordings(Subject_ID=lambda number, step: [f"P{person}" for person in number // 2])
-    with pytest.raises(InputError, match="share each 'Subject_ID'"):
-        read(table)
-    assert read(table, drop=("subject_id",))[0].groups is None
+    assert read(table, drop=("subject_id",))[0].groups is None and read(table, group="none")[0].groups is None
     dataset, schema = read(table, group="subject_id")
-    later = read_new_sequences(table[20:], schema, ReadOptions(), classes=["0", "1"])
+    assert read(table)[0].groups.tolist() == dataset.groups.tolist()
+    options = {"classes": ["0", "1"], "grouping": dataset.grouping}
+    later = read_new_sequences(table[20:], schema, ReadOptions(), **options)
     assert later.groups.tolist() == dataset.groups[4:].tolist() != dataset.groups[:2].tolist()
-    with pytest.raises(InputError, match="Subject_ID"):
-        read_new_sequences(recordings(), schema, ReadOptions(), classes=["0", "1"], grouped=True)
+    assert read_new_sequences(recordings(), schema, ReadOptions(), **options).groups is None
 
 
 def test_the_class_is_not_guessed_among_several():
