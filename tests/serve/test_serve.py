@@ -20,6 +20,7 @@ import thetakit
 from tests.samples import policies
 from thetakit import InputError
 from thetakit.serve import create_app
+from thetakit.serve._json_rows import parse_rows
 
 POLICIES = policies(300)[["age", "region", "renewed"]]
 INPUTS = POLICIES.drop(columns="renewed")
@@ -118,6 +119,12 @@ JSON, MULTIPART = {"content-type": "application/json"}, {"content-type": "multip
         ({"json": {"rows": []}}, 422, "at least one"),
         ({"json": {"rows": [{"age": 40}]}}, 422, "'region'"),
         ({"json": {"rows": [ROW, {"agee": 1, "region": "east"}]}}, 422, "'agee'"),
+        ({"json": {"rows": [ROW, {"age": 1}]}}, 422, "differ in the columns 'region'"),
+        ({"json": {"rows": [ROW, None]}}, 422, "at least one"),
+        ({"json": {"rows": [ROW], "more": 1}}, 422, '"rows"'),
+        ({"content": json.dumps({"rows": [ROW]}) * 2, "headers": JSON}, 400, "not valid JSON"),
+        ({"content": b'{"rows": [{"region": "a"}, {"region": "\xff"}]}', "headers": JSON}, 400, "not valid JSON"),
+        ({"content": b'{"rows": [{"age": 1}, {"age": ' + b"[" * 40_000, "headers": JSON}, 400, "not valid JSON"),
         ({"json": {"rows": [ROW | {"age": "old"}]}}, 422, "'old'"),
         ({"json": {"rows": [ROW | {"age": [1]}]}}, 422, "one number or text"),
         ({"files": {"table": ("a.csv", "age,region\n1,east")}}, 422, "'file'"),
@@ -142,6 +149,15 @@ CELLS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_si
 def test_any_cells_are_answered_or_refused(tables, rows):
     answer = tables.post("/predict", content=json.dumps({"rows": rows}), headers=JSON)
     assert answer.status_code == 422 or len(answer.json()["predictions"]) == len(rows)
+
+
+@given(st.data(), st.sampled_from([st.booleans(), st.integers(), st.floats(), st.text(max_size=6), CELLS]))
+def test_rows_are_read_alike_in_utf_8_and_utf_16(data, cells):
+    """Only UTF-8 goes through Arrow, so this compares the two parsers."""
+    rows = data.draw(st.lists(st.fixed_dictionaries({"a": cells, "b": st.floats(-9, 9)}), min_size=1, max_size=3))
+    rows = [dict(reversed(row.items())) if number else row for number, row in enumerate(rows)]
+    body = json.dumps({"rows": rows}, indent=data.draw(st.sampled_from([None, 1])))
+    pd.testing.assert_frame_equal(parse_rows(body.encode()), parse_rows(body.encode("utf-16")), check_exact=True)
 
 
 def test_the_server_describes_itself(tables):

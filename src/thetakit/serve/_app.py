@@ -19,9 +19,10 @@ from thetakit.core.errors import InputError, warn
 from thetakit.core.progress import say
 from thetakit.io.images.decoder import MAX_PICTURE_PIXELS
 from thetakit.serve import _openapi
+from thetakit.serve._json_rows import parse_rows
 from thetakit.serve._openapi import Health
 from thetakit.serve._predictors import PicturePredictor, TablePredictor
-from thetakit.serve._requests import JSON, media_type, parse_rows, read_pictures, read_table_file
+from thetakit.serve._requests import JSON, media_type, read_pictures, read_table_file
 from thetakit.serve.guards import UploadLimits, host_name, is_loopback
 from thetakit.serve.hosting import add_page, listen, run_server, url_of
 
