@@ -20,11 +20,7 @@ if TYPE_CHECKING:
     from thetakit.api.run import Run, load
     from thetakit.api.score import score
     from thetakit.api.stylize import stylize
-    from thetakit.api.train_forecast import train_forecast
-    from thetakit.api.train_images import train_images
-    from thetakit.api.train_ratings import train_ratings
-    from thetakit.api.train_sequences import train_sequences
-    from thetakit.api.train_table import train_table
+    from thetakit.api.training import train_forecast, train_images, train_ratings, train_sequences, train_table
 
 # ONNX Runtime uploads events under a lasting device id, and Hugging Face's client reports on its downloads and on what
 # runs it. Each reads its switch when it is imported, and every path to them leads through here first.
@@ -42,11 +38,11 @@ _API_MODULES = {
     "load": "run",
     "score": "score",
     "stylize": "stylize",
-    "train_forecast": "train_forecast",
-    "train_images": "train_images",
-    "train_ratings": "train_ratings",
-    "train_sequences": "train_sequences",
-    "train_table": "train_table",
+    "train_forecast": "training",
+    "train_images": "training",
+    "train_ratings": "training",
+    "train_sequences": "training",
+    "train_table": "training",
 }
 
 __all__ = [

@@ -80,15 +80,16 @@ def test_a_dropped_folder_gets_a_card_for_each_picture_with_its_doubts(browser, 
     assert "cannot be read as a picture" in torn
 
 
-def test_the_limit_and_the_threshold_are_said_in_words(browser, photos, tmp_path, no_reports):
+def test_the_limit_and_the_threshold_are_said_in_words(browser, image_run, photos, tmp_path):
     positive = min(folder.name for folder in photos.iterdir())
-    run = thetakit.train_images(photos, model="logistic", positive=positive, out=tmp_path / "run")
     Image.new("RGB", (8, 8), "grey").save(grey := tmp_path / "grey.png")
-    with opened(browser, run, min_confidence=0.999) as page:
+    with opened(browser, image_run, min_confidence=0.999) as page:
         choose(page, grey)
         assert page.locator("h2").inner_text() == "No prediction"
         assert "this server answers from 99.9% up" in page.locator("article").inner_text()
-    with opened(browser, run, threshold=0.001) as page:
+    with opened(browser, image_run, threshold=0.001, positive=positive) as page:
         choose(page, grey)
         assert page.locator("h2").inner_text() == positive
         assert "which reaches the threshold of 0.1%" in page.locator("article").inner_text()
+        page.get_by_role("button", name="Show the evidence").click()
+        page.locator("img.map").wait_for()

@@ -65,9 +65,9 @@ def test_a_row_alone_is_answered_as_among_others_and_warnings_stay_with_their_re
 
 
 def test_a_threshold_applies_as_in_predict(table_run):
-    client = TestClient(create_app(table_run, threshold="recall=0.99"))
+    client = TestClient(create_app(table_run, threshold="recall=0.8"))
     answer, health = client.post("/predict", json={"rows": as_rows(INPUTS)}), client.get("/health").json()
-    expected = table_run.predict(INPUTS, threshold="recall=0.99")
+    expected = table_run.predict(INPUTS, threshold="recall=0.8")
     assert_same(answer, expected)
     assert not expected.equals(table_run.predict(INPUTS))
     assert health["classes"] == [name.removeprefix("p_") for name in expected.filter(like="p_")]

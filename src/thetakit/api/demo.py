@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 from thetakit.api.run import Run
-from thetakit.api.train_images import train_images
+from thetakit.api.training import train_images
 from thetakit.core.errors import InputError
 from thetakit.core.progress import say
 from thetakit.core.scratch import temporary_folder

@@ -88,7 +88,7 @@ class Run:
         """The fitted scikit-learn estimator, without the run's file reading, temperature and threshold."""
         return self._kind.public_estimator(self._model)
 
-    def predict(self, data: Any, **options: Any) -> pd.DataFrame:
+    def predict(self, data: object, **options: Any) -> pd.DataFrame:
         """One row a sample of `data` (paths, an array or a DataFrame), as `thetakit predict` writes them.
 
         With `min_confidence`, a less confident prediction is left empty. `threshold` replaces the run's own.
@@ -96,7 +96,7 @@ class Run:
         """
         return pd.concat(self.predict_batches(data, **options), ignore_index=not isinstance(data, pd.DataFrame))
 
-    def predict_batches(self, data: Any, **options: Any) -> Iterator[pd.DataFrame]:
+    def predict_batches(self, data: object, **options: Any) -> Iterator[pd.DataFrame]:
         """`predict`, a part at a time. Picture files and table files are read as needed, in constant memory."""
         threads, said = options.get("threads"), Repeats()
         with said.held_back(), self._command("predict", options) as (run, reading, own):
@@ -109,25 +109,27 @@ class Run:
             yield batch
         said.sum_up()
 
-    def evaluate(self, data: Any, *, report: PathLike | None = None, overwrite: bool = False, **options: Any) -> Result:
+    def evaluate(
+        self, data: object, *, report: PathLike | None = None, overwrite: bool = False, **options: Any
+    ) -> Result:
         """Score labelled `data`, in the shape of `summary`. The run is not changed; `report` names an HTML file."""
         scored = evaluated(self, data, report, overwrite, options)
         return summarise(self._kind, scored, self._kind.printed_tables(scored, options))
 
     def explain(
-        self, data: Any, out: PathLike | None = None, *, overwrite: bool = False, **options: Any
+        self, data: object, out: PathLike | None = None, *, overwrite: bool = False, **options: Any
     ) -> pd.DataFrame:
         """Why each sample gets its prediction: a table's contributions, or where in a picture the evidence lies."""
         own = {"out": None if out is None else Path(out), "overwrite": overwrite}
         with self._command("explain", options) as (run, reading, given):
             return self._kind.explain(run, data, reading, **own, **given)
 
-    def suggest(self, data: Any, n: int = 20, **options: Any) -> pd.DataFrame:
+    def suggest(self, data: object, n: int = 20, **options: Any) -> pd.DataFrame:
         """For a run on photos: the `n` unlabelled pictures of `data` whose labels would teach it most."""
         with self._command("suggest", options) as (run, reading, own):
             return self._kind.suggest(run, data, reading, n=n, **own)
 
-    def recommend(self, users: Any = None, n: int = 10, **options: Any) -> pd.DataFrame:
+    def recommend(self, users: object = None, n: int = 10, **options: Any) -> pd.DataFrame:
         """For a run on ratings: the best unseen items for `users`, or for everyone."""
         with self._command("recommend", options) as (run, reading, own):
             return self._kind.recommend(run, users, reading, n=n, **own)
@@ -234,14 +236,14 @@ def predicting_model(run: Run) -> Model:
     return run._predicting_model
 
 
-def with_threshold(run: Run, threshold: str | float) -> Run:
+def with_threshold(run: Run, threshold: str | float, positive: str | None) -> Run:
     """The run with another threshold, for many calls of `predict` that would each work it out again."""
-    changed = _with_threshold(OpenRun(run.path, run._saved, run._predicting_model), threshold)
+    changed = _with_threshold(OpenRun(run.path, run._saved, run._predicting_model), threshold, positive)
     return trained_run(run.path, changed.saved, None if changed.record.holds_model else changed.model)
 
 
 def evaluated(
-    run: Run, data: Any, report: PathLike | None, overwrite: bool, options: dict[str, Any]
+    run: Run, data: object, report: PathLike | None, overwrite: bool, options: dict[str, Any]
 ) -> SavedRun[Any, Any]:
     """The run with `data` as its test set."""
     from thetakit.pipeline import saving

@@ -31,8 +31,8 @@ def train_forecast(
     **options: Any,
 ) -> "Run":
     """Forecast one dated series or many, and compare with the simple answers."""
-    from thetakit.api import train_forecast as forecast
+    from thetakit.api import training
 
     columns: dict[str, Any] = {"time": time, "covariate": covariate or (), "drop": drop or (), "order": order}
     columns |= {"series": series, "known": known or ()}
-    return forecast.train_forecast(data, target, horizon=horizon, **columns, **options)
+    return training.train_forecast(data, target, horizon=horizon, **columns, **options)

@@ -41,9 +41,9 @@ def train_images(
     **options: Any,
 ) -> "Run":
     """Train an image model."""
-    from thetakit.api import train_images as images
+    from thetakit.api import training
 
-    return images.train_images(
+    return training.train_images(
         data,
         image_size=image_size,
         resize=resize,

@@ -45,11 +45,11 @@ def train_ratings(
     **options: Any,
 ) -> "Run":
     """Train a recommender on ratings, clicks or purchases."""
-    from thetakit.api import train_ratings as ratings
+    from thetakit.api import training
 
     columns = given(user=user, item=item, rating=rating, time=time, split=split)
     tables = given(items=items, user_features=user_features, item_features=item_features)
-    return ratings.train_ratings(data, implicit=implicit, **columns, **tables, **options)
+    return training.train_ratings(data, implicit=implicit, **columns, **tables, **options)
 
 
 def recommend(

@@ -28,7 +28,7 @@ def train_sequences(
     **options: Any,
 ) -> "Run":
     """Classify recordings or short texts."""
-    from thetakit.api import train_sequences as sequences
+    from thetakit.api import training
 
     columns: dict[str, Any] = {
         "target": target,
@@ -39,4 +39,4 @@ def train_sequences(
         "channel": channel or (),
         "group": group,
     }
-    return sequences.train_sequences(data, **columns, time_axis=time_axis, positive=positive, **options)
+    return training.train_sequences(data, **columns, time_axis=time_axis, positive=positive, **options)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from thetakit.cli.runs import ThresholdOption
+from thetakit.cli.output import ThreadsOption
+from thetakit.cli.runs import PositiveOption, ThresholdOption
 
 
 def serve(
@@ -24,7 +25,8 @@ def serve(
         float | None, typer.Option(metavar="P", help="Leave less confident predictions empty.")
     ] = None,
     threshold: ThresholdOption = None,
-    threads: Annotated[int | None, typer.Option(metavar="N", help="Default: every core.")] = None,
+    positive: PositiveOption = None,
+    threads: ThreadsOption = None,
 ) -> None:
     """Answer requests for predictions over HTTP, with a page to drop files on."""
     from thetakit.serve import serve as serve_run
@@ -38,5 +40,6 @@ def serve(
         max_megapixels=max_megapixels,
         min_confidence=min_confidence,
         threshold=threshold,
+        positive=positive,
         threads=threads,
     )

@@ -49,9 +49,9 @@ def train_table(
     **options: Any,
 ) -> "Run":
     """Fit a model to a table."""
-    from thetakit.api import train_table as table
+    from thetakit.api import training
 
-    return table.train_table(
+    return training.train_table(
         data,
         target,
         exposure=exposure,

@@ -34,6 +34,7 @@ class AppOptions(TypedDict, total=False):
     max_megapixels: float
     min_confidence: float | None
     threshold: str | float | None
+    positive: str | None
     threads: int | None
 
 
@@ -67,6 +68,7 @@ def create_app(
     max_megapixels: float = 64.0,
     min_confidence: float | None = None,
     threshold: str | float | None = None,
+    positive: str | None = None,
     threads: int | None = None,
 ) -> FastAPI:
     """The application for a run on images or on a table, to mount in a server of your own.
@@ -82,7 +84,9 @@ def create_app(
     if run.kind not in ("images", "table"):
         raise InputError(f"Only runs on images and tables can be served, and {run.path} is a run on {run.kind}.")
     if threshold is not None:
-        run = with_threshold(run, threshold)
+        run = with_threshold(run, threshold, positive)
+    elif positive is not None:
+        raise InputError("--positive names the class that --threshold decides for. Add --threshold, or leave it out.")
     status = _status(run, max_upload, min_confidence)
 
     app = FastAPI(title="thetakit", summary=f"{run.model} on {run.kind}", version=__version__, redoc_url=None)
