@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
+from scipy import special
 
 import thetakit
 from tests.conftest import reports_skipped
@@ -84,6 +85,19 @@ def test_both_forms_of_an_export_agree_with_predict(options, tmp_path):
             assert metadata["classes"][int(label.item())] == str(row["prediction"])
             assert probabilities[0] == pytest.approx(row.filter(like="p_").to_numpy(float), abs=1e-3)
             assert unfamiliar.item() == row["unfamiliar"]
+
+
+def test_predict_and_the_file_fall_on_one_side_of_any_threshold(tmp_path, no_reports):
+    settings, labels = {"backbone": str(write_tiny_dinov2(tmp_path / "backbone", width=128, depth=2))}, CLASSES == 0
+    run = thetakit.train_images((PIXELS, labels), image_size=12, settings=settings, out=tmp_path / "run")
+    facts = run.export(file := tmp_path / "model.onnx")
+    pixels = PIXELS[:6, :12, :12].copy()
+    chances = run_onnx(str(file), pixels)[1][:, 1].astype(float)
+    rounding = np.abs(chances - run.predict(pixels)["p_True"]).max()
+    assert rounding > 1e-5 and rounding / 30 < facts["largest_difference"] < 0.1
+    for picture, log_odds in zip(pixels, special.logit(chances), strict=True):
+        below, above = (run.predict(picture, threshold=special.expit(log_odds + step)) for step in (-1e-3, 1e-3))
+        assert (below["prediction"].item(), above["prediction"].item()) == (True, False)
 
 
 def test_views_share_one_copy_of_the_backbone(tmp_path, no_reports):

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.preprocessing import normalize
 
+from thetakit.data.split import Splitter
 from thetakit.vision import label_errors, neighbours
 from thetakit.vision.label_errors import class_errors, multilabel_errors, number_errors
 from thetakit.vision.learning_curve import learning_curve
@@ -152,7 +152,7 @@ def test_the_distance_is_that_of_scikit_learns_neighbours():
     assert OutOfDistribution.fit([known], np.zeros(50)) is None
 
 
-@pytest.mark.parametrize(("spread", "falling"), [(2.0, True), (0.1, False)])
+@pytest.mark.parametrize(("spread", "falling"), [(1.3, True), (0.1, False)])
 def test_the_curve_says_whether_more_labels_help(spread, falling):
     vectors, codes = clusters(400, classes=10, spread=spread)
 
@@ -160,11 +160,11 @@ def test_the_curve_says_whether_more_labels_help(spread, falling):
         assert len(set(codes[train])) == 10 and not set(train) & set(held)
         return 1.0 * (KNeighborsClassifier(1).fit(vectors[train], codes[train]).predict(vectors[held]) != codes[held])
 
-    folds = list(KFold(5).split(vectors))
-    curve = learning_curve(losses, codes, folds, np.arange(400))
+    rows, splitter = np.arange(400), Splitter.of_rows(400, 0, codes)
+    curve = learning_curve(losses, splitter, rows)
     assert curve.labels == [20, 40, 80, 160, 320] and curve.still_falling == falling
-    assert curve.errors[-1] == pytest.approx(np.mean([losses(*fold) for fold in folds]))
-    assert learning_curve(losses, codes, [(np.arange(30), np.arange(30, 40))], np.arange(400)) is None
+    assert curve.errors[-1] == pytest.approx(np.mean([losses(*fold) for fold in splitter.tuning_folds(rows, 5)]))
+    assert learning_curve(losses, splitter, rows[:40]) is None
 
 
 def test_occlusion_finds_the_part_that_a_score_reads():

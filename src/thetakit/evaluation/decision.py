@@ -69,6 +69,16 @@ class Decision:
         others = np.where(np.arange(len(classes)) == code, -1, probabilities).argmax(axis=1)
         return Predictions(classes[np.where(calibrated[:, code] >= self.threshold, code, others)], calibrated, classes)
 
+    def close_calls(
+        self, probabilities: np.ndarray, classes: np.ndarray, multilabel: bool, margin: float
+    ) -> np.ndarray:
+        """Which samples might cross the threshold if their log odds, before calibration, moved by `margin`."""
+        calibrated = np.asarray(self.apply(probabilities, classes, multilabel).probabilities)
+        if not multilabel:
+            calibrated = calibrated[:, [self.positive_column(classes)]]
+        distances = np.abs(logits(calibrated, True) - logits(np.array(self.threshold, float), True))
+        return (distances < margin / self.temperature).any(axis=1)
+
     def positive_column(self, classes: np.ndarray) -> int:
         return [str(name) for name in classes].index(str(self.positive))
 

@@ -68,6 +68,9 @@ class ModelSpec:
     settings: tuple[str, ...] | None = None
     # "module:function", from a saved state to the part of the estimator that predicts, where that loads sooner.
     predictor: str | None = None
+    # For a model that computes roughly: from it, its inputs and its probabilities to those probabilities, made exact
+    # wherever they lie near the decision's threshold, which the estimator does not know of.
+    near_threshold: "Callable[[Model, np.ndarray, np.ndarray], np.ndarray] | None" = None
     # Whether it is a network of the extra `torch`.
     needs_torch: bool = False
 
@@ -125,6 +128,8 @@ class Model:
                 f"{samples.ids[~finite][0]}. Look for extreme values there, or train again with a smaller learning "
                 "rate or a stronger penalty."
             )
+        if self.spec.near_threshold is not None and self.decision.threshold is not None:
+            output = self.spec.near_threshold(self, samples.inputs, output)
         return self.decide(output, samples.label_names)
 
     def decide(self, output: np.ndarray, label_names: np.ndarray | None = None) -> Predictions:

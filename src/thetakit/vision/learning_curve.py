@@ -1,14 +1,18 @@
 """The error against the number of labels, which says whether labelling more pictures would help."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from thetakit.core.seeds import generator
+from thetakit.data.split import Splitter
 from thetakit.vision.neighbours import Normaliser, chunks
 
-_HALVINGS = 4
+_HALVINGS, _FOLDS = 4, 5
+# So many held-out pictures place a point closely enough.
+_ENOUGH_HELD_OUT = 3000
 _FEWEST_LABELS = 8
 # One-sided, at 95%.
 _STANDARD_ERRORS = 1.645
@@ -17,7 +21,7 @@ _RIDGE_PENALTY = 0.5
 
 @dataclass(frozen=True)
 class LearningCurve:
-    """From the fewest labels to the most. Each point has twice the labels of the one before."""
+    """From the fewest labels to the most. Each point has about twice the labels of the one before."""
 
     labels: Sequence[int]
     errors: Sequence[float]
@@ -41,28 +45,27 @@ class LearningCurve:
 
 
 def learning_curve(
-    losses: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    strata: np.ndarray,
-    folds: Sequence[tuple[np.ndarray, np.ndarray]],
-    groups: np.ndarray,
-    seed: int = 0,
+    losses: Callable[[np.ndarray, np.ndarray], np.ndarray], splitter: Splitter, rows: np.ndarray
 ) -> LearningCurve | None:
-    """None where the labels are too few for three points.
+    """Cross-validated on `rows`. None where the labels are too few for three points.
 
-    `losses(train, held)` fits on the first rows and gives the loss of each of the second. `strata` and `groups` are
-    codes for every row. Each subset keeps the proportions of the strata, and has one of each at least.
+    `losses(train, held)` fits on the first rows and gives the loss of each of the second.
     """
-    fewest = max(_FEWEST_LABELS, len(np.unique(strata)))
-    smallest_fold = min(len(train) for train, _ in folds)
-    shares = [0.5**halvings for halvings in range(_HALVINGS, -1, -1) if smallest_fold * 0.5**halvings >= fewest]
-    if len(shares) < 3:
+    if (folds := splitter.tuning_folds(rows, _FOLDS)) is None:
         return None
-    counts, found = [], []
-    for number, (train, held) in enumerate(folds):
-        ordered = train[_stratified_order(strata[train], generator(seed, "label curve", number))]
-        counts.append([round(share * len(train)) for share in shares])
-        found.append(np.column_stack([losses(np.sort(ordered[:count]), held) for count in counts[-1]]))
-    table, held_groups = np.concatenate(found), np.concatenate([groups[held] for _, held in folds])
+    # Folds by time grow, and only the last one has nearly all the labels.
+    count = 1 if splitter.times is not None else math.ceil(_ENOUGH_HELD_OUT * len(folds) / len(rows))
+    folds = [(rows[train], rows[held]) for train, held in folds[-count:]]
+    classes = 1 if splitter.strata is None else len(pd.unique(splitter.strata[rows]))
+    smallest = min(len(train) for train, _ in folds)
+    shares = [0.5**step for step in range(_HALVINGS, -1, -1) if smallest * 0.5**step >= max(_FEWEST_LABELS, classes)]
+    # What a hold-out leaves has every class and only whole groups.
+    subsets = [[splitter.hold_out(train, 1 - share, "learning curve")[0] for share in shares] for train, _ in folds]
+    counts = np.array([[len(subset) for subset in own] for own in subsets], int).reshape(len(folds), -1)
+    if len(shares) < 3 or not counts.all() or (np.diff(counts.mean(axis=0)) < 1).any():
+        return None
+    found = [[losses(subset, held) for subset in own] for own, (_, held) in zip(subsets, folds, strict=True)]
+    table, held_groups = np.hstack(found).T, np.concatenate([splitter.units[held] for _, held in folds])
     return LearningCurve(
         np.mean(counts, axis=0).round().astype(int).tolist(),
         table.mean(axis=0).tolist(),
@@ -108,15 +111,6 @@ def ridge_losses(vectors: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarr
 def _ridge_solution(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
     gram[np.diag_indices_from(gram)] += _RIDGE_PENALTY
     return np.linalg.solve(gram, right.astype(gram.dtype))
-
-
-def _stratified_order(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """An order that starts with one row of each stratum, and keeps their proportions from there on."""
-    shuffled = rng.permutation(len(strata))
-    by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    _, starts, sizes = np.unique(strata[by_stratum], return_index=True, return_counts=True)
-    progress = (np.arange(len(strata)) - np.repeat(starts, sizes)) / np.repeat(sizes, sizes)
-    return by_stratum[np.argsort(progress, kind="stable")]
 
 
 def _standard_error(values: np.ndarray, groups: np.ndarray) -> float:

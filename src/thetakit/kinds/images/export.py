@@ -1,7 +1,6 @@
 """An image model as ONNX: for pictures of any size, or portable, for pictures that the caller has resized."""
 
 import io
-from copy import copy
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,7 @@ from thetakit.export.graph import OPSET, Graph
 from thetakit.export.linear import class_logits
 from thetakit.export.resizing import resized
 from thetakit.io.images.picture import Decoding, Shape, read_pixels
-from thetakit.kinds.images.models import NETWORK_SIDES, backbone_of
+from thetakit.kinds.images.models import NETWORK_SIDES, backbone_of, in_full_precision
 from thetakit.kinds.images.record import OpenImageRun
 from thetakit.kinds.images.review.examples import unpacked
 from thetakit.pipeline.exporting import Arrays, OnnxFile, as_outputs, write_flags, write_predictions
@@ -43,7 +42,7 @@ def to_onnx(run: OpenImageRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
     values, parts = _values_and_parts(graph, pixels, run)
 
     striped = _striped(run.details.shape, _STRIPED if backbone_of(run.model) is None else _STRIPED_FOR_A_BACKBONE)
-    expected = _predictions(run, _in_full_precision(run.model), striped)
+    expected = _predictions(run, in_full_precision(run.model), striped)
     metadata = write_predictions(graph, values, run.model, expected.classes)
     metadata["preparation"] = pixels.preparation(run.details.reading.decoding)
     if detector is not None:
@@ -176,15 +175,6 @@ def _traced(graph: Graph, network: "nn.Module", pixels: str, shape: Shape) -> st
                 "Export with PyTorch 2.14, or train with the default backbone, whose export needs no PyTorch."
             ) from None
     return graph.include(file.getvalue(), pixels)[0]
-
-
-def _in_full_precision(model: Model) -> Model:
-    """The file holds 8-bit weights, and computes in float32 as `predict` does for close calls."""
-    if (backbone := backbone_of(model)) is None:
-        return model
-    estimator: Any = copy(model.estimator)
-    estimator.pretrained_ = replace(backbone, exact=True)
-    return replace(model, estimator=estimator)
 
 
 def _predictions(run: OpenImageRun, model: Model, pictures: np.ndarray) -> Predictions:

@@ -1,6 +1,10 @@
 """The models for pictures, and how the rest of the kind looks into a fitted one."""
 
+from copy import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
+
+import numpy as np
 
 from thetakit.core.state import Estimator
 from thetakit.evaluation.models import Abilities, Model, ModelSpec, Task, lazily
@@ -38,6 +42,17 @@ def _regressor(model: str, calibrate: bool, **settings: object) -> Estimator:
     return lazily("thetakit.neural:ImageRegressor")(**settings)
 
 
+def _exact_near_threshold(model: Model, pictures: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    estimator, backbone = cast("ImageClassifier", model.estimator), backbone_of(model)
+    assert backbone is not None
+    margin = backbone.safe_lead / estimator.temperature_
+    close = model.decision.close_calls(probabilities, estimator.classes_, model.task == "multilabel", margin)
+    if close.any():
+        exact = cast("ImageClassifier", in_full_precision(model).estimator)
+        probabilities[close] = exact.predict_proba(pictures[close])
+    return probabilities
+
+
 _SPECS = (
     ModelSpec(
         PRETRAINED,
@@ -56,6 +71,7 @@ _SPECS = (
         {"model": PRETRAINED, **_IN_A_PIPELINE},
         (*_OF_ALL, *CLASSIFIER_SETTINGS),
         predictor="thetakit.vision.predictors:restored_predictor",
+        near_threshold=_exact_near_threshold,
     ),
     _network("fastnet", "Small CNN trained from scratch, sized to the time budget.", (*_OF_TRAINING, "size")),
     ModelSpec(
@@ -88,6 +104,16 @@ MODELS: dict[str, ModelSpec] = {spec.name: spec for spec in _SPECS}
 
 def backbone_of(model: Model) -> "PretrainedModel | None":
     return cast("ImageClassifier", model.estimator).pretrained_ if model.spec.name == PRETRAINED else None
+
+
+def in_full_precision(model: Model) -> Model:
+    """With a backbone that computes in float32 throughout, as an exported file does."""
+    if (backbone := backbone_of(model)) is None:
+        return model
+    estimator = cast("ImageClassifier", copy(model.estimator))
+    # What predicts from a saved run is frozen.
+    object.__setattr__(estimator, "pretrained_", replace(backbone, exact=True))
+    return replace(model, estimator=estimator)
 
 
 def inspected(model: Model, details: ImageDetails) -> "Inspected":

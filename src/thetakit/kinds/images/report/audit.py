@@ -49,7 +49,7 @@ def opening(findings: Findings) -> list[str]:
     if findings.shortcuts:
         advice = "See to the shortcuts first, since a test score cannot reveal them."
     elif findings.suspects.likely or conflicts or findings.conflicting(findings.related):
-        advice = "Check the labels first, which thetakit label DATA lets you correct, and then train."
+        advice = "Check the labels first, with thetakit label DATA, and then train."
     elif len(findings.blank) or len(findings.blurred) or len(findings.outliers):
         advice = "Remove any picture that does not belong, and then train."
     else:
@@ -72,7 +72,7 @@ def _sections(findings: Findings) -> list[Section]:
         ),
         _sets(
             "Related pictures whose labels disagree",
-            "They seem to show one object or scene. Unless it changed between the pictures, a label is wrong.",
+            "They seem to show one object or scene. If they do, and it did not change, a label is wrong.",
             findings,
             related[:odd_related],
         ),

@@ -77,19 +77,23 @@ def find_suspects(
     vectors: np.ndarray,
     groups: np.ndarray | None,
     train_rows: np.ndarray | None = None,
+    predicted: np.ndarray | None = None,
     most_shown: int = 12,
 ) -> Suspects:
-    """Of every picture of `source`. Only the rows `train_rows`, by default all, are learnt from."""
+    """Of every picture of `source`. Only the rows `train_rows`, by default all, are learnt from.
+
+    `predicted` is as `vision.label_errors` takes it.
+    """
     targets, names = source.found.y, source.found.label_names
     if targets.ndim == 2:
-        errors = multilabel_errors(vectors, targets, train_rows, groups)
+        errors = multilabel_errors(vectors, targets, train_rows, groups, predicted)
         suggested = label_text(errors.suggested, names)
     elif targets.dtype.kind == "f":
-        errors = number_errors(vectors, targets, train_rows, groups)
+        errors = number_errors(vectors, targets, train_rows, groups, predicted)
         suggested = errors.suggested
     else:
         codes, classes = pd.factorize(targets, sort=True)
-        errors = class_errors(vectors, codes, train_rows, groups)
+        errors = class_errors(vectors, codes, train_rows, groups, predicted)
         suggested = classes[errors.suggested]
     labels, scores = label_text(targets, names), errors.score
     order = np.argsort(-scores, kind="stable")

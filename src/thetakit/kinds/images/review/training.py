@@ -1,6 +1,5 @@
 """The review of a run, after it is trained or evaluated."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -23,9 +22,6 @@ from thetakit.vision.learning_curve import LearningCurve, learning_curve, ridge_
 # Roughly how many pixels each model predicts in a second on two cores. Constants, so that one command always gives
 # one result. For a model that is not listed, changed pictures are scored only on request.
 _PIXELS_A_SECOND = {"hinge": 2e7, "mlp": 1e7, "lenet5": 1e7, "alexnet": 1e6, "vgg16": 1e6, "fastnet": 4e6}
-_CURVE_FOLDS = 5
-# So many held-out pictures place a point of the curve closely enough.
-_ENOUGH_FOR_CURVE = 3000
 
 
 def review_training(
@@ -85,7 +81,7 @@ def _from_vectors(trained: Trained[Any, Any], inspected: Inspected, source: Imag
         training_vectors=vectors[learnt],
         training_ids=dataset.ids[learnt],
         training_labels=label_text(dataset.y[learnt], dataset.label_names),
-        suspects=find_suspects(source, vectors, units, train_rows=development),
+        suspects=find_suspects(source, vectors, units, development, _held_out_predictions(trained)[rows]),
         learning_curve=_curve(trained, rows[development], vectors[development]),
     )
 
@@ -106,16 +102,27 @@ def _with_unfamiliar(review: Review, trained: Trained[Any, Any], inspected: Insp
 
 
 def _curve(trained: Trained[Any, Any], rows: np.ndarray, vectors: np.ndarray) -> LearningCurve | None:
-    splitter = trained.split.splitter
-    folds = splitter.tuning_folds(rows, _CURVE_FOLDS)
-    if folds is None:
-        return None
-    # Folds by time grow, and only the last one has nearly all the labels.
-    count = 1 if splitter.times is not None else math.ceil(_ENOUGH_FOR_CURVE * len(folds) / len(rows))
-    targets, strata = trained.dataset.y[rows], np.zeros(len(rows), int)
+    """`vectors` are those of the sorted `rows`."""
+    targets = trained.dataset.y[rows]
+    losses = ridge_losses(vectors, pd.factorize(targets)[0] if trained.model.task == "classification" else targets)
+    return learning_curve(lambda *sides: losses(*map(rows.searchsorted, sides)), trained.split.splitter, rows)
+
+
+def _held_out_predictions(trained: Trained[Any, Any]) -> np.ndarray:
+    """For each picture: a number, or a probability for each of the data's sorted classes. NaN where there is none."""
+    dataset, samples, classes = trained.dataset, trained.run.samples, None
     if trained.model.task == "classification":
-        targets = strata = pd.factorize(targets)[0]
-    return learning_curve(ridge_losses(vectors, targets), strata, folds[-count:], splitter.units[rows], splitter.seed)
+        classes = pd.Index(pd.factorize(dataset.y, sort=True)[1])
+    predicted = np.full(dataset.y.shape if classes is None else (len(dataset), len(classes)), np.nan, np.float32)
+    for held, rows in ((samples.out_of_fold, trained.out_of_fold_rows), (samples.test, trained.split.test)):
+        if held is None or rows is None:
+            continue
+        said = held.predictions
+        if classes is None:
+            predicted[rows] = said.predicted if said.probabilities is None else said.probabilities
+        else:
+            predicted[rows] = pd.DataFrame(said.probabilities, columns=said.classes).reindex(columns=classes).fillna(0)
+    return predicted
 
 
 def _with_mistakes(
