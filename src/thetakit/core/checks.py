@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
-from typing import Any
 
 from thetakit.core.errors import InputError, unknown_name
 
 
 def check_number(
     name: str,
-    value: Any,
+    value: object,
     *,
     at_least: float | None = None,
     above: float | None = None,
@@ -38,7 +37,7 @@ def check_number(
     raise InputError(f"{name} must be {kind}{', ' + wanted if wanted else ''}, not {value!r}.")
 
 
-def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
     choices = list(choices)
     if value not in choices:
         raise unknown_name(name, value, choices)

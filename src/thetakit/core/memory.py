@@ -6,9 +6,10 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import numpy as np
+from numpy.typing import DTypeLike
 from platformdirs.unix import Unix
 
 from thetakit.core.errors import InputError
@@ -55,7 +56,7 @@ def folder_with_room(name: str, size: float) -> Path:
     return folder
 
 
-def mapped(file: Any, shape: Sequence[int], dtype: Any = np.uint8) -> np.ndarray:
+def mapped(file: IO[bytes], shape: Sequence[int], dtype: DTypeLike = np.uint8) -> np.ndarray:
     """A new array that lies in the open, empty `file`."""
     if hasattr(os, "posix_fallocate"):
         # A disk that fills up later would end the process with a bus error.
@@ -63,7 +64,7 @@ def mapped(file: Any, shape: Sequence[int], dtype: Any = np.uint8) -> np.ndarray
     return np.asarray(np.memmap(file, dtype, "r+", shape=tuple(shape)))
 
 
-def empty(shape: Sequence[int], dtype: Any = np.uint8) -> np.ndarray:
+def empty(shape: Sequence[int], dtype: DTypeLike = np.uint8) -> np.ndarray:
     """`np.empty`, in a nameless file if it is large."""
     if fits_in_memory(size := math.prod(shape) * np.dtype(dtype).itemsize):
         return np.empty(shape, dtype)

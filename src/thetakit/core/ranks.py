@@ -13,6 +13,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thetakit.core.errors import InputError
 from thetakit.core.extras import require_torch
@@ -70,7 +71,7 @@ def first_numbers(*numbers: int) -> tuple[int, ...]:
     return numbers if size() == 1 else tuple(all_reduce(np.array(numbers, np.int64) * (rank() == 0)).tolist())
 
 
-def all_reduce(array: Any, operation: str = "sum") -> np.ndarray:
+def all_reduce(array: ArrayLike, operation: str = "sum") -> np.ndarray:
     """The "sum", "min" or "max" over ranks, as a new array. Every rank gets the same bits."""
     result = np.array(array, order="C")
     if size() > 1:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 _TITLES = {
     "within_one": "Within one grade",
@@ -48,5 +47,5 @@ def interval_text(name: str, low: float, high: float) -> str:
     return f"{low:{comma}.{decimals}f} to {high:{comma}.{decimals}f}"
 
 
-def settings_text(settings: Mapping[str, Any]) -> str:
+def settings_text(settings: Mapping[str, object]) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())

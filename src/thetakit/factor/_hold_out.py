@@ -42,7 +42,10 @@ def last_fold(folds: Folds | None, count: int) -> HoldOut | None:
 
 
 def random_hold_out(count: int, fraction: float, seed: int) -> HoldOut | None:
-    """None where so few rows would tell nothing."""
+    """None where so few rows would tell nothing.
+
+    `Splitter` ranks every row, which for five million ratings takes as long as the whole fit; this takes milliseconds.
+    """
     size = min(int(count * fraction), _MOST_HELD_OUT)
     if count < _FEWEST_ROWS or size == 0:
         return None

@@ -27,16 +27,14 @@ if TYPE_CHECKING:
         ZeroPad,
     )
     from thetakit.neural._mlp.estimators import MLPClassifier, MLPRegressor
-    from thetakit.neural._nets.alexnet import AlexNet
-    from thetakit.neural._nets.lenet import LeNet5
-    from thetakit.neural._nets.vgg import VGG16
+    from thetakit.neural._nets.classic import VGG16, AlexNet, LeNet5
     from thetakit.neural._recurrent.cells import GRU
     from thetakit.neural._recurrent.classifier import SequenceClassifier
     from thetakit.neural._recurrent.forecaster import Forecaster
 
 # Imported on first use: torch takes seconds to load, and the default photo model does without it.
 _MODULES = {
-    "AlexNet": "_nets.alexnet",
+    "AlexNet": "_nets.classic",
     "AveragePool": "_layers",
     "CircularPad": "_layers",
     "Convolution": "_layers",
@@ -49,7 +47,7 @@ _MODULES = {
     "ImageClassifier": "_image_classifier",
     "ImageEmbedder": "_embedder",
     "ImageRegressor": "_image_regressor",
-    "LeNet5": "_nets.lenet",
+    "LeNet5": "_nets.classic",
     "LpPool": "_layers",
     "MLPClassifier": "_mlp.estimators",
     "MLPRegressor": "_mlp.estimators",
@@ -59,7 +57,7 @@ _MODULES = {
     "SamePad": "_layers",
     "SequenceClassifier": "_recurrent.classifier",
     "StochasticPool": "_layers",
-    "VGG16": "_nets.vgg",
+    "VGG16": "_nets.classic",
     "ValidPad": "_layers",
     "ZeroPad": "_layers",
 }

@@ -1,4 +1,4 @@
-"""What LeNet-5, AlexNet and VGG-16 share: a body of filters and poolings, then fully connected layers."""
+"""LeNet-5, AlexNet and VGG-16: a body of filters and poolings, then fully connected layers."""
 
 from collections.abc import Sequence
 
@@ -21,6 +21,7 @@ from thetakit.neural._nets.mlp import dense_layers, initialise
 SMALLEST_SIDE = 8
 # Up to here AlexNet and VGG-16 take their small-image forms; AlexNet's own strides would leave nothing to pool.
 SMALL_SIDE = 66
+_VGG_DEPTHS = (2, 2, 3, 3, 3)
 
 
 class ClassicNet(nn.Module):
@@ -98,3 +99,107 @@ class ClassicNet(nn.Module):
     def _too_small(self, why: str) -> InputError:
         _, height, width = self.input_shape
         return InputError(f"Images of {height}×{width} are too small for {type(self).__name__}: {why}")
+
+
+class LeNet5(ClassicNet):
+    """By default 1×32×32 → 6×28×28 → 6×14×14 → 16×10×10 → 16×5×5 → 120×1×1 → 84 → 10, with 61,706 parameters.
+
+    Images under 32 pixels are padded before the first filters, and under 20 before the second too.
+
+    This is the network of LeCun, Bottou, Bengio and Haffner (1998), with every map connected to every filter.
+    """
+
+    def __init__(
+        self,
+        num_classes: int = 10,
+        in_channels: int = 1,
+        image_size: Size = 32,
+        *,
+        activation: Choice = "tanh",
+        padding: Choice | None = None,
+        pooling: Choice | None = None,
+        batch_norm: bool = False,
+        dropout: float = 0.0,
+        width: float | None = None,
+        flip_filters: bool = False,
+    ) -> None:
+        super().__init__(in_channels, image_size, activation, padding, pooling, batch_norm, flip_filters)
+        first, second, third, hidden = self._scaled((6, 16, 120, 84), 1 if width is None else width)
+        self._add_filters(first, 5, "same" if self.side < 32 else "valid")
+        self._add_pool("average", 2)
+        self._add_filters(second, 5, "same" if self.side < 20 else "valid")
+        self._add_pool("average", 2, last=True)
+        self._add_conv(third, (self.shape[1], self.shape[2]), "valid")
+        self._finish([hidden], num_classes, dropout)
+
+
+class AlexNet(ClassicNet):
+    """By default 3×227×227 → 1000 scores, with 62,378,344 parameters.
+
+    Up to 66 pixels it takes its small-image form: 5×5 first filters of stride 1, 2×2 poolings, a quarter of the
+    filters unless `width` says otherwise, and hidden layers four times narrower still.
+
+    This is the network of Krizhevsky, Sutskever and Hinton (2012), at its full width and as one tower.
+    """
+
+    def __init__(
+        self,
+        num_classes: int = 1000,
+        in_channels: int = 3,
+        image_size: Size = 227,
+        *,
+        activation: Choice = "relu",
+        padding: Choice | None = None,
+        pooling: Choice | None = None,
+        batch_norm: bool = False,
+        dropout: float = 0.5,
+        width: float | None = None,
+        flip_filters: bool = False,
+    ) -> None:
+        super().__init__(in_channels, image_size, activation, padding, pooling, batch_norm, flip_filters)
+        small = self.side <= SMALL_SIDE
+        first, second, *rest, hidden = self._scaled((96, 256, 384, 384, 256, 1024 if small else 4096), width)
+        window = 2 if small else 3
+        if small:
+            self._add_filters(first, 5, "same")
+        else:
+            self._add_filters(first, 11, "valid", stride=4)
+        self._add_pool("max", window)
+        self._add_filters(second, 5, "same")
+        self._add_pool("max", window)
+        for count in rest:
+            self._add_filters(count, 3, "same")
+        self._add_pool("max", window, last=True)
+        self._finish([hidden, hidden], num_classes, dropout)
+
+
+class VGG16(ClassicNet):
+    """By default 3×224×224 → 1000 scores, with 138,357,544 parameters.
+
+    Up to 66 pixels it takes its small-image form: the same sixteen layers with a quarter of the filters unless `width`
+    says otherwise, hidden layers four times narrower still, and no pooling once the map is down to one pixel.
+
+    This is the network of Simonyan and Zisserman (2014).
+    """
+
+    def __init__(
+        self,
+        num_classes: int = 1000,
+        in_channels: int = 3,
+        image_size: Size = 224,
+        *,
+        activation: Choice = "relu",
+        padding: Choice | None = None,
+        pooling: Choice | None = None,
+        batch_norm: bool = False,
+        dropout: float = 0.5,
+        width: float | None = None,
+        flip_filters: bool = False,
+    ) -> None:
+        super().__init__(in_channels, image_size, activation, padding, pooling, batch_norm, flip_filters)
+        *counts, hidden = self._scaled((64, 128, 256, 512, 512, 1024 if self.side <= SMALL_SIDE else 4096), width)
+        for group, (count, depth) in enumerate(zip(counts, _VGG_DEPTHS, strict=True), 1):
+            for _ in range(depth):
+                self._add_filters(count, 3, "same")
+            self._add_pool("max", 2, last=group == len(_VGG_DEPTHS))
+        self._finish([hidden, hidden], num_classes, dropout)

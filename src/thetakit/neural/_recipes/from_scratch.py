@@ -16,12 +16,9 @@ from thetakit.core.errors import InputError
 from thetakit.core.progress import say
 from thetakit.neural._layers import ACTIVATIONS, PADDINGS, POOLINGS, choose
 from thetakit.neural._mlp.defaults import WEIGHT_DECAY, adamw_rate, mlp_arguments
-from thetakit.neural._nets.alexnet import AlexNet
-from thetakit.neural._nets.classic import SMALL_SIDE
-from thetakit.neural._nets.lenet import LeNet5
+from thetakit.neural._nets.classic import SMALL_SIDE, VGG16, AlexNet, LeNet5
 from thetakit.neural._nets.mlp import MLP
 from thetakit.neural._nets.pixel_net import PixelNet
-from thetakit.neural._nets.vgg import VGG16
 from thetakit.neural._recipes.from_pixels import TRAINING_SETTINGS, class_loss, train_on_pixels
 from thetakit.neural._recipes.recipe import FitInputs, Fitted, Recipe
 from thetakit.neural._training.optimisers import chosen_optimisers
