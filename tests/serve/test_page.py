@@ -35,7 +35,7 @@ def opened(browser, run, **options):
 
 def choose(page, path, count=1):
     page.locator("input").nth(int(path.is_dir())).set_input_files(path)
-    page.get_by_text(f"Done: {count} of {count} files").wait_for()
+    page.get_by_text(f"Done: {count} of {count}.").wait_for()
 
 
 def test_every_row_can_be_seen_and_downloaded_beside_its_own_columns(browser, tmp_path, no_reports):
@@ -73,10 +73,10 @@ def test_a_dropped_folder_gets_a_card_for_each_picture_with_its_doubts(browser, 
         )
         for step in ("dragEnter", "dragOver", "drop"):
             session.send("Input.dispatchDragEvent", {"type": step, "x": 100, "y": 100, "data": drag})
-        page.get_by_text("Done: 3 of 3 files. Other files, which were skipped: 1.").wait_for()
+        page.get_by_text("Done: 3 of 3. Files of other kinds, which were skipped: 1.").wait_for()
         clear, grey, torn = page.locator("article").all_inner_texts()
     assert "new/deeper/clear.png" in clear and "Unsure" not in clear
-    assert "Unsure: perhaps" in grey and f"only {100 * confidence:.3g}% sure" in grey
+    assert "Unsure: perhaps" in grey and f"only {confidence:.1%} sure" in grey
     assert "cannot be read as a picture" in torn
 
 

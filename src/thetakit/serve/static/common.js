@@ -23,7 +23,7 @@ export function shown(value) {
 export function percent(share) {
   if (share > 0.999 && share < 1) return ">99.9%";
   if (share > 0 && share < 0.001) return "<0.1%";
-  return `${Number((100 * share).toFixed(1))}%`;
+  return `${(100 * share).toFixed(1)}%`;
 }
 
 // Gives the response, or throws an Error whose message is for the person.

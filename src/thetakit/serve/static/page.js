@@ -46,7 +46,7 @@ function isWanted({ path }) {
 async function predict(found) {
   const wanted = found.filter(isWanted).sort((a, b) => a.path.localeCompare(b.path, "en", { numeric: true }));
   const others = found.length - wanted.length;
-  const skipped = others ? ` Other files, which were skipped: ${others}.` : "";
+  const skipped = others ? ` Files of other kinds, which were skipped: ${others}.` : "";
   const cards = document.createDocumentFragment();
   const waiting = wanted.map(({ file, path }) => {
     const placeholder = quiet("Waiting…");
@@ -56,7 +56,7 @@ async function predict(found) {
   document.getElementById("results").prepend(cards);
 
   let done = 0;
-  const tell = () => (progress.textContent = `Done: ${done} of ${wanted.length} files.${skipped}`);
+  const tell = () => (progress.textContent = `Done: ${done} of ${wanted.length}.${skipped}`);
   tell();
   async function work() {
     while (waiting.length) {

@@ -46,7 +46,9 @@ function classResult(row) {
       ),
     );
   const name = row.prediction === null ? "No prediction" : shown(row.prediction).replaceAll(";", "; ") || "No label";
-  const heading = row.prediction !== null && isUnsure(row) && !isSought(row) ? `Unsure: perhaps ${name}` : name;
+  // A class that passed its threshold is meant to be called at a low probability.
+  const doubted = row.unfamiliar || (isUnsure(row) && !isSought(row));
+  const heading = row.prediction !== null && doubted ? `Unsure: perhaps ${name}` : name;
   return [element("h2", {}, heading), element("p", {}, reading(row)), ...bars];
 }
 
@@ -74,6 +76,6 @@ function mapButton(file) {
   return actionButton("Show the evidence", async (button) => {
     const src = URL.createObjectURL(await (await upload("explain", file)).blob());
     const map = element("img", { className: "map", src, alt: "The picture under a map of the evidence" });
-    button.replaceWith(map, quiet("The picture glows where it speaks most for the prediction."));
+    button.replaceWith(map, quiet("Orange marks the parts that counted most. A dark margin is one that the model did not see."));
   });
 }

@@ -43,14 +43,14 @@ function line(row, columns) {
 }
 
 function summary(predictions, columns) {
-  const sentences = ["The column row counts as in your file. Your own columns follow the model's."];
+  const sentences = ["Your own columns follow the model's, and “row” is the number of the row in your file."];
   if (!model.classes) {
     if (columns.includes("low")) sentences.push("From low to high is the 95% interval of each prediction.");
     return sentences.join(" ");
   }
   const empty = predictions.filter((row) => row.prediction === null).length;
   const unsure = predictions.filter((row) => row.prediction !== null && row.confidence < SURE).length;
-  if (unsure) sentences.push(`The model is less than ${percent(SURE)} sure of ${count(unsure)}, shown in orange.`);
+  if (unsure) sentences.push(`The model is less than ${100 * SURE}% sure of ${count(unsure)}, shown in orange.`);
   if (empty) sentences.push(`It is too unsure to answer for ${count(empty)}.`);
   return sentences.join(" ");
 }
