@@ -80,6 +80,7 @@ class Outcome:
         return json.loads(self.stdout)
 
     def refused(self, *phrases):
+        assert phrases and all(phrases), "A test of a refusal checks its words."
         return self.code == 2 and not self.stdout and all(phrase in self.stderr for phrase in phrases)
 
 

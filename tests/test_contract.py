@@ -96,7 +96,7 @@ def test_held_out_data_changes_nothing_that_was_fitted(case, run, data, tmp_path
     assert np.array_equal(*(numbers(each.predict(data)) for each in runs))
 
 
-def test_a_moved_run_predicts_what_the_model_did_before_it_was_saved(case, run, data, tmp_path):
+def test_a_moved_run_predicts_what_the_model_did_before_it_was_saved(case, run, data, tmp_path, monkeypatch):
     moved = thetakit.load(shutil.copytree(run.path, tmp_path / "elsewhere"))
     assert str(data.parent) not in (moved.path / "run.json").read_text()
     held = pd.read_csv(run.path / "predictions.csv", dtype={"id": str})
@@ -105,8 +105,11 @@ def test_a_moved_run_predicts_what_the_model_did_before_it_was_saved(case, run, 
         assert_same(moved.predict(None)["prediction"].to_numpy(), contents(run).artefacts.outlook.predicted[0])
         return
     if case.task == "ranking":
-        # The saved model has learnt the test rows since they were scored.
-        assert_same(numbers(moved.predict(data)), numbers(run.predict(data)))
+        # The saved model has learnt the test rows since they were scored. Any rank but the first keeps it in memory.
+        monkeypatch.setattr("thetakit.api.training.launched", lambda: (1, 1))
+        monkeypatch.setattr("thetakit.api.run.read_run", lambda folder: pytest.fail("it was read from its files"))
+        unsaved = case.train(data, tmp_path / "again")
+        assert_same(numbers(moved.predict(data)), numbers(unsaved.predict(data)))
         return
     again = moved.predict(data).astype({"id": str}).set_index("id").loc[held["id"]]
     column = "prediction" if case.task == "regression" or "confidence" not in held else "confidence"

@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 import thetakit
-from tests.pipeline.samples import patients
+from tests.pipeline.samples import patients, warnings_of
 from thetakit import InputError
 from thetakit.linear import LogisticRegression
 
@@ -70,3 +70,18 @@ def test_a_temperature_makes_confidences_come_true():
     run = thetakit.train_table(frame, "y", model="hinge")
     stated = run.predict(frame)[["p_0", "p_1", "p_2"]].to_numpy()
     assert np.abs(stated - special.softmax(inputs, axis=1)).mean() < 0.025
+
+
+def test_a_tie_is_called_a_tie(cli):
+    patients().to_csv("own.csv", index=False)
+    command = "train table own.csv --target y --model perceptron --cv 3 --search epochs=3,3 --out run"
+    said = cli(*command.split()).stdout
+    assert "2 trials tie" in said and "best with" not in said
+    assert thetakit.load("run").summary()["selection"]["ties"] == [{"epochs": 3}] * 2
+
+
+def test_a_search_that_loses_to_the_default_says_so():
+    run = thetakit.train_table(patients(), "y", model="logistic", cv=3, search={"alpha": [1e3, 1e4]})
+    selection = run.summary()["selection"]
+    assert selection["default"] < 0.5 < selection["score"] and len(selection["candidates"]) == 2
+    assert "alpha=1000" in warnings_of(run.summary())["worse-than-default"]["message"]

@@ -22,7 +22,7 @@ from thetakit.kinds import kind_named
 from thetakit.report.blocks import Block, Table, Text
 from thetakit.report.notebook import Result
 from thetakit.runs.codec import as_json
-from thetakit.runs.record import SavedRun
+from thetakit.runs.record import AnyRun
 
 MAX_RUNS = 50
 _OTHER_DATA = "To score them all on the same new data, add --on DATA."
@@ -31,7 +31,9 @@ _MOST_CHANGED = 0.25
 _USUAL_METRIC = {"classification": "accuracy", "multilabel": "f1", "regression": "rmse"}
 
 
-def compare(*runs: Run | str | os.PathLike[str], metric: str | None = None, on: Any = None, **options: Any) -> Result:
+def compare(
+    *runs: Run | str | os.PathLike[str], metric: str | None = None, on: object = None, **options: object
+) -> Result:
     """Test each pair of runs, sample by sample, for a real difference: what `thetakit compare --json` prints.
 
     `metric` is one that every run reports; by default the one that heads their reports. The samples are those that
@@ -47,6 +49,8 @@ def compare(*runs: Run | str | os.PathLike[str], metric: str | None = None, on: 
         with ignoring("no-better-than-baseline", "failing-class", "small-test-set", "undefined-metric"):
             scored = [contents(run) if on is None else evaluated(run, on, None, False, options) for run in opened]
         tests = [_test_set(*pair) for pair in zip(opened, scored, strict=True)]
+        if on is None:
+            _warn_of_mixed_groups(opened)
         metric = _metric(opened, [scores for scores, _ in tests], metric)
         kind = kind_named(opened[0].kind)
         shared = kind.evaluator(scored[0].record).comparable(_shared(opened, [held for _, held in tests]))
@@ -123,7 +127,18 @@ def _check_alike(runs: list[Run]) -> None:
             raise InputError(f"{runs[0].path} does {first} and {run.path} does {other}, so they cannot be compared.")
 
 
-def _test_set(run: Run, scored: SavedRun[Any, Any]) -> tuple[Scores, HeldOut]:
+def _warn_of_mixed_groups(runs: list[Run]) -> None:
+    groupings = {run.path: contents(run).record.grouping for run in runs}
+    mixed = [str(path) for path, grouping in groupings.items() if grouping is None]
+    if mixed and (grouping := next(filter(None, groupings.values()), None)):
+        warn(
+            "group-leak",
+            f"{' and '.join(mixed)} did not keep together the samples that share {grouping}, and may have learnt from "
+            f"the individuals that are scored here. {_OTHER_DATA}",
+        )
+
+
+def _test_set(run: Run, scored: AnyRun) -> tuple[Scores, HeldOut]:
     if scored.record.scores is None or scored.samples.test is None:
         raise InputError(f"{run.path} has no test samples that it did not learn from. {_OTHER_DATA}")
     return scored.record.scores, scored.samples.test

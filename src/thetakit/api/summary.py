@@ -20,6 +20,7 @@ def summarise(kind: Kind[Any, Any, Any], run: SavedRun[Any, Any], further_tables
         "steps": record.fit.steps,
         "repeat": record.fit.repeat or None,
         "threshold": record.decision.threshold,
+        "grouping": record.grouping and {"by": record.grouping.by, "columns": record.grouping.columns},
     }
     values = as_json(
         {
@@ -87,4 +88,6 @@ def _selection(selection: Selection) -> dict[str, Any]:
         "score": selection.score.value,
         "low": selection.score.low,
         "high": selection.score.high,
+        "ties": [selection.trials[position].settings for position in selection.ties],
+        "default": selection.default and selection.default.mean,
     }

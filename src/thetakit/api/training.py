@@ -160,11 +160,11 @@ def train_forecast(
 
 def train(kind: str, data: object, request: object, keywords: Mapping[str, Any]) -> Run:
     """`keywords` are the shared options and the reading options."""
-    outcome = training.train(kind_named(kind), data, request, TrainOptions.of(keywords))
+    finished = training.train(kind_named(kind), data, request, TrainOptions.of(keywords))
     # A rank on another host may not see the folder.
-    if launched()[0] == 0 and outcome.run.record.holds_model:
-        return load(outcome.folder)
-    return trained_run(outcome.folder, outcome.run, outcome.model)
+    if launched()[0] == 0 and finished.run.record.holds_model:
+        return load(finished.folder)
+    return trained_run(finished.folder, finished.run, finished.model)
 
 
 def _as_names(names: str | Sequence[str]) -> tuple[str, ...]:

@@ -10,7 +10,6 @@ import typer
 
 from thetakit.core.errors import ThetakitWarning
 from thetakit.core.progress import printable, say
-from thetakit.core.wording import metric_title, metric_value, settings_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,13 +86,8 @@ def print_run(run: "Run", as_json: bool) -> None:
         return
     record = contents(run).record
     print(f"\n{run.model} trained in {record.fit_seconds:.1f} s.")
-    if selection := record.selection:
-        metric, best = selection.metric, settings_text(selection.trials[selection.best].settings)
-        where = "Cross-validated" if selection.cross_validated else "Validation"
-        line = f"{where} {metric_title(metric)}: {metric_value(metric, selection.score.value)}"
-        if selection.score.low is not None:
-            line += f" ({selection.score.interval_text(metric)})"
-        print(printable(f"{line}, best with {best}." if best else f"{line}."))
+    if record.selection:
+        print(printable(record.selection.verdict()))
     print_blocks([scores_block(record.scores, record.rows.test)])
     if record.refitted_on_all:
         print("The saved model was then fitted again on all the data.")

@@ -23,7 +23,9 @@ def train_sequences(
     time_axis: Annotated[
         int | None, typer.Option(metavar="1|2", help="Which axis of an array counts the steps.")
     ] = None,
-    group: Annotated[str | None, column_option("Sequences of one group, such as a person, are never split.")] = None,
+    group: Annotated[
+        str | None, column_option("Sequences of one group are never split. Default: found. Or none.")
+    ] = None,
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class to detect.")] = None,
     **options: Any,
 ) -> "Run":

@@ -36,7 +36,7 @@ def train_table(
         list[str] | None, typer.Option(metavar="COL=LEVEL", help="The level that others are compared with.")
     ] = None,
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The class to detect.")] = None,
-    group: Annotated[str | None, column_option("Rows of one group are never split.")] = None,
+    group: Annotated[str | None, column_option("Rows of one group are never split. Default: found. Or none.")] = None,
     time: Annotated[str | None, column_option("The latest rows are held out.")] = None,
     term: Annotated[
         list[str] | None,

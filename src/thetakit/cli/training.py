@@ -92,7 +92,7 @@ def _assignments(flag: str, texts: list[str] | None) -> dict[str, str]:
     return assignments
 
 
-def _value(text: str) -> Any:
+def _value(text: str) -> object:
     """A number, true, false, none, a list such as 128,64 or [128, 64], or else the text itself."""
     text = text.strip()
     words = {"true": True, "false": False, "none": None}

@@ -28,7 +28,9 @@ def groups_in(cells: pd.DataFrame, grouping: Grouping) -> np.ndarray | None:
         return None
     if grouping.by == "content":
         values = pd.DataFrame({name: leniently_read(cells[name]) for name in names})
-        return np.where(values.isna().all(axis=1), None, row_digests(values, ignore_case=True).astype(object))
+        digests = row_digests(values, ignore_case=True).astype(object)
+        digests[values.isna().all(axis=1).to_numpy()] = None
+        return digests
     column = stems(cells[names[0]]) if grouping.by == "stem" else cells[names[0]]
     groups = spelt(column, grouping)
     if grouping.given and (missing := pd.isna(groups)).any():

@@ -90,6 +90,12 @@ class Splitter:
             last_kept = max(round(len(times) * (1 - fraction)) - 1, 0)
             held = times > np.partition(times, last_kept)[last_kept]
             return self.without_copies_of(self.before(rows[~held], rows[held]), rows[held]), rows[held]
+        if self.strata is None and self.groups is None and self.copies is None:
+            # What follows comes to this, which needs no sorting.
+            count = min(max(int(fraction * len(rows) + 0.5), len(rows) >= 3), len(rows) - 1)
+            places = seeded_hash(numbered(self.keys[rows]), self.seed, name)
+            held = places < np.partition(places, count)[count]
+            return rows[~held], rows[held]
         draw = self._draw(rows, name)
         held = np.zeros(len(draw.sizes), bool)
         for members in draw.strata:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.data.dataset import Dataset
@@ -78,7 +78,7 @@ class ClassEvaluator(Evaluator):
         return self._statistics(held).statistic(metric)
 
     def baselines(self, held: HeldOut, learnt: Dataset | None) -> dict[str, HeldOut]:
-        def always(label: Any, shares: np.ndarray, classes: np.ndarray | None) -> HeldOut:
+        def always(label: ArrayLike, shares: np.ndarray, classes: np.ndarray | None) -> HeldOut:
             predicted, chances = (np.broadcast_to(value, (len(held), *np.shape(value))) for value in (label, shares))
             return replace(held, predictions=Predictions(predicted, chances, classes))
 
@@ -94,7 +94,7 @@ class ClassEvaluator(Evaluator):
         shares, goal = counts / counts.sum(), self.rule.goal if self.rule else "fixed"
         if goal in ("f", "recall"):
             # Whoever wants to find the positives could flag everything.
-            return {f"always {self.positive!r}": always(self.positive, shares, classes)}
+            return {f"always {self.positive!r}": always(str(self.positive), shares, classes)}
         if goal == "precision":
             others = np.where(np.arange(len(names)) == positive_code(names, self.positive), -1, counts)
             return {f"never {self.positive!r}": always(names[others.argmax()], shares, classes)}

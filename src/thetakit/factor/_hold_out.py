@@ -7,7 +7,7 @@ import numpy as np
 
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError
-from thetakit.core.seeds import generator
+from thetakit.data.split import Splitter
 
 # For each fold, the rows to train on and the rows to hold out.
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]
@@ -50,5 +50,5 @@ def random_hold_out(count: int, fraction: float, seed: int) -> HoldOut | None:
     if count < _FEWEST_ROWS or size == 0:
         return None
     held = np.zeros(count, bool)
-    held[generator(seed, "hold").choice(count, size, replace=False)] = True
+    held[Splitter.of_rows(count, seed).hold_out(np.arange(count), size / count, "validation")[1]] = True
     return HoldOut(~held, held)

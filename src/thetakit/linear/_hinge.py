@@ -16,6 +16,7 @@ from thetakit.core.seeds import generator, resolve_seed
 from thetakit.core.state import FitSummary
 from thetakit.core.targets import is_label_matrix, read_label_matrix
 from thetakit.core.threads import serial_blas
+from thetakit.data.split import Splitter
 from thetakit.linear._hinge_descent import SOLVERS, hinge_descent
 from thetakit.linear._hinge_loss import hinge_terms
 from thetakit.linear._hinge_objective import HingeObjective
@@ -247,8 +248,8 @@ class HingeClassifier(ClassifierMixin, LinearModel):
             return rows[:0]
         if (given := read_folds(folds, len(weights), weights)) is not None:
             return rows[given[-1][1]] if given else rows[:0]
-        count = min(round(self.validation_fraction * len(rows)), _MOST_HELD_OUT)
-        return generator(seed, "calibration").choice(rows, count, replace=False)
+        fraction = min(self.validation_fraction, _MOST_HELD_OUT / len(rows))
+        return Splitter.of_rows(len(weights), seed).hold_out(rows, fraction, "validation")[1]
 
     def _quiet_scores(self, X: Any) -> np.ndarray:
         with ignoring("missing-values", "unseen-level"):

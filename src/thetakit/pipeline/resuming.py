@@ -1,7 +1,5 @@
 """Refusing a job that differs from one rank to another, or from the job that it resumes."""
 
-from typing import Any
-
 import pandas as pd
 
 from thetakit._version import __version__
@@ -32,11 +30,11 @@ def begin_fitting(
             store.begin(identity, options.resume)
 
 
-def _identity(dataset: Dataset, search: Search, options: TrainOptions, fingerprint: str) -> dict[str, Any]:
+def _identity(dataset: Dataset, search: Search, options: TrainOptions, fingerprint: str) -> dict[str, object]:
     """Everything that decides the result, under the names that a message would use."""
     split = search.split
     columns = [*dataset.extras.values(), dataset.groups, dataset.times, split.train, split.validation, split.test]
-    identity: dict[str, Any] = {"thetakit's version": __version__}
+    identity: dict[str, object] = {"thetakit's version": __version__}
     for name, value in as_json(options.recorded()).items():
         if name not in _FREE_TO_CHANGE:
             identity[f"--{name.replace('_', '-')}"] = value

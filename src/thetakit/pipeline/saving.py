@@ -1,14 +1,13 @@
 """Writing a run with its tables and its report."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from platform import python_version
-from typing import Any
 
 import pandas as pd
 
@@ -17,6 +16,7 @@ from thetakit.core import ranks
 from thetakit.core.errors import InputError
 from thetakit.core.progress import say
 from thetakit.core.severity import severity
+from thetakit.core.state import Tree
 from thetakit.core.threads import thread_count
 from thetakit.pipeline.kind import Kind, Request
 from thetakit.runs.folder import PREDICTIONS, REPORT, write_run
@@ -43,7 +43,7 @@ def provenance(data: object) -> Provenance:
 
 
 def with_warnings(
-    run: SavedRun[Details, Artefacts], warnings: Iterable[Mapping[str, Any]], inputs: Iterable[object]
+    run: SavedRun[Details, Artefacts], warnings: Iterable[Tree], inputs: Iterable[object]
 ) -> SavedRun[Details, Artefacts]:
     """`warnings` are those of `recorded_warnings`. They name `inputs` as typed, but a run holds no absolute path."""
     paths = [Path(given) for given in inputs if isinstance(given, str | os.PathLike) and Path(given).is_absolute()]

@@ -1,7 +1,6 @@
 """Scoring a run: on its test set after training, or later on other labelled data."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from thetakit.evaluation.evaluator import Evaluator, estimate, sampling_of
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.evaluation.scores import Estimate, Scores
 from thetakit.pipeline.kind import OpenRun
-from thetakit.runs.record import Artefacts, Details, RunRecord, SavedRun
+from thetakit.runs.record import AnyRecord, Artefacts, Details, SavedRun
 
 # A few copies among many samples hardly narrow an interval, and the methods for single samples are more exact.
 _MOST_UNITS_TO_GROUP = 0.95
@@ -28,7 +27,7 @@ def with_resampling_groups(dataset: Dataset, units: np.ndarray) -> Dataset:
     return replace(dataset, groups=units)
 
 
-def class_evaluator(record: RunRecord[Any]) -> ClassEvaluator:
+def class_evaluator(record: AnyRecord) -> ClassEvaluator:
     """For a saved classifier."""
     multilabel, rule = record.task == "multilabel", record.options.threshold_rule
     return ClassEvaluator(record.decision.positive, multilabel, rule, class_order=record.class_order)

@@ -70,7 +70,15 @@ class Search:
     @property
     def fits(self) -> int:
         """Of the candidates that are known in advance."""
-        return len(self.candidates) * len(self.combinations) * len(self.folds) + (self.final == "refit")
+        trials = len(self.candidates) * len(self.combinations) + self.tries_defaults
+        return trials * len(self.folds) + (self.final == "refit")
+
+    @property
+    def tries_defaults(self) -> bool:
+        """Whether the default settings are scored beside a search that leaves them out, to show if it lost to them."""
+        defaults = self.candidates[0].estimator.get_params(deep=False)
+        is_left_out = any(defaults.get(name) not in values for name, values in self.options.search.items())
+        return is_left_out and self.time_budget is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,7 +240,21 @@ class Selector:
             search.cross_validates,
             final,
             self._screened,
+            own_folds=not len(search.folds[0][1]),
+            default=self._default_trial() if search.tries_defaults else None,
         )
+
+    def _default_trial(self) -> Trial:
+        winner, metric = self.leader, self._metric
+        default = self._attempt(replace(winner.candidate, label="default settings"), {}, self.search.folds)
+        if _is_ahead(default.mean, winner.mean, metric):
+            warn(
+                "worse-than-default",
+                f"The search lost to the default settings: {metric} is {metric_value(metric, winner.mean)} with "
+                f"{settings_text(winner.settings)}, against {metric_value(metric, default.mean)}. "
+                "Leave out --search, or search other values.",
+            )
+        return replace(_trial(default), label=None)
 
     def _attempt(
         self, candidate: Candidate, settings: Settings, folds: Sequence[Fold], *, screening: bool = False
@@ -356,6 +378,8 @@ def _trial(attempt: Attempt) -> Trial:
 def _is_ahead(score: float, other: float, metric: str) -> bool:
     if np.isnan(other):
         return not np.isnan(score)
+    if math.isclose(score, other):
+        return False
     return score > other if higher_is_better(metric) else score < other
 
 

@@ -42,7 +42,7 @@ class FinishedRun(Generic[Details, Artefacts]):
 
 
 def train(
-    kind: Kind[Request, Details, Artefacts], data: Any, request: Request, options: TrainOptions
+    kind: Kind[Request, Details, Artefacts], data: object, request: Request, options: TrainOptions
 ) -> FinishedRun[Details, Artefacts]:
     """Under torchrun every rank takes these steps, and rank 0 writes the run."""
     options.reading.refuse_all_but(kind.reading_options, kind.name)
@@ -171,7 +171,9 @@ def _changed(trained: Trained[Details, Artefacts], artefacts: Artefacts, **recor
     return replace(trained, run=replace(run, record=replace(run.record, **record), artefacts=artefacts))
 
 
-def _search(job: Job[Any, Any], plan: Plan[Any, Any], dataset: Dataset, split: Split, options: TrainOptions) -> Search:
+def _search(
+    job: Job[Details, Artefacts], plan: Plan[Details, Artefacts], dataset: Dataset, split: Split, options: TrainOptions
+) -> Search:
     """Which rows validate, and how the final model is made."""
     rule, several = options.threshold_rule, len(plan.candidates) > 1 or plan.challenge is not None
     k = options.cv
@@ -210,7 +212,7 @@ def _has_room_for(k: int | None, split: Split) -> bool:
         return False
 
 
-def _needs_validation(job: Job[Any, Any], plan: Plan[Any, Any]) -> bool:
+def _needs_validation(job: Job[Details, Artefacts], plan: Plan[Details, Artefacts]) -> bool:
     """Whether a candidate needs validation data to pick its epoch or its temperature."""
     classifies = job.task in ("classification", "multilabel")
     # A rival of a candidate with folds of its own gets one of those folds.
@@ -221,7 +223,7 @@ def _needs_validation(job: Job[Any, Any], plan: Plan[Any, Any]) -> bool:
     )
 
 
-def _configure(job: Job[Any, Any], search: Search, options: TrainOptions) -> None:
+def _configure(job: Job[Details, Artefacts], search: Search, options: TrainOptions) -> None:
     if search.fits > MAX_FITS:
         raise InputError(f"That is {search.fits:,} fits, past the limit of {MAX_FITS:,}. Search fewer values or folds.")
     fits, budget = search.fits + job.refits_on_all, search.time_budget
@@ -233,7 +235,7 @@ def _configure(job: Job[Any, Any], search: Search, options: TrainOptions) -> Non
         say(f"The time budget is shared among {fits} fits: {budget / fits:.3g} s each.")
 
 
-def _select(job: Job[Any, Any], search: Search, dataset: Dataset, checkpoints: Checkpoints) -> Selected:
+def _select(job: Job[Details, Artefacts], search: Search, dataset: Dataset, checkpoints: Checkpoints) -> Selected:
     if job.stream is None:
         return select(search, dataset, checkpoints)
     candidate = search.candidates[0]
@@ -241,7 +243,7 @@ def _select(job: Job[Any, Any], search: Search, dataset: Dataset, checkpoints: C
     return Selected(candidate, estimator, estimator.fit_summary(), search.split.train)
 
 
-def _counts(job: Job[Any, Any], split: Split) -> RowCounts:
+def _counts(job: Job[Details, Artefacts], split: Split) -> RowCounts:
     train, validation, test = len(split.train), len(split.validation), len(split.test)
     left_out = len(job.dataset) - train - validation - test
     return RowCounts(job.stream.rows if job.stream else train, validation, test, left_out)

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from thetakit.core.wording import metric_title, metric_value, settings_text
-from thetakit.report.blocks import Section, Table, Text
+from thetakit.report.blocks import Block, Section, Table, Text
 from thetakit.report.charts import GREY, chart, new_axes, percent_ticks, whole_ticks
-from thetakit.runs.record import RunRecord
+from thetakit.runs.record import RunRecord, Trial
 
 _MOST_FOLDS_LISTED = 10
 
@@ -52,29 +52,47 @@ def model_choice(record: RunRecord[Any]) -> Section:
     metric, trials = selection.metric, selection.trials
     folds = len(trials[0].scores) if selection.cross_validated else 0
     listed = folds if folds <= _MOST_FOLDS_LISTED else 0
-    several_models = len({trial.model for trial in trials}) > 1
-    rows = []
-    for position, trial in enumerate(trials):
-        name = settings_text(trial.settings)
-        name = f"{trial.model} {name}".strip() if several_models else name or "as given"
-        if position == selection.best and len(trials) > 1:
-            name += " (chosen)"
-        row = [name, _value(metric, trial.mean)]
-        if folds:
-            row.append(_value(metric, float(np.std(trial.scores, ddof=1))))
-        rows.append(row + [_value(metric, score) for score in trial.scores[:listed]])
+    several_models = len({trial.label or trial.model for trial in trials}) > 1
+
+    def row(trial: Trial, remark: str) -> list[str]:
+        settings = settings_text(trial.settings)
+        name = f"{trial.label or trial.model} {settings}".strip() if several_models else settings or "default settings"
+        cells = [f"{name} ({remark})" if remark else name, _value(metric, trial.mean)]
+        if not folds:
+            return cells
+        # A candidate that could not be fitted has no score for each fold.
+        scores = list(trial.scores) if len(trial.scores) == folds else [np.nan] * folds
+        return cells + [_value(metric, score) for score in (float(np.std(scores, ddof=1)), *scores[:listed])]
+
+    remarks = dict.fromkeys(selection.ties, "tied")
+    if len(trials) > 1:
+        remarks[selection.best] = "tied, and taken as the first" if selection.ties else "chosen"
+    rows = [row(trial, remarks.get(position, "")) for position, trial in enumerate(trials)]
+    if selection.default is not None:
+        rows.append(row(selection.default, "not searched"))
     headings = ["Model" if several_models else "Settings", metric_title(metric)]
     if folds:
         headings += ["Spread (s.d.)", *(f"Fold {number + 1}" for number in range(listed))]
     method = f"the mean of {folds} cross-validation folds" if folds else "on the validation set"
+    if selection.own_folds:
+        method = "on training samples that each model's own folds held out"
     sentences = [f"Scores are {method}; the test set chose nothing."]
     if selection.score.low is not None:
         sentences.append(f"The 95% interval of the chosen one is {selection.score.interval_text(metric)}.")
+    if several_models:
+        sentences.append("A later model is chosen only if its gain over a simpler one is more than chance.")
     if selection.final == "refit":
         sentences.append("The final model was then refitted on everything but the test set.")
     elif selection.final == "average":
         sentences.append("The final model is the mean of the folds' parameters.")
-    return Section("Choosing the model", [Text(" ".join(sentences)), Table(headings, rows)])
+    blocks: list[Block] = [Text(" ".join(sentences)), Table(headings, rows)]
+    if selection.screened:
+        screened = [
+            [each.label or each.model, f"{each.sample:,}", _value(metric, each.mean)] for each in selection.screened
+        ]
+        caption = "Quick trials on a sample, which decided what was worth trying in full."
+        blocks.append(Table(["Tried on a sample", "Samples", metric_title(metric)], screened, caption))
+    return Section("Choosing the model", blocks)
 
 
 def details(record: RunRecord[Any], own_facts: Mapping[str, object] | None = None) -> Section:
@@ -88,6 +106,7 @@ def details(record: RunRecord[Any], own_facts: Mapping[str, object] | None = Non
         "To repeat without a clock": " ".join(f"--set {name}={value}" for name, value in repeat.items()) or None,
         "Temperature": None if decision.temperature == 1 else f"{decision.temperature:.3g}",
         "Threshold": None if decision.threshold is None else f"{decision.threshold:.4g}",
+        "Kept on one side": record.grouping and f"samples that share {record.grouping}",
         "Seed": record.options.seed,
         "Versions": ", ".join(f"{name} {number}" for name, number in record.provenance.versions.items()),
     }

@@ -1,5 +1,6 @@
 """All that a run says. The names of these fields are the run format, which docs/runs.md describes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
@@ -7,9 +8,10 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 
 from thetakit.core.state import FitSummary, Tree
+from thetakit.core.wording import metric_title, metric_value, settings_text
 from thetakit.data.dataset import Grouping, LabelType
 from thetakit.evaluation.decision import Decision, ThresholdRule
-from thetakit.evaluation.models import Task
+from thetakit.evaluation.models import Settings, Task
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.evaluation.scores import Estimate, Scores
 
@@ -64,7 +66,7 @@ class Trial:
     """One model with one choice of settings, scored on each fold or on the validation set."""
 
     model: str
-    settings: Mapping[str, Any]
+    settings: Settings
     scores: Sequence[float]
     mean: float
     # What tells it from other candidates of the same model.
@@ -85,6 +87,31 @@ class Selection:
     final: Literal["refit", "average"] | None
     # Trials on a sample, which decided what else was tried. They can be compared only with one another.
     screened: Sequence[Trial] = ()
+    # Whether the scores are of each model's own tuning folds, and so of neither --cv nor a validation set.
+    own_folds: bool = False
+    # The winner's model with its default settings, where --search left those out.
+    default: Trial | None = None
+
+    @property
+    def ties(self) -> list[int]:
+        """The positions of the trials that scored just as the winner did, with its own; or none."""
+        best = self.trials[self.best].mean
+        positions = [position for position, trial in enumerate(self.trials) if math.isclose(trial.mean, best)]
+        return positions if len(positions) > 1 else []
+
+    def verdict(self) -> str:
+        """The winner's score, and what it won against."""
+        where = "Cross-validated" if self.cross_validated or self.own_folds else "Validation"
+        line = f"{where} {metric_title(self.metric)}: {metric_value(self.metric, self.score.value)}"
+        if self.score.low is not None:
+            line += f" ({self.score.interval_text(self.metric)})"
+        settings = settings_text(self.trials[self.best].settings)
+        if self.ties:
+            return f"{line}. {len(self.ties)} trials tie, and the first is taken{f': {settings}' if settings else ''}."
+        if len(self.trials) == 1:
+            return f"{line}."
+        won = f"best with {settings}" if settings else f"chosen among {len(self.trials)} candidates"
+        return f"{line}, {won}. Being chosen flatters a score a little."
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from safetensors import SafetensorError
 
@@ -34,7 +33,7 @@ class Unfinished:
     def holds_progress(self) -> bool:
         return any(self.folder.glob(f"*{_SUFFIX}"))
 
-    def begin(self, job: dict[str, Any], resume: bool) -> None:
+    def begin(self, job: Tree, resume: bool) -> None:
         """`job` is everything that decides the result. What was kept is used only if that has not changed."""
         job = as_json(job)
         if resume and self.holds_progress():
@@ -74,7 +73,7 @@ class Unfinished:
     def discard(self, name: str) -> None:
         (self.folder / f"{name}{_SUFFIX}").unlink(missing_ok=True)
 
-    def _check_same(self, job: dict[str, Any]) -> None:
+    def _check_same(self, job: Tree) -> None:
         afresh = "or start afresh with --overwrite and without --resume"
         try:
             kept = dict(json.loads((self.folder / _JOB).read_bytes()))

@@ -49,7 +49,7 @@ def with_picture_groups(source: ImageSource, grouping: Grouping | None) -> Image
         groups = groups_in(_cells(source, with_names=True), grouping)
     elif found.groups is not None:
         # The reader names a picture outside the subfolders by its own id, which another file may have later.
-        groups = spelt(pd.Series(np.where(found.groups == found.ids, None, found.groups), dtype=object), grouping)
+        groups = spelt(pd.Series(found.groups, dtype=object).mask(found.groups == found.ids), grouping)
     return replace(source, found=with_groups(found, grouping, groups))
 
 

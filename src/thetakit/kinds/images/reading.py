@@ -96,7 +96,7 @@ def read_training(
     if test is not None:
         like_training = request.for_test_set(source.found.y)
         held_out = _held_out(
-            test, replace(like_training, classes=tuple(classes), group_depth=grouping and grouping.depth)
+            test, replace(like_training, classes=tuple(classes), group_depth=grouping.depth if grouping else None)
         )
         _check_flags(request, source, held_out)
         source = with_test_pictures(source, held_out)
@@ -154,7 +154,7 @@ def read_held_out(
         held_out=True,
         classes=tuple(classes),
         multilabel=task == "multilabel",
-        group_depth=grouping and grouping.depth,
+        group_depth=grouping.depth if grouping else None,
         shape=shape,
         turn_emnist=reading.turn_emnist,
     )
