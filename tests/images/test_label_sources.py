@@ -448,6 +448,14 @@ def test_tables_of_pixels_as_contests_give_them():
     assert np.array_equal(open_images("d/test.csv", Request(labelled=False)).found.inputs.reshape(6, -1), values[24:])
 
 
+def test_a_code_among_the_numbers_of_pictures():
+    write("{name}")
+    table("list.csv", path=NAMES, age=[*range(20, 74, 2), -99, -99, -99])
+    assert Read("list.csv", **following(refusal("list.csv").replace(". If", " "), "missing")).labels == [
+        *range(20, 74, 2)
+    ]
+
+
 # Work in progress: some pictures have no label yet, and only the check set has a split.
 def test_a_partly_labelled_table():
     write("d/{name}")

@@ -1,5 +1,6 @@
 """The one table that every layout of pictures gives, and the steps from there to an `ImageSource`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import fold, parse_numbers, unify_labels
+from thetakit.data.columns import fold, parse_numbers, refuse_missing_codes, unify_labels
 from thetakit.data.dataset import TRAIN, Dataset, LabelType
 from thetakit.io.images.picture import objects
 from thetakit.io.images.request import NoLabels, Request
@@ -121,7 +122,10 @@ def _as_inputs(pictures: np.ndarray) -> np.ndarray:
 def _targets(catalogue: Catalogue, name: str, request: Request) -> tuple[np.ndarray, LabelType]:
     labels = catalogue.rows["label"]
     if catalogue.label_column is not None:
-        return column_labels(labels.rename(catalogue.label_column), request)
+        targets, label_type = column_labels(labels.rename(catalogue.label_column), request)
+        if targets.dtype.kind == "f":
+            refuse_missing_codes({catalogue.label_column: targets}, name, request.options.missing)
+        return targets, label_type
     if request.regression:
         numbers, unreadable = parse_numbers(labels)
         if (bad := unreadable | np.isinf(numbers)).any():
@@ -151,8 +155,11 @@ def _subfolder_groups(rows: pd.DataFrame, request: Request) -> pd.Series | None:
         if choice == "groups" and not request.held_out:
             raise InputError("--subfolders groups was given, and the class folders have no subfolders. Leave it out.")
         return None
-    names = rows["group"].str.split("/")
-    levels = [names.str[:depth].str.join("/") for depth in range(1, _DEEPEST_GROUPS + 1)]
+    names = {path: path.split("/") for path in rows["group"].dropna().unique()}
+    levels = [
+        rows["group"].map({path: "/".join(names[path][:depth]) for path in names})
+        for depth in range(1, _DEEPEST_GROUPS + 1)
+    ]
     if request.group_depth is not None:
         return levels[request.group_depth - 1]
     classes = rows["label"].astype(str).to_numpy()
@@ -177,10 +184,15 @@ def _subfolder_groups(rows: pd.DataFrame, request: Request) -> pd.Series | None:
 def _without_repeats(source: ImageSource, separator: str | None) -> ImageSource:
     """A picture counts once on each side of a given split, however many rows it has."""
     found, long_form = source.found, separator == "rows"
-    keys = pd.DataFrame({"id": found.ids, "side": TRAIN if found.parts is None else found.parts}, dtype=object)
-    if not (again := keys.duplicated().to_numpy()).any() and not long_form:
+    keys = list(zip(found.ids, np.zeros(len(found)) if found.parts is None else found.parts.tolist(), strict=True))
+    if len(set(keys)) == len(keys) and not long_form:
         return source
-    labels = pd.Series(found.y, dtype=object).groupby([keys["id"], keys["side"]], sort=False).agg(list).tolist()
+    labels_of: dict[tuple[object, float], list] = defaultdict(list)
+    again = np.zeros(len(keys), bool)
+    for row, key in enumerate(keys):
+        again[row] = key in labels_of
+        labels_of[key].append(found.y[row])
+    labels = list(labels_of.values())
     conflicts = np.array([len(set(each)) > 1 for each in labels])
     kept = source.take(np.flatnonzero(~again))
     ids = kept.found.ids[conflicts].tolist()

@@ -101,12 +101,14 @@ def _opened(found: Listing, request: Request, files: list[str]) -> dict[str, Cat
 
 def _worth_opening(files: list[str], *, strict: bool) -> list[str]:
     """With `strict`, a file that is no table must be named like a list of labels or of pictures."""
-    return [
+    names = {file: Path(file).stem for file in files if _OTHER_WORDS.isdisjoint(words_of(Path(file).name))}
+    others = [
         file
-        for file in files
-        if _OTHER_WORDS.isdisjoint(words_of(Path(file).name))
-        and (not strict or _is_table(file) or speaks_of_labels(Path(file).name) or Path(file).stem in PHOTO_WORDS)
+        for file, name in names.items()
+        if not _is_table(file) and (not strict or speaks_of_labels(name) or name in PHOTO_WORDS)
     ]
+    # So many belong to one picture each.
+    return [*filter(_is_table, names), *(others if len(others) <= _MOST_TABLES else ())]
 
 
 def _is_table(file: str) -> bool:

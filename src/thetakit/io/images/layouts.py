@@ -103,12 +103,14 @@ def _read_folder(path: Path, request: Request) -> ImageSource:
         left_out += counted(masks, "of the photos beside them", "mask")
         found = replace(found, pictures=sorted(set(found.pictures) - set(masks)))
     catalogue = _catalogue(found, request)
-    used = {str(file) for file in (*catalogue.files, *catalogue.rows["picture"]) if isinstance(file, Path)}
-    unlisted = [file for file in found.pictures if str(path / file) not in used]
+    top = f"{path.as_posix()}/"
+    read = [file for file in (*catalogue.files, *catalogue.rows["picture"].tolist()) if isinstance(file, Path)]
+    used = {file.as_posix().removeprefix(top) for file in read}
+    unlisted = [file for file in found.pictures if file not in used]
     if request.keep_unlabelled and unlisted:
         catalogue, unlisted = stacked([catalogue, Catalogue.of_files(path, unlisted, label=None)]), []
     source = to_source(catalogue, shown(path), request)
-    others = [file for file in (*found.tables, *found.others) if str(path / file) not in used]
+    others = [file for file in (*found.tables, *found.others) if file not in used]
     if request.labelled:
         _warn_of_unused_labels(others, catalogue)
     return replace(

@@ -25,7 +25,6 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
     lambda name: unquote(re.sub(r"^.*\?d=|\?.*", "", name)),
     lambda name: unquote(re.sub(r"^(?:.*/)?[\da-f]{8}-", "", name)),
 )
-_AS_UPLOADED = str.maketrans(" ", "_", "()")
 _PADDING = re.compile(r"(?<![^/])0+(?=\d+(?:[./]|$))")
 
 
@@ -110,11 +109,7 @@ class PictureIndex:
             ending = _key("/".join(names[-depth:]))
             if key in (ending, posixpath.splitext(ending)[0]):
                 folder = "/".join(names[:-depth])
-                # Of several, one that is spelt as the table spells it comes first.
-                rivals = [found[folder], file] if folder in found else [file]
-                exact = [each for each in rivals if f"/{each}".endswith((f"/{name}", f"/{name}{Path(each).suffix}"))]
-                rivals = exact or rivals
-                found[folder] = rivals[0] if len(rivals) == 1 else self._the_photo(rivals[0], rivals[1], name)
+                found[folder] = self._the_photo(found[folder], file, name) if folder in found else file
         return found
 
     def _folders_meant(self, matches: list[dict[str, str]], table: str) -> set[str]:
@@ -132,7 +127,10 @@ class PictureIndex:
         return set(complete)
 
     def _the_photo(self, first: str, second: str, name: str) -> str:
-        """Of two files in one folder that a name matches, the picture that is no mask."""
+        """Of two files in one folder that a name matches, the one that is spelt so, or else the photo."""
+        exact = [file for file in (first, second) if f"/{file}".endswith((f"/{name}", f"/{name}{Path(file).suffix}"))]
+        if len(exact) == 1:
+            return exact[0]
         photos = [file for file in (first, second) if is_picture_name(file)]
         masks = find_masks(self.folder, photos)
         if len(photos := [file for file in photos if file not in masks]) != 1:
@@ -154,7 +152,7 @@ class PictureIndex:
 
 def _key(name: str) -> str:
     """Without what spreadsheets and servers change: letter case, the zeros before a number, spaces and brackets."""
-    name = unicodedata.normalize("NFC", name).casefold().translate(_AS_UPLOADED)
+    name = unicodedata.normalize("NFC", name).casefold().replace(" ", "_").replace("(", "").replace(")", "")
     return _PADDING.sub("", name)
 
 
