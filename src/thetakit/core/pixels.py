@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -65,8 +65,9 @@ def as_pixels(images: ArrayLike, pixel_range: Sequence[float] | None = None) -> 
     return pixels
 
 
-def fitted_pixels(images: ArrayLike, pixel_range: Sequence[float] | None, image_shape: Sequence[int]) -> np.ndarray:
+def fitted_pixels(given: object, pixel_range: Sequence[float] | None, image_shape: Sequence[int]) -> np.ndarray:
     """As a model that learnt from images of that range and shape takes them. One picture is a batch of one."""
+    images = cast(ArrayLike, given)
     shape = np.shape(images) if hasattr(images, "shape") or isinstance(images, Image.Image) else ()
     # Three axes may also be a batch of grey pictures.
     is_one = shape == tuple(image_shape[:2]) or (shape[2:] == (image_shape[2],) and shape[1:] != tuple(image_shape[:2]))

@@ -74,7 +74,7 @@ def gallery_figure(gallery: Gallery) -> Figure:
     tile = _COMPACT_TILE if gallery.compact else _LARGE_TILE if gallery.large else _TILE
     across = min(len(gallery.pictures), int(_GALLERY_WIDTH / tile))
     down = math.ceil(len(gallery.pictures) / across)
-    characters = int(14 * tile)
+    characters = int(13 * tile)
     captions = [
         "\n".join(
             textwrap.fill(shortened(line, 2 * characters), characters)
@@ -82,7 +82,7 @@ def gallery_figure(gallery: Gallery) -> Figure:
         )
         for picture in gallery.pictures
     ]
-    row_height = tile + 0.14 * max(len(caption.splitlines()) for caption in captions)
+    row_height = tile + 0.16 * max(len(caption.splitlines()) for caption in captions)
     width, height = across * tile, down * row_height
     figure = InlineFigure(figsize=(width, height))
     for number, (picture, caption) in enumerate(zip(gallery.pictures, captions, strict=True)):
@@ -90,6 +90,7 @@ def gallery_figure(gallery: Gallery) -> Figure:
         bottom = height - row * row_height - 0.95 * tile
         axes = figure.add_axes(((column + 0.04) / across, bottom / height, 0.92 / across, 0.92 * tile / height))
         axes.imshow(picture.image.convert("RGB"), interpolation="none" if picture.small else "antialiased")
+        axes.set_anchor("S")
         axes.set_axis_off()
-        figure.text((column + 0.5) / across, (bottom - 0.03) / height, caption, size=8, ha="center", va="top")
+        figure.text((column + 0.5) / across, (bottom - 0.03) / height, caption, size=9, ha="center", va="top")
     return figure
