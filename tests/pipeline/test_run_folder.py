@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 import thetakit
 from tests.conftest import reports_skipped
 from tests.pipeline.samples import patients
+from tests.samples import write_class_folders
 from thetakit import InputError
 from thetakit.runs.trees import read_tree, write_tree
 
@@ -96,3 +98,15 @@ def test_levels_do_not_count_against_the_limit_of_a_safetensors_header(tmp_path)
     write_tree({"levels": levels}, path := tmp_path / "tree.safetensors")
     assert int.from_bytes(path.read_bytes()[:8], "little") < 200
     assert read_tree(path) == {"levels": levels}
+
+
+def test_a_run_holds_none_of_the_absolute_paths_of_a_picture_table(cli, tmp_path):
+    write_class_folders(tmp_path / "private place", 45, side=8)
+    paths = [*sorted((tmp_path / "private place").rglob("*.png")), tmp_path / "private place/gone/lost.png"]
+    paths[0].write_bytes(b"not a picture")
+    labels = [path.parent.name for path in (*paths[:-1], paths[0])]
+    pd.DataFrame({"path": paths, "label": labels}).to_csv("list.csv", index=False)
+    run = thetakit.train_images("list.csv", model="logistic", out="run")
+    run.evaluate("list.csv", report="run/later.html")
+    assert [path.name for path in run.path.iterdir() if b"private place" in path.read_bytes()] == []
+    assert set(pd.read_csv("run/split.csv")["id"]) == {f"{path.parent.name}/{path.name}" for path in paths[1:-1]}

@@ -45,6 +45,15 @@ def test_rows_that_agree_by_chance_fall_on_both_sides():
     assert test_share.between(0.05, 0.4).all() and "leak" not in warnings_of(run.summary())
 
 
+@pytest.mark.parametrize("kind", [float, str])
+def test_rows_that_share_their_only_input_are_no_copies(kind):
+    rng = np.random.default_rng(0)
+    x = rng.normal(15, 7, 900).round(1)
+    frame = pd.DataFrame({"x": x if kind is float else [f"at {value}" for value in x], "y": x + rng.normal(0, 20, 900)})
+    run = thetakit.train_table(frame, "y", model="linear")
+    assert "groups" not in run.summary() and run.summary()["rows"]["test"] == 180
+
+
 @every_kind
 def test_copies_of_test_samples_are_left_out_of_training(noise):
     run = noise.train(np.arange(100), LABELS[:100], test=noise.data(np.arange(60), LABELS[:60]))

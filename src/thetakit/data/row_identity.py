@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ _SAMPLE, _MOST_COLUMNS = 50_000, 100
 _CELLS_AT_ONCE = 100_000
 # Repeats must be this many times as common as chance would make them.
 _BEYOND_CHANCE = 4
+_REPEATS_OF_A_LONE_NUMBER, _REPEATS_OF_A_LONE_TEXT = 0.01, 0.25
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
 
 
@@ -62,6 +64,12 @@ def copies_are_telling(rows: pd.DataFrame, count: int, digests: np.ndarray | Non
     sampled = pd.util.hash_array(digests) / 2.0**64 <= share
     distinct = np.flatnonzero(sampled)[np.unique(digests[sampled], return_index=True)[1]]
     repeats = int(sampled.sum()) - len(distinct)
+
+    differing = (column for _, column in rows.items() if column.iloc[distinct].nunique(dropna=False) > 1)
+    if len(columns := list(islice(differing, 2))) == 1:
+        # No other column can confirm that equal rows are one case. Only a value that seldom repeats tells it.
+        is_number = columns[0].dtype.kind == "f"
+        return repeats <= (_REPEATS_OF_A_LONE_NUMBER if is_number else _REPEATS_OF_A_LONE_TEXT) * len(distinct)
 
     # If the columns were independent, two rows would agree in all with the product of their chances to agree in each.
     chance, pairs = 1.0, max(1, len(distinct) * (len(distinct) - 1) / 2)
