@@ -72,7 +72,7 @@ def test_the_average_is_the_mean_of_the_folds_weights(cli, photos, no_reports, m
         (["--model", "hinge", "--repeats", 2], ["Add --cv"]),
         (["--model", "hinge", "--search", "alfa=1,2"], ["Did you mean 'alpha'"]),
         (["--model", "hinge", "--positive", "green"], ["no class 'green'"]),
-        (["--model", "hinge", "--group", "patient", "--time", "day"], ["--group", "--time"]),
+        (["--model", "hinge", "--threshold", "precision=0.99"], ["at least 99", "precision=0.97"]),
         (["--model", "hinge", "--time", "day", "--cv", 2, "--repeats", 2], ["--repeats"]),
     ],
 )
@@ -81,7 +81,7 @@ def test_what_cannot_be_honoured_is_refused(cli, photos, flags, phrases):
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize("rule", ["f2", "precision=0.99", "0.05"])
+@pytest.mark.parametrize("rule", ["f2", "precision=0.9", "0.05"])
 def test_the_threshold_is_saved_and_used(cli, photos, no_reports, rule):
     assert cli("train", "images", photos / "all", *HINGE, "--cv", 2, "--threshold", rule, "--positive", "red").code == 0
     run = thetakit.load("run")
@@ -109,7 +109,7 @@ def test_a_column_of_people_is_kept_whole_unasked(cli, photos, no_reports, name)
     rows["path"], rows["patient"] = [photos / path for path in rows.path], rows.patient.where(rows.index >= 6)
     rows.rename(columns={"patient": name}).to_csv("list.csv", index=False)
     assert cli("train", "images", "list.csv", *HINGE).code == 0
-    held = rows.path.map(str).isin(pd.read_csv("run/predictions.csv").id)
+    held = rows.path.isin([photos / "all" / name for name in pd.read_csv("run/predictions.csv").id])
     assert held.any() and not set(rows.patient[held].dropna()) & set(rows.patient[~held].dropna())
 
 
@@ -183,4 +183,6 @@ def test_the_heads_on_a_frozen_backbone_can_be_averaged(photos, tmp_path, no_rep
     settings = {"backbone": str(write_tiny_dinov2(tmp_path / "backbone"))}
     run = thetakit.train_images(rows, model="pretrained", settings=settings, out=tmp_path / "run", **options)
     held = pd.read_csv(run.path / "predictions.csv")
-    assert run.predict(list(held.id)).p_red.to_numpy() == pytest.approx(held.p_red.to_numpy(), abs=1e-4)
+    assert run.predict([photos / "all" / name for name in held.id]).p_red.to_numpy() == pytest.approx(
+        held.p_red.to_numpy(), abs=1e-4
+    )

@@ -149,6 +149,8 @@ def _metric(runs: list[Run], scores: list[Scores], metric: str | None) -> str:
     if metric is None:
         usual = _USUAL_METRIC.get(contents(runs[0]).record.task, scores[0].headline)
         metric = headlines.pop() if len(headlines) == 1 else usual
+    if metric == "bias":
+        raise InputError("The bias is best at 0, so it cannot rank runs. Choose another --metric, such as mase.")
     for run, own in zip(runs, scores, strict=True):
         if metric not in own.metrics or own.metrics[metric].value is None:
             raise InputError(f"{run.path} has no value of {metric}. Choose a --metric that every run reports.")
