@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn import metrics
 
 import thetakit
 from benchmarks._ebm import timed_ebm
-from benchmarks.harness import data_path, peer, run_python, show, timed
+from benchmarks.harness import data_path, more_data_path, peer, run_python, show, timed
 from thetakit.core.errors import ignoring
 from thetakit.core.threads import thread_budget
 
@@ -48,6 +49,14 @@ def _claims() -> tuple[pd.DataFrame, dict[str, Any]]:
 
 def _wine() -> tuple[pd.DataFrame, dict[str, Any]]:
     return pd.read_csv(data_path("tables/winequality-red.csv"), sep=";"), {"target": "quality"}
+
+
+def _diamonds() -> tuple[pd.DataFrame, dict[str, Any]]:
+    return pd.read_csv(more_data_path("tables/diamonds.csv")), {"target": "price"}
+
+
+def _letters() -> tuple[pd.DataFrame, dict[str, Any]]:
+    return pd.read_csv(more_data_path("tables/letterdata.csv")), {"target": "letter"}
 
 
 def _processor_seconds(work: Callable[[], Any]) -> float:
@@ -138,6 +147,67 @@ def wine() -> None:
     _compare("Red wine, mean of 3 splits", _wine, "rmse", "linear", seeds=3)
 
 
+def diamonds() -> None:
+    from lightgbm import LGBMRegressor
+
+    table, options = _diamonds()
+    X, y, _ = _for_peers(table, options)
+    ours, theirs = [], []
+    for seed in range(3):
+        summary, sides = _train(table, options, seed=seed)
+        _, learnt, test = _with_test_file(table, options, sides)
+        predicted = LGBMRegressor(verbose=-1, n_jobs=1).fit(X[learnt], y[learnt]).predict(X[test])
+        theirs.append([metrics.mean_absolute_error(y[test], predicted), _SCORES["rmse"](y[test], predicted)])
+        ours.append([summary["metrics"][name]["value"] for name in ("mae", "rmse")])
+    for name, own, other in zip(("MAE", "RMSE"), np.mean(ours, axis=0), np.mean(theirs, axis=0), strict=True):
+        measured = f"auto ({summary['model']}) {own:.1f}; {peer('lightgbm')} {other:.1f}"
+        show(f"Diamonds, {name}, mean of 3 splits", measured, "within 1%", own <= 1.01 * other)
+
+
+def letters() -> None:
+    from lightgbm import LGBMClassifier
+
+    table, options = _letters()
+    summary, sides = _train(table, options)
+    _, learnt, test = _with_test_file(table, options, sides)
+    X, y = table.drop(columns="letter"), table["letter"]
+    seconds, model = timed(partial(LGBMClassifier(verbose=-1, n_jobs=1).fit, X[learnt], y[learnt]))
+    ours, theirs = summary["metrics"]["accuracy"]["value"], model.score(X[test], y[test])
+    measured = (
+        f"auto ({summary['model']}) {ours:.1%} in {summary['fit_seconds']:.1f} s; "
+        f"{peer('lightgbm')} {theirs:.1%} in {seconds:.1f} s"
+    )
+    show("Letters, accuracy", measured, "within one point", ours >= theirs - 0.01)
+
+
+def _show_coverage(name: str, predictions: pd.DataFrame) -> None:
+    inside = predictions["truth"].between(predictions["low"], predictions["high"])
+    order = np.argsort(predictions["prediction"].to_numpy(), kind="stable")
+    thirds = [inside.iloc[rows].mean() for rows in np.array_split(order, 3)]
+    measured = f"{inside.mean():.1%}; by thirds {', '.join(f'{share:.1%}' for share in thirds)}"
+    met = 0.93 <= inside.mean() <= 0.97 and min(thirds) >= 0.91 and max(thirds) <= 0.98
+    show(f"{name}, 95% prediction intervals", measured, "93% to 97%, and 91% to 98% in each third", met)
+
+
+def prediction_intervals() -> None:
+    """The share of test values from `low` to `high`. The wine's test set is small, so three splits are pooled."""
+    with tempfile.TemporaryDirectory() as folder, ignoring(*_EXPECTED, "worse-on-latest"):
+
+        def predictions(train: Callable[..., thetakit.Run], data: object, **options: Any) -> pd.DataFrame:
+            return pd.read_csv(train(data, out=f"{folder}/run", overwrite=True, **options).path / "predictions.csv")
+
+        for name, load, seeds in (("Diamonds", _diamonds, 1), ("Bike hours", _bike, 1), ("Red wine", _wine, 3)):
+            table, options = load()
+            parts = [predictions(thetakit.train_table, table, seed=seed, **options) for seed in range(seeds)]
+            _show_coverage(name, pd.concat(parts, ignore_index=True))
+        _show_coverage("Adult's age", predictions(thetakit.train_table, _adult()[0], target="c0"))
+        Path(folder, "parts").mkdir()
+        _diamonds()[0].to_parquet(f"{folder}/parts/all.parquet")
+        _show_coverage("Diamonds, streamed", predictions(thetakit.train_table, f"{folder}/parts", target="price"))
+        ratings = data_path("ratings/movielens-small/ratings.csv")
+        _show_coverage("MovieLens small", predictions(thetakit.train_ratings, ratings))
+
+
 def _race_ebm(name: str, load: Callable[[], Any], metric: str, patience: float = 0) -> None:
     """Seconds on all cores: the whole of `train_table`, with its scores and report, against the EBM's fit alone.
 
@@ -207,4 +277,17 @@ def many_columns() -> None:
     show("1,000 rows of 5,000 columns, whole command", f"{seconds:.1f} processor seconds", "19", seconds <= 19)
 
 
-BENCHMARKS = [bike, adult, bank, claims, wine, beside_ebm, claims_beside_ebm, growth, many_columns]
+BENCHMARKS = [
+    bike,
+    adult,
+    bank,
+    claims,
+    wine,
+    diamonds,
+    letters,
+    prediction_intervals,
+    beside_ebm,
+    claims_beside_ebm,
+    growth,
+    many_columns,
+]

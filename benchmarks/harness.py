@@ -18,6 +18,13 @@ def data_path(relative: str) -> Path:
     return Path(os.environ["THETAKIT_DATA"], relative)
 
 
+def more_data_path(relative: str) -> Path:
+    """A path under the folder that THETAKIT_MORE_DATA names, which holds the larger sets."""
+    if "THETAKIT_MORE_DATA" not in os.environ:
+        sys.exit("Set THETAKIT_MORE_DATA to the folder of larger data; docs/benchmarks.md lists what it holds.")
+    return Path(os.environ["THETAKIT_MORE_DATA"], relative)
+
+
 def image_set(name: str) -> tuple[Any, Any]:
     """Training and test Datasets, from THETAKIT_CIFAR10, THETAKIT_FASHION_MNIST or the web."""
     import numpy as np

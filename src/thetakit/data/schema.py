@@ -9,6 +9,7 @@ import pandas as pd
 from thetakit.core.errors import InputError
 from thetakit.data.columns import NOT_A_VALUE, NumberFormat, cell_error, fold, to_dates, to_labels, to_numbers
 from thetakit.data.dataset import LabelType
+from thetakit.data.labels import renumbered
 
 Kind = Literal["number", "boolean", "category", "date", "text"]
 
@@ -120,6 +121,7 @@ def read_levels(cells: pd.Series, known: list[str] | None = None, letter_case: s
 def read_classes(cells: pd.Series, known: list[str] | None = None, letter_case: str | None = None) -> pd.Categorical:
     """Class labels. NA and the like are missing among numbers or yes and no, and classes among other words."""
     labels = read_levels(cells, known, letter_case)
+    labels = labels.rename_categories(renumbered(labels.categories, known or ()))
     missing = [label for label in labels.categories if fold(label) in NOT_A_VALUE]
     others = [fold(label) for label in known or labels.categories if known or label not in missing]
     if len(others) > 1 and all(label in TRUTH or label.lstrip("-+").isdigit() for label in others):

@@ -54,12 +54,14 @@ def text_scores(graph: Graph, texts: str, vocabulary: Vocabulary, weights: np.nd
         characters = _characters(graph, _joined(graph, _text(" "), words, _text(" ")))
         pieces = graph("Concat", *(_runs(graph, characters, length) for length in CHARACTER_LENGTHS), axis=1)
         from_pieces = graph("ReduceSum", _look_up(graph, pieces, vocabulary.pieces, of_pieces), [1], keepdims=0)
-        return graph("Add", of_phrase(words), from_pieces)
+        # A single character has no pieces. With its two spaces, it ends before the fourth column.
+        is_long = graph("Not", graph("Equal", _columns(graph, characters, 3, 4), _text(_PADDING)))
+        return graph("Add", of_phrase(words), graph("Mul", from_pieces, graph.cast(is_long, float)))
 
     def of_phrase(phrases: str) -> str:
         return _look_up(graph, phrases, vocabulary.phrases, of_phrases)
 
-    words = _widened(graph, _tokens(graph, _folded(graph, texts), tokenexp=WORD_PATTERN), 2)
+    words = _widened(graph, _tokens(graph, _folded(graph, texts, vocabulary.keeps_case), tokenexp=WORD_PATTERN), 2)
     pairs = _joined(graph, _columns(graph, words, 0, -1), _text(" "), _columns(graph, words, 1, _END))
     sums = graph("Add", _summed(graph, words, of_word, len(weights)), _summed(graph, pairs, of_phrase, len(weights)))
     length = graph("Sqrt", graph("Max", _columns(graph, sums, -1, _END), np.finfo(float).tiny))
@@ -96,10 +98,10 @@ def _summed(graph: Graph, phrases: str, adds_of: Callable[[str], str], outputs: 
     return graph("ReduceSum", parts, [1], keepdims=0)
 
 
-def _folded(graph: Graph, texts: str) -> str:
+def _folded(graph: Graph, texts: str, keep_case: bool) -> str:
     """`data.words.folded`, a character at a time."""
     originals = [chr(point) for point in range(1, _LAST_FOLDED) if not 0xD800 <= point < 0xE000]
-    changes = {character: new for character in originals if (new := folded(character)) != character}
+    changes = {character: new for character in originals if (new := folded(character, keep_case)) != character}
     characters = _characters(graph, _joined(graph, texts, _text(" ")))
     table = {"keys_strings": list(changes), "values_strings": list(changes.values()), "default_string": _PADDING}
     changed = graph(f"{ML}.LabelEncoder", characters, **table)

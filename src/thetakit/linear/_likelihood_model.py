@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from thetakit.core.checks import check_choice, check_number
@@ -67,6 +67,8 @@ class LikelihoodModel(LinearModel):
     batch_size: int | None
     random_state: Any
     alpha_: float
+    # Where `folds` chose the penalty: what they predicted for each row that they held out.
+    out_of_fold_: np.ndarray | None = None
     statistics_: dict[str, Any]
 
     def _pose(self, X: Any, y: Any, sample_weight: Any, offset: Any, folds: Folds | None = None) -> Problem:
@@ -136,6 +138,7 @@ class LikelihoodModel(LinearModel):
             self.max_iter,
             Descent(self.learning_rate, self.batch_size, resolve_seed(self.random_state)),
             folds,
+            counted=targets.counted,
         )
 
     def _check_settings(self, loss: Family | Softmax) -> None:
@@ -187,6 +190,9 @@ class LikelihoodModel(LinearModel):
         elif self.alpha == "auto" or (self.alpha is None and self.image_shape_):
             choice = choice or choose_alpha(problem, problem.folds)
             self.alpha_, self.tuning_ = 0.0 if choice.none_will_do else choice.alpha, choice.trials
+            if choice.held and problem.folds and problem.counted is not None:
+                loss = problem.likelihood.loss
+                self.out_of_fold_ = choice.held.out_of_fold(loss, problem.counted, classifies=is_classifier(self))
             if self.alpha_ and choice.theta is not None and problem.solver_for(self.alpha_) == "lbfgs":
                 start = Solution(choice.theta, problem.likelihood.at(choice.theta), converged=False)
         else:
@@ -297,6 +303,7 @@ class LikelihoodModel(LinearModel):
     def average_of(self, folds: list[Self]) -> Self:
         model = super().average_of(folds)
         # No one fit's statistics describe the mean of several.
+        model.out_of_fold_ = None
         model.std_errors_, model.statistics_ = None, dict.fromkeys(model.statistics_, np.nan) | {"covariance": None}
         model.statistics_.pop("groups", None)
         return model

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from thetakit.core.checks import check_number
+from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError, unknown_name, warn
 from thetakit.core.seeds import resolve_seed
-from thetakit.core.state import FitSummary, Stateful, Tree
+from thetakit.core.state import Stateful, Tree
 from thetakit.core.threads import serial_blas
-from thetakit.data.words import joined
+from thetakit.data.words import are_prose, case_matters, joined
 from thetakit.linear import _diagnostics
 from thetakit.linear._contributions import as_table
 from thetakit.linear._design import FactoredDesign
@@ -49,6 +49,7 @@ class _NgramModel(Stateful, BaseEstimator):
 
     text: Sequence[str] | str
     alpha: float | str
+    letter_case: str
     random_state: int | None
 
     # Of the columns that are not text, if there are any. A number's curve runs straight between its `corners_`.
@@ -63,9 +64,8 @@ class _NgramModel(Stateful, BaseEstimator):
     average_parts_: dict[str, np.ndarray]
     alpha_: float
     phrases_: dict[str, np.ndarray]
-
-    def fit_summary(self) -> FitSummary:
-        return FitSummary(refit_settings={"alpha": self.alpha_})
+    # What the folds that chose the penalty predicted for each row that they held out.
+    out_of_fold_: np.ndarray | None = None
 
     def phrases(self) -> pd.DataFrame:
         """The most telling phrases of each column of text, for each class or for higher and lower numbers.
@@ -95,7 +95,7 @@ class _NgramModel(Stateful, BaseEstimator):
         frame = self._as_frame(X)
         tables = [pd.DataFrame(index=frame.index) for _ in self.intercepts_]
         for name, vocabulary in self.vocabularies_.items():
-            found = Phrases.of(frame[name])
+            found = Phrases.of(frame[name], keep_case=vocabulary.keeps_case)
             shares, vectors = vocabulary.factors(found)
             effects, names = vectors @ self.text_weights_[name].T * (-1 if negated else 1), _as_written(found.names)
             for table, own in zip(tables, effects.T, strict=True):
@@ -112,7 +112,10 @@ class _NgramModel(Stateful, BaseEstimator):
         if self.alpha != "auto":
             check_number("alpha", self.alpha, above=0)
         frame = self._as_frame(X)
-        found = {name: Phrases.of(frame[name]) for name in self._text_columns(frame)}
+        found = {
+            name: Phrases.of(frame[name], keep_case=self._keeps_case(frame[name], targets.y))
+            for name in self._text_columns(frame)
+        }
         outputs, others = targets.likelihood().outputs, frame.drop(columns=list(found))
         most = int(np.clip(_MOST_PARAMETERS / outputs / len(found), *_MOST_FEATURES))
         self.vocabularies_ = {name: Vocabulary.fit(phrases, most) for name, phrases in found.items()}
@@ -163,11 +166,13 @@ class _NgramModel(Stateful, BaseEstimator):
             max_iter=None,
             descent=Descent(None, None, resolve_seed(self.random_state)),
         )
-        self.tuning_, start = None, None
+        self.tuning_, self.out_of_fold_, start = None, None, None
         if self.alpha == "auto":
             choice = choose_alpha(problem, read_folds(folds, design.rows))
             self.alpha_, self.tuning_ = choice.alpha, choice.trials
-            if choice.theta is not None:
+            if choice.theta is not None and choice.held is not None:
+                every_row = np.ones(design.rows, bool)
+                self.out_of_fold_ = choice.held.out_of_fold(targets.loss, every_row, classifies=is_classifier(self))
                 start = Solution(choice.theta, likelihood.at(choice.theta), converged=False)
         else:
             self.alpha_ = float(self.alpha)
@@ -185,7 +190,7 @@ class _NgramModel(Stateful, BaseEstimator):
         for name, vocabulary in self.vocabularies_.items():
             if name not in frame:
                 raise unknown_name("column", name, frame.columns)
-            shares, vectors = vocabulary.factors(Phrases.of(frame[name]))
+            shares, vectors = vocabulary.factors(Phrases.of(frame[name], keep_case=vocabulary.keeps_case))
             parts[name] = (shares @ (vectors @ self.text_weights_[name].T)).T
             if count := np.count_nonzero((shares.sum(axis=1) > 0) & (shares @ vectors.sum(axis=1) == 0)):
                 message = f"{count:,} text(s) of {name!r} hold nothing that the model knows, and count as empty."
@@ -220,8 +225,18 @@ class _NgramModel(Stateful, BaseEstimator):
         if isinstance(X, pd.DataFrame):
             return X.rename(columns=str)
         if isinstance(X, str) or not all(isinstance(text, str) for text in X):
-            raise InputError("ngrams takes a list of texts, or a table with a column of text.")
+            raise InputError(
+                "ngrams takes texts, or a table with a column of text. For recordings, use --model rocket."
+            )
         return pd.DataFrame({"text": list(X)}, dtype=object)
+
+    def _keeps_case(self, texts: pd.Series, y: np.ndarray) -> bool:
+        check_choice("letter_case", self.letter_case, ("auto", "keep", "ignore"))
+        if self.letter_case != "auto":
+            return self.letter_case == "keep"
+        known = texts.notna().to_numpy()
+        spelt = texts[known].astype(str).to_numpy(object)
+        return case_matters(spelt, y[known], are_codes=not are_prose(spelt.tolist()))
 
     def _text_columns(self, frame: pd.DataFrame) -> list[str]:
         names = [self.text] if isinstance(self.text, str) else list(self.text)
@@ -251,6 +266,7 @@ class NgramRegressor(FamilyRegressor, _NgramModel):
     family, power, theta, link: as for `GLM`.
     text: the columns of text, where X is a table of several columns. X may also be a list of texts.
     alpha: the ridge penalty, or "auto" to choose it on held-out rows.
+    letter_case: "keep" or "ignore". "auto" keeps it in codes of mixed case, and where it alone tells targets apart.
     """
 
     def __init__(
@@ -262,6 +278,7 @@ class NgramRegressor(FamilyRegressor, _NgramModel):
         link: str | None = None,
         text: Sequence[str] | str = (),
         alpha: float | str = "auto",
+        letter_case: str = "auto",
         random_state: int | None = 0,
     ) -> None:
         self.family = family
@@ -270,6 +287,7 @@ class NgramRegressor(FamilyRegressor, _NgramModel):
         self.link = link
         self.text = text
         self.alpha = alpha
+        self.letter_case = letter_case
         self.random_state = random_state
 
     def fit(
@@ -305,11 +323,13 @@ class NgramClassifier(LogOddsClassifier, _NgramModel):
         *,
         text: Sequence[str] | str = (),
         alpha: float | str = "auto",
+        letter_case: str = "auto",
         class_weight: ClassWeight = None,
         random_state: int | None = 0,
     ) -> None:
         self.text = text
         self.alpha = alpha
+        self.letter_case = letter_case
         self.class_weight = class_weight
         self.random_state = random_state
 

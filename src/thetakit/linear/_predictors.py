@@ -30,6 +30,11 @@ class Targets:
     weights: np.ndarray | None
     offset: np.ndarray | None
 
+    @property
+    def counted(self) -> np.ndarray:
+        """Whether each row has any weight."""
+        return np.ones(len(self.y), bool) if self.weights is None else self.weights > 0
+
     def likelihood(self, design: Design | None = None) -> Likelihood:
         """Without a design, that of the intercept alone."""
         return Likelihood(design or Design(np.empty((len(self.y), 0))), self.loss, self.y, self.weights, self.offset)

@@ -54,6 +54,8 @@ class Problem:
     folds: Folds | None = None
     # A number for each row, shared by rows that are not independent.
     groups: np.ndarray | None = None
+    # Which of the given rows the likelihood has. It lacks those without weight.
+    counted: np.ndarray | None = None
 
     @cached_property
     def references(self) -> np.ndarray:

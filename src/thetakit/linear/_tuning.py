@@ -4,13 +4,38 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from thetakit.core.progress import progress
 from thetakit.data.split import Splitter
 from thetakit.linear._problem import Problem
+from thetakit.linear._softmax import Softmax
+from thetakit.linear.families import Family
 from thetakit.linear.inputs import Folds
 
 _FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class HeldScores:
+    """What folds gave for the rows that they held out."""
+
+    rows: np.ndarray
+    # Outputs × those rows, with any offset.
+    scores: np.ndarray
+
+    def out_of_fold(self, loss: Family | Softmax, counted: np.ndarray, *, classifies: bool) -> np.ndarray:
+        """A prediction or probabilities for every row, NaN if never held. The fit saw only the `counted` rows."""
+        if isinstance(loss, Softmax):
+            predicted = special.softmax(self.scores.T, axis=1)
+        elif classifies:
+            predicted = special.expit(self.scores.T * [-1, 1])
+        else:
+            with np.errstate(over="ignore"):
+                predicted = loss.inverse_link(self.scores[0])
+        everywhere = np.full((len(counted), *predicted.shape[1:]), np.nan)
+        everywhere[np.flatnonzero(counted)[self.rows]] = np.where(np.isfinite(predicted), predicted, np.nan)
+        return everywhere
 
 
 @dataclass
@@ -22,6 +47,7 @@ class Choice:
     trials: dict[str, list[float]]
     # The parameters that a fold gave at `alpha`.
     theta: np.ndarray | None = None
+    held: HeldScores | None = None
 
 
 def penalty_grid(problem: Problem, count: int = 20) -> np.ndarray:
@@ -68,14 +94,15 @@ def choose_alpha(problem: Problem, folds: Folds | None = None) -> Choice:
     means, best, theta = list[float](), np.zeros(0), None
     with progress("Choosing the penalty", len(alphas)) as advance, np.errstate(over="ignore", invalid="ignore"):
         for alpha in alphas:
-            parts = []
+            parts, scores = [], []
             for fold, (training, held) in enumerate(validators):
                 solutions[fold] = training.solve(alpha, solutions[fold]).solution
-                parts.append(held.loss.deviance(held.y, held.scores(solutions[fold].theta)).ravel())
+                scores.append(held.scores(solutions[fold].theta))
+                parts.append(held.loss.deviance(held.y, scores[-1]).ravel())
             losses = np.hstack(parts)
             means.append(float(np.nan_to_num(weights @ losses, nan=np.finfo(float).max)))
             if means[-1] <= min(means):
-                best, theta = losses, solutions[0].theta
+                best, best_scores, theta = losses, np.hstack(scores), solutions[0].theta
             advance()
             # Weaker penalties are the slowest to fit, so stop once they are clearly worse.
             steps_past, worse = len(means) - 1 - np.argmin(means), means[-1] / (min(means) or 1)
@@ -88,4 +115,5 @@ def choose_alpha(problem: Problem, folds: Folds | None = None) -> Choice:
     # A few dozen rows cannot show that a penalty helps.
     plain = (rows > parameters if rows < 50 else as_good and rows >= 5 * parameters) and problem.has_hessian
     trials = {"alpha": alphas[: len(means)].tolist(), "deviance": means}
-    return Choice(float(alphas[np.argmin(means)]), bool(plain and not problem.l1_ratio), trials, theta)
+    held_scores = HeldScores(np.concatenate([held_rows for _, held_rows in folds]), best_scores)
+    return Choice(float(alphas[np.argmin(means)]), bool(plain and not problem.l1_ratio), trials, theta, held_scores)

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from thetakit.data.words import words_of
 
-CHARACTER_LENGTHS = (3, 4)
+CHARACTER_LENGTHS = (2, 3, 4)
 # Anything that only one training text has says nothing about others.
 _FEWEST_TEXTS = 2
 # Beside a word's 1. A word has many pieces, which would otherwise outweigh it.
@@ -32,11 +32,12 @@ class Phrases:
     # Every character n-gram of every word, and words × those.
     pieces: np.ndarray
     piece_counts: sparse.csr_array
+    keeps_case: bool
 
     @classmethod
-    def of(cls, texts: pd.Series) -> "Phrases":
+    def of(cls, texts: pd.Series, *, keep_case: bool) -> "Phrases":
         """A missing text has none."""
-        split = [words_of(str(text)) for text in texts.astype(object).fillna("")]
+        split = [words_of(str(text), keep_case) for text in texts.astype(object).fillna("")]
         codes, words = pd.factorize(np.fromiter(chain.from_iterable(split), object))
         rows = np.repeat(np.arange(len(split)), [len(own) for own in split])
         neighbours = np.flatnonzero(rows[1:] == rows[:-1])
@@ -50,7 +51,7 @@ class Phrases:
         cut = [character_ngrams(word) for word in words]
         piece_codes, pieces = pd.factorize(np.fromiter(chain.from_iterable(cut), object))
         owners = np.repeat(np.arange(len(words)), [len(own) for own in cut])
-        return cls(names, counts, pieces, _counted(owners, piece_codes, (len(names), len(pieces))))
+        return cls(names, counts, pieces, _counted(owners, piece_codes, (len(names), len(pieces))), keep_case)
 
     def text_counts(self) -> np.ndarray:
         """How many texts have each phrase."""
@@ -65,6 +66,7 @@ class Vocabulary:
     pieces: np.ndarray
     # Of each feature: its inverse document frequency, times the weight of its sort.
     scales: np.ndarray
+    keeps_case: bool
 
     @classmethod
     def fit(cls, found: Phrases, most: int) -> "Vocabulary":
@@ -78,7 +80,7 @@ class Vocabulary:
         is_pair = np.array([" " in name for name in found.names[phrases]], bool)
         weights = np.r_[np.where(is_pair, _PAIR_WEIGHT, 1), np.full(len(pieces), _PIECE_WEIGHT)]
         scales = weights * (1 + np.log((1 + texts) / (1 + counts[kept])))
-        return cls(found.names[phrases], found.pieces[pieces - len(of_phrases)], scales)
+        return cls(found.names[phrases], found.pieces[pieces - len(of_phrases)], scales, found.keeps_case)
 
     def factors(self, found: Phrases) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Texts × phrases and phrases × features, whose product is the texts' vectors.

@@ -185,4 +185,4 @@ def _squared_deviations(design: Design, weights: np.ndarray, encoder: Encoder, c
 def _choice_from_sample(problem: Problem, whole: StreamedLikelihood, groups: np.ndarray | None) -> Choice:
     """The penalty that suits the sample, kept at the same strength against the summed loss of all rows."""
     choice = ranks.broadcast(choose_alpha(replace(problem, likelihood=whole.pilot, groups=groups)))
-    return replace(choice, alpha=choice.alpha * whole.pilot.total_weight / whole.total_weight, theta=None)
+    return replace(choice, alpha=choice.alpha * whole.pilot.total_weight / whole.total_weight, theta=None, held=None)

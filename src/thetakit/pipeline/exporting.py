@@ -116,7 +116,7 @@ def predictor_file(
     """The checked file of a model of numbers or classes, and facts about it."""
     count = len(next(iter(exported.feed.values())))
     # The samples hold missing values and new levels on purpose.
-    with ignoring("missing-values", "unseen-level", "out-of-range"):
+    with ignoring("missing-values", "unseen-level", "out-of-range", "unknown-text"):
         predictions = model.predict(Dataset(exported.inputs, np.arange(count), extras=exported.extras))
     metadata = exported.metadata | write_predictions(graph, exported.values, model, predictions.classes)
     file = OnnxFile(graph, record, metadata)

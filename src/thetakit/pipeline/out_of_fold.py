@@ -20,6 +20,8 @@ from thetakit.pipeline.fitting import Fitter
 from thetakit.pipeline.selection import TUNING_FOLDS, Search, Selected
 
 _ENOUGH_SAMPLES, _ENOUGH_POSITIVES = 2000, 500
+# Where the model's own folds have given so many, further fits are not worth their time.
+_ENOUGH_OWN_POSITIVES = 200
 # A fold of a large set learns from a sample, which still holds many positives.
 _MOST_LEARNT, _POSITIVES_LEARNT = 50_000, 2000
 
@@ -27,7 +29,7 @@ _MOST_LEARNT, _POSITIVES_LEARNT = 50_000, 2000
 def is_cross_fitted(spec: ModelSpec, task: Task) -> bool:
     """Whether the model needs no validation set, and so may be fitted to folds for its held-out predictions."""
     abilities = spec.abilities
-    return not (abilities.validation or abilities.out_of_fold) and (abilities.calibrated or task == "regression")
+    return not abilities.validation and (abilities.calibrated or (task == "regression" and not abilities.out_of_fold))
 
 
 def with_out_of_fold(selected: Selected, search: Search, dataset: Dataset) -> Selected:
@@ -37,7 +39,7 @@ def with_out_of_fold(selected: Selected, search: Search, dataset: Dataset) -> Se
     positive = search.evaluator.positive
     rows, splitter = search.split.development, search.split.splitter
     if is_cross_fitted(spec, search.task):
-        wanted = max(_ENOUGH_POSITIVES, 4 * needed)
+        wanted = max(_ENOUGH_OWN_POSITIVES if spec.abilities.out_of_fold else _ENOUGH_POSITIVES, 4 * needed)
         is_enough = search.cross_validates or (held is not None and _is_enough(held.truth, positive, wanted))
     else:
         wanted = needed
@@ -45,6 +47,8 @@ def with_out_of_fold(selected: Selected, search: Search, dataset: Dataset) -> Se
             not needed or search.cross_validates or (held is not None and _positives(held.truth, positive) >= needed)
         )
     if is_enough or (folds := splitter.tuning_folds(rows, TUNING_FOLDS)) is None:
+        return selected
+    if held is not None and len(held) >= sum(len(fold[1]) for fold in folds):
         return selected
     fitter, parts = Fitter(dataset, splitter), list[tuple[HeldOut, np.ndarray]]()
     with progress("Predicting held-out samples", len(folds)) as advance:

@@ -7,9 +7,11 @@ import numpy as np
 from thetakit.data.sequences import MOST_DEVIATIONS, Channels
 from thetakit.export.convolutions import convolution_scores
 from thetakit.export.graph import DOUBLE, FLOAT, Graph
+from thetakit.export.linear import as_logits
 from thetakit.export.recurrent import as_array, unrolled
+from thetakit.export.text import TEXT_FORM, sample_texts, text_scores
 from thetakit.kinds.sequences.record import OpenSequenceRun
-from thetakit.linear import RocketClassifier
+from thetakit.linear import NgramClassifier, RocketClassifier
 from thetakit.neural.preprocessing import UNKNOWN_TOKEN, Vocabulary
 from thetakit.pipeline.exporting import Exported, predictor_file
 
@@ -39,9 +41,19 @@ def to_onnx(run: OpenSequenceRun, portable: bool) -> tuple[bytes, dict[str, Any]
     graph, estimator = Graph(portable=portable), run.model.estimator
     if isinstance(estimator, RocketClassifier):
         exported = _rocket(graph, estimator)
+    elif isinstance(estimator, NgramClassifier):
+        exported = _ngrams(graph, estimator)
     else:
         exported = _recurrent(graph, cast("SequenceClassifier", estimator))
     return predictor_file(graph, exported, run.record, run.model)
+
+
+def _ngrams(graph: Graph, estimator: NgramClassifier) -> Exported:
+    ((name, vocabulary),) = estimator.vocabularies_.items()
+    scores = text_scores(graph, graph.input(name, str), vocabulary, estimator.text_weights_[name])
+    logits = as_logits(graph, graph("Add", scores, estimator.intercepts_), len(estimator.classes_))
+    texts = np.array(sample_texts(vocabulary, _SAMPLES), object)
+    return Exported(logits, {name: texts}, texts, metadata={"inputs": {name: TEXT_FORM}})
 
 
 def _tokens(graph: Graph, vocabulary: Vocabulary, embedding: np.ndarray) -> _Input:

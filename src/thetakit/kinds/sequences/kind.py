@@ -39,6 +39,13 @@ MODELS = {
         {"classification": lazily("thetakit.linear:RocketClassifier")},
         Abilities(folds=5, out_of_fold=True, budget=True),
     ),
+    "ngrams": ModelSpec(
+        "ngrams",
+        "Logistic regression on words, pairs of words and parts of words, the default for texts.",
+        {"classification": lazily("thetakit.linear:NgramClassifier")},
+        Abilities(folds=5, out_of_fold=True, calibrated=True),
+        settings=("alpha", "letter_case", "class_weight", "random_state"),
+    ),
     "gru": _recurrent("gru", "Gated recurrent network."),
     "lstm": _recurrent("lstm", "Long short-term memory network."),
     "rnn": _recurrent("rnn", "The plain recurrent network. It forgets quickly."),

@@ -3,12 +3,14 @@
 from thetakit.kinds.sequences.record import SavedSequenceRun
 from thetakit.report import classification, curves, gradients, training
 from thetakit.report.blocks import Section, Table, Text
+from thetakit.report.phrases import telling_phrases
 
 
 def sections(run: SavedSequenceRun) -> list[Section]:
     record, test = run.record, run.samples.test
     return [
         training.learning_curves(record),
+        telling_phrases(run.state, "the log odds of the class"),
         classification.confusion(test),
         classification.per_class(record.scores),
         _confident_mistakes(run),

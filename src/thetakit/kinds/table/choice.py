@@ -25,7 +25,7 @@ _WITH_FAMILY = ("auto", "gam", "network", "ngrams", *GLMS)
 _MODEL_OF_FAMILY = {"gaussian": "linear", "poisson": "poisson"}
 _ADDITIVE_SETTINGS = ("terms", "pairs", "dates")
 _FAMILY_SETTINGS = ("family", "link", "power", "theta")
-_TEXT_SETTINGS = (*_FAMILY_SETTINGS, "alpha", "class_weight", "random_state")
+_TEXT_SETTINGS = (*_FAMILY_SETTINGS, "alpha", "letter_case", "class_weight", "random_state")
 _MOST_UNPENALISED = 2000
 
 
@@ -36,6 +36,8 @@ def asked_model(request: TableRequest, options: TrainOptions) -> str:
         raise InputError("--term is for the additive model. Use --model gam, with --set family=... if need be.")
     if model == "auto" and (request.terms or given.intersection(_ADDITIVE_SETTINGS)):
         model = "gam"
+    if model == "auto" and "letter_case" in given:
+        return "ngrams"
     if not request.columns.text or request.estimator is not None:
         return model
     if model not in ("auto", "ngrams", *LINEAR):

@@ -6,7 +6,7 @@ GLMS = ("linear", "poisson", "glm")
 
 _GLM = lazily("thetakit.linear:GLM")
 _BY_LIKELIHOOD = Abilities(
-    weights=True, offset=True, folds=5, groups=True, calibrated=True, ranks="streamed", averaging=True
+    weights=True, offset=True, folds=5, out_of_fold=True, groups=True, calibrated=True, ranks="streamed", averaging=True
 )
 _NETWORK = Abilities(weights=True, validation=True, budget=True, device=True, ranks="shared", checkpoints=True)
 
@@ -20,7 +20,7 @@ MODELS = {
                 "classification": lazily("thetakit.linear:GAMClassifier"),
                 "regression": lazily("thetakit.linear:GAMRegressor"),
             },
-            Abilities(weights=True, offset=True, folds=5, groups=True, calibrated=True),
+            Abilities(weights=True, offset=True, folds=5, out_of_fold=True, groups=True, calibrated=True),
         ),
         ModelSpec(
             "logistic",
@@ -54,7 +54,7 @@ MODELS = {
                 "classification": lazily("thetakit.linear:NgramClassifier"),
                 "regression": lazily("thetakit.linear:NgramRegressor"),
             },
-            Abilities(weights=True, offset=True, folds=5, calibrated=True),
+            Abilities(weights=True, offset=True, folds=5, out_of_fold=True, calibrated=True),
         ),
         ModelSpec(
             "hinge",

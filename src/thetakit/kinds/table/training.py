@@ -88,7 +88,10 @@ class TableJob(Job[TableDetails, TableArtefacts]):
         if (own := self.request.estimator) is not None:
             return replace(plan, recorded_settings={"estimator": " ".join(repr(own).split())}, saves_model=False)
         if validation.has_choices:
-            return replace(plan, challenge=validation.challenge, folds=validation.folds)
+            own_folds = validation.uses_own_folds
+            return replace(
+                plan, challenge=validation.challenge, own_folds=own_folds, folds=None if own_folds else validation.folds
+            )
         if reason := validation.reason_for(validation.first):
             say(f"Model: {validation.first.name}, because {reason}")
         return plan

@@ -57,6 +57,13 @@ class Validation:
         return bool(self._families)
 
     @property
+    def uses_own_folds(self) -> bool:
+        """Whether the folds on which the models tune themselves can also compare them, so that each is fitted once."""
+        options, settings = self.models.options, self.first.estimator.get_params(deep=False)
+        tunes_itself = self.first.spec.abilities.out_of_fold and settings.get("alpha", "auto") == "auto"
+        return tunes_itself and options.validation_fraction is None and not (options.search or options.final)
+
+    @property
     def folds(self) -> int | None:
         """None where one validation set can choose between two models. With rare events, that takes many rows."""
         rows = len(self.models.development)
@@ -91,12 +98,7 @@ class Validation:
                 for family in (family for family in (self.models.family, *self._families) if family != tried):
                     self._enter(selector, model, family)
         if "network" in self._challengers:
-            family = self.family_of(selector.leader.candidate)
-            trial = selector.screen(
-                self._build("network", family, p_value=_P_VALUE_TO_GO_ON), selector.search.split.development
-            )
-            if selector.shows_a_gain(trial, selector.leader):
-                self._enter(selector, "network", family)
+            self._enter(selector, "network", self.family_of(selector.leader.candidate))
 
     def _challenge_after_a_sample(self, selector: Selector, sample: np.ndarray) -> None:
         family, models = self.models.family, [model for model in self._challengers if model != "network"]

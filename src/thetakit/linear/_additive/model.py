@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import is_datetime64_any_dtype
 from scipy import special
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -59,6 +59,8 @@ class AdditiveModel(Stateful, BaseEstimator):
     # Columns that move together, and the sums of their effects. These are for reading, and predict nothing.
     correlated_: list[Correlated]
     joint_effects_: list[Effect]
+    # What the folds that chose the terms predicted for each row that they held out.
+    out_of_fold_: np.ndarray | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -136,6 +138,7 @@ class AdditiveModel(Stateful, BaseEstimator):
             grown = grow(self.encoder_.read(frame), likelihood, specification, folds, units)
         self.intercepts_, self.tuning_ = grown.intercepts, grown.trials
         self.effects_, self.correlated_, self.joint_effects_ = grown.effects, grown.correlated, grown.joint_effects
+        self.out_of_fold_ = grown.held and grown.held.out_of_fold(loss, targets.counted, classifies=is_classifier(self))
 
     def _date_columns(self, frame: pd.DataFrame) -> set[str]:
         if not isinstance(self.dates, Sequence):

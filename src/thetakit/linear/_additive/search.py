@@ -13,6 +13,7 @@ from thetakit.linear._additive.pairs import Margin, margin_of, most_screened, pa
 from thetakit.linear._additive.smoothing import fit_part
 from thetakit.linear._additive.uncertainty import effects_of, widened_for_groups
 from thetakit.linear._objective import Likelihood
+from thetakit.linear._tuning import HeldScores
 from thetakit.linear.correlated import Correlated, joint_effects
 from thetakit.linear.effects import DATE_CYCLES, Columns, Effect, Knots, by_strength
 from thetakit.linear.encoding import Encoder
@@ -20,8 +21,8 @@ from thetakit.linear.inputs import Folds
 from thetakit.linear.terms import TermSpec
 
 _MOST_MAIN_TERMS = 300
-# Folds are used, from the last, until they hold out this many rows between them.
-_ENOUGH_HELD_OUT = 1500
+# Folds are used, from the last, until they hold out this many rows, and this many that lack the commonest target.
+_ENOUGH_HELD_OUT, _ENOUGH_EVENTS = 2000, 200
 # Beyond two folds, rows × outputs × columns × folds stays below this.
 _MOST_WORK = 1_000_000
 _PAIRS_A_ROUND = (4, 8, 12, 16, 20)
@@ -120,6 +121,7 @@ class GrownModel:
     joint_effects: list[Effect]
     # Each step that was tried, with its held-out deviance a row and whether it was kept.
     trials: dict[str, list[str | float | bool]]
+    held: HeldScores | None
 
 
 class _Validation:
@@ -130,6 +132,7 @@ class _Validation:
             return {name: values[rows] for name, values in whole.columns.items()}, whole.likelihood.take(rows)
 
         self.builders = [Builder(*part(train), whole.specification) for train, _ in folds]
+        self.held_rows = np.concatenate([held for _, held in folds])
         self.held = [part(held) for _, held in folds]
         self.fits = [builder.start() for builder in self.builders]
         weights = np.concatenate([held.row_weights for _, held in self.held])
@@ -157,14 +160,21 @@ class _Validation:
             self.steps.append(step)
         return kept
 
-    def _losses(self, fits: list[AdditiveFit]) -> np.ndarray:
-        """The deviance of each held-out row."""
-        losses = []
+    def held_scores(self) -> HeldScores:
+        return HeldScores(self.held_rows, np.hstack(self._scores(self.fits)))
+
+    def _scores(self, fits: list[AdditiveFit]) -> list[np.ndarray]:
+        scores = []
         for fit, (columns, held) in zip(fits, self.held, strict=True):
             intercepts, effects = effects_of(fit, with_errors=False)
-            scores = held.scores(intercepts) + sum(effect.contributions(columns) for effect in effects)
-            with np.errstate(all="ignore"):
-                losses.append(held.loss.deviance(held.y, scores).ravel())
+            scores.append(held.scores(intercepts) + sum(effect.contributions(columns) for effect in effects))
+        return scores
+
+    def _losses(self, fits: list[AdditiveFit]) -> np.ndarray:
+        """The deviance of each held-out row."""
+        by_fold = zip(self.held, self._scores(fits), strict=True)
+        with np.errstate(all="ignore"):
+            losses = [held.loss.deviance(held.y, scores).ravel() for (_, held), scores in by_fold]
         return np.nan_to_num(np.concatenate(losses), nan=_HOPELESS, posinf=_HOPELESS)
 
 
@@ -172,12 +182,12 @@ def grow(
     columns: Columns, likelihood: Likelihood, specification: Specification, folds: Folds, groups: np.ndarray | None
 ) -> GrownModel:
     """Find on `folds` which steps pay, then take those steps on all rows. Without folds, take the first few."""
-    whole, trials = Builder(columns, likelihood, specification), {}
+    whole, trials, held = Builder(columns, likelihood, specification), {}, None
     with progress("Fitting the additive model", 5) as advance:
         if folds:
-            validation = _Validation(whole, _folds_needed(folds, likelihood.rows * likelihood.outputs * len(columns)))
+            validation = _Validation(whole, _folds_needed(folds, likelihood, len(columns)))
             _try_steps(validation, specification, advance)
-            steps, trials = validation.steps, validation.trials
+            steps, trials, held = validation.steps, validation.trials, validation.held_scores()
         else:
             steps = [partial(Builder.with_curves, caution=1.0)]
             if specification.dates:
@@ -194,13 +204,15 @@ def grow(
     correlated, joint, effects = joint_effects(by_strength(effects), columns, specification.dates, precisions)
     if groups is not None:
         effects, joint = ([widened_for_groups(each, fit, columns, groups) for each in own] for own in (effects, joint))
-    return GrownModel(intercepts, effects, correlated, joint, trials)
+    return GrownModel(intercepts, effects, correlated, joint, trials, held)
 
 
-def _folds_needed(folds: Folds, work: int) -> Folds:
+def _folds_needed(folds: Folds, likelihood: Likelihood, columns: int) -> Folds:
     held = np.cumsum([len(held) for _, held in reversed(folds)])
-    count = min(1 + int(np.searchsorted(held[:-1], _ENOUGH_HELD_OUT)), max(2, _MOST_WORK // work))
-    return folds[-count:]
+    share_of_events = 1 - np.unique(likelihood.y, return_counts=True)[1].max() / likelihood.rows
+    enough = max(_ENOUGH_HELD_OUT, _ENOUGH_EVENTS / max(share_of_events, 1 / likelihood.rows))
+    affordable = max(2, _MOST_WORK // (likelihood.rows * likelihood.outputs * columns))
+    return folds[-min(1 + int(np.searchsorted(held[:-1], enough)), affordable) :]
 
 
 def _try_steps(validation: _Validation, specification: Specification, advance: Callable[[], None]) -> None:
