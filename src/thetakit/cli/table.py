@@ -108,9 +108,12 @@ def _print_effects(table: "EffectTable") -> None:
     from thetakit.kinds.table.effects import overview
 
     headings, rows, count = overview(table)
+    # The cells of a pair have long names, and the report draws them.
+    if columns := [row for row in rows if " × " not in row[0]]:
+        rows = columns
     print(printable("\nEffects, as relativities:" if table.multiplies else f"\nEffects on {table.scale}:"))
     print_table(headings, rows)
-    shown = f"Shown: the {len(rows)} strongest of {count} terms. " if count > len(rows) else ""
+    shown = f"Shown: {len(rows)} of {count} terms. " if count > len(rows) else ""
     print(f"{shown}Each is measured from the average row; effects.csv has every level.")
 
 

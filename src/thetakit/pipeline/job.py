@@ -12,6 +12,7 @@ from thetakit.data.dataset import Dataset, Rows
 from thetakit.data.split import DEFAULT_TEST_FRACTION, Split
 from thetakit.evaluation.evaluator import Evaluator
 from thetakit.evaluation.models import Model, Settings, Task
+from thetakit.evaluation.predictions import HeldOut
 from thetakit.pipeline.fitting import Candidate, Fitter
 from thetakit.pipeline.selection import Selector
 from thetakit.runs.record import Artefacts, Details, SavedRun
@@ -97,6 +98,8 @@ class Job(ABC, Generic[Details, Artefacts]):
     digests: np.ndarray | None = None
     # Whether to fit a quick model to folds too, for prediction intervals and for thresholds that are asked for later.
     keeps_out_of_fold: bool = True
+    # Otherwise `fit_companions` may leave held-out predictions here, if it fits such a model for its own ends.
+    held_by_companion: HeldOut | None = None
     # Whether the saved model is `refitted_on_all`, and not the one that was scored.
     refits_on_all: bool = False
 

@@ -34,7 +34,7 @@ from thetakit.runs.record import RecordedWarning, Selection, Trial
 # A quicker fold is fitted again on resuming, since saving it would cost a noticeable share of its time.
 _KEPT_FROM_SECONDS = 0.2
 # What is said of a fold's rows says nothing about the final model.
-_ABOUT_HELD_ROWS = ("unseen-level", "missing-values", "unknown-ids", "out-of-range", "undefined-metric")
+_ABOUT_HELD_ROWS = ("unseen-level", "missing-values", "unknown-ids", "unknown-text", "out-of-range", "undefined-metric")
 TUNING_FOLDS = 5
 _NO_ROWS = np.empty(0, np.intp)
 
@@ -181,20 +181,20 @@ class Selector:
 
     def shows_a_gain(self, attempt: Attempt, simpler: Attempt) -> bool:
         """By a paired test on the samples that both held out."""
-        ours, theirs = attempt.held, simpler.held
-        if ours is None or theirs is None:
+        if (shared := _held_by_both(attempt, simpler)) is None:
             return False
-        if attempt.rows is not None and simpler.rows is not None and not np.array_equal(attempt.rows, simpler.rows):
-            _, our_rows, their_rows = np.intersect1d(attempt.rows, simpler.rows, return_indices=True)
-            if not len(our_rows):
-                return False
-            ours, theirs = ours.take(our_rows), theirs.take(their_rows)
-        first, second = (self.search.evaluator.statistic(self._metric, held) for held in (ours, theirs))
+        ours = shared[0]
+        first, second = (self.search.evaluator.statistic(self._metric, held) for held in shared)
         if not _is_ahead(first.value, second.value, self._metric):
             return False
         if abs(first.value - second.value) < attempt.candidate.least_gain * abs(second.value):
             return False
         return ranks.broadcast(paired_test(first, second, _sampling(ours)).p_value < attempt.candidate.p_value)
+
+    def scores_of(self, attempt: Attempt, other: Attempt) -> list[float]:
+        """Of both, on the samples that both held out."""
+        shared = _held_by_both(attempt, other) or ()
+        return [float(self.search.evaluator.statistic(self._metric, held).value) for held in shared]
 
     def selected(self) -> Selected:
         """The final model, made from the leader."""
@@ -368,6 +368,16 @@ def select(search: Search, dataset: Dataset, checkpoints: Checkpoints) -> Select
     if search.challenge is not None and selector.leader.held is not None:
         search.challenge(selector)
     return selector.selected()
+
+
+def _held_by_both(attempt: Attempt, other: Attempt) -> tuple[HeldOut, HeldOut] | None:
+    ours, theirs = attempt.held, other.held
+    if ours is None or theirs is None:
+        return None
+    if attempt.rows is None or other.rows is None or np.array_equal(attempt.rows, other.rows):
+        return ours, theirs
+    _, our_rows, their_rows = np.intersect1d(attempt.rows, other.rows, return_indices=True)
+    return (ours.take(our_rows), theirs.take(their_rows)) if len(our_rows) else None
 
 
 def _trial(attempt: Attempt) -> Trial:

@@ -17,7 +17,9 @@ from thetakit.core.threads import thread_budget
 from thetakit.data.dataset import Dataset
 from thetakit.data.fingerprint import fingerprint, keys_of_groups, numbered, sample_digests
 from thetakit.data.split import Split, Splitter
+from thetakit.evaluation.evaluator import Evaluator
 from thetakit.evaluation.models import Model
+from thetakit.evaluation.predictions import HeldOut
 from thetakit.pipeline import saving
 from thetakit.pipeline.fitting import check_abilities, configure
 from thetakit.pipeline.job import Job, Plan, Trained
@@ -148,6 +150,8 @@ def _score_and_finish(
             artefacts, evaluator = job.fit_companions(trained, plan.evaluator)
             fit_seconds = trained.run.record.fit_seconds + time.perf_counter() - started
             trained = _changed(trained, artefacts, fit_seconds=fit_seconds)
+            if job.held_by_companion is not None and trained.run.samples.out_of_fold is None:
+                trained = _decided_on(trained, job.held_by_companion, evaluator)
             if len(trained.split.test):
                 test, learnt = trained.dataset.take(trained.split.test), trained.dataset.take(trained.learnt)
                 held = evaluator.hold_out(trained.model, test, learnt)
@@ -164,6 +168,16 @@ def _score_and_finish(
         )
         return trained, failure
     return trained, None
+
+
+def _decided_on(
+    trained: Trained[Details, Artefacts], held: HeldOut, evaluator: Evaluator
+) -> Trained[Details, Artefacts]:
+    """With `held` as the run's out-of-fold predictions, and the decision that follows from them."""
+    decision = evaluator.fit_decision(held, calibrate=not trained.model.spec.abilities.calibrated)
+    model, run = replace(trained.model, decision=decision), trained.run
+    run = replace(run, record=replace(run.record, decision=decision), samples=replace(run.samples, out_of_fold=held))
+    return replace(trained, run=run, model=model, saved_model=model)
 
 
 def _changed(trained: Trained[Details, Artefacts], artefacts: Artefacts, **record: Any) -> Trained[Details, Artefacts]:

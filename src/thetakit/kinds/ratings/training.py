@@ -29,6 +29,7 @@ TrainedLog = Trained[RatingsDetails, RatingsArtefacts]
 _LARGEST_EASE_FOR_RATINGS = 4000
 _QUICK_ALS = {"rank": 64, "confidence": 3.0, "sweeps": 5}
 _SHARE_TO_TUNE_ON = 0.1
+_MOST_ERRORS = 20_000
 
 
 @dataclass(eq=False, kw_only=True)
@@ -110,6 +111,12 @@ class RatingsJob(LogJob):
         trial_model, part = clone(model).set_params(**model.fit_summary().refit_settings), dataset.take(train)
         with ignoring("not-converged", "learning-rate", "missing-features"):
             trial = Blend(trial_model.fit(part.inputs, part.y), fitted(clone(ranker), train, liked))
+        # Its errors give the prediction intervals.
+        scored = dataset.take(held[:: -(-len(held) // _MOST_ERRORS)])
+        with ignoring("unknown-ids"):
+            self.held_by_companion = RatingEvaluator().hold_out(
+                replace(trained.model, estimator=trial_model), scored, None
+            )
         weight = trial.tuned(liked.inputs, self.options.seed).weight
         return name, Blend(
             model, fitted(ranker.set_params(**trial.ranker.fit_summary().refit_settings), trained.learnt), weight

@@ -94,16 +94,16 @@ def _candidate(spec: ModelSpec, options: TrainOptions, reason: str | None = None
 
 
 def _usual_candidate(dataset: Dataset, options: TrainOptions, find_model: Callable[[str], ModelSpec]) -> Candidate:
-    rocket = find_model("rocket")
-    given, known = {*options.settings, *options.search}, set(rocket.setting_names("classification"))
+    name, reason = "rocket", "the sequences are recordings of numbers."
     if is_text(dataset.inputs):
-        name, reason = "gru", "the sequences are texts."
-    elif given - known and not (given & known) - {"random_state", "time_budget"}:
-        name, reason = "gru", f"rocket has no setting {listing(sorted(given - known))}."
+        name, reason = "ngrams", "the sequences are texts."
+    given, known = {*options.settings, *options.search}, set(find_model(name).setting_names("classification"))
+    if given - known and not (given & known) - {"random_state", "time_budget", "letter_case", "class_weight"}:
+        name, reason = "gru", f"{name} has no setting {listing(sorted(given - known))}."
     elif options.device not in ("auto", "cpu") or ranks.size() > 1:
         name, reason = "gru", "only a network can use a GPU or several processes."
-    else:
-        name, reason = "rocket", "the sequences are recordings of numbers."
+    elif options.time_budget is not None and not find_model(name).abilities.budget:
+        name, reason = "gru", f"{name} runs until it converges, and cannot keep a time budget."
     say(f"Model: {name}, because {reason}")
     return _candidate(find_model(name), options, reason)
 

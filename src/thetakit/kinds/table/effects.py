@@ -16,7 +16,7 @@ from thetakit.linear.families import Family
 from thetakit.linear.summary import readable
 
 _PER_UNIT = "per unit"
-_MOST_SUMMED_UP, _LONGEST_LEVEL = 15, 36
+_MOST_SUMMED_UP = 15
 _ENOUGH_ROWS = 20
 _WITH_FAMILY = GLM | GAMRegressor | NetworkRegressor | NgramRegressor
 _SCALES = {
@@ -109,13 +109,12 @@ def overview(table: EffectTable) -> tuple[list[str], list[list[str]], int]:
     for term, own in list(terms)[:_MOST_SUMMED_UP]:
         cells = [str(term)]
         for end in (own.loc[own["effect"].idxmin()], own.loc[own["effect"].idxmax()]):
-            level = end["level"] if len(end["level"]) <= _LONGEST_LEVEL else f"{end['level'][: _LONGEST_LEVEL - 1]}…"
             notes = [] if table.classes is None else [end["class"]]
             if end["rows"] < _ENOUGH_ROWS:
                 notes.append(f"{end['rows']} row{'s' if end['rows'] > 1 else ''}")
-            cells += [_size(end["effect"], table), f"{level} ({', '.join(notes)})" if notes else level]
+            cells += [_size(end["effect"], table), f"{end['level']} ({', '.join(notes)})" if notes else end["level"]]
         rows.append(cells)
-    return ["Term", "Lowest", "at", "Highest", "at"], rows, terms.ngroups
+    return ["Term", "Lowest", "Lowest at", "Highest", "Highest at"], rows, terms.ngroups
 
 
 def joint_slopes(table: EffectTable, groups: Sequence[Correlated]) -> list[str]:

@@ -47,6 +47,7 @@ class Validation:
         self._families = [] if self._why_nothing_is_tried() else models.rival_families
         # Both scores of the comparison that a network has won, in words.
         self._network_lead = ""
+        self._has_compared = False
 
     @property
     def has_choices(self) -> bool:
@@ -76,7 +77,7 @@ class Validation:
 
     def challenge(self, selector: Selector) -> None:
         """Enter the others, once `first` has been scored."""
-        rows = len(self.models.development)
+        rows, self._has_compared = len(self.models.development), True
         size = int(np.clip(rows / 10, *_SAMPLE_ROWS))
         if 2 * size > rows:
             self._challenge_on_all_rows(selector)
@@ -85,6 +86,8 @@ class Validation:
 
     def reason_for(self, winner: Candidate) -> str | None:
         """It follows "because", and says only what was tried."""
+        if self.has_choices and not self._has_compared:
+            return "no rows could be held out to compare it with others."
         text = " ".join(filter(None, [self._about_target(winner), *self._about_model(winner.spec.name)]))
         return text[0].lower() + text[1:] if text else None
 
@@ -110,12 +113,12 @@ class Validation:
             # A network gains more from further rows than its rival does, so a small lead is enough to go on.
             trial = selector.screen(self._build("network", family, p_value=_P_VALUE_TO_GO_ON), sample)
             if selector.shows_a_gain(trial, best):
-                is_far_ahead = trial.mean < (1 - _OUT_OF_REACH) * best.mean
-                if is_far_ahead and models == ["gam"] and self._enter(selector, "network", family):
+                ours, theirs = selector.scores_of(trial, best)
+                if ours > (1 - _OUT_OF_REACH) * theirs or models != ["gam"]:
+                    models.append("network")
+                elif self._enter(selector, "network", family):
                     self._network_lead = f"On a sample, {_lead(selector, trial, best)}"
                     return
-                if not is_far_ahead or models != ["gam"]:
-                    models.append("network")
         for model in models:
             self._enter(selector, model, family)
 
@@ -215,5 +218,5 @@ class Validation:
 
 def _lead(selector: Selector, network: Attempt, rival: Attempt) -> str:
     metric = selector.search.evaluator.selection_metric
-    ours, theirs = (metric_value(metric, attempt.mean) for attempt in (network, rival))
+    ours, theirs = (metric_value(metric, score) for score in selector.scores_of(network, rival))
     return f"a network with all interactions beat {rival.candidate.spec.name}: {metric} {ours} against {theirs}."

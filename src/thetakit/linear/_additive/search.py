@@ -238,7 +238,9 @@ def _try_steps(validation: _Validation, specification: Specification, advance: C
     # Judged one at a time, terms that overlap each seem to matter less than they do.
     for name, factor in (("weaker penalties", 0.6), ("stronger penalties", 2.0)):
         step, taken = partial(Builder.with_caution, factor=factor), 0
-        while taken < _MOST_ADJUSTMENTS and validation.attempt(name, step, _WORTHWHILE, clearly=True):
+        while taken < _MOST_ADJUSTMENTS and validation.attempt(
+            f"{name} again" if taken else name, step, _WORTHWHILE, clearly=True
+        ):
             taken += 1
         if taken:
             break
