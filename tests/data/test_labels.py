@@ -8,6 +8,7 @@ import thetakit
 from thetakit import InputError, ThetakitWarning
 from thetakit.data.dataset import Dataset
 from thetakit.data.labels import known_class, respelt, with_label_matrix
+from thetakit.data.schema import Column
 
 
 def test_labels_that_training_lacks_stay_in_the_truth():
@@ -38,3 +39,8 @@ def test_leading_zeros_count_where_one_source_has_both_spellings():
 def test_predictions_may_lose_the_zeros_of_the_truth():
     frame = pd.DataFrame({"truth": ["01", "02", "10"] * 5, "said": ["1", "2", "10"] * 5})
     assert thetakit.score(frame, truth="truth", prediction="said")["metrics"]["accuracy"]["value"] == 1
+
+
+def test_a_padded_class_in_a_later_table():
+    target = Column("y", "category", ["01", "02", "10"])
+    assert target.read_target(pd.Series([2, 10, 1])).tolist() == ["02", "10", "01"]

@@ -179,6 +179,15 @@ def test_numbers_that_may_count_from_either_end_are_asked_about():
     assert Read("d").labels == list(COLOURS[1:]) * 15
 
 
+@pytest.mark.parametrize("file", ["train_labels.csv", "labels.txt", "labels.json"])
+def test_neither_the_table_itself_nor_a_long_list_names_the_classes(file):
+    write("d/{name}")
+    labels = {name[:-4]: int(code) for name, code in zip(NAMES, CODES, strict=True)}
+    text(f"d/{file}", json.dumps(labels) if "json" in file else ["id,label", *map("{},{}".format, labels, CODES)])
+    text("d/names of the photographers.txt", [f"person {letter}" for letter in "abcdefghij"])
+    assert Read("d").labels == list(map(str, CODES))
+
+
 def test_a_list_whose_paths_and_labels_hold_spaces():
     labels = ["golden retriever", "pug", "great dane"] * 10
     write("d/my photos/photo {n}.png")

@@ -66,9 +66,7 @@ def json_table(content: object, path: Path, request: Request) -> pd.DataFrame:
             return pd.DataFrame(rows, columns=["path", "label"])
         case {"labels": dict(inner) | list(inner)} | {"annotations": list(inner)} | {"images": list(inner)}:
             return json_table(inner, path, request)
-        case dict() if all(isinstance(files, list) for files in content.values()) and not any(
-            map(is_picture_name, content)
-        ):
+        case dict() if all(isinstance(value, list) and not is_picture_name(key) for key, value in content.items()):
             # The files of each class, or of each part.
             key = "label" if None in map(part_in, content) else "split"
             return pd.DataFrame([{"path": file, key: name} for name, files in content.items() for file in files])
@@ -79,9 +77,9 @@ def json_table(content: object, path: Path, request: Request) -> pd.DataFrame:
     raise ValueError("it is no list of rows of one form")
 
 
-def cvat_table(path: Path) -> pd.DataFrame:
+def cvat_table(text: str, path: Path) -> pd.DataFrame:
     """CVAT for images, where a tag labels a whole picture."""
-    root = ElementTree.parse(path).getroot()
+    root = ElementTree.fromstring(text)
     rows = [
         {"path": image.get("name"), "label": tag.get("label"), "split": image.get("subset")}
         for image in root.iterfind("image")

@@ -15,8 +15,8 @@ from thetakit.io.images.source import shown
 
 # What numbers a picture, or tells of the camera or the program that saved it.
 _SERIAL = (
-    r"(?:\d+|(?=[a-f]*\d)[\da-f]{8,}|(?:img|image|photo|pic|picture|frame|scan|screenshot|copy|whatsapp|wa|at|dsc[a-z]?"
-    r"|dcim|pxl|mvimg|vid|gopr|dji|sam|jpe?g|png|rf)\d*|p\d{7})"
+    r"(?:\d+|(?=[a-f]*\d)(?=\d*[a-f])[\da-f]{8,}|(?:img|image|photo|pic|picture|frame|scan|screenshot|copy|whatsapp"
+    r"|wa|at|dsc[a-z]?|dcim|pxl|mvimg|vid|gopr|dji|sam|jpe?g|png|rf)\d*|p\d{7})"
 )
 _AROUND_THE_CLASS = re.compile(rf"^(?:[\W_]*{_SERIAL}(?![^\W_]))+|(?:(?<![^\W_]){_SERIAL}[\W_]*)+$", re.IGNORECASE)
 # Offered where the names are less plain: all before the last number, the first word, the last word, the second word.

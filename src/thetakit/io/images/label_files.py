@@ -29,7 +29,7 @@ MAX_DOCUMENT_BYTES = 10**9
 _MOST_BYTES_OF_NAMES = 10**6
 _SUFFIX = "|".join(re.escape(suffix) for suffix in PICTURE_SUFFIXES)
 _PATH_AND_LABEL = re.compile(rf"([^\t,;\"|]+?(?:{_SUFFIX}))(?: +([^\t]+))?", re.IGNORECASE)
-_NAMES_FILE = re.compile(r"class(es)?|names?|labels?|labelmap|classnames|categories|synsets?|data|dataset")
+_NAMES_FILE = re.compile(r"(class|name|label|categor|synset).*\.(txt|csv|tsv|json)$|\.(names|ya?ml)$", re.IGNORECASE)
 _NUMBER_AND_NAME = re.compile(r"(?P<number>\d+)[\s,;:]+(?P<name>\S.*)|(?P<first>.*?\S)[\s,;:]+(?P<then>\d+)")
 
 
@@ -43,7 +43,8 @@ def with_class_names(labels: pd.Series, folders: list[Path], request: Request) -
     """Numbered classes under their names in a file such as classes.txt, in one of `folders`; and that file."""
     texts = labels.map(str, na_action="ignore")
     numbers = {text: label_text(text) for text in texts.dropna().unique()}
-    if request.regression or not all(map(str.isdecimal, numbers.values())) or {*numbers.values()} <= {*request.classes}:
+    # A model that learnt the numbers goes on with them.
+    if request.regression or not all(map(_is_number, numbers.values())) or {*numbers.values()} <= {*request.classes}:
         return labels, ()
     used = set(map(int, numbers.values()))
     for file in (file for folder in dict.fromkeys(folders) for file in sorted(folder.iterdir())):
@@ -98,8 +99,6 @@ def _with_columns_by_id(frame: pd.DataFrame, path: Path, request: Request) -> pd
 
 def _document(parse: Callable[[Path, Request], pd.DataFrame], what: str) -> Callable[[Path, Request], pd.DataFrame]:
     def read(path: Path, request: Request) -> pd.DataFrame:
-        if path.stat().st_size > MAX_DOCUMENT_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_DOCUMENT_BYTES / 1e9:g} GB. Save the labels as CSV.")
         try:
             frame = parse(path, request)
         except InputError:
@@ -130,54 +129,58 @@ _READERS: dict[str, Callable[[Path, Request], pd.DataFrame]] = {
     ".txt": _list,
     ".json": _document(_json, "pictures and labels as JSON"),
     ".jsonl": _document(_json_lines, "a JSON object on each line"),
-    ".xml": _document(lambda path, _: cvat_table(path), "CVAT's tags for images"),
+    ".xml": _document(lambda path, request: cvat_table(_text(path, request), path), "CVAT's tags for images"),
 }
 
 
 def _class_names(file: Path, request: Request, used: set[int]) -> dict[int, str]:
-    """By their numbers. Empty for any other file."""
-    is_named_so = any(map(_NAMES_FILE.fullmatch, words_of(file.name)))
-    if not is_named_so or not file.is_file() or file.stat().st_size > _MOST_BYTES_OF_NAMES:
+    """By their numbers, of which the labels have `used`. Empty for any other file."""
+    if not _NAMES_FILE.search(file.name) or not file.is_file() or file.stat().st_size > _MOST_BYTES_OF_NAMES:
         return {}
     names: object = None
     with suppress(InputError, yaml.YAMLError, RecursionError):
         if file.suffix.casefold() in (".json", ".yaml", ".yml"):
+            # JSON is YAML too, but for its tabs.
             names = yaml.safe_load(_text(file, request).expandtabs())
-        elif file.suffix.casefold() in (".txt", ".names", ".csv", ".tsv"):
-            names = _listed_names([line for _, line in _lines(file, request)], used)
+        else:
+            names = _listed_names([line for _, line in _lines(file, request)])
     if isinstance(names, dict):
         names = next((names[key] for key in ("names", "classes", "id2label") if key in names), names)
-    if isinstance(names, list) and len(names) >= max(used):
+    # A far longer list names something else. Held-out data may have only a few of the classes.
+    if isinstance(names, list) and max(used) <= len(names) <= 2 * max(len(used), len(request.classes)):
         if 0 not in used and len(names) > max(used):
             raise InputError(
                 f"{shown(file)} has {len(names)} names, and the labels are {listing(sorted(used), 4)}, so they may "
                 "count from 0 or from 1. Write each class's number before its name."
             )
         names = dict(enumerate(names, 0 if 0 in used else 1))
-    found = {}
-    for key, value in names.items() if isinstance(names, dict) else ():
-        number, name = (key, value) if str(key).isdecimal() else (value, key)
-        if isinstance(number, int | str) and str(number).isdecimal() and isinstance(name, str) and _is_class_name(name):
-            found[int(number)] = name
-    return found
+    pairs = [pair[:: 1 if _is_number(pair[0]) else -1] for pair in (names.items() if isinstance(names, dict) else ())]
+    found = {int(number): name for number, name in pairs if _is_number(number) and _is_class_name(name)}
+    # In a table of pictures and labels, the numbers repeat.
+    return found if len(found) == len(pairs) else {}
 
 
-def _listed_names(lines: list[str], used: set[int]) -> list[str] | dict[str, str]:
+def _listed_names(lines: list[str]) -> list[str] | dict[str, str]:
     """From a name on each line, with or without its number, or from one line of names."""
     matches = [match for match in map(_NUMBER_AND_NAME.fullmatch, lines) if match]
-    numbered = {int(each["number"] or each["then"]): (each["name"] or each["first"]).strip('"') for each in matches}
+    numbers = {(each["name"] or each["first"]).strip('"'): each["number"] or each["then"] for each in matches}
     # The first line may be a header. Names such as "type 1" and "type 2" are not numbered lines.
-    if len(matches) >= len(lines) - 1 and used <= numbered.keys() and len(set(numbered.values())) > 1:
-        return {str(number): name for number, name in numbered.items()}
+    if len(numbers) == len(matches) >= max(2, len(lines) - 1):
+        return numbers
     return re.split(r"\s*,\s*", lines[0]) if len(lines) == 1 else lines
 
 
-def _is_class_name(name: str) -> bool:
-    """Unlike a row of a table of pictures."""
-    return any(map(str.isalpha, name)) and not re.search(_SUFFIX, name, re.IGNORECASE)
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | str) and str(value).isdecimal()
+
+
+def _is_class_name(name: object) -> bool:
+    return isinstance(name, str) and any(map(str.isalpha, name)) and not re.search(_SUFFIX, name, re.IGNORECASE)
 
 
 def _text(path: Path, request: Request) -> str:
+    if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_DOCUMENT_BYTES / 1e9:g} GB. Save the labels as CSV.")
     with open_bytes(path) as stream, as_text(stream, shown(path), request.options.encoding) as text:
         return text.read(MAX_DOCUMENT_BYTES).removeprefix("\ufeff")
 
