@@ -442,6 +442,27 @@ def test_pixels_in_a_table(shape, form):
     assert np.array_equal(found.inputs, pictures)
 
 
+def test_pixel_columns_by_colour_and_in_the_order_of_the_alphabet():
+    pictures = smooth_pictures(8, 8, 3)
+    by_colour = pd.DataFrame(pictures.reshape(30, -1), columns=[f"{colour}{n}" for n in range(64) for colour in "rgb"])
+    assert np.array_equal(open_images(by_colour.assign(label=CLASSES)).found.inputs, pictures)
+    by_alphabet = pd.DataFrame(pictures.reshape(30, -1)).add_prefix("pixel").sort_index(axis=1)
+    assert np.array_equal(open_images(by_alphabet.assign(label=CLASSES)).found.inputs, pictures)
+
+
+def test_many_numbered_labels_beside_the_names_of_files_are_no_pixels():
+    write("images/{name}")
+    marks = {f"tag{number}": 1 * (number == CODES) for number in range(64)}
+    assert Read(table("list.csv", id=[name[:-4] for name in NAMES], **marks)).labels == [f"tag{code}" for code in CODES]
+
+
+def test_a_table_of_boxes_is_refused_unless_its_classes_are_asked_for():
+    write("{name}")
+    boxes = pd.DataFrame({"filename": NAMES, "class": TAGS, "xmin": 1, "ymin": 2}).explode("class")
+    assert "object detection" in refusal(boxes)
+    assert Read(boxes, label_separator="rows").labels == TAGS
+
+
 def test_tables_of_pixels_as_contests_give_them():
     values = smooth_pictures(8, 8, 1).reshape(30, -1)
     usage = np.take(["Training", "PublicTest", "PrivateTest"], PARTS)

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections import defaultdict
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
+from thetakit.core.errors import InputError
 from thetakit.core.exhaustion import raise_if_out_of_memory
 from thetakit.core.progress import say
 from thetakit.data.columns import cell_error, holds_numbers, to_numbers
@@ -42,23 +43,45 @@ def embedded_pictures(column: pd.Series) -> tuple[list[object], list[object]]:
     return names if distinct else list(column.index), [as_picture(b"" if each is None else each) for each in contents]
 
 
-def pixel_pictures(frame: pd.DataFrame) -> tuple[list[str], np.ndarray] | None:
-    """The columns that hold pixels, if any do, and their N×H×W×C pictures."""
-    if in_one_cell := [name for name, cell in frame.iloc[0].items() if _lists_pixels(cell)]:
-        columns, values = [str(in_one_cell[0])], _listed_values(frame[in_one_cell[0]])
-    elif columns := _pixel_columns(frame):
-        values = np.empty((len(frame), len(columns)), np.float32)
-        for place, (_, cells) in enumerate(frame[columns].items()):
-            values[:, place] = to_numbers(cells, allow_missing=False)
+def pixel_columns(frame: pd.DataFrame) -> list[str]:
+    """The one that lists all pixels, or the many whose names differ only in their numbers, as pixel0 and pixel1 do."""
+    if in_one_cell := [str(name) for name, cell in frame.iloc[0].items() if _lists_pixels(cell)]:
+        return in_one_cell[:1]
+    families = {name: re.sub(r"\d+(\.\d+)?", "0", name) for name in frame}
+    sizes = Counter(families.values())
+    if (most := max(sizes.values())) < _FEWEST_PIXELS:
+        return []
+    # Red, green and blue may each have a family of their own.
+    columns = [name for name in frame if sizes[families[name]] == most]
+    # A program may have sorted pixel10 before pixel2. Names such as 0.1 are repeated values, and have no order.
+    if len(columns) == most and not any("." in name for name in columns):
+        columns.sort(key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+    if len(columns) == frame.shape[1] and not _is_square(len(columns)) and _is_square(len(columns) - 1):
+        # Without names, the label is at one end. A corner's pixel is nearly always the same, or takes many values.
+        ends = [frame[columns[0]], frame[columns[-1]]]
+        label = min(ends, key=lambda end: (holds_numbers(end), end.value_counts(True).max() > 0.9, end.nunique()))
+        columns.remove(str(label.name))
+    return columns
+
+
+def pixel_pictures(frame: pd.DataFrame) -> np.ndarray:
+    """N×H×W×C pictures from the `pixel_columns`."""
+    if frame.shape[1] == 1:
+        values = _listed_values(frame.iloc[:, 0])
     else:
-        return None
+        values = np.empty(frame.shape, np.float32)
+        for place, (_, cells) in enumerate(frame.items()):
+            values[:, place] = to_numbers(cells, allow_missing=False)
     if (pictures := _arranged(values)) is None:
-        return None
+        raise InputError(
+            f"{frame.attrs['source']} has {values.shape[1]:,} numbers a row, which fill no picture. "
+            "Keep only the pixels and the label."
+        )
     _, height, width, channels = pictures.shape
     kind = "grey" if channels == 1 else "colour"
     say(f"Each row's {values.shape[1]:,} numbers are read as a {kind} picture of {width}×{height}.")
     is_eight_bits = 1 < pictures.max() <= 255 and pictures.min() >= 0 and not (pictures % 1).any()
-    return columns, pictures.astype(np.uint8) if is_eight_bits else pictures
+    return pictures.astype(np.uint8) if is_eight_bits else pictures
 
 
 def parquet_with_pictures(path: Path) -> pd.DataFrame | None:
@@ -125,22 +148,6 @@ def _listed_values(column: pd.Series) -> np.ndarray:
             problem = f"has {len(rows[-1]):,} pixels, and the first row {len(rows[0]):,}. Correct it or remove the row."
             raise cell_error(column, position, problem)
     return np.stack(rows)
-
-
-def _pixel_columns(frame: pd.DataFrame) -> list[str]:
-    """The most columns whose names differ only in their numbers, such as pixel0 to pixel783, or 1x1 to 28x28."""
-    families = defaultdict(list)
-    for name in frame:
-        families[re.sub(r"\d+(\.\d+)?", "0", name)].append(name)
-    columns = max(families.values(), key=len)
-    if len(columns) < _FEWEST_PIXELS:
-        return []
-    if len(columns) == frame.shape[1] and not _is_square(len(columns)) and _is_square(len(columns) - 1):
-        # Without names, the label is at one end. A corner's pixel is nearly always the same, or takes many values.
-        ends = [frame[columns[0]], frame[columns[-1]]]
-        label = min(ends, key=lambda end: (holds_numbers(end), end.value_counts(True).max() > 0.9, end.nunique()))
-        columns.remove(str(label.name))
-    return columns
 
 
 def _is_square(count: int) -> bool:

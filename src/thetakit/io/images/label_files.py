@@ -126,7 +126,7 @@ def _json_lines(path: Path, request: Request) -> pd.DataFrame:
 
 _READERS: dict[str, Callable[[Path, Request], pd.DataFrame]] = {
     ".parquet": _parquet,
-    ".txt": _list,
+    **dict.fromkeys((".txt", ".lst", ".list"), _list),
     ".json": _document(_json, "pictures and labels as JSON"),
     ".jsonl": _document(_json_lines, "a JSON object on each line"),
     ".xml": _document(lambda path, request: cvat_table(_text(path, request), path), "CVAT's tags for images"),

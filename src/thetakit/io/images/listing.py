@@ -17,12 +17,14 @@ from thetakit.io.images.source import counted, shown
 
 MAX_FILES = 10_000_000
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl")
-# Files of the last three kinds hold other things as often as labels.
-LABEL_SUFFIXES = (*TABLE_SUFFIXES, ".txt", ".json", ".xml")
+# These hold other things as often as labels.
+_DOCUMENT_SUFFIXES = (".txt", ".lst", ".list", ".json", ".xml")
+LABEL_SUFFIXES = (*TABLE_SUFFIXES, *_DOCUMENT_SUFFIXES)
 _LITTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r", "__pycache__"}
 # Any other file is tried as a picture, so that one in a format we cannot decode is named, not passed over.
 _NO_PICTURES = (
-    *(".txt", ".md", ".json", ".xml", ".xmp", ".aae", ".yaml", ".yml", ".html", ".pdf", ".docx", ".mat", ".names"),
+    *_DOCUMENT_SUFFIXES,
+    *(".md", ".xmp", ".aae", ".yaml", ".yml", ".html", ".pdf", ".docx", ".mat", ".names"),
     *(".py", ".ipynb", ".log", ".zip", ".tar", ".gz", ".safetensors", ":zone.identifier", "license", "readme"),
 )
 _SPLIT_WORDS = {*PART_OF_NAME, *PHOTO_WORDS, "obj", "data", "set", "seg"}
@@ -46,7 +48,7 @@ class Listing:
     @property
     def label_files(self) -> list[str]:
         """Tables first, then the other files that may hold labels."""
-        others = [file for suffix in LABEL_SUFFIXES[-3:] for file in self.others if file.casefold().endswith(suffix)]
+        others = [file for suffix in _DOCUMENT_SUFFIXES for file in self.others if file.casefold().endswith(suffix)]
         return [*self.tables, *others]
 
     @cached_property

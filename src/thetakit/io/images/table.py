@@ -10,11 +10,11 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
-from thetakit.data.columns import cell_error, fold, label_text, to_dates, to_labels
+from thetakit.data.columns import cell_error, fold, holds_numbers, label_text, to_dates, to_labels
 from thetakit.data.dataset import TRAIN
-from thetakit.io.images.annotations import plain_labels
+from thetakit.io.images.annotations import Regions, plain_labels
 from thetakit.io.images.catalogue import Catalogue
-from thetakit.io.images.cell_pictures import embedded_pictures, holds_pictures, pixel_pictures
+from thetakit.io.images.cell_pictures import embedded_pictures, holds_pictures, pixel_columns, pixel_pictures
 from thetakit.io.images.label_files import read_label_file, with_class_names
 from thetakit.io.images.listing import class_folders, is_ignored, shared_depth
 from thetakit.io.images.parts import part_in
@@ -27,6 +27,7 @@ from thetakit.io.options import TABLE_OPTIONS
 from thetakit.io.tabular.cells import find_column, read_cells
 
 _PATH_COLUMNS = {"path", "file", "filename", "filepath", "fname", "image", "imagepath", "imagename", "imageid", "img"}
+_BOX_COLUMNS = {"xmin", "xmax", "bbox", "bboxx", "xcenter"}
 _FLAGS = frozenset({"target", "group", "time", "label_separator", "pictures", "ignore", *TABLE_OPTIONS})
 # The columns that mark a file of `thetakit label`. It puts an apostrophe before what a spreadsheet would run.
 _OWN_COLUMNS = {"label", "status", "digest"}
@@ -63,8 +64,8 @@ def open_table(data: Path | pd.DataFrame, request: Request, index: PictureIndex)
     if embedded := [column for column in frame if holds_pictures(frame[column])]:
         column = (named(embedded, _PATH_COLUMNS) or embedded)[0]
         catalogue = _catalogue(frame, [column], *embedded_pictures(frame[column]))
-    elif not any(map(is_picture_name, frame.iloc[0])) and (pixels := pixel_pictures(frame)):
-        catalogue = _catalogue(frame, pixels[0], list(frame.index), list(pixels[1]))
+    elif (pixels := pixel_columns(frame)) and not _names_pictures(frame, pixels, index):
+        catalogue = _catalogue(frame, pixels, list(frame.index), list(pixel_pictures(frame[pixels])))
     else:
         column = _path_column(frame, index)
         # In a list of names without extensions, nothing else tells the first from a header.
@@ -88,6 +89,9 @@ def with_labels(catalogue: Catalogue, request: Request) -> Catalogue | None:
     frame = catalogue.columns[catalogue.free_columns(request)]
     if not (chosen := label_columns(frame, request)):
         return None
+    has_boxes = named(frame.columns, _BOX_COLUMNS) and not catalogue.rows["id"].is_unique
+    if has_boxes and request.target is None and request.options.label_separator is None:
+        raise Regions(frame.attrs["source"])
     labels = plain_labels(label_cells(frame[chosen], request))
     return replace(
         catalogue.with_fields(label=labels.array),
@@ -133,6 +137,15 @@ def _of_paths(frame: pd.DataFrame, column: str, index: PictureIndex, request: Re
     if not any(map(os.path.exists, catalogue.rows["picture"])):
         raise NoPictures(f"None of the paths in {name} exists, such as {written[0]!r}. {index.advice}")
     return catalogue
+
+
+def _names_pictures(frame: pd.DataFrame, numbers: list[str], index: PictureIndex) -> bool:
+    """Whether a table of many `numbers` also names files. The numbers are then labels or features, and no pixels."""
+    head = frame.head(200)
+    # Without a header, the paths are numbered like the rest.
+    others = [column for column in head if column not in numbers or not holds_numbers(head[column].head(1))]
+    names = [_names(head[column]) for column in others if head[column].nunique() > len(head) / 2]
+    return any(index.count_named(each) > len(head) / 2 for each in names)
 
 
 def _path_column(frame: pd.DataFrame, index: PictureIndex) -> str:
