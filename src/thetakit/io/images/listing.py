@@ -155,7 +155,9 @@ def class_folders(files: Sequence[str]) -> list[str | None] | None:
 
 
 def is_folder_of_labels(name: str) -> bool:
-    return speaks_of_labels(name) or bare(name) in ("data", "csv", "imagesets")
+    """Such as meta, Annotations or train_test_splits, and unlike train or label_project."""
+    words = [word for word in words_of(name) if part_in(word) is None]
+    return bare(name) in ("data", "csv", "imagesets") or (bool(words) and all(map(speaks_of_labels, words)))
 
 
 def may_be_a_class(name: str) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
-from thetakit.data.columns import cell_error, fold, holds_numbers, label_text, to_dates, to_labels
+from thetakit.data.columns import cell_error, fold, label_text, to_dates, to_labels
 from thetakit.data.dataset import TRAIN
 from thetakit.io.images.annotations import Regions, plain_labels
 from thetakit.io.images.catalogue import Catalogue
@@ -141,11 +141,10 @@ def _of_paths(frame: pd.DataFrame, column: str, index: PictureIndex, request: Re
 
 def _names_pictures(frame: pd.DataFrame, numbers: list[str], index: PictureIndex) -> bool:
     """Whether a table of many `numbers` also names files. The numbers are then labels or features, and no pixels."""
-    head = frame.head(200)
-    # Without a header, the paths are numbered like the rest.
-    others = [column for column in head if column not in numbers or not holds_numbers(head[column].head(1))]
-    names = [_names(head[column]) for column in others if head[column].nunique() > len(head) / 2]
-    return any(index.count_named(each) > len(head) / 2 for each in names)
+    head = frame.drop(columns=numbers).head(200)
+    # Classes repeat, and their numbers could be the names of any files.
+    ids = [names for column in head if len(set(names := _names(head[column]))) > max(len(head) / 2, 10)]
+    return any(map(is_picture_name, frame.iloc[0])) or any(index.count_named(names) > len(head) / 2 for names in ids)
 
 
 def _path_column(frame: pd.DataFrame, index: PictureIndex) -> str:
