@@ -5,7 +5,7 @@ from pathlib import Path
 import thetakit
 from tests.lower_bounds import oldest_pins
 
-DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit_learn"}
+DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit_learn", "yaml": "pyyaml"}
 # Each is a part of a declared library, which chooses its version.
 PARTS = {"cycler": "matplotlib", "llvmlite": "numba", "pydantic": "fastapi", "pydantic_core": "fastapi"}
 
