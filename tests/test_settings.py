@@ -52,10 +52,10 @@ OWN_VALUE = {
     "images": {"pooling": "average"},
 }
 # These name files, columns or hardware, go by the clock, or need what the tiny jobs lack: oblong pictures, a backbone
-# of more than one size, an interaction, weights, counts of events, three classes. Each has tests of its own.
+# of more than one size, an interaction, weights, counts of events, three classes, skew. Each has tests of its own.
 ELSEWHERE = {
     *("backbone", "views", "user_features", "item_features", "series", "known", "dates", "device", "time_budget"),
-    *("resize", "image_size", "pairs", "frequency_weights", "strength_power", "per_pair"),
+    *("resize", "image_size", "pairs", "frequency_weights", "strength_power", "per_pair", "point"),
 }
 # Given their folds, these solve a convex problem or take whole batches, so a seed has nothing to draw.
 UNSEEDED = ("pretrained", "gam", "logistic", "glm", "hinge", "ease")
@@ -97,7 +97,7 @@ def test_no_setting_is_accepted_and_ignored(case, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data, values = case.write(case.samples(), tmp_path), OTHER_VALUE | OWN_VALUE.get(case.kind, {})
     # On so short a series, a forecaster's other members would leave its network no weight.
-    always = {"members": ["network"]} if case.kind == "forecast" else {}
+    always = {"members": ["network"]} if case.kind == "forecast" and case.model != "ensemble" else {}
     usual, ignored = result(case, data, always), []
     names = set(kind_named(case.kind).model(case.model).setting_names(case.task)) - ELSEWHERE
     for name in sorted(names - {"random_state"} if case.model in UNSEEDED else names):

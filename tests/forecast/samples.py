@@ -5,7 +5,6 @@ import pandas as pd
 from scipy import signal
 
 TINY = {"hidden_size": 4, "epochs": 1}
-NO_NETWORK = {"members": "ets,theta,linear"}
 
 
 def autoregressive(length, factor=0.7, seed=0):
@@ -37,6 +36,24 @@ def shops(count=6, days=150, seed=0):
 
 def last_days_emptied(table, days):
     return table.assign(sold=table["sold"].where(table["date"] <= table["date"].max() - pd.Timedelta(days=days)))
+
+
+def demand(days=400, seed=0):
+    """Heating below 18 degrees and cooling above 24, so that a straight line in the temperature explains little."""
+    degrees = 21 + 5 * autoregressive(days, 0.5, seed)
+    use = 200 + 4 * np.maximum(degrees - 24, 0) + 3 * np.maximum(18 - degrees, 0) + autoregressive(days, 0.5, seed + 1)
+    return pd.DataFrame({"date": pd.date_range("2022-01-01", periods=days), "use": use, "degrees": degrees})
+
+
+def office_hours(times, seed=0):
+    """180 from 08:00 to 16:00 on the clock of `times`, and otherwise 100."""
+    is_open = (times.hour >= 8) & (times.hour <= 16)
+    return 100 + 80 * is_open + np.random.default_rng(seed).normal(0, 2, len(times))
+
+
+def long_table(values):
+    """`values` is (series, steps)."""
+    return pd.DataFrame({"id": np.repeat(np.arange(len(values)), values.shape[1]), "y": values.ravel()})
 
 
 def codes(summary):

@@ -8,7 +8,12 @@ import pandas as pd
 import pytest
 
 import thetakit
-from tests.forecast.samples import NO_NETWORK, TINY, codes, last_days_emptied, sales, shops
+from tests.forecast.samples import TINY, codes, demand, last_days_emptied, sales, shops
+from tests.make_saved_runs import SAVED_RUNS
+from thetakit.forecasting import EnsembleForecaster
+from thetakit.kinds.forecast.training import auto_model
+from thetakit.neural import Forecaster
+from thetakit.pipeline.options import TrainOptions
 
 QUICK = ("--set", "hidden_size=4", "--set", "epochs=2")
 
@@ -19,7 +24,7 @@ def test_a_series_from_training_to_its_continuation(cli):
     command = "train", "forecast", "sales.csv", "--target", "sales", "--horizon", 7, "--out", "run", "--json"
     summary = cli(*command, *QUICK).json
     assert "gaps" in codes(summary) and "no-better-than-baseline" not in codes(summary)
-    assert summary["rows"]["test"] == 80
+    assert summary["rows"]["test"] == 80 and summary["model"] == "gru"
     page = Path("run/report.html").read_text()
     titles = "The forecast", "2022-02-11", "Forecast against truth", "Error by horizon", "Gradient back in time"
     assert all(title in page for title in titles)
@@ -30,11 +35,11 @@ def test_a_series_from_training_to_its_continuation(cli):
     errors = truth[held["id"]].to_numpy() - held["prediction"]
     scale = (truth[:-80] - truth[:-80].asfreq("D").ffill().shift(7)).abs().mean()
     metrics = {name: estimate["value"] for name, estimate in summary["metrics"].items()}
-    mae = errors.abs().mean()
-    assert metrics == pytest.approx({"mae": mae, "rmse": np.sqrt((errors**2).mean()), "mase": mae / scale})
+    mae, bias = errors.abs().mean(), {"bias": held["prediction"].sum() / held["truth"].sum() - 1}
+    assert metrics == pytest.approx({"mae": mae, "rmse": np.sqrt((errors**2).mean()), "mase": mae / scale} | bias)
     baselines = {name: scores["mae"]["value"] for name, scores in summary["baseline_metrics"].items()}
     assert baselines["naive"] == pytest.approx(np.abs(truth[held["id"]].to_numpy() - truth[held["origin"]]).mean())
-    assert summary["baseline"]["mae"] == min(baselines.values()) and baselines["seasonal_naive"] < 2
+    assert summary["baseline"]["mae"] == baselines["seasonal_naive"] < 2
 
     forecast = pd.read_csv(io.StringIO(cli("predict", "run", "sales.csv").stdout))
     assert forecast["time"].tolist() == [f"2022-02-{day:02}" for day in range(5, 12)]
@@ -48,7 +53,8 @@ def test_many_series_with_a_known_input(cli):
     table.loc[(table["shop"] == "s2") & (table["date"] > "2022-05-10"), "sold"] *= 3
     last_days_emptied(table, 7).to_csv("shops.csv", index=False)
     command = "train", "forecast", "shops.csv", "--target", "sold", "--known", "promo", "--horizon", 7, "--out", "run"
-    summary = cli(*command, "--json", *QUICK).json
+    summary = cli(*command, "--json").json
+    assert summary["model"] == "ensemble"
     assert (summary["series"], summary["headline"], summary["worst_series"][0]["series"]) == (6, "mase", "s2")
     page = Path("run/report.html").read_text()
     assert "The worst series" in page and "<b>s0" not in page
@@ -59,6 +65,12 @@ def test_many_series_with_a_known_input(cli):
     errors = (held["truth"] - held["prediction"]).abs().groupby(held["series"]).mean()
     scaled = errors / learnt.apply(lambda sold: sold.diff(7).abs().mean())
     assert summary["metrics"]["mase"]["value"] == pytest.approx(scaled.mean()) and scaled.median() < 0.3
+    each = pd.read_csv("run/series.csv", index_col="series").loc[errors.index]
+    for rule in ("naive", "seasonal_naive"):
+        np.testing.assert_allclose(
+            each[f"{rule}_mae"], (held["truth"] - held[rule]).abs().groupby(held["series"]).mean()
+        )
+    assert "Seasonal naive MAE" in page
 
     forecast = pd.read_csv(io.StringIO(cli("predict", "run", "shops.csv").stdout))
     assert list(forecast) == ["series", "id", "time", "prediction", "low", "high"] and len(forecast) == 42
@@ -71,7 +83,7 @@ class TestWithoutReports:
     def test_the_test_period_is_scored_first_and_learnt_afterwards(self, tmp_path):
         table, changed = sales(), sales()
         changed.loc[360:, ["sales", "price"]] *= 3
-        options = {"horizon": 3, "settings": TINY}
+        options = {"horizon": 3}
         a, b = (
             thetakit.train_forecast(data, "sales", out=tmp_path / name, **options)
             for name, data in (("a", table), ("b", changed))
@@ -81,6 +93,8 @@ class TestWithoutReports:
         assert early[0].equals(early[1]) and early[0].equals(early[2])
         assert not np.allclose(a.predict(table)["prediction"], b.predict(table)["prediction"], rtol=1e-3)
         assert not thetakit.compare(a, c)["pairs"][0]["differ"]
+        with pytest.raises(thetakit.InputError, match="best at 0"):
+            thetakit.compare(a, c, metric="bias")
         with pytest.raises(thetakit.InputError, match="different data"):
             thetakit.compare(a, b)
 
@@ -98,7 +112,7 @@ class TestWithoutReports:
 
     def test_evaluation_scores_only_what_the_model_has_not_learnt(self, tmp_path):
         table = sales(430)
-        run = thetakit.train_forecast(table[:400], "sales", horizon=3, out=tmp_path / "run", settings=NO_NETWORK)
+        run = thetakit.train_forecast(table[:400], "sales", horizon=3, out=tmp_path / "run")
         later = [run.evaluate(data) for data in (table, table[400:], table[250:])]
         assert all(it["rows"]["test"] == 30 and it["metrics"] == later[0]["metrics"] for it in later)
         again = run.evaluate(table[:400])
@@ -110,7 +124,7 @@ class TestWithoutReports:
 
     def test_runs_on_many_series_are_compared_on_their_test_period_or_on_later_data(self, tmp_path):
         table = shops(days=200)
-        past, options = table[table["date"] < "2022-06-01"], {"horizon": 2, "settings": NO_NETWORK}
+        past, options = table[table["date"] < "2022-06-01"], {"horizon": 2}
         told = thetakit.train_forecast(past, "sold", known="promo", out=tmp_path / "told", **options)
         blind = thetakit.train_forecast(past, "sold", out=tmp_path / "blind", **options)
         later = pd.concat([table, table[table["shop"] == "s1"].assign(shop="new")])
@@ -119,14 +133,14 @@ class TestWithoutReports:
             assert result["pairs"][0]["first"] == str(told.path)
 
     def test_search_over_folds_in_time_on_a_series_without_dates(self, tmp_path):
-        values, settings, search = sales()["sales"].to_numpy(), NO_NETWORK, {"window": [2, 14]}
-        run = thetakit.train_forecast(values, horizon=2, cv=2, search=search, settings=settings, out=tmp_path / "run")
+        values, search = sales()["sales"].to_numpy(), {"window": [2, 14]}
+        run = thetakit.train_forecast(values, horizon=2, cv=2, search=search, out=tmp_path / "run")
         assert run.summary()["selection"]["best"] == {"window": 14} and "no-time-column" in codes(run.summary())
         assert run.predict(values)["time"].tolist() == [401, 402]
 
     @pytest.mark.parametrize("members", ["ets,theta,linear", "network"])
     def test_the_export_of_many_series_forecasts_what_the_run_does(self, tmp_path, members):
-        table, settings = shops(3, 90), {**TINY, "members": members}
+        table, settings = shops(3, 90), {"members": members} | (TINY if members == "network" else {})
         table.loc[table["shop"] == "s0", "sold"] -= 13
         run = thetakit.train_forecast(table, "sold", known="promo", horizon=3, settings=settings, out=tmp_path / "run")
         run.export(tmp_path / "model.onnx")
@@ -146,6 +160,21 @@ class TestWithoutReports:
             expected = run.predict(last_days_emptied(rows, 3))[["prediction", "low", "high"]]
             np.testing.assert_allclose(found, np.nan if shop == "unknown" else expected, rtol=1e-4, atol=1e-4)
 
+    def test_the_export_has_the_curves_and_the_covariates(self, tmp_path):
+        table = demand().assign(lead=lambda table: table["use"].shift(-2).bfill().ffill() % 1)
+        table["use"] += 20 * table["lead"].shift(2).bfill()
+        run = thetakit.train_forecast(table, "use", known="degrees", horizon=2, out=tmp_path / "run")
+        members = run.estimator.ensemble_.members
+        assert members.linear.uses_covariates and members.local.effects.bends.any()
+        assert run.export(tmp_path / "model.onnx")["largest_difference"] < 1e-6
+
+    def test_a_network_is_trained_only_if_something_asks_for_it(self):
+        network = set(Forecaster().get_params()) - set(EnsembleForecaster().get_params()) - {"model"}
+        for name in network:
+            assert auto_model(TrainOptions(settings={name: 1})) == "gru"
+        assert auto_model(TrainOptions(search={"members": ["ets", "linear,network"]})) == "gru"
+        assert auto_model(TrainOptions(settings={"members": "ets", "season": 7})) == "ensemble"
+
     @pytest.mark.realdata
     def test_daily_temperatures(self, real_data, tmp_path):
         path = real_data / "sequences/daily-min-temperatures.csv"
@@ -156,9 +185,9 @@ class TestWithoutReports:
 @pytest.mark.parametrize(
     ("arguments", "phrases"),
     [
-        (("--horizon", 30), ("sales.csv", "60 row(s)", "plus a horizon of 30")),
+        (("--horizon", 30), ("sales.csv", "60 rows", "plus a horizon of 30")),
         (("--horizon", 7, "--set", "window=50"), ("sales.csv", "window of 50")),
-        (("--horizon", 7, "--test-fraction", 0.05), ("3 test row(s)",)),
+        (("--horizon", 7, "--test-fraction", 0.05), ("test period of 3 rows",)),
         (("--horizon", 7, "--test", "sales.csv"), ("not after the training data",)),
         (("--horizon", 7, "--set", "horizon=3"), ("given twice",)),
         (("--horizon", 7, "--set", "known=price"), ("--known",)),
@@ -183,3 +212,8 @@ def test_a_member_that_is_most_of_the_model_is_not_its_baseline(real_data):
     run = thetakit.train_forecast(data, "Temp", horizon=7, settings=settings, out=None)
     assert 0.75 <= run.estimator.weights_["linear"] < 1
     assert set(run.summary()["baseline_metrics"]) == {"naive", "seasonal_naive", "theta"}
+
+
+@pytest.mark.parametrize("run", ["format-2/forecast-gru-regression", "format-2/forecast-lstm-regression"])
+def test_an_old_run_whose_network_has_no_weight_opens_as_the_ensemble(run):
+    assert type(thetakit.load(SAVED_RUNS / run / "run").estimator) is EnsembleForecaster

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import thetakit
-from tests.forecast.samples import NO_NETWORK, codes, sales, shops
+from tests.forecast.samples import codes, sales, shops
 from thetakit import InputError
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import read_cells
@@ -19,20 +21,6 @@ def series_of(tmp_path, header, times, **options):
     return read_series(cells, find_series_columns(cells, Roles("Sales"), reading, is_file=True))
 
 
-@pytest.fixture
-def train(tmp_path):
-    """Trains on the table as a file, and gives the run with its forecast of that file."""
-
-    def trained(table, target=None, horizon=3, **options):
-        number = len(list(tmp_path.glob("*.csv")))
-        table.to_csv(path := tmp_path / f"{number}.csv", index=False)
-        out = tmp_path / f"run{number}"
-        run = thetakit.train_forecast(path, target, horizon=horizon, settings=NO_NETWORK, out=out, **options)
-        return run, run.predict(path)
-
-    return trained
-
-
 @pytest.mark.parametrize(
     ("frequency", "header", "spelling"),
     [
@@ -42,6 +30,7 @@ def train(tmp_path):
         *[("MS", "DATE", form) for form in ("%m-%d-%Y", "%d/%m/%Y", "%m/%d/%y")],
         *[("W-MON", "week", form) for form in ("%G%V", "%G-W%V", "%GW%V", "%G-%V")],
         ("W-MON", "year,week", "%G,%V"),
+        *[("h", "time", f"%Y-%m-%d %H:%M:%S{end}") for end in (" UTC", ".000000 UTC", " GMT", "Z")],
         ("MS", "Year,Month", "%Y,%b"),
         ("D", "year,month,day", "%Y,%m,%d"),
         ("h", "when", "%m/%d/%Y %I:%M %p"),
@@ -52,8 +41,43 @@ def train(tmp_path):
 def test_usual_spellings_give_the_same_series(tmp_path, frequency, header, spelling):
     times = pd.date_range("2020-01-12", periods=60, freq=frequency)
     series = series_of(tmp_path, header, times.strftime(spelling))
-    assert series.times.tolist() == times.tolist()
+    assert series.times.tz_localize(None).tolist() == times.tolist()
     assert series.values.tolist() == [[value] for value in range(60)]
+
+
+def week_numbers(days, numbering):
+    """As strftime gives them, or as Excel's WEEKNUM does: there, week 1 is the one that holds 1 January."""
+    weeks = days.strftime(numbering[-2:]).astype(int)
+    if numbering.startswith("WEEKNUM"):
+        weeks += days.to_period("Y").start_time.strftime(numbering[-2:]) == "00"
+    return weeks
+
+
+@pytest.mark.parametrize(("numbering", "weekday"), [("WEEKNUM %U", 6), ("WEEKNUM %W", 0), ("%U", 6), ("%W", 0)])
+@pytest.mark.parametrize("spelling", ["{}-{:02}", "{}-W{:02}", "{}{:02}", "{}/{}", None])
+def test_weeks_that_are_not_numbered_as_iso_does_are_joined_at_new_year(numbering, weekday, spelling):
+    days = pd.date_range("2020-06-01", "2024-06-01")
+    days = days[np.argmax(days.day_of_week == weekday) :][: 7 * 200]
+    table = pd.DataFrame({"year": days.year, "week": week_numbers(days, numbering), "sold": 1})
+    table = table.groupby(["year", "week"], as_index=False).sum()
+    if spelling:
+        table["week"] = [spelling.format(*pair) for pair in zip(table.pop("year"), table["week"], strict=True)]
+    # Excel's two numberings of these years have the same labels.
+    roles, cells, reading = Roles("sold", weeks_from_monday=numbering == "WEEKNUM %W"), read_cells(table), ReadOptions()
+    with pytest.raises(InputError, match=r'week of New Year.*aggregate="sum"'):
+        read_series(cells, find_series_columns(cells, roles, reading, is_file=False))
+    series = read_series(cells, find_series_columns(cells, replace(roles, aggregate="sum"), reading, is_file=False))
+    assert series.times.tolist() == days[::7].tolist() and (series.target == 7).all()
+
+
+@pytest.mark.parametrize("code", [-99, -999.9, 9999])
+def test_a_code_for_missing_values_is_named_and_then_left_out(train, code):
+    table = sales(200)[["date", "sales"]]
+    lost = np.arange(200) % 31 == 5
+    with pytest.raises(InputError, match=f"is {code} in 7 of the rows.*missing"):
+        train(table.assign(sales=table["sales"].mask(lost, code)))
+    found = train(table.assign(sales=table["sales"].mask(lost, code)), missing=code)[1]
+    pd.testing.assert_frame_equal(found, train(table.assign(sales=table["sales"].mask(lost)))[1])
 
 
 def test_quarters_years_and_summer_time(tmp_path):
@@ -99,9 +123,27 @@ def test_absent_days_may_be_zeros(train):
     sold[:, 0], sold[:, -2:] = 1, [[1, 1], [1, 0]]
     days = np.tile(pd.date_range("2023-01-01", periods=200), 2)
     clean = pd.DataFrame({"date": days, "item": np.repeat(["a", "b"], 200), "sold": sold.ravel()})
-    warnings = {it["code"]: it["message"] for it in train(clean[clean["sold"] > 0])[0].summary()["warnings"]}
-    assert "gaps" in warnings["gaps"].split("may be zeros")[1]
-    pd.testing.assert_frame_equal(train(clean[clean["sold"] > 0], gaps="zero")[1], train(clean)[1])
+    sparse, (run, expected) = clean[clean["sold"] > 0], train(clean)
+    for call in (train, run.predict, run.evaluate):
+        with pytest.raises(InputError, match=r'have no row.* gaps="zero".* gaps="repeat"'):
+            call(sparse)
+    pd.testing.assert_frame_equal(train(sparse, gaps="zero")[1], expected)
+    pd.testing.assert_frame_equal(run.predict(sparse, gaps="zero"), expected)
+    assert "gaps" in codes(train(sparse, gaps="repeat")[0].summary())
+
+
+@pytest.mark.parametrize(("frequency", "rate", "price"), [("D", 0.15, 1), ("D", 2, 19.99), ("MS", 1, 1), ("h", 1, 1)])
+def test_the_job_asks_what_absent_steps_mean_however_sparse_the_sales(train, frequency, rate, price):
+    sold = price * np.random.default_rng(0).poisson(rate, 300)
+    table = pd.DataFrame({"date": pd.date_range("2000-01-01", periods=300, freq=frequency), "sold": sold})
+    with pytest.raises(InputError, match="no row has the value 0"):
+        train(table[sold > 0])
+
+
+def test_absent_steps_of_a_series_far_from_zero_are_missing_values(train):
+    table = sales(200)[["date", "sales"]].sample(frac=0.9, random_state=0)
+    run, forecast = train(table)
+    assert "gaps" in codes(run.summary()) and forecast["prediction"].min() > 45
 
 
 def test_local_times_with_their_zone_give_the_run_of_times_with_offsets(train):

@@ -144,6 +144,9 @@ def train_forecast(
     covariate: str | Sequence[str] = (),
     drop: str | Sequence[str] = (),
     order: str | None = None,
+    aggregate: str | None = None,
+    every: str | None = None,
+    weeks_from_monday: bool = False,
     **options: Any,
 ) -> Run:
     """Train a forecaster of one series or many, score it from a rolling origin on their ends, and save the run.
@@ -154,7 +157,8 @@ def train_forecast(
     from thetakit.io.tabular.series import Roles
     from thetakit.kinds.forecast.record import ForecastRequest
 
-    roles = Roles(target, time, _as_names(series or ()), _as_names(covariate), _as_names(known), _as_names(drop), order)
+    columns = _as_names(series or ()), _as_names(covariate), _as_names(known), _as_names(drop)
+    roles = Roles(target, time, *columns, order, aggregate, every, weeks_from_monday)
     return train("forecast", data, ForecastRequest(roles, horizon), options)
 
 

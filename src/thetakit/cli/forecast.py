@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def train_forecast(
-    data: Annotated[str, typer.Argument(metavar="FILE", help="A table with one row for each series and time.")],
+    data: Annotated[str, typer.Argument(metavar="FILE", help="A table of one series or many, or a log of events.")],
     horizon: Annotated[int, typer.Option(metavar="N", help="How many steps ahead to forecast.")],
     target: Annotated[str | None, column_option("The series to forecast.")] = None,
     time: Annotated[str | None, column_option("Dates or step numbers. Default: the column of dates.")] = None,
@@ -28,6 +28,15 @@ def train_forecast(
     order: Annotated[
         str | None, typer.Option(metavar="oldest-first|newest-first", help="For a table without times.")
     ] = None,
+    aggregate: Annotated[
+        str | None, typer.Option(metavar="sum|mean|count", help="For a log of events: how rows make one value a step.")
+    ] = None,
+    every: Annotated[
+        str | None, typer.Option(metavar="hour|day|week|month|...", help="With --aggregate: the length of a step.")
+    ] = None,
+    weeks_from_monday: Annotated[
+        bool, typer.Option("--weeks-from-monday", help="For week numbers that are not ISO's. Default: from Sunday.")
+    ] = False,
     **options: Any,
 ) -> "Run":
     """Forecast one dated series or many, and compare with the simple answers."""
@@ -35,4 +44,5 @@ def train_forecast(
 
     columns: dict[str, Any] = {"time": time, "covariate": covariate or (), "drop": drop or (), "order": order}
     columns |= {"series": series, "known": known or ()}
-    return training.train_forecast(data, target, horizon=horizon, **columns, **options)
+    rows: dict[str, Any] = {"aggregate": aggregate, "every": every, "weeks_from_monday": weeks_from_monday}
+    return training.train_forecast(data, target, horizon=horizon, **columns, **rows, **options)

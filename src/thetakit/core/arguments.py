@@ -14,6 +14,8 @@ _CHOICES = {
     "threshold": r"f[\d.]*\d|(?:precision|recall)=[\d.]*\d",
     "encoding": r"cp\d+|gbk|utf-\d+",
     "gaps": "zero|repeat",
+    "aggregate": "sum|mean|count",
+    "every": "minute|hour|day|week|month|quarter|year",
     "pages": "first|channels",
     "subfolders": "groups|classes|ignore",
     "letter_case": "keep|ignore",

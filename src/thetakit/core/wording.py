@@ -6,6 +6,7 @@ from collections.abc import Mapping
 _TITLES = {
     "within_one": "Within one grade",
     "mase": "MASE",
+    "ets": "ETS",
     "roc_auc": "ROC AUC",
     "rmse": "RMSE",
     "mae": "MAE",
@@ -31,6 +32,8 @@ def metric_value(name: str, value: float | None) -> str:
     """Shares as percentages, anything else to four digits."""
     if value is None:
         return "undefined"
+    if name == "bias":
+        return f"{value:+z.1%}"
     if name.startswith(_SHARES) or name.endswith("accuracy") or is_f_score(name):
         return f"{value:.1%}"
     if name == "r2" and abs(value) < 1:
@@ -45,6 +48,11 @@ def interval_text(name: str, low: float, high: float) -> str:
     if "%" in larger or "e" in larger or any(end and not round(end, decimals) for end in (low, high)):
         return f"{metric_value(name, low)} to {metric_value(name, high)}"
     return f"{low:{comma}.{decimals}f} to {high:{comma}.{decimals}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 step" and "1,200 steps"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def settings_text(settings: Mapping[str, object]) -> str:

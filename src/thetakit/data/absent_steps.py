@@ -1,13 +1,19 @@
-"""Steps of a series that have no row: filling them with zeros, or warning of them."""
+"""Steps of a series that have no row: filling them with zeros, asking what they stand for, or warning of them."""
 
 from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
-from thetakit.data.calendar import MAX_SERIES_STEPS, Calendar, time_text
+from thetakit.data.calendar import MAX_SERIES_STEPS, Calendar
 from thetakit.data.series import Panel, carried_forward
+from thetakit.data.times import time_text
+
+_SHARE_THAT_MATTERS = 0.01
+# A few returns may be negative.
+_SMALL_COUNT, _LARGE_CHANGE, _MOSTLY = 2, 0.2, 0.9
 
 
 def with_zeros(panel: Panel, calendar: Calendar, indicators: Collection[str] = ()) -> Panel:
@@ -37,21 +43,53 @@ def with_zeros(panel: Panel, calendar: Calendar, indicators: Collection[str] = (
     return filled.take(~absent | (steps - starts[owner] < to_end[owner]))
 
 
-def warn_of_missing_values(panel: Panel, calendar: Calendar, *, may_be_zeros: bool) -> None:
+def refuse_gaps_that_may_be_zeros(panel: Panel, calendar: Calendar | None = None) -> None:
+    """An export of sales has no row for a day without any. Taken as missing, such days make every forecast too high.
+
+    So where no value is zero, though the values come near it, only the person can say what an absent row means.
+    """
+    values = panel.observed()
+    if (values.target == 0).any() or not _come_near_zero(values):
+        return
+    try:
+        calendar = calendar or Calendar.of(panel.times, panel.owner, sparse=True)
+        positions = calendar.positions(panel.times, panel.owner, sparse=True)
+    except InputError:
+        # Irregular times are refused in their own place, or are too old to matter.
+        return
+    absent, steps = np.maximum(np.diff(positions) - 1, 0), (positions[panel.lasts] + 1).sum()
+    if absent.sum() >= _SHARE_THAT_MATTERS * steps:
+        first = int((absent > 0).argmax())
+        raise InputError(
+            f"{absent.sum():,} of {steps:,} steps of {calendar} have no row, first after "
+            f"{_place(panel, first)}, and no row has the value 0. If an absent row means zero, as for a day without "
+            "a sale, give --gaps zero. If its value is unknown, give --gaps repeat."
+        )
+
+
+def _come_near_zero(panel: Panel) -> bool:
+    """Whether a usual series holds small counts, or amounts that often change by a good part of their size."""
+    values = pd.Series(panel.target)
+    series = values.groupby(panel.owner)
+    are_counts = (values % 1 == 0).all() and series.min().median() <= _SMALL_COUNT
+    changes = series.diff().abs().groupby(panel.owner).mean() / series.mean()
+    return bool((values > 0).mean() > _MOSTLY and (are_counts or changes.median() >= _LARGE_CHANGE))
+
+
+def _place(panel: Panel, row: int) -> str:
+    series = "" if panel.names is None else f" in {str(panel.names[panel.owner[row]])!r}"
+    return f"{time_text(panel.times[row])}{series}"
+
+
+def warn_of_missing_values(panel: Panel, calendar: Calendar) -> None:
     """`panel` holds observations only."""
     missing = np.diff(calendar.positions(panel.times, panel.owner)) - 1
     if (missing := np.maximum(missing, 0)).any():
-        longest = int(missing.argmax())
-        where = "" if panel.names is None else f" in {str(panel.names[panel.owner[longest]])!r}"
-        message = (
+        warn(
+            "gaps",
             f"{missing.sum():,} step(s) have no value; the longest gap is {missing.max():,} after "
-            f"{time_text(panel.times[longest])}{where}. Windows repeat the value before a gap, and gaps are not scored."
+            f"{_place(panel, int(missing.argmax()))}. Each counts as the value before it, and is not scored. If an "
+            "absent row means zero, give --gaps zero.",
         )
-        if may_be_zeros and (panel.target > 0).all():
-            message += (
-                " No value is zero, so the absent steps may be zeros, such as days without a sale. If so, the "
-                "forecasts are too high: give --gaps zero."
-            )
-        warn("gaps", message)
     if gapped := [name for name, column in zip(panel.columns, panel.values.T, strict=True) if np.isnan(column).any()]:
         warn("missing-values", f"The input(s) {listing(gapped)} have empty cells, which take the value before them.")

@@ -11,8 +11,9 @@ from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from thetakit.core.errors import InputError, listing, unknown_name
 from thetakit.core.state import Tree
-from thetakit.data.calendar import Calendar, in_zone, plain_times, stored_times, time_text, zone_of
+from thetakit.data.calendar import Calendar
 from thetakit.data.columns import label_text
+from thetakit.data.times import in_zone, plain_times, stored_times, time_text, zone_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +87,10 @@ class Panel:
 
     def observed(self) -> "Panel":
         return self.take(~np.isnan(self.target))
+
+    def once_a_step(self, calendar: Calendar) -> "Panel":
+        """Without the second values of an hour that the local clock repeats."""
+        return self.take(~calendar.repeats(self.times, self.owner))
 
     def tail(self, count: int) -> "Panel":
         """The last `count` observations of each series, with empty inputs filled from before, and the rows after."""

@@ -13,10 +13,10 @@ import pandas as pd
 
 from thetakit.core.errors import ignoring, warn
 from thetakit.core.state import Estimator
-from thetakit.core.wording import metric_value
-from thetakit.data.calendar import in_zone, microseconds, stored_times
+from thetakit.core.wording import counted, metric_title, metric_value
 from thetakit.data.dataset import Dataset, LabelType
 from thetakit.data.series import Backtest, side_by_side
+from thetakit.data.times import in_zone, microseconds, stored_times
 from thetakit.evaluation.comparison import paired_test
 from thetakit.evaluation.evaluator import Evaluator, estimate, sampling_of
 from thetakit.evaluation.models import Model
@@ -86,9 +86,13 @@ class BacktestEvaluator(Evaluator):
         return self.forecasts_of(model.estimator, samples)
 
     def metric_names(self, held: HeldOut) -> list[str]:
-        return ["mae", "rmse", "mase"]
+        # Where the true values largely cancel out, a share of their sum means nothing.
+        adds_up = abs(held.truth.sum()) > np.abs(held.truth).sum() / 2
+        return ["mae", "rmse", "mase", "bias"] if adds_up else ["mae", "rmse", "mase"]
 
     def statistic(self, metric: str, held: HeldOut) -> Statistic:
+        if metric == "bias":
+            return _bias(held.truth, held.predictions.predicted)
         if metric != "mase":
             return mean_error(metric, held.truth, held.predictions.predicted)
         scale, owner = held.extras["scale"], held.extras["owner"]
@@ -106,7 +110,17 @@ class BacktestEvaluator(Evaluator):
         # A combination is seldom clearly better than the best of its own members, and need not be.
         with ignoring("no-better-than-baseline"):
             scores = super().score(held, learnt, seed)
-        self._warn_of_rivals(held, sampling_of(held, seed))
+        rival, is_beaten = self._rival(held, sampling_of(held, seed))
+        name, own = self.headline, {metric: it.value for metric, it in scores.baselines.get(rival, {}).items()}
+        scores = replace(scores, baseline_name=rival.replace("_", " "), baseline=own or scores.baseline)
+        ours, theirs = scores.metrics[name].value, scores.baseline[name]
+        if not is_beaten and ours is not None and theirs is not None:
+            advice = "" if rival in NAIVE_RULES else f" To use that alone, give --set members={rival}."
+            warn(
+                "no-better-than-baseline",
+                f"The model does not {'clearly ' if ours < theirs else ''}beat the baseline ({scores.baseline_name}): "
+                f"{metric_title(name)} is {metric_value(name, ours)} against {metric_value(name, theirs)}.{advice}",
+            )
         return scores
 
     def completed(self, scores: Scores, held: HeldOut, sampling: Sampling) -> Scores:
@@ -115,8 +129,8 @@ class BacktestEvaluator(Evaluator):
         if inside.mean() < self.coverage - 0.1 or (share.high or 1) < self.coverage - 0.02:
             warn(
                 "narrow-bands",
-                f"The {self.coverage:.0%} bands held only {inside.mean():.0%} of the test values. The series has "
-                "changed since the validation period, so expect larger errors than the bands show.",
+                f"The {self.coverage:.0%} prediction intervals held only {inside.mean():.0%} of the test values, so "
+                "plan for larger errors than they show.",
             )
         metrics = {
             name: replace(it, reason=it.reason or "too short a test period") if it.low is None else it
@@ -132,8 +146,8 @@ class BacktestEvaluator(Evaluator):
         if len(np.unique(np.asarray(held.groups))) < _FEWEST_GROUPS_TO_TRUST or forecasts < _FEWEST_FORECASTS_TO_TRUST:
             warn(
                 "small-test-set",
-                f"{forecasts:,} overlapping forecast(s) of {held.extras['step'].max():,} step(s) are too few to tell "
-                "much. Give a longer series, or lower the horizon.",
+                f"{counted(forecasts, 'overlapping forecast')} of {counted(held.extras['step'].max(), 'step')} "
+                "cannot tell much. Give a longer series, or lower the horizon.",
             )
 
     def comparable(self, tests: list[HeldOut]) -> list[HeldOut]:
@@ -149,30 +163,27 @@ class BacktestEvaluator(Evaluator):
         columns |= {"low": extras["low"], "high": extras["high"]}
         return pd.DataFrame(columns | {name: guess.predicted for name, guess in held.baselines.items()})
 
-    def _warn_of_rivals(self, held: HeldOut, sampling: Sampling) -> None:
+    def _rival(self, held: HeldOut, sampling: Sampling) -> tuple[str, bool]:
+        """The baseline, and whether the model clearly beats it: the better naive rule, or a member far ahead."""
         name, model = self.headline, self.statistic(self.headline, held)
         if math.isnan(model.value):
-            return
+            return NAIVE_RULES[0], False
         rivals = {rule: self.statistic(name, its) for rule, its in self.baselines(held, None).items()}
         naive = min(rivals.keys() & set(NAIVE_RULES), key=lambda rule: (rivals[rule].value, rule))
         strongest = min(rivals, key=lambda rule: rivals[rule].value)
         tests = {rule: paired_test(model, rivals[rule], sampling) for rule in (naive, strongest)}
         # A single block of time allows no test, and small-test-set says so.
         if tests[naive].difference >= 0 or (tests[naive].p_value >= 0.05 and sampling.degrees_of_freedom):
-            rule, verdict, advice = (
-                naive,
-                "does not clearly beat" if tests[naive].difference < 0 else "does not beat",
-                "",
-            )
-        elif tests[strongest].difference > _TOLERATED_LOSS * model.value and tests[strongest].p_value < 0.05:
-            rule, verdict, advice = strongest, "does not beat", f" To use that alone, give --set members={strongest}."
-        else:
-            return
-        warn(
-            "no-better-than-baseline",
-            f"The model {verdict} the baseline ({rule.replace('_', ' ')}): {name} is "
-            f"{metric_value(name, model.value)} against {metric_value(name, rivals[rule].value)}.{advice}",
-        )
+            return naive, False
+        is_behind = tests[strongest].difference > _TOLERATED_LOSS * model.value and tests[strongest].p_value < 0.05
+        return (strongest, False) if is_behind else (naive, True)
+
+
+def _bias(truth: np.ndarray, predicted: np.ndarray) -> Statistic:
+    """The sum of the forecasts over that of the truth, less 1. Written so that true values may be negative."""
+    sizes = np.abs(truth)
+    factor = sizes.sum() / truth.sum()
+    return Mean("bias", predicted - truth + sizes, None, lambda ratio: (ratio - 1) * factor, over=sizes)
 
 
 def _codes(groups: np.ndarray | None) -> np.ndarray:

@@ -82,7 +82,7 @@ class Scores:
         """Headings and rows: each metric with its interval and its baselines, the headline first."""
         columns: dict[str, Mapping[str, float | None]] = {"Baseline": self.baseline}
         if self.baselines:
-            columns = {name.replace("_", " ").capitalize(): _values(own) for name, own in self.baselines.items()}
+            columns = {metric_title(name): _values(own) for name, own in self.baselines.items()}
         if self.with_leaks:
             columns["With leaked samples"] = _values(self.with_leaks)
         rows = []

@@ -1,15 +1,18 @@
 """The linear autoregression that all series share."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from thetakit.core.state import Tree
+from thetakit.forecasting.weights import steadily_positive
 
 # Ridge penalties, as multiples of the inputs' variance.
 _PENALTIES = (1e-7, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 10.0)
 _IMPUTATION_ROUNDS = 8
+_LEAST_GAIN_OF_COVARIATES = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,19 +22,25 @@ class Examples:
     past: np.ndarray
     # Where each origin falls in the calendar's cycles, as sines and cosines.
     phases: np.ndarray
+    # The latest values of the covariates.
+    covariates: np.ndarray
     future: np.ndarray
     # (examples,): about how large each one's errors will be, and how much an error of 1 counts.
     sizes: np.ndarray
     costs: np.ndarray
 
+    def without_covariates(self) -> "Examples":
+        return replace(self, covariates=self.covariates[:, :0])
+
 
 @dataclass(frozen=True, eq=False)
 class Autoregression:
-    """Each step ahead as its own linear function of the last values and of the calendar."""
+    """Each step ahead as its own linear function of the last values, the calendar and the covariates."""
 
-    # (lags, horizon), (phases, horizon) and (horizon,).
+    # Each has a column for each step ahead. Where covariates gave no gain, theirs has no rows.
     weights: np.ndarray
     phase_weights: np.ndarray
+    covariate_weights: np.ndarray
     intercept: np.ndarray
     # Whether the series is drawn back to a fixed level. If not, raising the window raises the forecast as much.
     reverts: bool
@@ -43,14 +52,20 @@ class Autoregression:
     def lags(self) -> int:
         return len(self.weights)
 
-    def predict(self, past: np.ndarray, phases: np.ndarray) -> np.ndarray:
-        return past[:, -self.lags :] @ self.weights + phases @ self.phase_weights + self.intercept
+    @property
+    def uses_covariates(self) -> bool:
+        return len(self.covariate_weights) > 0
+
+    def predict(self, past: np.ndarray, phases: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+        forecasts = past[:, -self.lags :] @ self.weights + phases @ self.phase_weights + self.intercept
+        return forecasts + covariates @ self.covariate_weights if self.uses_covariates else forecasts
 
     def errors(self, examples: Examples) -> np.ndarray:
-        return examples.future - self.predict(examples.past, examples.phases)
+        return examples.future - self.predict(examples.past, examples.phases, examples.covariates)
 
     def refitted(self, examples: Examples) -> "Autoregression":
         """With the same choices, on other examples."""
+        examples = examples if self.uses_covariates else examples.without_covariates()
         (plain,) = ridge_path(examples, self.lags, self.reverts, [self.penalty])
         return plain.reweighted(examples, [self.penalty])[0] if self.robust else plain
 
@@ -60,17 +75,29 @@ class Autoregression:
         return ridge_path(examples, self.lags, self.reverts, penalties, weights)
 
     def as_tree(self) -> Tree:
-        choices = {"reverts": self.reverts, "penalty": self.penalty, "robust": self.robust}
-        return {"weights": self.weights, "phase_weights": self.phase_weights, "intercept": self.intercept, **choices}
+        return asdict(self)
 
 
 def fit_autoregression(
-    examples: Examples, lags: Sequence[int], robust: bool, loss: Callable[[Autoregression], float]
+    examples: Examples, validation: Examples, lags: Sequence[int], *, power: int, may_revert: bool, robust: bool
 ) -> Autoregression:
-    """The ridge fit with the least `loss`, which is taken on later data."""
-    paths = [ridge_path(examples, count, reverts, _PENALTIES) for count in lags for reverts in (False, True)]
-    best = min((model for path in paths for model in path), key=loss)
-    return min([best, *best.reweighted(examples, _PENALTIES)], key=loss) if robust else best
+    """The ridge fit with the least |error|^power on `validation`. It may weight large errors down if `robust`."""
+
+    def losses(model: Autoregression) -> np.ndarray:
+        errors = np.abs(model.errors(validation) * validation.costs[:, None])
+        return np.nansum(errors**power, axis=1)
+
+    def best(models: list[Autoregression]) -> Autoregression:
+        return min(models, key=lambda model: losses(model).sum())
+
+    used = examples.without_covariates()
+    forms = product(lags, (False, True) if may_revert else (False,))
+    model = best([model for count, reverts in forms for model in ridge_path(used, count, reverts, _PENALTIES)])
+    if examples.covariates.size:
+        informed = best(ridge_path(examples, model.lags, model.reverts, _PENALTIES))
+        if steadily_positive(losses(model) * (1 - _LEAST_GAIN_OF_COVARIATES) - losses(informed)):
+            model, used = informed, examples
+    return best([model, *model.reweighted(used, _PENALTIES)]) if robust else model
 
 
 def ridge_path(
@@ -82,7 +109,7 @@ def ridge_path(
     weights = weights / weights.sum()
     root = np.sqrt(weights)[:, None]
     anchor = 0.0 if reverts else past[:, -1:]
-    inputs, changes = np.hstack([past, examples.phases]), examples.future - anchor
+    inputs, changes = np.hstack([past, examples.phases, examples.covariates]), examples.future - anchor
     inputs[:, :lags] -= anchor
     centre = weights @ inputs
     inputs -= centre
@@ -105,5 +132,6 @@ def ridge_path(
         intercept = drift - centre @ slopes
         if not reverts:
             slopes[lags - 1] += 1 - slopes[:lags].sum(axis=0)
-        models.append(Autoregression(slopes[:lags], slopes[lags:], intercept, reverts, penalty, robust))
+        parts = np.split(slopes, [lags, lags + examples.phases.shape[1]])
+        models.append(Autoregression(parts[0], parts[1], parts[2], intercept, reverts, penalty, robust))
     return models

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import ClassVar, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,8 @@ from thetakit.data.series import Backtest, Panel, as_panel, ends_held_out, follo
 from thetakit.forecasting.ensemble import Ensemble
 from thetakit.forecasting.fitting import Cases, Trial, choose_setup, refitted, too_short, usual_history, validation_rows
 from thetakit.forecasting.grid import Grid
+from thetakit.forecasting.members import Point
+from thetakit.forecasting.seasons import with_clock
 
 MAX_HORIZON, MAX_WINDOW = 2000, 2000
 # A backtest's origins are thinned so that they forecast about this many values.
@@ -40,6 +42,7 @@ class EnsembleForecaster(Stateful, BaseEstimator):
     window: how many past steps a forecast reads. By default each member reads what suits it.
     season: the steps in a season. By default it is found from the dates and the data.
     coverage: the share of values that the prediction intervals should hold.
+    point: what a forecast aims at: the "mean", which adds up over steps and series, or the "median".
 
     After `fit`, `weights_` holds each member's weight.
     """
@@ -58,6 +61,7 @@ class EnsembleForecaster(Stateful, BaseEstimator):
         window: int | None = None,
         season: int | None = None,
         coverage: float = 0.95,
+        point: Point = "mean",
     ) -> None:
         self.horizon = horizon
         self.series = series
@@ -66,6 +70,7 @@ class EnsembleForecaster(Stateful, BaseEstimator):
         self.window = window
         self.season = season
         self.coverage = coverage
+        self.point = point
 
     def fit(self, X: Series, y: ArrayLike | None = None, X_val: Series = None, y_val: ArrayLike | None = None) -> Self:
         """The validation data follows the series; without it, the last 15% serves.
@@ -97,24 +102,25 @@ class EnsembleForecaster(Stateful, BaseEstimator):
         panel = given.observed()
         if held.all() or panel.take(~held).lengths.max() < self.horizon + 2:
             raise too_short(panel if held.all() else panel.take(~held), self.window or 2, self.horizon)
-        calendar = panel.calendar or Calendar.of(panel.times, panel.owner)
+        calendar = with_clock(panel.calendar or Calendar.of(panel.times, panel.owner), panel.take(~held))
+        panel, held = panel.once_a_step(calendar), held[~calendar.repeats(panel.times, panel.owner)]
         past = Grid.of(panel.take(~held), calendar)
-        setup = choose_setup(past, calendar, self.horizon, self.window, self.season, len(as_names(self.known)))
+        setup = choose_setup(past, self.horizon, self.window, self.season, len(as_names(self.known)), self.point)
         return given, Trial.of(panel, held, past, setup, choose_lags=self.window is None)
 
     def _combine(self, trial: Trial, candidates: list[str]) -> None:
-        weights, intervals = trial.weights_and_intervals(candidates, self.coverage)
+        weights, shift, intervals = trial.combination(candidates, self.coverage)
         learnt = trial.training.series.grid.panel
         last_rows = learnt.take(learnt.lasts)
-        self.validated_ = Ensemble.of(trial.members, self._member_names(), weights, intervals, last_rows)
+        self.validated_ = Ensemble.of(trial.members, self._member_names(), weights, shift, intervals, last_rows)
         self.ensemble_ = self.validated_
 
     def _learn(self, panel: Panel) -> Cases:
         """Fit the members to all of `panel`. Returns what the autoregression learnt from."""
         before = self.ensemble_
         setup = replace(before.members.setup, history=self.window or usual_history(self.season_))
-        members, cases = refitted(replace(before.members, setup=setup), panel.observed())
-        self.ensemble_ = Ensemble.of(members, before.names, before.weights, before.intervals, panel)
+        members, cases = refitted(replace(before.members, setup=setup), panel.observed().once_a_step(setup.calendar))
+        self.ensemble_ = Ensemble.of(members, before.names, before.weights, before.shift, before.intervals, panel)
         return cases
 
     @property
@@ -154,6 +160,7 @@ class EnsembleForecaster(Stateful, BaseEstimator):
         check_number("window", self.window, at_least=2, at_most=MAX_WINDOW, whole=True, optional=True)
         check_number("season", self.season, at_least=1, whole=True, optional=True)
         check_number("coverage", self.coverage, above=0, below=1)
+        check_choice("point", self.point, get_args(Point))
         for name in as_names(self.members) or [""]:
             check_choice("member", name, self.possible_members)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from thetakit.core.errors import InputError
-from thetakit.data.calendar import MAX_SERIES_STEPS, Calendar, microseconds, phases
+from thetakit.data.calendar import MAX_SERIES_STEPS, Calendar, phases
 from thetakit.data.series import Panel, carried_forward
 
 
@@ -14,6 +14,7 @@ from thetakit.data.series import Panel, carried_forward
 class Grid:
     """One row a step, whether or not it was observed. An origin is the last step that a forecast may read."""
 
+    calendar: Calendar
     # The observations, and the step of each.
     panel: Panel
     observed: np.ndarray
@@ -38,7 +39,7 @@ class Grid:
         owner = np.repeat(np.arange(panel.count), lengths)
         values = np.full((len(owner), panel.values.shape[1]), np.nan)
         values[observed] = panel.values
-        return cls(panel, observed, owner, values[:, 0].copy(), carried_forward(values, owner))
+        return cls(calendar, panel, observed, owner, values[:, 0].copy(), carried_forward(values, owner))
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -69,8 +70,8 @@ class Grid:
 
     @cached_property
     def moments(self) -> np.ndarray:
-        """Each step's time in microseconds."""
-        return np.interp(np.arange(len(self)), self.observed, microseconds(self.panel.times))
+        """Each step's time in microseconds, on the calendar's clock."""
+        return np.interp(np.arange(len(self)), self.observed, self.calendar.clock(self.panel.times))
 
     def phases(self, steps: np.ndarray | slice, periods: list[float]) -> np.ndarray:
         """(steps, 4 × periods): where each falls in the calendar's cycles."""

@@ -14,8 +14,6 @@ _BLENDS, _USUAL_BLEND = (0.0, 0.25, 0.5, 0.75, 1.0), 0.5
 _HORIZONS_FOR_HALF = 3
 # A series with fewer steps than this cannot show how much it moves.
 FEWEST_TELLING_STEPS = 8
-# A positive series is forecast to stay above this share of its least value so far.
-FLOOR_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,11 +96,6 @@ class Intervals:
 
     def as_tree(self) -> Tree:
         return {"below": self.below, "above": self.above, "blend": self.blend, "relative": self.relative}
-
-
-def floors(least_values: np.ndarray) -> np.ndarray:
-    """What forecasts and intervals stay above: nothing for a series that has been negative."""
-    return np.where(least_values >= 0, FLOOR_SHARE * least_values, -np.inf)
 
 
 def interval_scores(truth: np.ndarray, low: np.ndarray, high: np.ndarray, coverage: float) -> np.ndarray:

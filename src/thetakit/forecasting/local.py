@@ -34,7 +34,7 @@ class LocalModels:
     @classmethod
     def fit(cls, grid: Grid, known: KnownInputs | None, window: int, season: int) -> "LocalModels":
         identities = Identities(grid.panel.labels, grid.lengths, np.minimum.reduceat(grid.target, grid.starts))
-        effects = Effects(*np.zeros((2, grid.panel.count, 0))) if known is None else known.effects(grid)
+        effects = Effects.none(grid.panel.count) if known is None else known.effects(grid)
         rest = grid if known is None else grid.less(effects.on(grid))
         return cls(identities, effects, Scales.fit(rest, window), Smoothing.fit(rest, season))
 
@@ -90,6 +90,14 @@ class Prepared:
             values = self.rest.target[self.grid.steps_back(origins[start:stop], window, season)]
             past[start:stop] = self.local.scales.in_units(values, self.grid.owner[origins[start:stop]])
         return past
+
+    def covariates(self, origins: np.ndarray, count: int, lags: int) -> np.ndarray:
+        """(origins, lags × count): the last values of the first `count` inputs, standardised within their range."""
+        scales, columns = self.local.scales, slice(1, 1 + count)
+        own = self.grid.owner[origins, None]
+        values = self.grid.filled[:, columns][self.grid.steps_back(origins, lags, 1)]
+        values = np.nan_to_num((values - scales.mean[own, columns]) / scales.scale[own, columns])
+        return values.clip(scales.lowest[own, columns], scales.highest[own, columns]).reshape(len(origins), -1)
 
     def future(self, origins: np.ndarray, horizon: int) -> np.ndarray:
         """(origins, horizon), in each series' units."""

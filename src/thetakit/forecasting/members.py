@@ -1,8 +1,8 @@
 """The forecaster's members once fitted, and the forecast of each."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -11,13 +11,17 @@ from thetakit.data.calendar import Calendar
 from thetakit.data.series import Panel
 from thetakit.forecasting.autoregression import Autoregression
 from thetakit.forecasting.grid import Grid
-from thetakit.forecasting.intervals import Spreads, floors
+from thetakit.forecasting.intervals import Spreads
 from thetakit.forecasting.known_inputs import KnownInputs
 from thetakit.forecasting.local import LocalModels, Prepared
 from thetakit.forecasting.per_series import window_sizes
+from thetakit.forecasting.weights import weighted_mean
 
 MEMBERS = ("ets", "theta", "linear", "network")
 _VALUES_A_BATCH = 2**20
+_MOST_COVARIATE_VALUES = 64
+
+Point = Literal["mean", "median"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Setup:
     """What the members read, and how far they look."""
 
     calendar: Calendar
+    # The steps that the members forecast: those asked for, and spare ones for a night in which the clock skips some.
     horizon: int
     season: int
     # The steps that the network reads, and the most that any member does.
@@ -35,11 +40,22 @@ class Setup:
     # The inputs after the target: first those of which only the past is read, then those that are known ahead.
     covariates: list[str]
     known: list[str]
+    # What a forecast aims at. Means add up, and medians have the least absolute error.
+    point: Point
+    # A series that has never been negative is forecast to stay above this share of its least value.
+    floor_share: float = 0.0
+
+    @property
+    def steps_asked(self) -> int:
+        return self.horizon - self.calendar.steps_skipped
+
+    @property
+    def covariate_lags(self) -> int:
+        """How many steps of each covariate the autoregression may read."""
+        return min(max(_MOST_COVARIATE_VALUES // max(len(self.covariates), 1), 1), self.window)
 
     def as_tree(self) -> Tree:
-        steps = {"horizon": self.horizon, "season": self.season, "window": self.window, "history": self.history}
-        inputs = {"periods": self.periods, "covariates": self.covariates, "known": self.known}
-        return {"calendar": self.calendar.as_tree(), **steps, **inputs}
+        return vars(self) | {"calendar": self.calendar.as_tree()}
 
     @classmethod
     def of_tree(cls, tree: Tree) -> "Setup":
@@ -59,8 +75,11 @@ class Forecasts:
 
     members: dict[str, np.ndarray]
     spreads: Spreads
-    # (origins, 1): what a positive series stays above.
+    # (origins, 1): what a series stays above; minus infinity if it has been negative.
     floors: np.ndarray
+
+    def combined(self, weights: Mapping[str, float], shift: np.ndarray) -> np.ndarray:
+        return np.maximum(weighted_mean(self.members, weights) + shift * self.spreads.recent, self.floors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +125,7 @@ class Members(Preparer):
         linear, sizes = self.linear_forecasts(series, origins)
         found, expected = {"linear": mean + unit * linear}, np.ones_like(linear)
         if spread or "ets" in names:
-            found["ets"], expected = local.smoothing.forecast(*stretches)
+            found["ets"], expected = local.smoothing.forecast(*stretches, mean=setup.point == "mean")
         if "theta" in names:
             found["theta"] = local.smoothing.theta(*stretches)
         if self.network is not None and "network" in names:
@@ -114,18 +133,20 @@ class Members(Preparer):
             found["network"] = mean + unit * (linear + self.error_scale * sizes * outputs)
         effect = series.effect[grid.steps_ahead(origins, setup.horizon)]
         least = np.minimum(local.identities.least[owner], grid.extreme(np.minimum, origins, setup.history))
-        floor = floors(least)[:, None]
+        floor = np.where(least >= 0, setup.floor_share * least, -np.inf)[:, None]
         members = {name: np.maximum(found[name] + effect, floor) for name in MEMBERS if name in names}
         return Forecasts(members, Spreads(unit * sizes, expected), floor)
 
     def linear_forecasts(self, series: Prepared, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """In each series' units, with the size of each window."""
-        window, forecasts, sizes = self.setup.window, [], []
-        steps = max(window, self.linear.lags)
+        setup, forecasts, sizes = self.setup, [], []
+        steps = max(setup.window, self.linear.lags)
+        count = len(setup.covariates) if self.linear.uses_covariates else 0
         for part in in_batches(origins, _VALUES_A_BATCH // steps):
-            past = series.past(part, steps, self.setup.season)
-            forecasts.append(self.linear.predict(past, series.grid.phases(part, self.setup.periods)))
-            sizes.append(window_sizes(past[:, -window:]))
+            past = series.past(part, steps, setup.season)
+            covariates = series.covariates(part, count, setup.covariate_lags)
+            forecasts.append(self.linear.predict(past, series.grid.phases(part, setup.periods), covariates))
+            sizes.append(window_sizes(past[:, -setup.window :]))
         return np.vstack(forecasts), np.vstack(sizes)
 
     def with_future_inputs(self, series: Prepared, steps: np.ndarray, values: np.ndarray) -> Prepared:

@@ -35,8 +35,8 @@ class Rolling:
         if whole_horizons:
             # A series with less than a horizon to score still has its first origin.
             left = grid.ends[panel.owner] - grid.observed
-            rows &= (left >= setup.horizon) | (place == counts[panel.owner] - 1)
-        origins = grid.origins(rows, setup.horizon, most, whole_horizons=False)
+            rows &= (left >= setup.steps_asked) | (place == counts[panel.owner] - 1)
+        origins = grid.origins(rows, setup.steps_asked, most, whole_horizons=False)
         return cls(series, origins, grid.observed[panel.firsts + counts - 1] + 1)
 
     def horizons(self, horizon: int) -> float:

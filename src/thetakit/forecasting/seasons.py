@@ -1,12 +1,18 @@
-"""The length of a season, and the naive forecasts."""
+"""The length of a season, the clock that it keeps, and the naive forecasts."""
+
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy import fft
 
 from thetakit.data.calendar import Calendar
+from thetakit.data.series import Panel
+from thetakit.data.times import DAY, HOUR, UTC_ZONES
 from thetakit.forecasting.grid import Grid
 
 _LONGEST_FOUND_SEASON = 400
+_MINUTE, _CLEARLY_LESS = HOUR / 60, 0.98
 _MANY_SERIES, _MOST_SERIES_ASKED = 20, 200
 
 
@@ -16,10 +22,28 @@ def seasonal_naive(grid: Grid, origins: np.ndarray, horizon: int, season: int) -
     return grid.target[origins[:, None] - np.where(back < grid.steps_seen(origins)[:, None], back, 0)]
 
 
-def find_season(grid: Grid, calendar: Calendar) -> int:
+def with_clock(calendar: Calendar, panel: Panel) -> Calendar:
+    """Shops, offices and traffic keep to the local clock, and the sun does not.
+
+    So the calendar goes by the local clock, unless the series clearly kept to UTC when the clocks changed.
+    """
+    if calendar.zone in UTC_ZONES or calendar.open_times or HOUR % calendar.step or calendar.step < _MINUTE:
+        return calendar
+    changes = pd.Series(panel.target).groupby(panel.owner).diff()
+    changes /= changes.groupby(panel.owner).transform("std")
+
+    def unexplained(by: Calendar) -> float:
+        time_of_day = by.clock(panel.times) % DAY // calendar.step
+        return (changes - changes.groupby([panel.owner, time_of_day]).transform("mean")).pow(2).sum()
+
+    local = replace(calendar, local=True)
+    return calendar if unexplained(calendar) < _CLEARLY_LESS * unexplained(local) else local
+
+
+def find_season(grid: Grid) -> int:
     """Of the calendar's cycles, the one that repeats most closely; without any, the data's own. 1 if there is none."""
     usual_length = np.quantile(grid.lengths, 0.75)
-    seasons = [season for season in calendar.seasons() if season <= usual_length // 2]
+    seasons = [season for season in grid.calendar.seasons() if season <= usual_length // 2]
     if not seasons:
         return _repeating_lag(grid)
     errors = np.array([grid.naive_errors(season) for season in seasons])[:, grid.lengths > max(seasons)]

@@ -82,7 +82,7 @@ class Smoothing(PerSeries):
         return shares / shares.sum(axis=1, keepdims=True)
 
     def forecast(
-        self, grid: Grid, origins: np.ndarray, history: int, season: int, horizon: int
+        self, grid: Grid, origins: np.ndarray, history: int, season: int, horizon: int, *, mean: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """The forecasts from the last `history` steps up to each origin, and the deviations of their errors."""
         series, (starts, stops) = grid.owner[origins], grid.stretches(origins, history)
@@ -97,6 +97,7 @@ class Smoothing(PerSeries):
             ahead = _kernels.smoothing_forecasts(values, starts[rows], stops[rows], parameters, period, horizon)
             spread = self.deviations[series[rows], number, None] * error_growth(parameters, period, horizon)
             if form.logarithmic:
+                ahead += lognormal_shift(spread) * mean
                 ahead = np.exp(np.minimum(ahead, np.log(ceiling[rows, None])))
                 spread *= ahead
             forecasts[rows] += shares[rows, number, None] * ahead
@@ -109,6 +110,11 @@ class Smoothing(PerSeries):
         multiplicative = (grid.extreme(np.minimum, origins, history) > 0) & (seasons > 1)
         alphas = self.theta_alpha[series]
         return _kernels.theta_forecasts(grid.target, starts, stops, alphas, seasons, multiplicative, horizon)
+
+
+def lognormal_shift(deviations: np.ndarray) -> np.ndarray:
+    """The logarithm of the mean over the median. It is limited, because very wide errors are not lognormal."""
+    return np.minimum(deviations, 1) ** 2 / 2
 
 
 def error_growth(parameters: np.ndarray, season: int, horizon: int) -> np.ndarray:

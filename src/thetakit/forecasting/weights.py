@@ -51,7 +51,7 @@ def combination_weights(errors: Mapping[str, np.ndarray], power: int, horizons: 
     return {name: float(weight / weights.sum()) for name, weight in zip(errors, weights, strict=True) if weight}
 
 
-def combined(forecasts: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.ndarray:
+def weighted_mean(forecasts: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.ndarray:
     """Taken from the first member, so that members which agree give exactly their common value."""
     first = forecasts[next(iter(weights))]
     return first + sum(weight * (forecasts[name] - first) for name, weight in weights.items())

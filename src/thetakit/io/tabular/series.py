@@ -8,6 +8,7 @@ from os import PathLike
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pandas.api.types import is_numeric_dtype
 
 from thetakit.core.checks import check_choice
 from thetakit.core.errors import InputError, listing, warn
@@ -27,6 +28,7 @@ from thetakit.data.series import Panel, repeated_time, row_numbers
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import find_column, read_cells
 from thetakit.io.tabular.series_ids import find_id_columns, read_ids
+from thetakit.io.tabular.series_layouts import AGGREGATES, PERIODS, WideTable, aggregated
 from thetakit.io.tabular.series_times import (
     TimeColumns,
     find_time_columns,
@@ -35,10 +37,12 @@ from thetakit.io.tabular.series_times import (
     time_column,
     written_times,
 )
-from thetakit.io.tabular.timed_columns import is_row_counter, source_of
+from thetakit.io.tabular.timed_columns import WEEK_NUMBERINGS, is_row_counter, source_of
 
 ORDERS, GAPS = ("oldest-first", "newest-first"), ("repeat", "zero")
 MAX_KNOWN_LEVELS = 50
+# The name of the target where rows are counted.
+_COUNT = "number of rows"
 _TOTAL = re.compile(r"((grand )?total(e?s|e)?|sum|summe|gesamt|average|mean|итого|合计|总计|合計):?")
 
 TableSource = str | PathLike[str] | ArrayLike
@@ -46,7 +50,7 @@ TableSource = str | PathLike[str] | ArrayLike
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that a person named."""
+    """What a person said of the columns and the rows."""
 
     target: str | None = None
     time: str | None = None
@@ -56,6 +60,10 @@ class Roles:
     drop: Sequence[str] = ()
     # For a table without times: which way its rows run.
     order: str | None = None
+    # For a log of events: how the rows of one time, or of every such period, make one value.
+    aggregate: str | None = None
+    every: str | None = None
+    weeks_from_monday: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,9 @@ class SeriesColumns:
     # How each column of numbers was written, and the values of each known input that is no number.
     numbers: Mapping[str, NumberFormat] = field(default_factory=dict)
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    aggregate: str | None = None
+    every: str | None = None
+    missing: Sequence[str] = ()
 
     @property
     def known_inputs(self) -> list[str]:
@@ -95,13 +106,45 @@ class SeriesColumns:
         return replace(self, time=time, gaps=options.gaps or self.gaps)
 
 
-def series_cells(data: TableSource, options: ReadOptions) -> pd.DataFrame:
-    """The cells of a file, or of a DataFrame with any index of dates or named index as columns."""
+def training_cells(data: TableSource, roles: Roles, options: ReadOptions) -> tuple[pd.DataFrame, Roles]:
+    """The cells as a long table, and the roles of its columns."""
+    cells = _cells(data, options)
+    wide = WideTable.of(cells, may_lack_header=options.header is None)
+    if wide is None or (roles.time in cells and roles.time not in (*wide.times, *wide.coarser)):
+        return cells, roles
+    first, *_, last = wide.times
+    layout = f"{source_of(cells)} has its times in the header, from {first!r} to {last!r}"
+    given: dict[str, object] = {"--order": roles.order, "--known": roles.known, "--covariate": roles.covariates}
+    given |= {"--target": roles.target in wide.cells, "--time": roles.time not in (None, *wide.coarser)}
+    if flags := [flag for flag, value in given.items() if value]:
+        raise InputError(f"{layout}, and the values to forecast below them. Leave out {' and '.join(flags)}.")
+    ids, target = roles.series or wide.id_columns(), roles.target or "value"
+    say(f"{layout}." + (f" The series go by {listing(ids)}." if ids else ""))
+    time = wide.coarser[0] if wide.coarser else wide.part
+    return wide.melted(target, ids), replace(roles, target=target, time=time, series=ids, drop=())
+
+
+def later_cells(data: TableSource, columns: SeriesColumns, options: ReadOptions) -> pd.DataFrame:
+    """The cells of a file that is to be read as the training file was, as a long table."""
+    options = replace(options, missing=(*columns.missing, *options.missing))
+    cells = _cells(data, options)
+    if columns.target not in cells and (wide := WideTable.of(cells, may_lack_header=options.header is None)):
+        cells = wide.melted(columns.target, columns.series)
+    _check_codes(cells, [name for name in columns.numbers if name in cells], options)
+    return cells
+
+
+def _check_codes(cells: pd.DataFrame, names: Sequence[str], options: ReadOptions) -> None:
+    refuse_missing_codes({name: parse_numbers(cells[name])[0] for name in names}, source_of(cells), options.missing)
+
+
+def _cells(data: TableSource, options: ReadOptions) -> pd.DataFrame:
+    """The cells of a file, or of a DataFrame with its index as columns unless that merely numbers the rows."""
     if isinstance(data, str | PathLike):
         cells = read_cells(data, options)
     else:
         frame = pd.DataFrame(data)
-        if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) or any(frame.index.names):
+        if any(frame.index.names) or not is_numeric_dtype(frame.index):
             frame = frame.reset_index(drop=frame.index.name in frame.columns)
         if frame.empty:
             raise InputError("The table has no rows.")
@@ -117,6 +160,7 @@ def series_cells(data: TableSource, options: ReadOptions) -> pd.DataFrame:
 def find_series_columns(cells: pd.DataFrame, roles: Roles, options: ReadOptions, *, is_file: bool) -> SeriesColumns:
     """Unless `roles` names some covariates, every other column of numbers is one."""
     _check_gaps(options)
+    _check_aggregate(roles)
     lists = roles.series, roles.covariates, roles.known, roles.drop
     series, covariates, known, drop = ([find_column(cells, name) for name in names] for names in lists)
     target, time = (None if name is None else find_column(cells, name) for name in (roles.target, roles.time))
@@ -136,27 +180,76 @@ def find_series_columns(cells: pd.DataFrame, roles: Roles, options: ReadOptions,
             f"--order is for a table without times, and {time!r} holds some. Leave it out, or --drop that."
         )
     else:
-        times = find_time_columns(cells, time, [name for name in free if name != time], options)
+        times = find_time_columns(
+            cells, time, [name for name in free if name != time], options, weeks_from_monday=roles.weeks_from_monday
+        )
         free = [name for name in free if name not in times.columns]
     free = [name for name in free if not is_row_counter(cells[name])]
-    if times is not None and not series and (series := find_id_columns(cells, written_times(cells, times), free)):
+    if roles.aggregate is not None and (times is None or (roles.every is not None and not times.dated)):
+        raise InputError(
+            f"{source_of(cells)} has no dates by which to {roles.aggregate} its rows. Name them with --time."
+        )
+    may_find_series = not series and roles.aggregate is None
+    if times is not None and may_find_series and (series := find_id_columns(cells, written_times(cells, times), free)):
         say(f"The times repeat for each {' and '.join(map(repr, series))}, so each is a series of its own.")
         free = [name for name in free if name not in series]
     numeric = [] if covariates and target else [name for name in free if holds_numbers(cells[name])]
-    if target is None:
+    if roles.aggregate == "count":
+        target = _COUNT
+    elif target is None:
         if len(numeric) != 1:
             raise InputError(f"{source_of(cells)}: which of {listing(cells.columns)} is to be forecast? Give --target.")
         free.remove(target := numeric.pop())
-    if unused := [name for name in free if covariates or name not in numeric]:
-        say(f"Left out{'' if covariates else ', because they are not numbers'}: {listing(unused)}.")
-    covariates = covariates or numeric
+    # In a log, the other numbers describe single events.
+    takes_numbers = not covariates and roles.aggregate is None
+    if unused := [name for name in free if not (takes_numbers and name in numeric)]:
+        say(f"Left out{', because they are not numbers' if takes_numbers else ''}: {listing(unused)}.")
+    covariates = numeric if takes_numbers else covariates
     levels = {name: _levels(cells[name]) for name in known if _holds_events(cells[name])}
-    numbers = {name: number_format(cells[name]) for name in (target, *covariates, *known) if name not in levels}
-    values = {name: parse_numbers(cells[name])[0] for name in numbers}
-    refuse_missing_codes(values, source_of(cells), options.missing)
-    return SeriesColumns(
-        target, covariates, times, series, known, roles.order == ORDERS[1], options.gaps, numbers, levels
+    read = [*covariates, *known] if roles.aggregate == "count" else [target, *covariates, *known]
+    numbers = {name: number_format(cells[name]) for name in read if name not in levels}
+    _check_codes(cells, list(numbers), options)
+    columns = SeriesColumns(
+        target,
+        covariates,
+        times,
+        series,
+        known,
+        roles.order == ORDERS[1],
+        options.gaps,
+        numbers,
+        levels,
+        missing=options.missing,
     )
+    return columns if times is None or roles.aggregate is None else _as_log(columns, written_times(cells, times), roles)
+
+
+def _as_log(columns: SeriesColumns, times: pd.Index, roles: Roles) -> SeriesColumns:
+    """A period without events adds up to zero. Events at any time of day go by the day, unless --every differs."""
+    gaps = columns.gaps or (None if roles.aggregate == "mean" else "zero")
+    every = roles.every or ("day" if _are_moments(times) else None)
+    return replace(columns, gaps=gaps, aggregate=roles.aggregate, every=every)
+
+
+def _are_moments(times: pd.Index) -> bool:
+    """Whether the times are those at which things happened, and so lie on no regular steps."""
+    if not isinstance(times, pd.DatetimeIndex) or (times == times.normalize()).all():
+        return False
+    distances = pd.Series(np.diff(times.unique().sort_values().asi8))
+    return bool(len(distances) and (distances == distances.min()).mean() < 0.5)
+
+
+def _check_aggregate(roles: Roles) -> None:
+    if roles.every is not None:
+        check_choice("--every", roles.every, PERIODS)
+        if roles.aggregate is None:
+            raise InputError(
+                f"--every {roles.every} needs to know how to join rows. Add --aggregate sum or --aggregate mean."
+            )
+    if roles.aggregate is not None:
+        check_choice("--aggregate", roles.aggregate, AGGREGATES)
+    if roles.aggregate == "count" and roles.target is not None:
+        raise InputError("--aggregate count forecasts the number of rows, so --target does not apply. Leave it out.")
 
 
 def _check_gaps(options: ReadOptions) -> None:
@@ -207,21 +300,26 @@ def _levels(column: pd.Series) -> list[str]:
 def read_series(cells: pd.DataFrame, columns: SeriesColumns) -> Panel:
     """The target, the covariates and the known inputs. Rows without a target are kept, as NaN."""
     names = [columns.target, *columns.covariates, *columns.known]
-    values = np.column_stack([_values(cells[find_column(cells, name)], name, columns) for name in names])
+    values = np.column_stack([_values(cells, name, columns) for name in names])
     if np.isnan(values[:, 0]).all():
         raise InputError(f"{source_of(cells)}: the column {columns.target!r} is empty. Give the series so far.")
     ids = read_ids(cells, columns.series)
     if columns.time is not None:
-        times = _times(cells, columns.time, ids)
+        times = _times(cells, columns.time, ids, may_repeat=columns.aggregate is not None)
     elif columns.newest_first:
         times = row_numbers(len(cells), None if ids is None else ids[::-1])[::-1] + 1
     else:
         times = row_numbers(len(cells), ids) + 1
     panel = Panel.of(times, values, [columns.target, *columns.covariates, *columns.known_inputs], ids)
+    if columns.aggregate is not None:
+        panel = aggregated(panel, columns.aggregate, columns.every)
     return replace(panel, counted=columns.time is None)
 
 
-def _values(column: pd.Series, name: str, columns: SeriesColumns) -> np.ndarray:
+def _values(cells: pd.DataFrame, name: str, columns: SeriesColumns) -> np.ndarray:
+    if name == columns.target and columns.aggregate == "count":
+        return np.ones(len(cells))
+    column = cells[find_column(cells, name)]
     if name not in columns.levels:
         return to_numbers(column, columns.numbers.get(name))
     levels = list(columns.levels[name])
@@ -232,15 +330,18 @@ def _values(column: pd.Series, name: str, columns: SeriesColumns) -> np.ndarray:
     return np.column_stack([labels == level for level in levels]).astype(float)
 
 
-def _times(cells: pd.DataFrame, columns: TimeColumns, ids: pd.Series | None) -> pd.Index:
+def _times(cells: pd.DataFrame, columns: TimeColumns, ids: pd.Series | None, *, may_repeat: bool) -> pd.Index:
     column = cells[find_column(cells, columns.name)]
     times = on_their_clock(written_times(cells, columns), column, ids, columns)
-    if (pair := repeated_time(times, ids)) is None:
+    if may_repeat or (pair := repeated_time(times, ids)) is None:
         return times
     first, second = pair
-    fix = "Keep one row for each time: add up or average the repeats."
+    is_week = columns.date_format in WEEK_NUMBERINGS or "week" in columns.finer
+    fix = "To add up the rows of each time, train with --aggregate sum, or to average them with --aggregate mean."
     if may_be_change_of_clocks(times[second], times):
         fix = "If the clocks went back in that night, name the zone with --timezone, such as Europe/Berlin."
+    elif is_week and column.iloc[first] != column.iloc[second]:
+        fix = f"The week of New Year has a number in each of its years. {fix}"
     elif ids is None:
         fix += " If the table holds several series, train with --series and the column of their ids."
     where = "" if ids is None else f" in the series {str(ids.iloc[second])!r}"

@@ -13,7 +13,7 @@ from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.timed_columns import source_of
 
 _ID_NAME = re.compile(r"(^|[\W_])(id|no|nbr|code|key|series|store|shop|item|sku|product|dept|site|station|meter)$")
-_MOST_CANDIDATES = 12
+_MOST_CANDIDATES, _FEWEST_ROWS_A_SERIES = 12, 4
 
 
 def find_id_columns(cells: pd.DataFrame, times: pd.Index, free: Sequence[str]) -> list[str]:
@@ -23,28 +23,33 @@ def find_id_columns(cells: pd.DataFrame, times: pd.Index, free: Sequence[str]) -
     if (repeats[moments] > 1).mean() < 0.5:
         return []
     candidates = [name for name in free if _may_be_id(cells[name], repeats.max())][:_MOST_CANDIDATES]
-    codes = {name: pd.factorize(cells[name])[0] for name in candidates}
-
-    def tell_apart(names: Sequence[str]) -> bool:
-        return (
-            bool(names)
-            and not pd.DataFrame({"": moments} | {f" {name}": codes[name] for name in names}).duplicated().any()
-        )
-
-    if alone := [name for name in candidates if tell_apart([name])]:
-        # A shop's number and its name make the same series, and so the same codes.
-        if all((codes[name] == codes[alone[0]]).all() for name in alone):
-            return alone[:1]
+    alone = [name for name in candidates if _tell_apart(cells, moments, [name])]
+    # A shop's number and its name make the same series, and so the same codes.
+    if len({pd.factorize(cells[name])[0].tobytes() for name in alone}) > 1:
         raise InputError(
             f"{source_of(cells)}: its times repeat, and each of {listing(alone)} could tell its series apart. "
             "Choose with --series."
         )
-    if not tell_apart(candidates):
+    found = alone[:1] or fewest_telling_apart(cells, moments, candidates)
+    # In a log of orders, the customer and the product tell the rows apart too, but make no series.
+    return found if found and len(cells) >= _FEWEST_ROWS_A_SERIES * len(cells[found].drop_duplicates()) else []
+
+
+def fewest_telling_apart(cells: pd.DataFrame, moments: np.ndarray, candidates: list[str]) -> list[str]:
+    """Those of `candidates` that it takes for no two rows to agree in them and in `moments`. None, if all fail."""
+    if not _tell_apart(cells, moments, candidates):
         return []
+    if alone := next((name for name in candidates if _tell_apart(cells, moments, [name])), None):
+        return [alone]
     for name in reversed(list(candidates)):
-        if tell_apart(others := [other for other in candidates if other != name]):
+        if _tell_apart(cells, moments, others := [other for other in candidates if other != name]):
             candidates = others
     return candidates
+
+
+def _tell_apart(cells: pd.DataFrame, moments: np.ndarray, names: Sequence[str]) -> bool:
+    keys = [moments, *(pd.factorize(cells[name])[0] for name in names)]
+    return bool(names) and not pd.DataFrame(dict(enumerate(keys))).duplicated().any()
 
 
 def _may_be_id(column: pd.Series, most_at_a_time: int) -> bool:

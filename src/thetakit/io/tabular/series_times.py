@@ -9,20 +9,22 @@ import numpy as np
 import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
-from thetakit.data.calendar import plain_times, zone_of
+from thetakit.core.progress import say
 from thetakit.data.columns import cell_error, fold, to_dates, to_numbers
+from thetakit.data.times import UTC_ZONES, is_offset, plain_times, zone_of
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.timed_columns import (
     CLOCK,
+    FROM_MONDAY,
     TIME_NAMES,
     first_text,
     holds_dates,
-    mondays,
     named_like,
     source_of,
     to_steps,
     to_times,
+    week_starts,
 )
 
 _COARSE_TIME_NAMES = ("year", "yearweek", "yearmonth", "quarter", "month", "week", "day", "hour")
@@ -58,7 +60,9 @@ def time_column(cells: pd.DataFrame, free: list[str]) -> str | None:
     return named_like(free, (*TIME_NAMES, *_COARSE_TIME_NAMES))
 
 
-def find_time_columns(cells: pd.DataFrame, name: str, free: list[str], options: ReadOptions) -> TimeColumns:
+def find_time_columns(
+    cells: pd.DataFrame, name: str, free: list[str], options: ReadOptions, *, weeks_from_monday: bool
+) -> TimeColumns:
     times, spelling = to_times(cells[name])
     dated = isinstance(times, pd.DatetimeIndex)
     finer = _finer_columns(cells, name, times, free) if times.has_duplicates else {}
@@ -68,8 +72,17 @@ def find_time_columns(cells: pd.DataFrame, name: str, free: list[str], options: 
             f"The times in {name!r}, such as {times[0]:g}, look like a spreadsheet's day numbers, and are taken as "
             "plain steps. To get dates and seasons of the calendar, format the column as dates.",
         )
+    if "week" in finer:
+        spelling = week_starts(times.to_numpy(), _part_numbers(cells[finer["week"]]))[1]
+    if spelling in FROM_MONDAY and weeks_from_monday:
+        spelling = FROM_MONDAY[spelling]
+    elif spelling in FROM_MONDAY:
+        say("These are no ISO weeks, and are taken to start on Sunday. If that is wrong, give --weeks-from-monday.")
+    zone = zone_of(times)
+    if spelling is not None and options.timezone is None and zone not in UTC_ZONES and not is_offset(zone):
+        say(f"The offsets in {name!r} change as the clocks of {zone} do. To go by another zone, give --timezone.")
     columns = TimeColumns(name, finer, dated, spelling, options.latest_year, options.timezone)
-    return replace(columns, zoned=zone_of(times) is not None or options.timezone is not None)
+    return replace(columns, zoned=zone is not None or options.timezone is not None)
 
 
 def _finer_columns(cells: pd.DataFrame, name: str, times: pd.Index, free: list[str]) -> dict[str, str]:
@@ -99,7 +112,7 @@ def written_times(cells: pd.DataFrame, columns: TimeColumns) -> pd.Index:
         times = pd.DatetimeIndex(to_dates(column, columns.date_format, allow_missing=False))
     finer = {part: cells[find_column(cells, name)] for part, name in columns.finer.items()}
     if finer.keys() & {"month", "week", "quarter"}:
-        times = _dates_of_parts(times.to_numpy(), finer)
+        times = _dates_of_parts(times.to_numpy(), finer, columns.date_format)
     for part, unit in (("hour", "h"), ("clock", "s")):
         if part in finer:
             times = (times + pd.to_timedelta(to_steps(finer[part]), unit=unit)).as_unit("us")
@@ -140,13 +153,11 @@ def may_be_change_of_clocks(time: object, times: pd.Index) -> bool:
     return time.day_of_week >= 5 and time.month in (3, 4, 9, 10, 11) and (time.hour <= 3 or time.hour == 23)
 
 
-def _dates_of_parts(years: np.ndarray, finer: Mapping[str, pd.Series]) -> pd.Index:
+def _dates_of_parts(years: np.ndarray, finer: Mapping[str, pd.Series], week_numbering: str | None) -> pd.Index:
     part = next(name for name in ("month", "week", "quarter") if name in finer)
-    names = {fold(name): number for number, name in enumerate(calendar.month_abbr)}
-    cells = finer[part].astype(object).map(lambda cell: names.get(fold(cell)[:3], fold(cell).lstrip("qw")))
-    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float)
+    numbers = _part_numbers(finer[part])
     if part == "week":
-        dates = mondays(years, numbers)
+        dates = week_starts(years, numbers, week_numbering)[0]
     else:
         days = to_numbers(finer["day"], allow_missing=False) if "day" in finer else 1
         parts = pd.DataFrame({"year": years, "month": numbers if part == "month" else 3 * numbers - 2, "day": days})
@@ -155,3 +166,10 @@ def _dates_of_parts(years: np.ndarray, finer: Mapping[str, pd.Series]) -> pd.Ind
         problem = "makes no date with the rest of its row. Correct the row."
         raise cell_error(finer[part], int(dates.isna().argmax()), problem)
     return dates.as_unit("us")
+
+
+def _part_numbers(column: pd.Series) -> np.ndarray:
+    """Months, quarters or weeks as numbers, however they are written: Mar, Q2, W07."""
+    names = {fold(name): number for number, name in enumerate(calendar.month_abbr)}
+    cells = column.astype(object).map(lambda cell: names.get(fold(cell)[:3], fold(cell).lstrip("qw")))
+    return pd.to_numeric(cells, errors="coerce").to_numpy(float)

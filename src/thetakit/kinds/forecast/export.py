@@ -4,22 +4,30 @@ Once their parameters are fixed, smoothing and Theta are linear in the values or
 few matrices for each series.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+import pandas as pd
 
 from thetakit.core.errors import InputError
-from thetakit.data.calendar import microseconds
 from thetakit.data.series import Panel
+from thetakit.data.times import microseconds
 from thetakit.export.graph import DOUBLE, FLOAT, Graph
 from thetakit.export.recurrent import as_array, unrolled
 from thetakit.forecasting.forecaster import EnsembleForecaster
 from thetakit.forecasting.grid import Grid
-from thetakit.forecasting.intervals import FEWEST_TELLING_STEPS, FLOOR_SHARE
+from thetakit.forecasting.intervals import FEWEST_TELLING_STEPS
 from thetakit.forecasting.members import Members
 from thetakit.forecasting.per_series import USUAL_SHARE
-from thetakit.forecasting.smoothing import FORMS, MOST_GROWTH, error_growth, smoothing_matrix, theta_matrices
+from thetakit.forecasting.smoothing import (
+    FORMS,
+    MOST_GROWTH,
+    error_growth,
+    lognormal_shift,
+    smoothing_matrix,
+    theta_matrices,
+)
 from thetakit.kinds.forecast.predicting import forecaster_of
 from thetakit.kinds.forecast.record import OpenForecastRun
 from thetakit.pipeline.exporting import OnnxFile
@@ -38,16 +46,17 @@ def to_onnx(run: OpenForecastRun, portable: bool) -> tuple[bytes, dict[str, Any]
     steps = max(min(setup.history, int(np.median(identities.steps))), setup.window, members.linear.lags)
     outputs = _Writer.start(graph, forecaster, steps, named=given.names is not None).forecasts()
     for name, value in outputs.items():
-        graph.output(name, value, float, setup.horizon)
+        graph.output(name, graph("Slice", value, [0], [setup.steps_asked], [1]), float, setup.steps_asked)
     feed, samples = _samples(members, given, steps)
+    clock = ", on the local clock" if setup.calendar.local else ""
     form = {
         "past": f"the last {steps:,} steps of {list(given.columns)}; a missing value repeats the one before it",
         "series": "the series' id; one that training did not have gives NaN",
-        "times": "microseconds since 1970-01-01 of the steps in past",
-        "known": f"the next {setup.horizon:,} steps of {setup.known}",
+        "times": f"microseconds since 1970-01-01 of the steps in past{clock}",
+        "known": f"the next {setup.steps_asked:,} steps of {setup.known}",
     }
     forecast = forecaster.forecast(samples)
-    expected = {name: forecast[name].to_numpy().reshape(-1, setup.horizon) for name in outputs}
+    expected = {name: forecast[name].to_numpy().reshape(-1, setup.steps_asked) for name in outputs}
     file = OnnxFile(graph, run.record, {"inputs": {name: form[name] for name in feed}})
     return file.content, file.check(feed, expected)
 
@@ -55,13 +64,17 @@ def to_onnx(run: OpenForecastRun, portable: bool) -> tuple[bytes, dict[str, Any]
 def _samples(members: Members, given: Panel, steps: int) -> tuple[dict[str, np.ndarray], Panel]:
     """The ends of some series, as the graph takes them and as the forecaster does. Known inputs repeat their past."""
     setup = members.setup
+    if setup.calendar.local:
+        # The graph knows no zones. It takes the steps of the local clock.
+        given = given.once_a_step(setup.calendar)
+        given = replace(given, times=pd.DatetimeIndex(setup.calendar.clock(given.times).view("M8[us]")))
     grid = Grid.of(given.tail(steps), setup.calendar)
     series = np.sort(np.argsort(-grid.lengths, kind="stable")[:_MOST_SERIES_CHECKED])
     series = series[grid.lengths[series] >= steps]
     past = np.nan_to_num(grid.filled[grid.ends[series, None] + np.arange(1 - steps, 1)])
-    future = past[:, np.arange(setup.horizon) % steps]
+    future = past[:, np.arange(setup.steps_asked) % steps]
     future[..., 0] = np.nan
-    offsets = np.arange(1 - steps, setup.horizon + 1)
+    offsets = np.arange(1 - steps, setup.steps_asked + 1)
     rows = np.repeat(grid.panel.lasts[series], len(offsets))
     times = setup.calendar.later(grid.panel.times, rows, np.tile(offsets, len(series)), grid.panel.owner)
     values = np.concatenate([past, future], axis=1).reshape(len(rows), -1)
@@ -97,8 +110,10 @@ class _Writer:
         past, codes = graph.input("past", float, steps, members.local.scales.mean.shape[1]), None
         if named:
             codes = graph.codes(graph.input("series", str), {label: at for at, label in enumerate(labels)}, -1)
-        known = graph.input("known", float, setup.horizon, len(setup.known)) if setup.known else None
-        phases = None
+        known = phases = None
+        if setup.known:
+            known = graph.input("known", float, setup.steps_asked, len(setup.known))
+            known = graph("Gather", known, np.minimum(np.arange(setup.horizon), setup.steps_asked - 1), axis=1)
         if setup.periods:
             times = graph("Slice", graph.input("times", float, steps), [-setup.window], [steps], [1])
             lengths = np.array([period / harmonic for period in setup.periods for harmonic in (1, 2)])
@@ -136,8 +151,11 @@ class _Writer:
         if self.phases is not None:
             now = graph("Cast", graph("Gather", self.phases, -1, axis=1), to=DOUBLE)
             linear = graph("Add", linear, graph("MatMul", now, members.linear.phase_weights))
+        if members.linear.uses_covariates:
+            linear = graph("Add", linear, graph("MatMul", self._covariates(), members.linear.covariate_weights))
         size = self._centred_and_size(self.last(scaled, members.setup.window))[1]
         found, spread = {"linear": graph("Add", mean, graph("Mul", unit, linear))}, graph("Mul", unit, size)
+        shift = graph("Mul", spread, ensemble.shift)
         if "network" in weights:
             correction = graph("Mul", graph("Mul", self._network(rest), spread), float(members.error_scale))
             found["network"] = graph("Add", found["linear"], correction)
@@ -149,12 +167,13 @@ class _Writer:
         if "theta" in weights:
             found["theta"] = self._theta(rest)
         least = graph("Min", graph("ReduceMin", target, [1]), self.own(local.identities.least[:, None]))
-        floor = graph("Where", graph("GreaterOrEqual", least, 0.0), graph("Mul", least, FLOOR_SHARE), -np.inf)
+        floor = graph("Mul", least, float(members.setup.floor_share))
+        floor = graph("Where", graph("GreaterOrEqual", least, 0.0), floor, -np.inf)
         effect = 0.0 if self.known is None else self._effect(self.known)
         parts = [
             graph("Mul", graph("Max", graph("Add", found[name], effect), floor), weights[name]) for name in weights
         ]
-        forecast = graph("Sum", *parts)
+        forecast = graph("Max", graph("Sum", *parts, shift), floor)
         just_begun = self.steps < min(FEWEST_TELLING_STEPS, members.setup.history)
         narrowest = graph("Mul", graph("Abs", forecast), intervals.relative * just_begun)
         below, above = (
@@ -170,7 +189,18 @@ class _Writer:
     def _effect(self, inputs: str) -> str:
         graph, effects = self.graph, self.members.local.effects
         centred = graph("Sub", inputs, self.own(effects.centres[:, None]))
-        return graph("ReduceSum", graph("Mul", centred, self.own(effects.coefficients[:, None])), [2], keepdims=0)
+        effect = graph("Mul", centred, self.own(effects.coefficients[:, None]))
+        if effects.bends.any():
+            beyond = graph("Max", graph("Sub", graph("Unsqueeze", centred, [3]), self.own(effects.knots[:, None])), 0.0)
+            curves = graph("ReduceSum", graph("Mul", beyond, self.own(effects.bends[:, None])), [3], keepdims=0)
+            effect = graph("Add", effect, curves)
+        return graph("ReduceSum", effect, [2], keepdims=0)
+
+    def _covariates(self) -> str:
+        graph, setup = self.graph, self.members.setup
+        stop = 1 + len(setup.covariates)
+        values = graph("Slice", self.last(self.past, setup.covariate_lags), [1], [stop], [2])
+        return graph("Flatten", self._levels(values, slice(1, stop))[1])
 
     def _centred_and_size(self, windows: str) -> tuple[str, str]:
         graph = self.graph
@@ -211,7 +241,7 @@ class _Writer:
         return graph("Cast", outputs, to=DOUBLE)
 
     def _positive_and_logarithms(self, rest: str) -> tuple[str, str]:
-        graph, (count, horizon) = self.graph, (len(self.members.local.identities.labels), self.forecaster.horizon)
+        graph, (count, horizon) = self.graph, (len(self.members.local.identities.labels), self.members.setup.horizon)
         if count * self.steps * horizon * (len(FORMS) + 1) > MAX_MATRIX_VALUES:
             raise InputError(
                 f"Smoothing and Theta take matrices for each of the {count:,} series, which are too large to export. "
@@ -236,8 +266,11 @@ class _Writer:
             period = setup.season if form.seasonal else 1
             matrices = np.array([smoothing_matrix(own, self.steps, period, setup.horizon) for own in parameters])
             ahead = self.times_own(logarithms if form.logarithmic else rest, matrices)
-            spread = self.own(smoothing.deviations[:, number, None] * error_growth(parameters, period, setup.horizon))
+            deviations = smoothing.deviations[:, number, None] * error_growth(parameters, period, setup.horizon)
+            spread = self.own(deviations)
             if form.logarithmic:
+                if setup.point == "mean":
+                    ahead = graph("Add", ahead, self.own(lognormal_shift(deviations)))
                 ahead = graph("Exp", graph("Min", ahead, ceiling))
                 spread = graph("Mul", spread, ahead)
             share = graph("Where", positive, self.own(if_positive[:, [number]]), self.own(otherwise[:, [number]]))

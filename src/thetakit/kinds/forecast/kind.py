@@ -83,7 +83,9 @@ class ForecastKind(Kind[ForecastRequest, ForecastDetails, ForecastArtefacts]):
 
     def advice(self, run: SavedForecastRun) -> str | None:
         if any(warning.code == "narrow-bands" for warning in run.record.warnings):
-            return "Its bands were too narrow in the test period, so plan for larger errors than they show."
+            return (
+                "Its prediction intervals were too narrow in the test period, so plan for larger errors than they show."
+            )
         return "Give thetakit predict the latest data to get the next forecast."
 
     def summary(self, run: SavedForecastRun) -> dict[str, Any]:

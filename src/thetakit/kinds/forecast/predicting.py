@@ -9,12 +9,12 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
-from thetakit.data.absent_steps import warn_of_missing_values, with_zeros
-from thetakit.data.calendar import stored_times
+from thetakit.data.absent_steps import refuse_gaps_that_may_be_zeros, warn_of_missing_values, with_zeros
 from thetakit.data.series import Panel
+from thetakit.data.times import stored_times
 from thetakit.forecasting.forecaster import EnsembleForecaster
 from thetakit.io.options import ReadOptions
-from thetakit.io.tabular.series import SeriesColumns, TableSource, read_series, series_cells
+from thetakit.io.tabular.series import TableSource, later_cells, read_series
 from thetakit.io.tabular.timed_columns import source_of
 from thetakit.kinds.forecast.record import OpenForecastRun, Outlook
 
@@ -23,14 +23,12 @@ def predict(run: OpenForecastRun, data: TableSource | None, reading: ReadOptions
     forecaster = forecaster_of(run)
     if data is None:
         return forecaster.forecast(Panel.of_tree(run.artefacts.series)).rename(columns={"step": "id"})
-    panel, columns, source = read_for(run, data, reading)
+    panel, source = read_for(run, data, reading)
     members = forecaster.ensemble_.members
     with about(source):
         forecast = forecaster.forecast(panel)
         recent = panel.observed().tail(members.setup.window)
-        # The zeros of a whole series may all lie before its last window.
-        may_be_zeros = columns.gaps is None and not (panel.target == 0).any()
-        warn_of_missing_values(recent, members.setup.calendar, may_be_zeros=may_be_zeros)
+        warn_of_missing_values(recent, members.setup.calendar.real)
     if panel.names is not None and (new := members.local.find(panel.labels) < 0).any():
         say(f"{new.sum():,} series are new, and were fitted to the values given: {listing(panel.names[new], most=3)}.")
     return forecast.rename(columns={"step": "id"})
@@ -40,14 +38,17 @@ def forecaster_of(run: OpenForecastRun) -> EnsembleForecaster:
     return cast(EnsembleForecaster, run.model.estimator)
 
 
-def read_for(run: OpenForecastRun, data: TableSource, reading: ReadOptions) -> tuple[Panel, SeriesColumns, str]:
-    """The series in `data`, how they were read, and the file's name."""
-    cells, columns = series_cells(data, reading), run.details.columns.under(reading)
+def read_for(run: OpenForecastRun, data: TableSource, reading: ReadOptions) -> tuple[Panel, str]:
+    """The series in `data`, and the file's name."""
+    columns, calendar = run.details.columns.under(reading), forecaster_of(run).ensemble_.members.setup.calendar.real
+    cells = later_cells(data, columns, reading)
     panel = read_series(cells, columns)
-    if columns.gaps == "zero":
-        with about(source_of(cells)):
-            panel = with_zeros(panel, forecaster_of(run).ensemble_.members.setup.calendar, columns.indicators)
-    return panel, columns, source_of(cells)
+    with about(source_of(cells)):
+        if columns.gaps is None:
+            refuse_gaps_that_may_be_zeros(panel, calendar)
+        elif columns.gaps == "zero":
+            panel = with_zeros(panel, calendar, columns.indicators)
+    return panel, source_of(cells)
 
 
 def outlook_of(forecaster: EnsembleForecaster, panel: Panel) -> Outlook | None:

@@ -1,6 +1,6 @@
 """What a person asks of a forecasting job, and what its run keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,6 +27,8 @@ class ForecastDetails:
     season: int | None = None
     # Each member's share of the forecast.
     weights: Mapping[str, float] = field(default_factory=dict)
+    # Whether any member that has a share reads the covariates.
+    uses_covariates: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,16 @@ class Outlook:
 
 
 @dataclass(frozen=True, eq=False)
+class Curve:
+    """What a known input adds to the forecast of one series, against its median value."""
+
+    name: str
+    series: int
+    inputs: np.ndarray
+    effects: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class ForecastArtefacts:
     # All that the run was given, as `Panel.as_tree` has it.
     series: Tree = field(default_factory=dict)
@@ -50,6 +62,7 @@ class ForecastArtefacts:
     # None if the data did not hold the future values of the known inputs.
     outlook: Outlook | None = None
     gradients: Mapping[str, np.ndarray] = field(default_factory=dict)
+    curves: Sequence[Curve] = ()
 
 
 SavedForecastRun = SavedRun[ForecastDetails, ForecastArtefacts]

@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from thetakit.core.errors import listing
-from thetakit.core.wording import metric_title, metric_value
-from thetakit.data.calendar import in_zone, time_text
+from thetakit.core.wording import counted, metric_title, metric_value
 from thetakit.data.series import Panel
+from thetakit.data.times import in_zone, time_text
 from thetakit.evaluation.predictions import HeldOut
+from thetakit.evaluation.scores import defined
 from thetakit.kinds.forecast.record import SavedForecastRun
 from thetakit.kinds.forecast.scoring import by_series
 from thetakit.report import gradients, training
@@ -23,7 +24,7 @@ _COLOURS = {"naive": GREY, "seasonal_naive": ORANGE, "linear": GREEN, "ets": PUR
 _TITLES = {"ets": "exponential smoothing", "theta": "Theta", "linear": "linear autoregression"}
 _HALF = (4.8, 2.6)
 _MOST_POINTS, _STEPS_IN_CLOSE_UP = 1500, 120
-_SERIES_DRAWN, _SERIES_LISTED, _STEPS_LISTED = 4, 10, 14
+_SERIES_DRAWN, _SERIES_LISTED, _STEPS_LISTED, _CURVES_DRAWN = 4, 10, 14, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +55,12 @@ class _Page:
             axes.set_title(str(self.panel.names[series]))
         return axes
 
+    def chart_name(self, name: str, series: int) -> str:
+        return name if self.panel.names is None else f"{name}:{self.panel.names[series]}"
+
     def draw_forecast(self, axes: Axes, times: np.ndarray, values: list[np.ndarray], *, labelled: bool) -> None:
         (middle, low, high), at = values, self.clock(times)
-        labels = ("forecast", f"{self.coverage:.0%} band") if labelled else ("", "")
+        labels = ("forecast", f"{self.coverage:.0%} interval") if labelled else ("", "")
         axes.plot(at, middle, color=BLUE, linewidth=1.6, marker="o" if len(at) == 1 else None, label=labels[0])
         if len(at) == 1:
             axes.vlines(at, low, high, color=BLUE, alpha=0.3, linewidth=4, label=labels[1])
@@ -70,7 +74,7 @@ def sections(run: SavedForecastRun) -> list[Section]:
     if test is not None:
         tested = _worst_series(page, test) if "series" in test.extras else _against_truth(page, test)
         found += [tested, _baselines(page, test), _by_horizon(page, test)]
-    found += [_members(run), training.learning_curves(run.record)]
+    found += [_known_inputs(page), _members(run), training.learning_curves(run.record)]
     if run.artefacts.gradients:
         found.append(gradients.through_time(run.artefacts.gradients, run.record.model))
     return [*found, training.model_choice(run.record), training.details(run.record)]
@@ -92,8 +96,8 @@ def _outlook(page: _Page) -> Section:
         axes.plot(times[recent], values[recent], color=_INK, linewidth=1, label="so far")
         parts = [part[row] for part in (outlook.predicted, outlook.low, outlook.high)]
         page.draw_forecast(axes, outlook.times[row], parts, labelled=True)
-        charts.append(chart(axes, "forecast"))
-    text = f"The next {details.horizon:,} step(s), with a band that should hold {page.coverage:.0%} of the true values."
+        charts.append(chart(axes, page.chart_name("forecast", series)))
+    text = f"The next {counted(details.horizon, 'step')}, with the {page.coverage:.0%} prediction interval."
     if panel.count > 1:
         largest = f"These are the {len(shown)} largest of {panel.count:,} series. " if len(shown) < panel.count else ""
         return Section(title, [Text(f"{text} {largest}thetakit predict writes the numbers."), *charts])
@@ -111,33 +115,37 @@ def _outlook(page: _Page) -> Section:
 
 def _against_truth(page: _Page, test: HeldOut) -> Section:
     close_up = _close_up(page, test, 0, WIDE)
-    return Section("Forecast against truth", [_overview(page, test), close_up, Text(_bands_held(page))])
+    return Section("Forecast against truth", [_overview(page, test), close_up, Text(_totals_and_intervals(page))])
 
 
-def _bands_held(page: _Page) -> str:
+def _totals_and_intervals(page: _Page) -> str:
     scores = page.run.record.scores
     assert scores is not None and scores.bands is not None
-    return f"The {page.coverage:.0%} bands held {scores.bands.held.value:.1%} of the test values."
+    text = f"The {page.coverage:.0%} prediction intervals held {scores.bands.held.value:.1%} of the test values."
+    if "bias" in scores.metrics and (bias := scores.metrics["bias"].value) is not None:
+        text += f" The forecasts add up to {1 + bias:.1%} of the true total."
+    return text
 
 
 def _worst_series(page: _Page, test: HeldOut) -> Section:
     table = by_series(test)
+    # The forecast that MASE is scaled by.
+    rule = "seasonal_naive" if "seasonal_naive" in test.baselines else "naive"
     rows = [
         [
-            row.series,
-            *(metric_value("", None if np.isnan(value) else value) for value in row[2:5]),
-            f"{row.in_band:.0%}",
+            str(row["series"]),
+            *(metric_value(name, defined(row[name])) for name in ("mase", "mae", f"{rule}_mae", "bias")),
+            f"{row['in_band']:.0%}",
         ]
-        for row in table.head(_SERIES_LISTED).itertuples()
+        for _, row in table.head(_SERIES_LISTED).iterrows()
     ]
     text = (
-        f"The model has a smaller error than both naive forecasts on {(table['mae'] < table['naive_mae']).sum():,} of "
-        f"{len(table):,} series. {_bands_held(page)} MASE is a series' error as a multiple of the seasonal naive "
-        "forecast's error before the test period, so a large one often marks a series that has changed."
+        f"The model has a smaller error than the {_title(rule)} forecast on "
+        f"{(table['mae'] < table[f'{rule}_mae']).sum():,} of {len(table):,} series. {_totals_and_intervals(page)} "
+        f"MASE is a series' error as a multiple of the {_title(rule)} forecast's error before the test period."
     )
-    listed = Table(
-        ["Series", "MASE", "MAE", "Naive MAE", "In the band"], rows, "The run's series.csv lists every series."
-    )
+    headings = ["Series", "MASE", "MAE", f"{_title(rule).capitalize()} MAE", "Bias", "In the interval"]
+    listed = Table(headings, rows, "The run's series.csv lists every series.")
     charts = [_close_up(page, test, series, _HALF) for series in table.index[:_SERIES_DRAWN]]
     return Section("The worst series", [Text(text), listed, *charts])
 
@@ -149,7 +157,7 @@ def _overview(page: _Page, test: HeldOut) -> Chart:
     ahead = test.extras["step"].max()
     furthest = np.flatnonzero(test.extras["step"] == ahead)
     drawn = furthest[_extremes(test.predictions.predicted[furthest])]
-    label = f"forecast {ahead:,} step(s) ahead"
+    label = f"forecast {counted(ahead, 'step')} ahead"
     axes.plot(page.clock(test.ids[drawn]), test.predictions.predicted[drawn], color=BLUE, linewidth=0.9, label=label)
     start = page.clock(test.extras["origin"][:1])[0]
     axes.axvspan(start, times[-1], color=PURPLE, alpha=0.06, linewidth=0, label="test period")
@@ -183,8 +191,10 @@ def _close_up(page: _Page, test: HeldOut, series: int, size: tuple[float, float]
         parts = [own.predictions.predicted[rows], own.extras["low"][rows], own.extras["high"][rows]]
         page.draw_forecast(axes, own.ids[rows], parts, labelled=not number)
     if page.panel.names is not None:
-        return chart(axes, "backtest")
-    return chart(axes, "backtest", f"The last {len(shown):,} forecast(s) of the test period that do not overlap.")
+        return chart(axes, page.chart_name("backtest", series))
+    return chart(
+        axes, "backtest", f"The last {counted(len(shown), 'forecast')} of the test period that do not overlap."
+    )
 
 
 def _baselines(page: _Page, test: HeldOut) -> Section:
@@ -192,29 +202,26 @@ def _baselines(page: _Page, test: HeldOut) -> Section:
     assert scores is not None
     forecasts = len(pd.DataFrame({name: test.extras[name] for name in ("owner", "origin")}).drop_duplicates())
     method = (
-        f"{forecasts:,} forecasts of {record.details.horizon:,} step(s) were made from a rolling origin, each from its "
-        "series up to that origin, by a model that had not learnt from the test period."
+        f"The scores are of {counted(forecasts, 'forecast')} of {counted(record.details.horizon, 'step')} from a "
+        "rolling origin. Each saw its series only up to that origin, and the model had not learnt from the test period."
     )
+    rivals = {"this model": scores.metrics} | {_title(rule): own for rule, own in scores.baselines.items()}
+    headline, others = scores.headline, [metric for metric in scores.metrics if metric != scores.headline]
+    headings = ["Forecast", metric_title(headline), "95% interval", *map(metric_title, others)]
     rows = [
         [
             name,
-            *(
-                text
-                for metric in scores.metrics
-                for text in (metric_value(metric, own[metric].value), own[metric].interval_text(metric))
-            ),
+            metric_value(headline, own[headline].value),
+            own[headline].interval_text(headline),
+            *(metric_value(metric, own[metric].value) for metric in others),
         ]
-        for name, own in {
-            "this model": scores.metrics,
-            **{_title(rule): its for rule, its in scores.baselines.items()},
-        }.items()
+        for name, own in rivals.items()
     ]
-    headings = ["Forecast", *(text for metric in scores.metrics for text in (metric_title(metric), "95% interval"))]
     season = record.details.season or 1
     seasonal = f"Seasonal naive repeats the last {season:,} steps" if season > 1 else "No season was found"
     caption = (
         f"Naive repeats the last value. {seasonal}. Any others are members of the model, each alone. The intervals "
-        "compare long blocks of time or whole series, because neighbouring errors are alike."
+        f"compare whole {scores.groups_are}, because neighbouring errors are alike."
     )
     return Section("Against the baselines", [Text(method), Table(headings, rows, caption)])
 
@@ -236,10 +243,25 @@ def _by_horizon(page: _Page, test: HeldOut) -> Section:
     return Section("Error by horizon", [chart(axes, "error_by_horizon")])
 
 
+def _known_inputs(page: _Page) -> Section:
+    curves, charts = page.run.artefacts.curves[:_CURVES_DRAWN], []
+    for curve in curves:
+        axes = new_axes(curve.name, f"Effect on {page.panel.columns[0]}", _HALF)
+        axes.axhline(0, color=GREY, linewidth=0.8)
+        axes.plot(curve.inputs, curve.effects, color=BLUE, linewidth=1.8)
+        charts.append(chart(axes, f"effect:{curve.name}"))
+    text = "What the model adds to a forecast at each value of an input, against the input's median value."
+    if curves and page.panel.names is not None:
+        text += f" Each series has its own curves. These are of the largest, {page.panel.names[curves[0].series]}."
+    return Section("Known inputs", [Text(text), *charts] if charts else [])
+
+
 def _members(run: SavedForecastRun) -> Section:
     titles = _TITLES | {"network": f"linear autoregression, corrected by the {run.record.model}"}
     rows = [[titles[name], f"{weight:.0%}"] for name, weight in run.record.details.weights.items()]
     caption = "The forecast is a weighted mean of these members. Validation data chose the weights."
+    if (covariates := run.record.details.columns.covariates) and not run.record.details.uses_covariates:
+        caption += f" None of them uses the past values of {listing(covariates)}."
     return Section("What the model is made of", [Table(["Member", "Weight"], rows, caption)])
 
 

@@ -7,8 +7,9 @@ import pandas as pd
 
 from thetakit.core.progress import say
 from thetakit.data.absent_steps import warn_of_missing_values
-from thetakit.data.calendar import Calendar, in_zone, time_text, zone_of
+from thetakit.data.calendar import Calendar
 from thetakit.data.series import Panel, followed_by
+from thetakit.data.times import in_zone, time_text, zone_of
 from thetakit.evaluation.backtest import NAIVE_RULES, BacktestEvaluator, scored_steps
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.io.options import ReadOptions
@@ -26,11 +27,11 @@ def evaluate(run: OpenForecastRun, data: TableSource, reading: ReadOptions, *, r
     """Score forecasts of whatever part of `data` the model has not learnt from."""
     from thetakit.kinds.forecast.predicting import about, forecaster_of, outlook_of, read_for
 
-    given, columns, source = read_for(run, data, reading)
+    given, source = read_for(run, data, reading)
     forecaster, saved = forecaster_of(run), Panel.of_tree(run.artefacts.series).observed()
-    calendar, panel = forecaster.ensemble_.members.setup.calendar, given.observed()
+    calendar, panel = forecaster.ensemble_.members.setup.calendar.real, given.observed()
     with about(source):
-        warn_of_missing_values(panel, calendar, may_be_zeros=columns.gaps is None)
+        warn_of_missing_values(panel, calendar)
         scored = ~_learnt(panel, saved, run.artefacts.unlearnt_rows)
         if all_learnt := not scored.any():
             scored = ~scored
@@ -54,7 +55,9 @@ def evaluate(run: OpenForecastRun, data: TableSource, reading: ReadOptions, *, r
     count = min(count, len(pd.DataFrame({"series": held.extras["owner"], "time": held.ids}).drop_duplicates()))
     details = replace(run.details, zone=zone_of(panel.times))
     record = replace(result.record, rows=replace(result.record.rows, test=count), details=details)
-    return replace(result, record=record, artefacts=replace(run.artefacts, series=given.as_tree(), outlook=outlook))
+    return replace(
+        result, record=record, artefacts=replace(run.artefacts, series=given.as_tree(), outlook=outlook, curves=())
+    )
 
 
 def _repeats(panel: Panel, saved: Panel) -> np.ndarray:
@@ -95,20 +98,17 @@ def _leading_up_to(panel: Panel, saved: Panel, calendar: Calendar) -> np.ndarray
 
 
 def by_series(held: HeldOut) -> pd.DataFrame:
-    """Each series' errors beside those of the better naive forecast, the worst MASE first."""
-    guesses = {
-        "mae": held.predictions,
-        **{rule: held.baselines[rule] for rule in NAIVE_RULES if rule in held.baselines},
-    }
+    """Each series' errors beside those of the naive forecasts, the worst MASE first."""
+    guesses = {"mae": held.predictions}
+    guesses |= {f"{rule}_mae": held.baselines[rule] for rule in NAIVE_RULES if rule in held.baselines}
     steps = pd.DataFrame({name: np.abs(held.truth - guess.predicted) for name, guess in guesses.items()})
     steps["in_band"] = (held.extras["low"] <= held.truth) & (held.truth <= held.extras["high"])
-    steps["scale"] = held.extras["scale"]
-    owners, firsts = np.unique(held.extras["owner"], return_index=True)
-    means = steps.groupby(held.extras["owner"]).mean()
-    table = pd.DataFrame({"series": held.extras["series"][firsts]}, owners)
-    table = table.assign(mase=means["mae"] / means["scale"], mae=means["mae"])
-    table = table.assign(naive_mae=means.filter(NAIVE_RULES).min(axis=1), in_band=means["in_band"])
-    return table.sort_values("mase", ascending=False, kind="stable")
+    steps = steps.assign(scale=held.extras["scale"], truth=held.truth, predicted=held.predictions.predicted)
+    table = steps.groupby(held.extras["owner"]).mean()
+    table["series"] = held.extras["series"][np.unique(held.extras["owner"], return_index=True)[1]]
+    table["mase"] = table["mae"] / table["scale"]
+    table["bias"] = table["predicted"] / table["truth"].where(table["truth"] > 0) - 1
+    return table[["series", "mase", *guesses, "bias", "in_band"]].sort_values("mase", ascending=False, kind="stable")
 
 
 def tables(run: SavedForecastRun) -> dict[str, pd.DataFrame]:

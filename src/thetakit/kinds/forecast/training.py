@@ -13,21 +13,30 @@ from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.extras import require_torch
 from thetakit.core.progress import say
 from thetakit.core.state import Estimator
-from thetakit.data.absent_steps import warn_of_missing_values, with_zeros
-from thetakit.data.calendar import Calendar, stored_times, zone_of
+from thetakit.core.wording import counted
+from thetakit.data.absent_steps import refuse_gaps_that_may_be_zeros, warn_of_missing_values, with_zeros
+from thetakit.data.calendar import Calendar
 from thetakit.data.dataset import TEST, TRAIN, Dataset
 from thetakit.data.fingerprint import sample_digests
 from thetakit.data.series import Panel, ends_held_out, followed_by, lateness
 from thetakit.data.split import DEFAULT_TEST_FRACTION, Split
+from thetakit.data.times import stored_times, zone_of
 from thetakit.evaluation.backtest import scored_steps
 from thetakit.evaluation.models import ModelSpec
 from thetakit.evaluation.predictions import HeldOut
 from thetakit.forecasting.fitting import validation_rows
 from thetakit.forecasting.forecaster import MAX_HORIZON, EnsembleForecaster, as_names
-from thetakit.io.tabular.series import SeriesColumns, TableSource, find_series_columns, read_series, series_cells
+from thetakit.io.tabular.series import (
+    SeriesColumns,
+    TableSource,
+    find_series_columns,
+    later_cells,
+    read_series,
+    training_cells,
+)
 from thetakit.io.tabular.timed_columns import source_of
 from thetakit.kinds.forecast.predicting import about, outlook_of
-from thetakit.kinds.forecast.record import ForecastArtefacts, ForecastDetails, ForecastRequest
+from thetakit.kinds.forecast.record import Curve, ForecastArtefacts, ForecastDetails, ForecastRequest
 from thetakit.kinds.forecast.scoring import evaluator_of
 from thetakit.pipeline.job import Candidate, Job, Plan, Trained
 from thetakit.pipeline.options import TrainOptions
@@ -35,7 +44,7 @@ from thetakit.pipeline.options import TrainOptions
 if TYPE_CHECKING:
     from thetakit.neural import Forecaster
 
-_SHORTEST_WINDOW = 2
+_SHORTEST_WINDOW, _CURVE_POINTS = 2, 100
 # Named here because the class that has them cannot be imported without torch.
 _NETWORK_SETTINGS = (
     *("hidden_size", "num_layers", "bidirectional", "reset_after", "dropout", "clip", "learning_rate", "weight_decay"),
@@ -74,13 +83,17 @@ class ForecastJob(Job[ForecastDetails, ForecastArtefacts]):
         if has_network and "network" not in scored.weights_:
             warn(
                 "linear-only",
-                f"The {trained.model.spec.name} gave no steady gain over the linear autoregression on the "
-                f"validation data, so it is switched off. The forecasts come from {listing(scored.weights_)}.",
+                f"The {trained.model.spec.name} earned no weight on the validation data, so it is switched off. "
+                f"The forecasts come from {listing(scored.weights_)}.",
             )
-        details = replace(self.details, season=scored.season_, weights=scored.weights_)
-        outlook = outlook_of(cast(EnsembleForecaster, trained.saved_model.estimator), self.given)
+        details = replace(
+            self.details, season=scored.season_, weights=scored.weights_, uses_covariates=_uses_covariates(scored)
+        )
+        saved = cast(EnsembleForecaster, trained.saved_model.estimator)
         gradients = cast("Forecaster", scored).gradients_ if has_network else {}
-        return details, ForecastArtefacts(self.given.as_tree(), 0, outlook, gradients)
+        return details, ForecastArtefacts(
+            self.given.as_tree(), 0, outlook_of(saved, self.given), gradients, _curves(saved, self._panel)
+        )
 
     @property
     def _panel(self) -> Panel:
@@ -97,12 +110,30 @@ class ForecastJob(Job[ForecastDetails, ForecastArtefacts]):
         return replace(steps, extras={**steps.extras, "owner": panel.series_in(whole)[steps.extras["owner"]]})
 
 
+def _uses_covariates(forecaster: EnsembleForecaster) -> bool:
+    weights = forecaster.weights_
+    return "network" in weights or ("linear" in weights and forecaster.ensemble_.members.linear.uses_covariates)
+
+
+def _curves(forecaster: EnsembleForecaster, panel: Panel) -> list[Curve]:
+    """The effect of each known input that takes more than two values, on the largest series."""
+    members, series = forecaster.ensemble_.members, int(np.bincount(panel.owner, np.abs(panel.target)).argmax())
+    effects, curves = members.local.effects.take(members.local.find(panel.labels[[series]])), []
+    for column, name in enumerate(members.setup.known):
+        values = pd.Series(panel.values[panel.owner == series, list(panel.columns).index(name)]).dropna()
+        if values.nunique() > 2:
+            inputs = np.linspace(values.min(), values.max(), _CURVE_POINTS)
+            effect = effects.of_input(column, inputs, np.zeros(_CURVE_POINTS, int))
+            curves.append(Curve(name, series, inputs, effect - np.interp(values.median(), inputs, effect)))
+    return curves
+
+
 def read_job(data: TableSource, request: ForecastRequest, options: TrainOptions, spec: ModelSpec) -> ForecastJob:
     _check_options(options, request.horizon)
     forecaster = cast(EnsembleForecaster, spec.build("regression", {**options.settings, "horizon": request.horizon}))
     forecaster.check_settings()
-    cells = series_cells(data, options.reading)
-    columns = find_series_columns(cells, request.roles, options.reading, is_file=isinstance(data, str | PathLike))
+    cells, roles = training_cells(data, request.roles, options.reading)
+    columns = find_series_columns(cells, roles, options.reading, is_file=isinstance(data, str | PathLike))
     given, source, is_test = read_series(cells, columns), source_of(cells), None
     # Arrow would keep the memory of the cells, which is several times that of the numbers.
     del cells
@@ -110,12 +141,17 @@ def read_job(data: TableSource, request: ForecastRequest, options: TrainOptions,
     with about(source):
         given = _filled(given, columns)
     if options.test is not None:
-        test = series_cells(cast(TableSource, options.test), options.reading)
+        test = later_cells(cast(TableSource, options.test), columns, options.reading)
         given, is_test = _with_test_series(given, test, columns)
     with about(source):
+        if columns.gaps is None:
+            refuse_gaps_that_may_be_zeros(given)
         panel = given.observed()
         calendar = Calendar.of(panel.times, panel.owner)
         _describe(given, columns, calendar)
+        if columns.gaps is None and (calendar.positions(panel.times, panel.owner)[panel.lasts] >= panel.lengths).any():
+            # These gaps passed as missing values, so those of later files do too.
+            columns = replace(columns, gaps="repeat")
     forecaster.set_params(known=columns.known_inputs, series=columns.series[0] if len(columns.series) == 1 else None)
     return ForecastJob(
         task="regression",
@@ -152,7 +188,7 @@ def _check_options(options: TrainOptions, horizon: int) -> None:
         twice = "The horizon is given twice." if name == "horizon" else f"{name} is no setting here."
         raise InputError(f"{twice} Use only --{name}.")
     if options.validation_fraction == 0:
-        raise InputError("The prediction bands come from validation data. Give a --validation-fraction above 0.")
+        raise InputError("The prediction intervals come from validation data. Give a --validation-fraction above 0.")
 
 
 def _filled(panel: Panel, columns: SeriesColumns) -> Panel:
@@ -182,12 +218,15 @@ def _check_lengths(panel: Panel, tested: np.ndarray, forecaster: EnsembleForecas
     horizon, window = forecaster.horizon, forecaster.window or _SHORTEST_WINDOW
     if (panel.lengths - tested).max() <= window + horizon:
         raise InputError(
-            f"{'The series' if panel.count == 1 else 'The longest series'} has {panel.lengths.max():,} row(s), from "
-            f"{panel.span()}. That is too short for a window of {window:,} steps plus a horizon of {horizon:,}, with "
-            f"{tested.max():,} more to test on. Give a longer series, or lower --horizon or the window."
+            f"The {'series' if panel.count == 1 else 'longest series'} has {counted(panel.lengths.max(), 'row')}, "
+            f"from {panel.span()}. That is too short for a window of {window:,} steps plus a horizon of {horizon:,}, "
+            f"with {tested.max():,} more to test on. Give a longer series, or lower --horizon or the window."
         )
     if 0 < tested.max() < horizon:
-        raise InputError(f"{tested.max():,} test row(s) are shorter than the horizon of {horizon:,}. Test on more.")
+        raise InputError(
+            f"The test period of {counted(tested.max(), 'row')} is shorter than the horizon of {horizon:,}. "
+            "Test on more."
+        )
 
 
 def _dataset(panel: Panel, is_test: np.ndarray | None) -> Dataset:
@@ -205,6 +244,8 @@ def _dataset(panel: Panel, is_test: np.ndarray | None) -> Dataset:
 def _describe(given: Panel, columns: SeriesColumns, calendar: Calendar) -> None:
     panel = given.observed()
     line = f"Read {len(panel):,} values of {columns.target!r}"
+    if columns.aggregate is not None:
+        line += f", each the {columns.aggregate} of its rows,"
     if panel.names is not None:
         line += f" in {panel.count:,} series (of {panel.lengths.min():,} to {panel.lengths.max():,} values)"
     line += f" from {panel.span()} in steps of {calendar}"
@@ -213,9 +254,9 @@ def _describe(given: Panel, columns: SeriesColumns, calendar: Calendar) -> None:
             line += f"; {role} {listing(names)}"
     say(f"{line}.")
     if len(open_ends := given.lasts[np.isnan(given.target[given.lasts])]):
-        line = f"The last row(s) have no {columns.target!r}, so the series ends before them."
+        line = f"The last rows have no {columns.target!r}, so the series ends before them."
         filled = ~np.isnan(given.values[open_ends, 1:]).any(axis=0)
         if ahead := [name for name, has_values in zip(columns.covariates, filled, strict=False) if has_values]:
             line += f" They hold values of {listing(ahead)}: if those are known ahead, name them with --known."
         say(line)
-    warn_of_missing_values(panel, calendar, may_be_zeros=columns.gaps is None)
+    warn_of_missing_values(panel, calendar)

@@ -16,7 +16,7 @@ from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import FitSummary, Tree
 from thetakit.forecasting.fitting import Cases, Trial, loss_power
 from thetakit.forecasting.forecaster import EnsembleForecaster, Series
-from thetakit.forecasting.members import MEMBERS, Setup
+from thetakit.forecasting.members import MEMBERS, Point, Setup
 from thetakit.forecasting.weights import steadily_positive
 from thetakit.neural._device import training_device
 from thetakit.neural._recurrent.cells import spread_memory
@@ -59,6 +59,7 @@ class Forecaster(EnsembleForecaster, RecurrentEstimator):
         window: int | None = None,
         season: int | None = None,
         coverage: float = 0.95,
+        point: Point = "mean",
         hidden_size: int = 32,
         num_layers: int = 1,
         bidirectional: bool = False,
@@ -82,6 +83,7 @@ class Forecaster(EnsembleForecaster, RecurrentEstimator):
             window=window,
             season=season,
             coverage=coverage,
+            point=point,
         )
         self.model = model
         self.hidden_size = hidden_size
