@@ -82,10 +82,25 @@ def test_individuals_are_found_however_they_are_marked(mark, target):
         assert set(grouping.columns) <= set(MARKS[mark])
 
 
+def test_ids_that_start_anew_at_each_site_and_many_coarse_traits_give_individuals_away():
+    frame = visits(200)
+    table = table_of(frame, "a counted id").assign(unit_id=frame["who"] % 20, site=frame["who"] // 20)
+    assert found_in(table).columns == ("site", "unit_id")
+    traits = pd.DataFrame(np.random.default_rng(0).integers(3, size=(200, 10))[frame["who"]]).add_prefix("trait")
+    assert found_in(traits.join(table[["pulse", "y"]])).columns == tuple(traits)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("name", "levels", "effect"),
-    [("region", 12, 9), ("postcode", 300, 3), ("product_id", 150, 5), ("Bezirk", 40, 1.5), ("colour", 5, 20)],
+    [
+        ("region", 12, 9),
+        ("postcode", 300, 3),
+        ("product_id", 150, 5),
+        ("Bezirk", 40, 1.5),
+        ("colour", 5, 20),
+        ("hour", 24, 4),
+    ],
 )
 def test_a_place_or_a_product_is_an_ordinary_input(name, levels, effect, seed):
     rng = np.random.default_rng(seed)

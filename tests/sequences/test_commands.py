@@ -97,7 +97,7 @@ def test_the_flags_that_a_refusal_names_settle_it(cli, no_reports):
     assert len(thetakit.load("array").predict("wide.npz")) == 20
 
     recordings().to_csv("steps.csv", index=False)
-    assert cli("train", "sequences", "steps.csv").refused("--group person", "--drop person")
+    assert "share their 'person'" in cli("train", "sequences", "steps.csv").stderr
     cli("train", "sequences", "steps.csv", "--drop", "person", "--channel", "x", "--set", "max_steps=1", "--out", "run")
     assert len(thetakit.load("run").estimator.encoder_.mean) == 1
 

@@ -8,7 +8,8 @@ and is an ordinary input. The two differ only in degree, so a column's name and 
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -22,29 +23,33 @@ from thetakit.data.schema_ids import has_id_in_name, name_words
 
 _PEOPLE = ("subject", "participant", "patient", "person", "user", "speaker", "volunteer", "writer")
 _NUMBERING = {"id", "no", "nr", "num", "number", "code", "name", "key", "#"}
-_PLACES_AND_PRODUCTS = re.compile(
-    r"(region|district|area|zone|state|province|county|country|city|town|neighbou?rhood|postcode|postal|zip|zipcode|plz"
-    r"|product|item|article|sku|brand|make|model|category|type|store|shop|branch)s?(id)?"
+# Places, products and periods.
+_ORDINARY = re.compile(
+    r"(region|district|area|zone|state|province|county|country|city|town|neighbou?rhood|post|postcode|postal|zip|zipcode"
+    r"|plz|postleitzahl|product|item|article|sku|brand|make|model|category|type|store|shop|branch"
+    r"|hour|day|weekday|week|month|quarter|year|period|season)s?(id)?"
 )
+_CODE = re.compile(r"[^\W_][\w./#-]*\d[\w./#-]*")
 _MOST_ROWS, _MOST_CELLS, _MOST_COMBINED = 30_000, 2_000_000, 40
 # With fewer values, a column that tells the target is a telling category.
-_FEWEST_GROUPS = {"person": 3, "id": 4, "coded": 6, "place": 15, "other": 15}
+_FEWEST_GROUPS = {"person": 3, "id": 4, "coded": 6, "ordinary": 15, "other": 15}
 _FEWEST_PEOPLE = 10
 # In rows. The larger the groups of a column that looks like no id, the likelier it is a category.
 _SMALL_GROUP, _LARGE_GROUP = 12, 200
 _LEAST_SHARE_REPEATED = 0.1
-# The share of the target's variance that must go with the group. One class in ten flipped leaves 0.64.
-_HARDLY_VARIES, _ALL_BUT_CONSTANT, _CONSTANT = 0.5, 0.9, 0.999
+# The share of the target's variance that must go with the group. One class in seven flipped leaves about a half,
+# and a number that varies within individuals by half as much as between them leaves three quarters.
+_HARDLY_VARIES, _NUMBER_HARDLY_VARIES, _ALL_BUT_CONSTANT, _CONSTANT = 0.42, 0.72, 0.9, 0.999
 # Of measurements, the share that equal values must tell beyond what the nearest other values do.
-_BEYOND_NEIGHBOURS = 0.4
+_BEYOND_NEIGHBOURS = 0.35
 # In standard errors. A wide table offers chance many columns.
 _SURE, _SURE_OF_AN_ID = 4.0, 2.5
 # The constant columns of individuals agree all at once this many times as often as independent columns would.
 _BEYOND_INDEPENDENCE = 2
 _MOST_COPIES_REMOVED = 0.4
-_NEIGHBOURS_ASKED, _COMBINATIONS_TRIED = 400, 3
+_NEIGHBOURS_ASKED, _COMBINATIONS_TRIED = 150, 3
 
-Look = Literal["person", "id", "coded", "place", "other"]
+Look = Literal["person", "id", "coded", "ordinary", "other"]
 
 
 def find_grouping(
@@ -136,6 +141,7 @@ class _Target:
 
     def __init__(self, targets: np.ndarray) -> None:
         self.targets, self.is_number = targets, targets.dtype.kind == "f"
+        self.hardly_varies = _NUMBER_HARDLY_VARIES if self.is_number else _HARDLY_VARIES
         if self.is_number:
             self.values = pd.Series(targets).rank(pct=True).to_numpy()
             self.between_any = 2 * float(self.values.var())
@@ -179,7 +185,7 @@ class _Search:
             may_recur = self._repeats(column.pairs) or (not inputs and column.holds_names)
             if column.look != "person" or column.name in kept or not may_recur:
                 continue
-            # As an input, a user is whom a prediction is for, and a few subjects are those of a school.
+            # As an input, a user is whom a prediction is for, and a few people are those that it is about.
             is_input = inputs and (len(column.sizes) < _FEWEST_PEOPLE or "user" in column.name.casefold())
             if len(column.sizes) > 1 and not is_input:
                 return column.grouping()
@@ -203,7 +209,7 @@ class _Search:
         marks = [column for column in repeated if column.name not in kept and self._marks_individuals(column)]
         # A product's weight or a postcode's latitude tells no more than the product or the postcode, an ordinary input.
         for ordinary in repeated:
-            if ordinary.name in kept or (ordinary.look == "place" and ordinary not in marks):
+            if ordinary.name in kept or (ordinary.look == "ordinary" and ordinary not in marks):
                 repeated = [column for column in repeated if column.agreement(ordinary.pairs) < _ALL_BUT_CONSTANT]
         if marks := [column for column in marks if column in repeated]:
             best = max(marks, key=lambda column: self.target.likeness(column.pairs))
@@ -215,14 +221,24 @@ class _Search:
     def _marks_individuals(self, column: _Column) -> bool:
         count, look, target = len(column.sizes), column.look, self.target
         is_named = look in ("person", "id")
-        if column.is_measurement or count < max(_FEWEST_GROUPS[look], (1.5 if is_named else 3) * target.classes):
+        groups_a_class = 1.5 if is_named else 2 if look == "coded" else 3
+        if column.is_measurement or count < max(_FEWEST_GROUPS[look], groups_a_class * target.classes):
             return False
-        size, bar = (column.sizes.mean() - 1) / self.share + 1, _HARDLY_VARIES
-        if look in ("place", "other"):
-            # Many pictures that are named apple_1, apple_2 and so on are of a sort, and not of one apple.
-            if size > (_SMALL_GROUP if column.is_stem else _LARGE_GROUP) or not target.varies_among(column.pairs[0]):
-                return False
-            bar = _CONSTANT if look == "place" else _ALL_BUT_CONSTANT if size > _SMALL_GROUP else bar
+        size = (column.sizes.mean() - 1) / self.share + 1
+        # Many pictures that are named apple_1, apple_2 and so on are of a sort, and not of one apple.
+        is_category = size > (_SMALL_GROUP if column.is_stem else _LARGE_GROUP) or not target.varies_among(
+            column.pairs[0]
+        )
+        if look in ("ordinary", "other") and is_category:
+            return False
+        if look == "ordinary":
+            bar = _CONSTANT
+        elif is_named:
+            bar = _HARDLY_VARIES
+        elif size <= _SMALL_GROUP:
+            bar = target.hardly_varies
+        else:
+            bar = (target.hardly_varies + _ALL_BUT_CONSTANT) / 2 if look == "coded" else _ALL_BUT_CONSTANT
         errors = _SURE_OF_AN_ID if is_named else _SURE
         return target.likeness(column.pairs) >= bar and target.is_sure(column.pairs, errors)
 
@@ -230,17 +246,48 @@ class _Search:
         """Individuals without an id, whom such columns as their age and their height give away."""
         alone = [column for column in columns if column.is_measurement and self._tell_individuals([column])]
         columns = sorted(columns, key=lambda column: column.chance)[:_MOST_COMBINED]
-        starts = alone or sorted(columns, key=lambda column: -_next_constant(columns, [column], column.pairs)[1])
-        for start in starts[:_COMBINATIONS_TRIED]:
-            chosen = _constant_with(start, columns)
-            if start in alone or (len(chosen) > 1 and self._tell_individuals(chosen)):
-                return Grouping("content", tuple(sorted(column.name for column in chosen)))
+        if alone:
+            return _content(_constant_with(alone[0], columns))
+        if len(columns) < 2:
+            return None
+        starts = sorted(columns, key=lambda column: -_next_constant(columns, [column], column.pairs)[1])
+        combinations = [_constant_with(start, columns) for start in starts[:_COMBINATIONS_TRIED]]
+        for chosen in (*combinations, self._coarsest_together(columns)):
+            if len(chosen) > 1 and self._tell_individuals(chosen):
+                return _content(chosen)
+        return self._numbered_within(columns)
+
+    def _coarsest_together(self, columns: list[_Column]) -> list[_Column]:
+        """Columns of few values, until together they tell the target. Two of those alone agree too little to notice."""
+        chosen, codes = columns[-1:], columns[-1].codes
+        for column in reversed(columns[:-1]):
+            pairs = _pairs(codes)
+            if not self._repeats(pairs):
+                return []
+            if self.target.likeness(pairs) < _ALL_BUT_CONSTANT or column.agreement(pairs) >= _ALL_BUT_CONSTANT:
+                chosen, codes = [*chosen, column], _joined(codes, column)
+        return chosen
+
+    def _numbered_within(self, columns: list[_Column]) -> Grouping | None:
+        """Ids that start anew at each site name an individual only together with the site."""
+        for own, site in product((column for column in columns if column.look == "id"), columns):
+            if site is own or site.chance < own.chance:
+                continue
+            pairs = _pairs(_combined([own, site]))
+            if self._repeats(pairs) and self.target.likeness(pairs) >= _ALL_BUT_CONSTANT:
+                alone = max(self.target.likeness(column.pairs) for column in (own, site))
+                if alone < _HARDLY_VARIES / 2 and self.target.is_sure(pairs, _SURE):
+                    return _content([own, site])
         return None
 
     def _tell_individuals(self, columns: list[_Column]) -> bool:
         codes, target = _combined(columns), self.target
         pairs = columns[0].pairs if len(columns) == 1 else _pairs(codes)
-        if not self._repeats(pairs) or target.likeness(pairs) < _HARDLY_VARIES or not target.is_sure(pairs, _SURE):
+        if (
+            not self._repeats(pairs)
+            or target.likeness(pairs) < target.hardly_varies
+            or not target.is_sure(pairs, _SURE)
+        ):
             return False
         sizes = np.bincount(codes + 1)[1:].astype(float)
         if np.count_nonzero(sizes) < max(_FEWEST_GROUPS["other"], 3 * target.classes):
@@ -265,19 +312,16 @@ def names_people(name: str) -> bool:
 
 
 def _look(name: str, levels: pd.Index | None) -> Look:
-    """`levels` are the values of a column of labels."""
+    """`levels` are the values of a column of labels. Any other holds whole numbers."""
     words = name_words(name)
-    if names_people(name):
+    is_coded = levels is not None and all(_CODE.fullmatch(str(level)) for level in levels[:20])
+    # A subject in words is that of a lesson or of a letter.
+    if names_people(name) and (words != ["subject"] or is_coded or levels is None):
         return "person"
-    if any(map(_PLACES_AND_PRODUCTS.fullmatch, words)) and (
-        levels is not None or has_id_in_name(words) or len(words) < 3
-    ):
-        return "place"
+    if any(map(_ORDINARY.fullmatch, words)) and (levels is not None or has_id_in_name(words) or len(words) < 3):
+        return "ordinary"
     if has_id_in_name(words):
         return "id"
-    is_coded = levels is not None and all(
-        re.fullmatch(r"[^\W_][\w./#-]*\d[\w./#-]*", str(level)) for level in levels[:20]
-    )
     return "coded" if is_coded else "other"
 
 
@@ -291,10 +335,15 @@ def _pairs(codes: np.ndarray) -> np.ndarray:
 
 
 def _combined(columns: list[_Column]) -> np.ndarray:
-    codes = columns[0].codes
-    for column in columns[1:]:
-        codes = np.where(codes < 0, -1, pd.factorize(codes * (len(codes) + 1) + column.codes)[0])
-    return codes
+    return reduce(_joined, columns[1:], columns[0].codes)
+
+
+def _joined(codes: np.ndarray, column: _Column) -> np.ndarray:
+    return np.where(codes < 0, -1, pd.factorize(codes * (column.codes.max() + 2) + column.codes)[0])
+
+
+def _content(columns: list[_Column]) -> Grouping:
+    return Grouping("content", tuple(sorted(column.name for column in columns)))
 
 
 def _next_constant(columns: list[_Column], chosen: list[_Column], pairs: np.ndarray) -> tuple[_Column | None, float]:
@@ -329,10 +378,12 @@ def _nearest_others(rows: np.ndarray, columns: list[_Column], codes: np.ndarray)
     """2×P: each of `rows` with a row of each of the two groups that are most like its own."""
     groups, others = np.unique(codes, return_index=True)
     others = others[groups >= 0]
-    distances = np.where(codes[rows, None] == codes[others], np.inf, 0).astype(np.float32)
+    distances = np.zeros((len(rows), len(others)), np.float32)
+    distances[np.arange(len(rows)), np.searchsorted(codes[others], codes[rows])] = np.inf
     for column in columns:
         places = (column.codes / column.codes.max()).astype(np.float32)
         steps = np.abs(places[rows, None] - places[others])
         distances += steps if column.is_measurement else steps > 0
-    nearest = others[np.argpartition(distances, 2, axis=1)[:, :2]]
-    return np.stack([rows.repeat(2), nearest.ravel()])
+    first = distances.argmin(axis=1)
+    distances[np.arange(len(rows)), first] = np.inf
+    return np.stack([np.tile(rows, 2), others[np.concatenate([first, distances.argmin(axis=1)])]])

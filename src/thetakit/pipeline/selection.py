@@ -382,7 +382,8 @@ def _held_by_both(attempt: Attempt, other: Attempt) -> tuple[HeldOut, HeldOut] |
 
 def _trial(attempt: Attempt) -> Trial:
     candidate, scores = attempt.candidate, [result.score for result in attempt.results]
-    return Trial(candidate.spec.name, without_folders(attempt.settings), scores, attempt.mean, candidate.label)
+    settings, scored = without_folders(attempt.settings), len(attempt.held or ())
+    return Trial(candidate.spec.name, settings, scores, attempt.mean, candidate.label, scored=scored)
 
 
 def _is_ahead(score: float, other: float, metric: str) -> bool:

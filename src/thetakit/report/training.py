@@ -53,11 +53,14 @@ def model_choice(record: RunRecord[Any]) -> Section:
     folds = len(trials[0].scores) if selection.cross_validated else 0
     listed = folds if folds <= _MOST_FOLDS_LISTED else 0
     several_models = len({trial.label or trial.model for trial in trials}) > 1
+    differ_in_rows = len({trial.scored for trial in trials}) > 1
 
     def row(trial: Trial, remark: str) -> list[str]:
         settings = settings_text(trial.settings)
         name = f"{trial.label or trial.model} {settings}".strip() if several_models else settings or "default settings"
         cells = [f"{name} ({remark})" if remark else name, _value(metric, trial.mean)]
+        if differ_in_rows:
+            cells.append(f"{trial.scored:,}")
         if not folds:
             return cells
         # A candidate that could not be fitted has no score for each fold.
@@ -71,6 +74,8 @@ def model_choice(record: RunRecord[Any]) -> Section:
     if selection.default is not None:
         rows.append(row(selection.default, "not searched"))
     headings = ["Model" if several_models else "Settings", metric_title(metric)]
+    if differ_in_rows:
+        headings.append("Samples scored")
     if folds:
         headings += ["Spread (s.d.)", *(f"Fold {number + 1}" for number in range(listed))]
     method = f"the mean of {folds} cross-validation folds" if folds else "on the validation set"
@@ -80,7 +85,9 @@ def model_choice(record: RunRecord[Any]) -> Section:
     if selection.score.low is not None:
         sentences.append(f"The 95% interval of the chosen one is {selection.score.interval_text(metric)}.")
     if several_models:
-        sentences.append("A later model is chosen only if its gain over a simpler one is more than chance.")
+        sentences.append(
+            "Two models are compared on the samples that both held out, and the less simple one must lead clearly."
+        )
     if selection.final == "refit":
         sentences.append("The final model was then refitted on everything but the test set.")
     elif selection.final == "average":

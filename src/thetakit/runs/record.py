@@ -73,6 +73,8 @@ class Trial:
     label: str | None = None
     # The number of samples, where it was tried on only some.
     sample: int | None = None
+    # How many held-out predictions it was scored on.
+    scored: int | None = None
 
 
 @dataclass(frozen=True)
