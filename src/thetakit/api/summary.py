@@ -1,11 +1,11 @@
 """A run's scores as `--json` prints them, and as people read them. The keys are promised to programs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from thetakit.core.wording import metric_value
-from thetakit.evaluation.scores import Scores
+from thetakit.evaluation.scores import Estimate, Scores
 from thetakit.pipeline.kind import Kind
 from thetakit.report.blocks import Block, Table, Text
 from thetakit.report.notebook import Result
@@ -20,6 +20,7 @@ def summarise(kind: Kind[Any, Any, Any], run: SavedRun[Any, Any], further_tables
         "steps": record.fit.steps,
         "repeat": record.fit.repeat or None,
         "threshold": record.decision.threshold,
+        "latest": record.latest and asdict(record.latest) | {"metrics": _as_json(record.latest.metrics)},
         "grouping": record.grouping and {"by": record.grouping.by, "columns": record.grouping.columns},
     }
     values = as_json(
@@ -50,7 +51,7 @@ def scores_as_json(scores: Scores | None) -> dict[str, Any]:
     if scores is None:
         return {"metrics": {}, "baseline": {}}
     summary: dict[str, Any] = {
-        "metrics": {name: estimate.as_json() for name, estimate in scores.metrics.items()},
+        "metrics": _as_json(scores.metrics),
         "headline": scores.headline,
         "baseline": scores.baseline,
         "baseline_name": scores.baseline_name,
@@ -58,7 +59,7 @@ def scores_as_json(scores: Scores | None) -> dict[str, Any]:
     if scores.baselines:
         rules = scores.baselines.items()
         summary["baselines"] = {rule: {name: it.value for name, it in own.items()} for rule, own in rules}
-        summary["baseline_metrics"] = {rule: {name: it.as_json() for name, it in own.items()} for rule, own in rules}
+        summary["baseline_metrics"] = {rule: _as_json(own) for rule, own in rules}
     if scores.per_class:
         summary["positive"] = scores.positive
         summary["per_class"] = [
@@ -76,8 +77,12 @@ def scores_as_json(scores: Scores | None) -> dict[str, Any]:
     if scores.groups is not None:
         summary["groups"] = scores.groups
     if scores.with_leaks:
-        summary["metrics_with_leaks"] = {name: estimate.as_json() for name, estimate in scores.with_leaks.items()}
+        summary["metrics_with_leaks"] = _as_json(scores.with_leaks)
     return summary
+
+
+def _as_json(estimates: Mapping[str, Estimate]) -> dict[str, dict[str, float | str | None]]:
+    return {name: estimate.as_json() for name, estimate in estimates.items()}
 
 
 def _selection(selection: Selection) -> dict[str, Any]:

@@ -81,7 +81,6 @@ def _references(texts: list[str]) -> dict[str, str]:
 def print_model(run: "Run") -> None:
     from thetakit.api.run import contents
     from thetakit.kinds.table.effects import describe_correlated
-    from thetakit.kinds.table.latest import describe
 
     saved = contents(run)
     artefacts, record = saved.artefacts, saved.record
@@ -93,8 +92,8 @@ def print_model(run: "Run") -> None:
             print(printable(describe_correlated(group)))
     elif record.model == "ngrams":
         _print_phrases(run)
-    if record.details.latest and record.scores:
-        print(printable(f"\n{describe(record.details.latest, record.scores)}"))
+    if record.latest and record.scores:
+        print(printable(f"\n{record.latest.beside(record.scores)}"))
 
 
 def _print_phrases(run: "Run") -> None:

@@ -115,6 +115,10 @@ class Job(ABC, Generic[Details, Artefacts]):
         """Fit whatever goes beside the chosen model, before scoring. Gives the artefacts and the evaluator to use."""
         return trained.run.artefacts, evaluator
 
+    def dates(self) -> tuple[str, np.ndarray] | None:
+        """The column that says when each sample came about, and its days since 1970, for a score on the latest."""
+        return None
+
     def finish(self, trained: Trained[Details, Artefacts]) -> tuple[Details, Artefacts]:
         """The plan's details and artefacts, with what the report shows added."""
         return trained.run.record.details, trained.run.artefacts

@@ -12,8 +12,9 @@ from thetakit.core.checkpoints import NO_CHECKPOINTS
 from thetakit.core.errors import InputError, warnings_to
 from thetakit.core.progress import progress
 from thetakit.data.dataset import Dataset
-from thetakit.data.split import Splitter, default_validation_fraction
-from thetakit.evaluation.models import Model, ModelSpec, Task
+from thetakit.data.split import Fold, Splitter, default_validation_fraction
+from thetakit.evaluation.evaluator import Evaluator
+from thetakit.evaluation.models import Model, ModelSpec, Settings, Task
 from thetakit.evaluation.predictions import HeldOut, pooled
 from thetakit.evaluation.thresholds import positives_in, positives_needed
 from thetakit.pipeline.fitting import Fitter
@@ -50,6 +51,7 @@ def with_out_of_fold(selected: Selected, search: Search, dataset: Dataset) -> Se
         return selected
     if held is not None and len(held) >= sum(len(fold[1]) for fold in folds):
         return selected
+    model = Model(spec, search.task, selected.estimator)
     fitter, parts = Fitter(dataset, splitter), list[tuple[HeldOut, np.ndarray]]()
     with progress("Predicting held-out samples", len(folds)) as advance:
         # The last fold comes first, since of folds in time it has the most to learn from.
@@ -58,7 +60,10 @@ def with_out_of_fold(selected: Selected, search: Search, dataset: Dataset) -> Se
                 train, held_rows = (rows[positions] for positions in folds[number])
                 if not needed:
                     train, held_rows = (_sampled(some, dataset.y, positive, splitter) for some in (train, held_rows))
-                parts.append((_predicted(selected, search, fitter, train, held_rows), held_rows))
+                part = predicted_by_a_twin(
+                    model, selected.fit.refit_settings, search.evaluator, fitter, (train, held_rows)
+                )
+                parts.append((part, held_rows))
             except InputError:
                 # What all rows allow, a fold's may not: it may lack a class, for example.
                 continue
@@ -71,15 +76,20 @@ def with_out_of_fold(selected: Selected, search: Search, dataset: Dataset) -> Se
     return replace(selected, out_of_fold=pooled(predictions), out_of_fold_rows=np.concatenate(their_rows))
 
 
-def _predicted(selected: Selected, search: Search, fitter: Fitter, train: np.ndarray, held: np.ndarray) -> HeldOut:
-    spec, validation = selected.candidate.spec, None
-    estimator = clone(selected.estimator).set_params(**selected.fit.refit_settings)
-    if spec.abilities.validation and not selected.fit.refit_settings:
+def predicted_by_a_twin(model: Model, settings: Settings, evaluator: Evaluator, fitter: Fitter, fold: Fold) -> HeldOut:
+    """A fold's held-out samples, by a model like `model` that has learnt only from the fold's others.
+
+    `settings` are those that validation chose for `model`. Without any, the twin validates on rows of its own.
+    """
+    twin = replace(model, estimator=clone(model.estimator).set_params(**settings))
+    train, held = fold
+    validation = None
+    if model.spec.abilities.validation and not settings:
         train, validation = fitter.splitter.hold_out(train, default_validation_fraction(len(train)), "validation")
     # Warnings would be about a model that is thrown away.
     with warnings_to(lambda _: None):
-        learnt = fitter.fit(spec, estimator, train, validation, NO_CHECKPOINTS)
-        return search.evaluator.hold_out(Model(spec, search.task, estimator), fitter.dataset.take(held), learnt)
+        learnt = fitter.fit(model.spec, twin.estimator, train, validation, NO_CHECKPOINTS)
+        return evaluator.hold_out(twin, fitter.dataset.take(held), learnt)
 
 
 def _sampled(rows: np.ndarray, targets: np.ndarray, positive: str | None, splitter: Splitter) -> np.ndarray:

@@ -24,6 +24,7 @@ from thetakit.pipeline import saving
 from thetakit.pipeline.fitting import check_abilities, configure
 from thetakit.pipeline.job import Job, Plan, Trained
 from thetakit.pipeline.kind import Kind, Request
+from thetakit.pipeline.latest import score_latest
 from thetakit.pipeline.options import MAX_FITS, TrainOptions
 from thetakit.pipeline.out_of_fold import is_cross_fitted, with_out_of_fold
 from thetakit.pipeline.resuming import begin_fitting
@@ -156,6 +157,9 @@ def _score_and_finish(
                 test, learnt = trained.dataset.take(trained.split.test), trained.dataset.take(trained.learnt)
                 held = evaluator.hold_out(trained.model, test, learnt)
                 trained = replace(trained, run=with_scores(trained.run, evaluator, held, learnt))
+                can_fit_again = job.stream is None and trained.run.record.options.time_budget is None
+                if can_fit_again and job.dataset.times is None and (dates := job.dates()):
+                    trained = _changed(trained, artefacts, latest=score_latest(trained, evaluator, *dates))
             if job.refits_on_all:
                 model = replace(trained.model, estimator=job.refitted_on_all(trained))
                 run = replace(trained.run, state=model.estimator.saved_state())

@@ -117,6 +117,29 @@ class Selection:
 
 
 @dataclass(frozen=True)
+class LatestScores:
+    """On the latest rows by a date `column`, of a model that learnt from the earlier ones."""
+
+    column: str
+    since: str
+    rows: int
+    metrics: Mapping[str, Estimate]
+
+    def beside(self, scores: Scores) -> str:
+        """In words, beside those of the test set."""
+        names = dict.fromkeys(name for name in (scores.headline, "rmse") if name in self.metrics)
+        figures = " and ".join(
+            f"{metric_title(name)} {metric_value(name, self.metrics[name].value)} "
+            f"(against {metric_value(name, scores.metrics[name].value)})"
+            for name in names
+        )
+        return (
+            f"On the latest {self.rows:,} rows, from {self.since} on, a model of the earlier rows has {figures}. "
+            f"If you will predict later dates, that is the better guide: train with --time {self.column}."
+        )
+
+
+@dataclass(frozen=True)
 class RecordedWarning:
     code: str
     message: str
@@ -166,6 +189,8 @@ class RunRecord(Generic[Details]):
     selection: Selection | None = None
     # None without a test set.
     scores: Scores | None = None
+    # Where the samples have dates, and were not split by them.
+    latest: LatestScores | None = None
     # Whether the saved model was fitted again, on the test samples too, after `scores` were taken.
     refitted_on_all: bool = False
     # False for an estimator of the person's own, of which the run holds only the predictions.

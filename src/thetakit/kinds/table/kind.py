@@ -79,14 +79,9 @@ class TableKind(Kind[TableRequest, TableDetails, TableArtefacts]):
 
     def summary(self, run: SavedTableRun) -> dict[str, Any]:
         details = run.record.details
-        latest = None
-        if details.latest:
-            metrics = {name: estimate.as_json() for name, estimate in details.latest.metrics.items()}
-            latest = asdict(details.latest) | {"metrics": metrics}
         return {
             "coefficients": details.coefficients,
             "statistics": details.statistics,
-            "latest": latest,
             "correlated": [asdict(group) for group in details.correlated],
         }
 

@@ -10,7 +10,6 @@ from thetakit.data.schema import Schema
 from thetakit.evaluation.decision_regions import Regions
 from thetakit.evaluation.rates import ActualAndExpected
 from thetakit.evaluation.residuals import ObservedAndPredicted
-from thetakit.evaluation.scores import Estimate
 from thetakit.io.tabular.table import ColumnOptions
 from thetakit.linear.correlated import Correlated
 from thetakit.pipeline.kind import OpenRun
@@ -43,16 +42,6 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class LatestScores:
-    """On the latest rows by a date `column`, of a model that learnt from the earlier ones."""
-
-    column: str
-    since: str
-    rows: int
-    metrics: Mapping[str, Estimate]
-
-
-@dataclass(frozen=True)
 class TableDetails:
     schema: Schema
     # Of a target that is a number.
@@ -68,7 +57,6 @@ class TableDetails:
     # A linear model's table, a row a term, and the figures beneath it.
     coefficients: Sequence[Mapping[str, Any]] | None = None
     statistics: Mapping[str, Any] | None = None
-    latest: LatestScores | None = None
     # Columns whose effects are shown together, since the data cannot tell them apart.
     correlated: Sequence[Correlated] = ()
 

@@ -11,7 +11,6 @@ from thetakit.data.schema import Schema
 from thetakit.evaluation.decision_regions import Regions
 from thetakit.kinds.table import effect_charts
 from thetakit.kinds.table.effects import scale_of_link
-from thetakit.kinds.table.latest import describe
 from thetakit.kinds.table.record import SavedTableRun
 from thetakit.linear.families import as_family
 from thetakit.report import classification, curves, network, training
@@ -58,7 +57,7 @@ def _score_of(run: SavedTableRun) -> str:
 
 
 def _latest(run: SavedTableRun) -> Section:
-    latest, scores = run.record.details.latest, run.record.scores
+    latest, scores = run.record.latest, run.record.scores
     if latest is None or scores is None:
         return Section("On the latest rows", [])
     rows = [
@@ -66,7 +65,7 @@ def _latest(run: SavedTableRun) -> Section:
         for name, own, usual in ((name, latest.metrics[name], scores.metrics[name]) for name in latest.metrics)
     ]
     table = Table(["Metric", "Latest rows", "95% interval", "Test set"], rows)
-    return Section("On the latest rows", [Text(describe(latest, scores)), table])
+    return Section("On the latest rows", [Text(latest.beside(scores)), table])
 
 
 def _tuning(run: SavedTableRun) -> Section:

@@ -91,8 +91,6 @@ def evaluate(run: OpenTableRun, data: Any, reading: ReadOptions, *, report: bool
         check_support(family, dataset, source)
     leaked = learnt_rows(run, source, dataset) | in_training_groups(run, dataset)
     scored = rescore(run, evaluator_of(run.record), dataset, leaked)
-    # The score on the latest rows was about the training file.
-    scored = replace(scored, record=replace(scored.record, details=replace(run.details, latest=None)))
     if not report:
         return scored
     shown = dataset if leaked.all() else dataset.take(np.flatnonzero(~leaked))

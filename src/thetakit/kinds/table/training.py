@@ -36,10 +36,9 @@ from thetakit.kinds.table.choice import LINEAR, TableModels, can_read_text
 from thetakit.kinds.table.effects import correlated_in, effect_table
 from thetakit.kinds.table.findings import with_coefficients, with_pictures
 from thetakit.kinds.table.groups import labelled_rows, with_training_groups, without_no_groups
-from thetakit.kinds.table.latest import score_latest
 from thetakit.kinds.table.models import GLMS
 from thetakit.kinds.table.record import TableArtefacts, TableDetails, TableRequest
-from thetakit.kinds.table.scoring import TargetEvaluator, evaluator_of, fit_baseline
+from thetakit.kinds.table.scoring import TargetEvaluator, fit_baseline
 from thetakit.kinds.table.stream import TableStream, why_not_streamable
 from thetakit.kinds.table.target import check_support, read_target, task_of
 from thetakit.kinds.table.validation import Validation
@@ -49,6 +48,7 @@ from thetakit.pipeline.kind import Kind
 from thetakit.pipeline.options import TrainOptions
 
 _MOST_NAMED = 30
+_LEAST_DATED = 0.9
 
 
 @dataclass(eq=False, kw_only=True)
@@ -107,6 +107,14 @@ class TableJob(Job[TableDetails, TableArtefacts]):
             plan = replace(plan, details=details, evaluator=evaluator)
         return replace(plan, candidates=[replace(winner, reason=self.validation.reason_for(winner), label=None)])
 
+    def dates(self) -> tuple[str, np.ndarray] | None:
+        """Of several dates, such as a birth and a purchase, the latest is when the row came about."""
+        if not (names := self.details.schema.names_of("date")):
+            return None
+        dates = self.dataset.inputs[names]
+        dates = dates.loc[:, dates.notna().mean() >= _LEAST_DATED]
+        return (name := str(dates.median().idxmax()), dates[name].to_numpy()) if dates.shape[1] else None
+
     def finish(self, trained: Trained[TableDetails, TableArtefacts]) -> tuple[TableDetails, TableArtefacts]:
         split, run = trained.split, trained.run
         # The coefficients are for the class that was asked for or scored. Without one they are for the second, as in R.
@@ -117,8 +125,6 @@ class TableJob(Job[TableDetails, TableArtefacts]):
         details = replace(run.record.details, correlated=correlated_in(model, learnt))
         artefacts = replace(run.artefacts, effects=effect_table(model, details, learnt, flipped, not self.stream))
         details, artefacts = with_coefficients(details, artefacts, model, flipped)
-        if not self.stream and self.options.time_budget is None:
-            details = replace(details, latest=score_latest(trained, evaluator_of(run.record)))
         shown = dataset.take(split.test if len(split.test) else split.train)
         return details, with_pictures(artefacts, model, details, shown)
 
