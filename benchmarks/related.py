@@ -15,10 +15,11 @@ from benchmarks.harness import data_path
 from thetakit.core.errors import ignoring
 from thetakit.data.duplicates import image_copies
 from thetakit.io.images.layouts import open_images
+from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.picture import Shape, read_picture
 from thetakit.io.images.request import Request
 from thetakit.io.images.source import ImageSource
-from thetakit.kinds.images.embedding import first_pass
+from thetakit.kinds.images.embedding import grouping_pass
 from thetakit.kinds.images.related import find_related
 
 CHANGES = ("flipped or turned", "tilted", "cropped", "exposed", "all at once")
@@ -63,7 +64,7 @@ def measure(folder: Path) -> None:
     planted = [changed(read_picture(paths[row]), change, rng) for row, change in zip(originals, changes, strict=True)]
     everything = open_images([*paths, *planted], Request(labelled=False))
     thumbnails = everything.read(Shape(64, 64, resize="stretch")).dataset.inputs
-    ways = {"without a backbone": None, "with it": first_pass(everything).vectors()}
+    ways = {"without a backbone": None, "with it": grouping_pass(lazy_pictures(everything.found.inputs)).vectors}
     for way, vectors in ways.items():
         groups, seconds = search(everything, thumbnails, vectors, len(paths))
         sizes = np.bincount(groups)

@@ -79,8 +79,8 @@ def suggest():
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
-
     from thetakit.kinds.images.review.selection import most_instructive, uncertainty_of
+
     from thetakit.vision.out_of_distribution import OutOfDistribution
 
     def fitted(vectors, labels):
@@ -165,16 +165,18 @@ def explain():
 @cache
 def embedded(name):
     """The vectors of a default run, and class codes. An ELPV cell is defective if its probability is over a half."""
+    from thetakit.io.images.lazy import lazy_pictures
     from thetakit.io.options import ReadOptions
-    from thetakit.kinds.images.embedding import first_pass
     from thetakit.kinds.images.reading import read_training
+    from thetakit.vision.embedding import standard_embedding
 
     data = data_path("photos/flowers") if name == "flowers" else Path(image_set_source(name))
     if name == "elpv":
         table = pd.read_csv(data / "labels.csv", sep=r"\s+", names=["path", "probability", "type"])
         data = pd.DataFrame({"path": [data / path for path in table["path"]], "label": table["probability"] > 0.5})
     source = read_training(data, ReadOptions()).source
-    return first_pass(source).vectors().astype(np.float32), pd.factorize(source.found.y, sort=True)[0]
+    pictures = lazy_pictures(source.found.inputs, source.decoding)
+    return standard_embedding(pictures).vectors(pictures), pd.factorize(source.found.y, sort=True)[0]
 
 
 def _cleanlab_scores(vectors, labels):

@@ -6,11 +6,10 @@ import numpy as np
 
 from thetakit.api.run import Run
 from thetakit.api.training import train_images
-from thetakit.core.errors import InputError
 from thetakit.core.progress import say
 from thetakit.core.scratch import temporary_folder
 from thetakit.data.drawn_parts import write_parts
-from thetakit.vision.hub import DEFAULT_BACKBONE, locate
+from thetakit.vision.hub import DEFAULT_BACKBONE, BackboneUnavailable, locate
 
 _PICTURES, _WRONG_LABELS = 320, 8
 
@@ -26,7 +25,7 @@ def demo(
         return train_images(data, out=out, overwrite=overwrite)
     try:
         locate(DEFAULT_BACKBONE)
-    except InputError:
+    except BackboneUnavailable:
         say("The pretrained network cannot be downloaded, so the demo trains a linear classifier on bundled digits.")
         return _on_digits(out, overwrite)
     say(f"The demo's {_PICTURES} pictures of parts are drawn, not photographed. {_WRONG_LABELS} have a wrong label.")

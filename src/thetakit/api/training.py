@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 def train_images(
     data: object,
     *,
-    image_size: int | None = None,
+    quality: str | None = None,
+    image_size: int | tuple[int, int] | str | None = None,
     resize: str | None = None,
     augment: "Operations | None" = None,
     positive: str | None = None,
@@ -28,17 +29,18 @@ def train_images(
     group: str | None = None,
     time: str | None = None,
     regression: bool | None = None,
+    ordered: bool | Sequence[str] | None = None,
     **options: Any,
 ) -> Run:
     """Train an image model, score it on held-out images, and save the run with its report.
 
     `data` is what `thetakit train images` takes, a DataFrame of paths and labels, or a pair (images, labels).
     Every keyword is the flag of the same name; `settings={...}` is `--set` and `search={...}` is `--search`.
-    `augment` is whatever `thetakit.augment.Compose` takes.
+    `augment` is whatever `thetakit.augment.Compose` takes. `ordered` may also list the classes from lowest to highest.
     """
     from thetakit.kinds.images.record import ImageRequest
 
-    request = ImageRequest(image_size, resize, augment, positive, target, group, time, regression)
+    request = ImageRequest(image_size, resize, augment, positive, target, group, time, regression, quality, ordered)
     return train("images", data, request, options)
 
 

@@ -7,6 +7,7 @@ import typer
 
 from thetakit.cli.augment import AugmentOption
 from thetakit.cli.output import JsonOption, OverwriteOption, print_run
+from thetakit.core.errors import InputError
 
 if TYPE_CHECKING:
     from thetakit.api.run import Run
@@ -16,13 +17,18 @@ _DATA_HELP = "Class folders, a table of paths and labels, CIFAR or IDX files, an
 
 def train_images(
     data: Annotated[str, typer.Argument(metavar="DATA", help=_DATA_HELP)],
+    quality: Annotated[
+        str | None,
+        typer.Option(metavar="standard|best", help="best adds a second backbone: slower, and a download of 1.5 GB."),
+    ] = None,
     image_size: Annotated[
-        int | None, typer.Option(metavar="PX", help="Side of the square that the model sees. Default: chosen.")
+        str | None, typer.Option(metavar="N|WxH", help="The pixels that the model sees. Default: chosen.")
     ] = None,
     resize: Annotated[
         str | None,
         typer.Option(
-            metavar="crop|pad|stretch", help="How pictures of another shape are made to fit. Default: chosen."
+            metavar="crop|pad|stretch",
+            help="How pictures of another shape are made to fit. Default: stretch for a backbone, else crop.",
         ),
     ] = None,
     augment: AugmentOption = None,
@@ -38,13 +44,23 @@ def train_images(
         bool | None,
         typer.Option(help="Fit a number to each picture. Default: if the labels are fractions or many numbers."),
     ] = None,
+    ordered: Annotated[
+        bool | None,
+        typer.Option(help="The classes are grades. Default: if their names say so, as 0_low and 1_high do."),
+    ] = None,
+    class_order: Annotated[
+        str | None, typer.Option(metavar="A,B,…", help="The grades from lowest to highest. It implies --ordered.")
+    ] = None,
     **options: Any,
 ) -> "Run":
     """Train an image model."""
     from thetakit.api import training
 
+    if ordered is False and class_order is not None:
+        raise InputError("--no-ordered and --class-order contradict each other. Give only one.")
     return training.train_images(
         data,
+        quality=quality,
         image_size=image_size,
         resize=resize,
         augment=augment,
@@ -53,6 +69,7 @@ def train_images(
         group=group,
         time=time,
         regression=regression,
+        ordered=ordered if class_order is None else class_order.split(","),
         **options,
     )
 

@@ -6,12 +6,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
-from thetakit.core.checks import check_choice, check_number
+from thetakit.core.checks import check_choice
 from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.picture import DEFAULT_DECODING, RESIZE_RULES, Decoding
 from thetakit.vision.embedding import Embedding, View, embedding_device
 from thetakit.vision.encoder import load_encoder
-from thetakit.vision.planning import MAX_IMAGE_SIZE, usual_shape
+from thetakit.vision.framing import asked_shape
+from thetakit.vision.settings import ImageSize, read_size
 
 
 class ImageEmbedder(TransformerMixin, BaseEstimator):
@@ -21,8 +22,9 @@ class ImageEmbedder(TransformerMixin, BaseEstimator):
     default backbone gives 768 numbers: DINOv2-small's class token, then the mean of its patch tokens.
 
     backbone: a Hugging Face repository, a timm name or a local folder.
-    image_size: the side of the square that the backbone sees; by default 196 for DINOv2, and a timm model's own.
-    resize: how a picture becomes square: "crop", "pad" or "stretch".
+    image_size: the side of the square that the backbone sees, or a width and a height. The default is 196 for DINOv2,
+        and a timm model's own.
+    resize: how a picture is brought to that size: "crop", "pad" or "stretch".
     device: "cpu", "cuda", "mps", or "auto" for CUDA if there is any. DINOv2 runs in 8 bits on the CPU, without torch,
         and in half precision on a GPU.
     """
@@ -31,7 +33,12 @@ class ImageEmbedder(TransformerMixin, BaseEstimator):
     decoding_: Decoding
 
     def __init__(
-        self, backbone: str | None = None, *, image_size: int | None = None, resize: str = "crop", device: str = "auto"
+        self,
+        backbone: str | None = None,
+        *,
+        image_size: ImageSize | None = None,
+        resize: str = "crop",
+        device: str = "auto",
     ) -> None:
         self.backbone = backbone
         self.image_size = image_size
@@ -53,9 +60,7 @@ class ImageEmbedder(TransformerMixin, BaseEstimator):
         return self.fit(pictures)._vectors(pictures)
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
-        embedding = self._embedding()
-        blank = np.zeros((1, embedding.view.shape.height, embedding.view.shape.width, 3), np.uint8)
-        width = embedding.encoder.plain_width or embedding.of_pixels(blank).shape[1]
+        width = self._embedding().plain_columns.stop
         return np.array([f"imageembedder{number}" for number in range(width)], object)
 
     def __sklearn_tags__(self) -> Tags:
@@ -65,12 +70,11 @@ class ImageEmbedder(TransformerMixin, BaseEstimator):
         return tags
 
     def _embedding(self) -> Embedding:
-        check_number("image_size", self.image_size, at_least=4, at_most=MAX_IMAGE_SIZE, whole=True, optional=True)
+        size = read_size(self.image_size, "image_size")
         check_choice("resize rule", self.resize, RESIZE_RULES)
         device, encoder = embedding_device(self.device), load_encoder(self.backbone)
-        return Embedding(encoder, View(usual_shape(encoder.layout, self.image_size, self.resize)), device)
+        return Embedding(encoder, View(asked_shape(encoder.layout, size, self.resize)), device)
 
     def _vectors(self, pictures: np.ndarray) -> np.ndarray:
         embedding = self._embedding()
-        embedding.share(pictures)
-        return embedding.vectors(pictures, embedding.encoder.plain_width)
+        return embedding.shared(pictures, columns=embedding.plain_columns).pooled.astype(np.float32)

@@ -1,6 +1,7 @@
 """The estimator for every image network. It loads torch, and the code for fitting, only when they are needed."""
 
 import time
+from collections.abc import Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,11 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 from thetakit.core.checkpoints import NO_CHECKPOINTS, Checkpoints
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError, unknown_name
+from thetakit.core.extras import require_torch
 from thetakit.core.pixels import fitted_pixels
 from thetakit.core.state import FitSummary, Stateful, Tree
-from thetakit.vision.model import PretrainedModel
-from thetakit.vision.predictors import probabilities
-from thetakit.vision.settings import CLASSIFIER_SETTINGS, check_head_settings
+from thetakit.vision.model import PretrainedModel, probabilities
+from thetakit.vision.settings import CLASSIFIER_SETTINGS, TUNING_SETTINGS, ImageSize, Settings, tuning_share
 
 if TYPE_CHECKING:
     from torch import nn
@@ -47,20 +48,20 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         the same weights again without a clock.
     size: of fastnet, "small", "medium", "large" or "gpu"; by default it goes by the device and the time budget.
     backbone: of pretrained, a Hugging Face repository, a timm name or a local folder. The default is DINOv2-small.
-    image_size, resize: of pretrained, the side of the square that it sees, and "crop", "pad" or "stretch". By default
-        they follow from the pictures' shapes and the time budget.
-    views: of pretrained, the sizes whose vectors are averaged, such as "224x168+224x168-mirrored". A time budget that
-        leaves room adds those that validation shows to pay.
+    quality: of pretrained, "standard", or "best" to add SigLIP 2, which is a download of 1.5 GB.
+    image_size: of pretrained, the side of the square that it sees, or a width and a height, as (320, 128) or "320x128".
+        By default it is about 196×196 pixels in the pictures' own shape, or fewer under a short time budget.
+    resize: of pretrained, how a picture is brought to that size: "stretch", which is the default, "pad" or "crop".
+    views: of pretrained, several sizes whose features are all read, such as "224x168+224x168-mirrored".
     max_pictures: of pretrained, learn from no more than this many.
-    alpha: the penalty on the pretrained model's linear head; by default chosen by cross-validation.
-    fine_tune: of pretrained; True also trains the last third of the backbone, and a number that share of it. The
-        result is kept only if validation improves, which `fine_tuning_` records. By default it is tried if the time
-        budget leaves room.
+    alpha: the penalty of the pretrained model's pooled head; by default chosen by cross-validation.
+    fine_tune: of pretrained; True also trains the last third of the backbone, and a number that share of it.
+    class_order: of pretrained, the classes from lowest to highest, if they are grades.
     hidden, activation, dropout: of mlp, as in `MLPClassifier`.
     activation, padding, pooling, batch_norm, dropout, width, flip_filters: as in `LeNet5`, `AlexNet` and `VGG16`.
     optimiser: "sgd", "adamw" or "muon"; fastnet has its own.
     patience: stop after this many validations without a better one. The best epoch is kept in any case.
-    loss: "cross_entropy" or "hinge".
+    loss: "cross_entropy" or "hinge". Without it, the pretrained model's pooled head is a ridge regression.
     augment: whatever `thetakit.augment.Compose` takes. The default is small shifts, and no flips.
     validation_fraction: without `X_val`, this share, up to 1,000 images, picks the epoch and calibrates confidences.
         The pretrained model cross-validates instead, unless this is 0, and then learns from every picture.
@@ -71,7 +72,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
     saved_attributes = (
         *("classes_", "multilabel_", "temperature_", "image_shape_", "pixel_range_", "layout_", "augmentation_"),
         *("steps_", "history_", "best_epoch_", "gradients_", "first_loss_", "repeat_", "refit_settings_"),
-        *("alpha_", "penalty_path_", "pictures_used_", "fine_tuning_"),
+        *("alpha_", "attention_share_", "pictures_used_"),
     )
     # One of these two, as the model is pretrained or learns from scratch.
     pretrained_: PretrainedModel
@@ -82,6 +83,11 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
     multilabel_: bool
     augmentation_: str | None
     pictures_used_: int
+    alpha_: float
+    # The attention head's part in the scores, from 0 to 1. It is large where the evidence is a small part of a picture.
+    attention_share_: float
+    steps_: int
+    repeat_: Tree
     # Of a network that learns from scratch.
     image_shape_: list[int]
     pixel_range_: list[float] | None
@@ -94,12 +100,14 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         *,
         size: str | None = None,
         backbone: str | None = None,
-        image_size: int | None = None,
+        quality: str | None = None,
+        image_size: ImageSize | None = None,
         resize: str | None = None,
         views: str | None = None,
         max_pictures: int | None = None,
         alpha: float | None = None,
         fine_tune: bool | float | None = None,
+        class_order: Sequence[object] | None = None,
         hidden: Any = None,
         activation: Any = None,
         padding: Any = None,
@@ -127,12 +135,14 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         self.time_budget = time_budget
         self.size = size
         self.backbone = backbone
+        self.quality = quality
         self.image_size = image_size
         self.resize = resize
         self.views = views
         self.max_pictures = max_pictures
         self.alpha = alpha
         self.fine_tune = fine_tune
+        self.class_order = class_order
         self.hidden = hidden
         self.activation = activation
         self.padding = padding
@@ -170,7 +180,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         from thetakit.neural import _image_fitting as fitting
 
         started = time.perf_counter()
-        self._check_settings()
+        self.check_settings()
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.temperature_, self.out_of_fold_, self.augmentation_ = 1.0, None, None
@@ -197,7 +207,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
 
     @available_if(lambda self: self._is_pretrained)
     def average_of(self, folds: list[Self]) -> Self:
-        """The mean of the linear heads, which share the frozen backbone's features."""
+        """The mean of the heads, which share the frozen backbone's features."""
         if (averaged := self.pretrained_.averaged_with([fold.pretrained_ for fold in folds])) is None:
             raise InputError(
                 "The folds differ in their backbones or classes and cannot be averaged. Use --final refit."
@@ -240,6 +250,7 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         return isinstance(self.model, str) and self.model == "pretrained"
 
     def _recipe(self) -> "Recipe":
+        require_torch(f"The model {self.model}" if isinstance(self.model, str) else "Your own module")
         from torch import nn
 
         from thetakit.neural._recipes import RECIPES
@@ -253,16 +264,24 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
             raise unknown_name("image model", self.model, ["pretrained", *RECIPES])
         return RECIPES[self.model]
 
-    def _check_settings(self) -> None:
+    def check_settings(self) -> None:
+        """Refuse a setting that is wrong, or that the model would ignore, before any work."""
         settings = self.get_params(deep=False)
-        honoured = (*_SETTINGS_OF_ALL, *(CLASSIFIER_SETTINGS if self._is_pretrained else self._recipe().settings))
+        own = (*CLASSIFIER_SETTINGS, "class_order") if self._is_pretrained else self._recipe().settings
+        honoured = (*_SETTINGS_OF_ALL, *own)
         for name, value in settings.items():
             if value is not None and name not in honoured:
                 model = self.model if isinstance(self.model, str) else "your own module"
                 raise InputError(f"The setting {name} does not apply to {model}. Leave it out.")
         if self.steps is not None and self.epochs is not None:
             raise InputError("steps and epochs both say how long to train. Give only one.")
-        check_head_settings(settings)
+        Settings.of(self)
+        if tuning_share(self.fine_tune):
+            require_torch("Fine-tuning")
+        elif self._is_pretrained and (given := [name for name in TUNING_SETTINGS if settings[name] is not None]):
+            raise InputError(
+                f"The setting {given[0]} applies to pretrained only with fine_tune=true. Add that, or drop it."
+            )
         check_number("learning_rate", self.learning_rate, above=0, optional=True)
         for name, least in (("steps", 1), ("epochs", 1), ("batch_size", 2), ("patience", 1)):
             check_number(name, settings[name], at_least=least, whole=True, optional=True)

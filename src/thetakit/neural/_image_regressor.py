@@ -14,21 +14,20 @@ from thetakit.core.errors import InputError
 from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import FitSummary, Stateful, Tree
 from thetakit.io.images.lazy import lazy_pictures
-from thetakit.linear.inputs import Folds, read_targets, read_weights
-from thetakit.vision.fitting import PretrainedInputs, fit_pretrained
-from thetakit.vision.head import HeadProblem, tuning_folds
-from thetakit.vision.model import PretrainedModel
-from thetakit.vision.predictors import NumberPredictor
-from thetakit.vision.settings import check_head_settings
+from thetakit.linear.inputs import Folds, read_folds, read_targets, read_weights
+from thetakit.vision.fitting import chosen_embeddings, fit_pretrained
+from thetakit.vision.model import NumberPredictor, PretrainedModel
+from thetakit.vision.problem import Problem, tuning_folds
+from thetakit.vision.settings import ImageSize, Settings
 
 
 class ImageRegressor(Stateful, RegressorMixin, BaseEstimator):
-    """Ridge regression on a pretrained backbone's vectors. Predictions stay within the range of the training numbers.
+    """The pretrained model for a number a picture. Predictions stay within the range of the training numbers.
 
     It takes what `ImageEmbedder` takes, and its settings are those of `ImageClassifier("pretrained")`.
     """
 
-    saved_attributes = ("range_", "alpha_", "penalty_path_", "pictures_used_", "repeat_")
+    saved_attributes = ("range_", "alpha_", "attention_share_", "pictures_used_", "repeat_")
     pretrained_: PretrainedModel
     # Each training picture's prediction by a head that did not see it, or NaN.
     out_of_fold_: np.ndarray | None
@@ -39,7 +38,8 @@ class ImageRegressor(Stateful, RegressorMixin, BaseEstimator):
         backbone: str | None = None,
         time_budget: float | None = None,
         *,
-        image_size: int | None = None,
+        quality: str | None = None,
+        image_size: ImageSize | None = None,
         resize: str | None = None,
         views: str | None = None,
         max_pictures: int | None = None,
@@ -50,6 +50,7 @@ class ImageRegressor(Stateful, RegressorMixin, BaseEstimator):
     ) -> None:
         self.backbone = backbone
         self.time_budget = time_budget
+        self.quality = quality
         self.image_size = image_size
         self.resize = resize
         self.views = views
@@ -67,18 +68,18 @@ class ImageRegressor(Stateful, RegressorMixin, BaseEstimator):
         folds: Folds | None = None,
         checkpoints: Checkpoints = NO_CHECKPOINTS,
     ) -> Self:
-        """`folds` of (train rows, held rows) choose the penalty. The head then learns from every picture."""
-        started, settings = time.perf_counter(), self.get_params(deep=False)
-        check_head_settings(settings)
+        """`folds` of (train rows, held rows) make the choices. The heads then learn from every picture."""
+        started, settings = time.perf_counter(), Settings.of(self)
         pictures, seed = lazy_pictures(X), resolve_seed(self.random_state)
         targets, weights = read_targets(pictures, y, float), read_weights(sample_weight, len(pictures))
         weights = np.ones(len(pictures)) if weights is None else weights
-        folds = tuning_folds(folds, weights, targets, seed, draw=self.validation_fraction > 0)
-        problem = HeadProblem("number", targets, 1, weights, np.arange(len(pictures)), folds, alpha=self.alpha)
-        fit = fit_pretrained(PretrainedInputs(settings, pictures, problem, seed, started, checkpoints))
-        super().restore_state(fit.attributes)
+        folds = tuning_folds(read_folds(folds, len(pictures)), weights, None, seed, draw=self.validation_fraction > 0)
+        problem = Problem("number", targets, 1, weights, np.arange(len(pictures)), folds, seed)
+        fit = fit_pretrained(chosen_embeddings(settings, pictures, 1), pictures, problem, settings, started)
         self.pretrained_, self.range_ = fit.model, [float(targets.min()), float(targets.max())]
-        self.out_of_fold_ = fit.head.held_out_scores[:, 0].clip(self.range_[0], self.range_[1]) if folds else None
+        self.alpha_, self.attention_share_ = fit.alpha, fit.attention_share
+        self.pictures_used_, self.repeat_ = fit.pictures_used, fit.repeat(settings, len(pictures))
+        self.out_of_fold_ = fit.held_out[:, 0].clip(self.range_[0], self.range_[1]) if folds else None
         return self
 
     def predict(self, X: object) -> np.ndarray:
@@ -86,7 +87,7 @@ class ImageRegressor(Stateful, RegressorMixin, BaseEstimator):
         return NumberPredictor(self.pretrained_, self.range_).predict(X)
 
     def average_of(self, folds: list[Self]) -> Self:
-        """The mean of the linear heads, which share the frozen backbone's features."""
+        """The mean of the heads, which share the frozen backbone's features."""
         if (averaged := self.pretrained_.averaged_with([fold.pretrained_ for fold in folds])) is None:
             raise InputError("The folds differ in their views and cannot be averaged. Use --final refit.")
         model = copy(self)

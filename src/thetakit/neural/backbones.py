@@ -15,8 +15,10 @@ from thetakit.neural._device import training_device as training_device
 from thetakit.neural._nets.dinov2 import Dinov2
 from thetakit.neural._nets.pixel_net import PixelNet
 from thetakit.neural._training.session import loading_session, torch_session
-from thetakit.vision.dinov2_weights import Weights, dequantised, positions_for
+from thetakit.vision.encoder import Output
+from thetakit.vision.hub import DEFAULT_BACKBONE
 from thetakit.vision.layout import Layout
+from thetakit.vision.transformer_weights import Weights, dequantised, positions_for
 
 # What timm would take as an instruction to open other files.
 _LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir")
@@ -34,9 +36,9 @@ class Backbone(PixelNet):
         # The random numbers that go into the first weights are not the caller's to lose.
         with loading_session():
             if layout.family == "dinov2":
-                rows, columns = (side // layout.arguments["patch"] for side in size)
+                rows, columns = (side // layout.sizes.patch for side in size)
                 weights = dequantised(weights) | {"positions": positions_for(weights["positions"], rows, columns)}
-                body: nn.Module = Dinov2(rows * columns, layout.taps, **layout.arguments)
+                body: nn.Module = Dinov2(layout, rows * columns)
             else:
                 body = _timm_network(layout)
         body.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
@@ -51,14 +53,17 @@ class Backbone(PixelNet):
         self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        return self.pooled_and_tokens(pixels)[0]
+
+    def pooled_and_tokens(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         images = self.standardised(pixels)
         if self.resizes:
             images = self.down @ images @ self.across.T
-        return self.body(images)
+        return self.body.pooled_and_tokens(images) if isinstance(self.body, Dinov2) else (self.body(images), None)
 
 
 class PretrainedNet(nn.Module):
-    """A backbone and a linear head, whose outputs × (1 + features) `weights` may cover only part of a vector."""
+    """A backbone and a linear head of outputs × (1 + features) `weights`."""
 
     def __init__(self, backbone: Backbone, weights: np.ndarray) -> None:
         super().__init__()
@@ -67,7 +72,7 @@ class PretrainedNet(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.head(self.backbone(pixels)[:, : self.head.in_features])
+        return self.head(self.backbone(pixels))
 
 
 class BatchRunner:
@@ -77,7 +82,7 @@ class BatchRunner:
         self._device, self._lock = torch.device(device), threading.Lock()
         self._backbone = backbone.to(self._device)
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+    def __call__(self, pixels: np.ndarray) -> Output:
         halved = self._device.type != "cpu"
         with (
             self._lock,
@@ -85,11 +90,29 @@ class BatchRunner:
             torch.no_grad(),
             torch.autocast(self._device.type, torch.float16, enabled=halved),
         ):
-            return self._backbone(torch.tensor(pixels, device=self._device)).float().cpu().numpy()
+            pooled, tokens = self._backbone.pooled_and_tokens(torch.tensor(pixels, device=self._device))
+            return Output(pooled.float().cpu().numpy(), None if tokens is None else tokens.float().cpu().numpy())
 
 
 def runner(layout: Layout, weights: Weights, height: int, width: int, device: str) -> BatchRunner:
     return BatchRunner(Backbone(layout, weights, height, width), device)
+
+
+def timm_repository(name: str) -> str:
+    import timm
+
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:  # A tag that this version of timm does not know.
+        config = None
+    if config is not None and config.hf_hub_id:
+        return config.hf_hub_id
+    if "." in name:
+        return f"timm/{name}"
+    raise InputError(
+        f"The backbone {name} is neither a folder nor a timm model with weights. "
+        f"Try {DEFAULT_BACKBONE} or resnet18.a1_in1k."
+    )
 
 
 def timm_weights(layout: Layout, file: Path) -> Weights:

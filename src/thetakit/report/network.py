@@ -3,7 +3,6 @@
 import numpy as np
 
 from thetakit.core.state import Tree
-from thetakit.core.wording import metric_value
 from thetakit.report.blocks import Block, Section, Text
 from thetakit.report.charts import BLUE, GREY, ORANGE, chart, name_ticks, new_axes, whole_ticks
 
@@ -13,18 +12,11 @@ _VANISHED = 1e-3
 
 
 def gradients(state: Tree) -> Section:
-    """The first loss, the outcome of fine-tuning, and the gradient's size by layer, from a network's saved state."""
+    """The first loss and the gradient's size by layer, from a network's saved state."""
     blocks: list[Block] = []
     if first := state.get("first_loss_"):
         value, expected = first["value"], first["expected"]
         blocks.append(Text(f"The first loss was {value:.3f}; a network that knows nothing has {expected:.3f}."))
-    if tuning := state.get("fine_tuning_"):
-        changes = (
-            f"{name} went from {metric_value(name, before)} to {metric_value(name, tuning['after'][name])}"
-            for name, before in tuning["before"].items()
-        )
-        outcome = "kept" if tuning["kept"] else "discarded"
-        blocks.append(Text(f"Fine-tuning was {outcome}: on validation data, {' and '.join(changes)}."))
     sizes = state.get("gradients_")
     if sizes and (norms := np.array(sizes["norms"])).any():
         blocks += _gradient_blocks(sizes["shapes"], norms)

@@ -21,14 +21,13 @@ from thetakit.io.images.picture import (
 
 
 class LazyPicture:
-    """One picture and its way of decoding. It remembers its vectors, so that all folds and fits of a job share them."""
+    """One picture and its way of decoding."""
 
-    __slots__ = ("_key", "decoding", "source", "vectors")
+    __slots__ = ("_key", "decoding", "source")
 
     def __init__(self, source: Picture, decoding: Decoding = DEFAULT_DECODING) -> None:
         self.source, self.decoding = source, decoding
         self._key: bytes | None = None
-        self.vectors: dict[bytes, np.ndarray] = {}
 
     @property
     def key(self) -> bytes:

@@ -1,83 +1,60 @@
-"""The backbone's pass over all pictures before the split. Its vectors show related pictures and train the head."""
+"""The backbone's pass over all pictures before the split, whose vectors show which of them are related."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from thetakit.core import ranks
 from thetakit.core.progress import say
 from thetakit.data.dataset import TEST
-from thetakit.io.images.lazy import lazy_pictures
-from thetakit.io.images.source import ImageSource
-from thetakit.vision.embedding import Embedding, View, embedding_device, load_encoder
-from thetakit.vision.planning import MOST_PICTURES_FOR_TAPS, SHARE_FOR_EMBEDDING, Pace, measure_pace, plan
-from thetakit.vision.settings import parsed_views
+from thetakit.io.images.picture import sample_of
+from thetakit.vision.budget import Pace
+from thetakit.vision.embedding import Embedding, View, embedding_device
+from thetakit.vision.encoder import load_encoder
+from thetakit.vision.framing import PictureSet, shapes_by_cost
+from thetakit.vision.hub import is_folder
 
 # Fewer take no time worth announcing.
 _MANY_PICTURES = 2000
+# More are compared at the backbone's smallest size, since a time budget or --image-size may ask for no larger one.
+_MOST_AT_THE_STANDARD_SIZE = 5000
 
 
 @dataclass(frozen=True, eq=False)
-class FirstPass:
-    # Lazy pictures, one for each of the source's.
-    pictures: np.ndarray
+class GroupingPass:
+    # Of the pictures outside a given test set.
+    picture_set: PictureSet
     embedding: Embedding
-    # Why it has that shape. None if the person chose the views.
-    framing: str | None
-    # Whether every picture holds its vector. A short time budget does not allow that.
-    complete: bool
-    # None where it was not worth measuring.
-    pace: Pace | None
+    # None for many thumbnails, whose pixels say as much.
+    vectors: np.ndarray | None
     seconds: float
 
-    def vectors(self) -> np.ndarray | None:
-        """The backbone's usual vectors of all pictures, as they are cached, if the pass was complete."""
-        if not self.complete:
-            return None
-        return self.embedding.vectors(self.pictures, self.embedding.encoder.plain_width, self.embedding.engine.dtype)
+
+def grouping_pass(
+    pictures: np.ndarray, parts: np.ndarray | None = None, backbone: str | None = None, device: str = "auto"
+) -> GroupingPass:
+    """With the default backbone, whichever one is to learn. Only a folder stands in for it, as the way to work offline.
+
+    A job with no settings learns from this same pass, through the cache.
+    """
+    encoder = load_encoder(backbone if backbone is not None and is_folder(str(backbone)) else None)
+    started = time.perf_counter()
+    picture_set = PictureSet.of(pictures if parts is None or (parts == TEST).all() else pictures[parts != TEST])
+    shapes = shapes_by_cost(encoder.layout, picture_set)
+    shape = shapes[0] if len(pictures) <= _MOST_AT_THE_STANDARD_SIZE else shapes[-1]
+    embedding, vectors = Embedding(encoder, View(shape), embedding_device(device)), None
+    if not picture_set.is_many_thumbnails:
+        announce("Embedding", [embedding], pictures)
+        vectors = embedding.shared(pictures, columns=embedding.plain_columns).pooled
+    return GroupingPass(picture_set, embedding, vectors, ranks.broadcast(time.perf_counter() - started))
 
 
-def first_pass(
-    source: ImageSource,
-    classes: int = 1,
-    settings: Mapping[str, Any] | None = None,
-    time_budget: float | None = None,
-    *,
-    embed: bool = True,
-) -> FirstPass:
-    """For readable pictures, with the pretrained model's `settings`. Without `embed` it only chooses the shape."""
-    settings = settings or {}
-    encoder, device = load_encoder(settings.get("backbone")), embedding_device(settings.get("device", "auto"))
-    started, pictures, parts = (
-        time.perf_counter(),
-        lazy_pictures(source.found.inputs, source.decoding),
-        source.found.parts,
-    )
-    known = pictures if parts is None or (parts == TEST).all() else pictures[parts != TEST]
-    pace = None
-    if time_budget is not None or len(pictures) >= _MANY_PICTURES:
-        pace = measure_pace(encoder, known, device)
-    if settings.get("views") is None:
-        budget = None if time_budget is None or pace is None else (time_budget, pace)
-        chosen = plan(encoder.layout, known, classes, settings.get("image_size"), settings.get("resize"), budget)
-        view, framing = View(chosen.shape), chosen.reason
-        say(framing)
-    else:
-        view, framing = parsed_views(settings["views"], settings.get("resize") or "crop", encoder.layout)[0], None
-    # With so many, even half of them are too many for a head that reads the earlier block.
-    held_width = encoder.nested_widths[0] if len(pictures) > 2 * MOST_PICTURES_FOR_TAPS else None
-    embedding = Embedding(encoder, view, device, held_width=held_width)
-    seconds = 0 if pace is None else pace.seconds(view.shape, len(pictures))
-    complete = embed and (time_budget is None or seconds < SHARE_FOR_EMBEDDING * time_budget)
-    if complete:
-        if len(pictures) >= _MANY_PICTURES:
-            say(f"Embedding {len(pictures):,} pictures takes about {duration(seconds)}, less any that are cached.")
-        embedding.share(pictures)
-    return FirstPass(pictures, embedding, framing, complete, pace, ranks.broadcast(time.perf_counter() - started))
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
+def announce(work: str, embeddings: list[Embedding], pictures: np.ndarray) -> None:
+    """Say how long many lazy `pictures` will take. Every rank must call it."""
+    if len(pictures) < _MANY_PICTURES:
+        return
+    new = [each for each in embeddings if ranks.broadcast(each.is_cached(sample_of(pictures)).mean() < 0.5)]
+    if seconds := sum(Pace.measured(each, pictures).seconds(each.view.shape, len(pictures)) for each in new):
+        duration = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
+        say(f"{work} {len(pictures):,} pictures takes about {duration}.")

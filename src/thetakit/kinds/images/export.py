@@ -1,7 +1,7 @@
 """An image model as ONNX: for pictures of any size, or portable, for pictures that the caller has resized."""
 
 import io
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from thetakit.pipeline.exporting import Arrays, OnnxFile, as_outputs, write_flag
 from thetakit.vision.head_graph import write_backbone_parts, write_pixel_parts, write_unfamiliar
 from thetakit.vision.model import PretrainedModel
 from thetakit.vision.out_of_distribution import backbone_columns
+from thetakit.vision.transformer_graph import write_backbone
 
 if TYPE_CHECKING:
     from torch import nn
@@ -138,22 +139,25 @@ def _values_and_parts(graph: Graph, pixels: _Pixels, run: OpenImageRun) -> tuple
 
 
 def _of_backbone(graph: Graph, pixels: _Pixels, backbone: PretrainedModel) -> tuple[str, list[str]]:
-    scores, parts = [], []
-    for view in backbone.views:
-        shape, seen = view.shape, pixels.seen_in(view.shape)
-        if view.mirrored:
+    scores: list[str] = []
+    parts: list[str] = []
+    for place, embedding in enumerate(backbone.embeddings):
+        encoder, shape = embedding.encoder, embedding.view.shape
+        seen, tokens = pixels.seen_in(shape), None
+        if embedding.view.mirrored:
             seen = graph("Gather", seen, np.arange(shape.width)[::-1], axis=2)
-        if backbone.encoder.is_quantised:
-            pooled = graph.include(backbone.encoder.graph(shape.height, shape.width).SerializeToString(), seen)[0]
+        if encoder.is_quantised:
+            outputs = write_backbone(graph, encoder.layout, encoder.weights, seen, shape.height, shape.width)
+            pooled, tokens = outputs.pooled, outputs.tokens
         else:
-            pooled = _traced(graph, replace(backbone, views=(view,)).network().backbone, seen, shape)
-        width, weights = backbone.weights.shape[1] - 1, backbone.weights.astype(float)
-        parts = parts or write_backbone_parts(
-            graph, pooled, backbone_columns((), backbone.encoder.plain_width or width)
-        )
-        features = graph.cast(graph("Slice", pooled, [0], [width], [1]), graph.real)
-        scores.append(graph.affine(features, weights[:, 1:], weights[:, 0]))
-    return graph("Div", graph("Sum", *scores), float(len(scores))), parts
+            pooled = _traced(graph, backbone.network(place).get_submodule("backbone"), seen, shape)
+        parts = parts or write_backbone_parts(graph, pooled, backbone_columns((), embedding.plain_columns.stop))
+        scores.append(graph("MatMul", graph.cast(pooled, graph.real), backbone.slopes[place].T))
+        if (head := backbone.attention) is not None and tokens is not None and place == backbone.attended:
+            shares = graph("Softmax", graph("Transpose", graph("MatMul", tokens, head.queries.T), perm=[0, 2, 1]))
+            means = graph.cast(graph("Flatten", graph("MatMul", shares, tokens)), graph.real)
+            scores.append(graph("MatMul", means, head.values.reshape(-1, head.values.shape[2])))
+    return graph("Add", graph("Sum", *scores), backbone.weights[:, 0]), parts
 
 
 def _traced(graph: Graph, network: "nn.Module", pixels: str, shape: Shape) -> str:

@@ -122,11 +122,11 @@ class ImageKind(Kind[ImageRequest, ImageDetails, ImageArtefacts]):
 
 
 def _facts(details: ImageDetails) -> dict[str, str]:
-    shape = details.shape
+    shape, share = details.shape, details.attention_share
     facts = {
         "Backbone": details.backbone,
         "Picture size": f"{shape.width}×{shape.height} pixels, by --resize {shape.resize}",
-        "Why that size": details.framing,
+        "Attention head's part in the scores": None if share is None else f"{share:.0%}",
         "Further views": ", ".join(details.further_views),
         "Training pictures used": details.pictures_used and f"{details.pictures_used:,}",
         "Augmentation": details.augmentation,

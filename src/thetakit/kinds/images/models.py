@@ -56,7 +56,7 @@ def _exact_near_threshold(model: Model, pictures: np.ndarray, probabilities: np.
 _SPECS = (
     ModelSpec(
         PRETRAINED,
-        "Frozen pretrained backbone with a linear head. Best for photos.",
+        "Frozen pretrained backbone with two small heads. Best for photos.",
         {**dict.fromkeys(_CLASS_TASKS, _CLASSIFIER), "regression": _regressor},
         Abilities(
             weights=True,
@@ -70,7 +70,7 @@ _SPECS = (
         ),
         {"model": PRETRAINED, **_IN_A_PIPELINE},
         (*_OF_ALL, *CLASSIFIER_SETTINGS),
-        predictor="thetakit.vision.predictors:restored_predictor",
+        predictor="thetakit.vision.model:restored_predictor",
         near_threshold=_exact_near_threshold,
     ),
     _network("fastnet", "Small CNN trained from scratch, sized to the time budget.", (*_OF_TRAINING, "size")),

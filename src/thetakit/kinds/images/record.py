@@ -15,7 +15,7 @@ from thetakit.runs.record import SavedRun
 
 @dataclass(frozen=True)
 class ImageRequest:
-    image_size: int | None = None
+    image_size: int | tuple[int, int] | str | None = None
     resize: str | None = None
     # Whatever `thetakit.augment.Compose` takes.
     augment: Any = None
@@ -24,6 +24,9 @@ class ImageRequest:
     group: str | None = None
     time: str | None = None
     regression: bool | None = None
+    quality: str | None = None
+    # Whether the classes are grades, or their order from lowest to highest.
+    ordered: bool | Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,10 @@ class ImageDetails:
     # The columns of the label matrix, where a picture has several labels.
     labels: Sequence[str] | None = None
     backbone: str | None = None
-    # Why the backbone sees that shape.
-    framing: str | None = None
+    # "standard" or "best", where there is a backbone.
+    quality: str | None = None
+    # The attention head's part in the scores, from 0 to 1.
+    attention_share: float | None = None
     # Those beside the first, in words.
     further_views: Sequence[str] = ()
     augmentation: str | None = None

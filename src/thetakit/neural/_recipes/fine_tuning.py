@@ -1,11 +1,14 @@
 """Training the last blocks of a pretrained backbone."""
 
-from typing import Self
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from thetakit.core.errors import InputError
 from thetakit.core.state import Tree
 from thetakit.io.images.lazy import pixels_of
 from thetakit.neural._recipes.from_pixels import class_loss, train_on_pixels
@@ -14,27 +17,42 @@ from thetakit.neural._training.optimisers import chosen_optimisers
 from thetakit.neural._training.schedule import batches_an_epoch
 from thetakit.neural._training.session import torch_session, weights_of
 from thetakit.neural.backbones import Backbone, PretrainedNet
-from thetakit.vision.dinov2_weights import quantised
+from thetakit.vision.budget import Pace
+from thetakit.vision.embedding import Embedding
 from thetakit.vision.encoder import Encoder, load_encoder
-from thetakit.vision.fitting import PretrainedInputs
+from thetakit.vision.fitting import fit_pretrained
 from thetakit.vision.model import PretrainedModel
-from thetakit.vision.settings import USUAL_TUNING_SHARE
+from thetakit.vision.problem import Problem
+from thetakit.vision.settings import Settings, tuning_share
+from thetakit.vision.transformer_weights import quantised
+
+if TYPE_CHECKING:
+    from thetakit.neural._image_classifier import ImageClassifier
+    from thetakit.neural._image_fitting import Given
 
 _USUAL_EPOCHS, _FEWEST_STEPS, _BATCH_SIZE, _WARMUP = 4, 20, 16, 10
+# The tuned backbone embeds every picture again, and the heads are fitted anew.
+_PASSES_AFTERWARDS = 1.3
 _RATES = {"adamw": 5e-5, "sgd": 5e-4, "muon": 5e-4}
 
 
-def tuned_encoder(
-    start: PretrainedModel, given: PretrainedInputs, share: float | None, deadline: float | None
-) -> tuple[Encoder, Tree]:
-    """The backbone of `start` after training on all but the last fold, and the fitted attributes of that training."""
-    inputs = _fit_inputs(start, given, deadline)
+def fine_tuned(
+    embedding: Embedding, pictures: np.ndarray, problem: Problem, model: "ImageClassifier", given: "Given"
+) -> tuple[Embedding, Tree]:
+    """The embedding after its backbone has learnt from all but the last fold, and the fitted attributes of that."""
+    if embedding.encoder.layout.family == "siglip":
+        raise InputError("SigLIP cannot be fine-tuned here. Leave out fine_tune, or name its timm version.")
+    # The last fold is to pick the epoch, so the head that training starts from must not have seen it.
+    train = np.unique(problem.folds[-1][0])
+    settings = Settings(alpha=model.alpha)
+    start = fit_pretrained([embedding], pictures[train], problem.restricted_to(train), settings, 0, attend=False).model
+    inputs = _fit_inputs(start, pictures, problem, model, given)
     # From the weights as published: a small change to rounded ones would be rounded away again.
-    published = load_encoder(given.settings["backbone"], rounded=False)
+    published = load_encoder(model.backbone, rounded=False)
     with torch_session(inputs.seed):
         backbone = Backbone(published.layout, published.weights, start.shape.height, start.shape.width)
         network = PretrainedNet(backbone, start.weights)
-        _unfreeze_last(network, share or USUAL_TUNING_SHARE)
+        _unfreeze_last(network, tuning_share(model.fine_tune))
         rate = inputs.setting("learning_rate", _RATES.get(inputs.setting("optimiser", "adamw")))
         optimisers, clip = chosen_optimisers(network, {**inputs.settings, "learning_rate": rate}, "adamw", rate, 0.01)
         attributes = train_on_pixels(
@@ -54,21 +72,29 @@ def tuned_encoder(
     weights = {name: np.ascontiguousarray(array) for name, array in weights_of(backbone.body).items()}
     if published.layout.family == "dinov2":
         weights = quantised(weights | {"positions": published.weights["positions"]})
-    return Encoder(published.layout, weights), attributes
+    return replace(embedding, encoder=Encoder(published.layout, weights)), attributes
 
 
-def _fit_inputs(start: PretrainedModel, given: PretrainedInputs, deadline: float | None) -> FitInputs:
-    problem, settings = given.problem, dict(given.settings)
-    train, held = (
-        Images(pixels_of(given.pictures[rows], start.shape), problem.targets[rows]) for rows in problem.folds[-1]
-    )
+def _fit_inputs(
+    start: PretrainedModel, pictures: np.ndarray, problem: Problem, model: "ImageClassifier", given: "Given"
+) -> FitInputs:
+    settings, deadline = model.get_params(deep=False), None
+    train, held = (Images(pixels_of(pictures[rows], start.shape), problem.targets[rows]) for rows in problem.folds[-1])
+    if model.time_budget is not None:
+        left = given.started + model.time_budget - time.perf_counter()
+        last_pass = _PASSES_AFTERWARDS * Pace.measured(start.embeddings[0], pictures).seconds(
+            start.shape, len(pictures)
+        )
+        deadline = time.perf_counter() + max(left - last_pass, left / 2)
     settings["batch_size"] = settings["batch_size"] or _BATCH_SIZE
     if settings["epochs"] is None and settings["steps"] is None:  # A longer time budget would only overfit.
         settings["steps"] = max(_USUAL_EPOCHS * batches_an_epoch(len(train), settings["batch_size"]), _FEWEST_STEPS)
-    settings["loss"] = "hinge" if problem.hinge else "cross_entropy"
+    settings["loss"] = model.loss or "cross_entropy"
     weights = problem.sample_weight[problem.folds[-1][0]]
-    device, relative = torch.device(start.device), weights / weights.mean()
-    return FitInputs(settings, train, held, relative, problem.outputs, given.seed, deadline, device, given.checkpoints)
+    device, relative = torch.device(start.embeddings[0].device), weights / weights.mean()
+    return FitInputs(
+        settings, train, held, relative, problem.outputs, problem.seed, deadline, device, given.checkpoints
+    )
 
 
 class _AsInPrediction(nn.Module):

@@ -13,12 +13,13 @@ from thetakit.data.duplicates import image_copies
 from thetakit.data.split import split_groups
 from thetakit.evaluation.predictions import label_text
 from thetakit.io.images.decoder import read_header
+from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.picture import Shape
 from thetakit.io.images.source import ImageSource
-from thetakit.kinds.images.embedding import first_pass
 from thetakit.kinds.images.related import find_related
 from thetakit.kinds.images.review.examples import find_suspects
 from thetakit.kinds.images.review.record import Suspects
+from thetakit.vision.embedding import standard_embedding
 from thetakit.vision.out_of_distribution import outliers
 from thetakit.vision.quality import Quality, measure_quality
 from thetakit.vision.shortcuts import Shortcut, find_shortcuts, warn_of_shortcuts
@@ -76,8 +77,8 @@ def examine(found: ImageSource, backbone: str | None = None) -> Findings:
     natural = found.natural_shape()
     decoded = found.read_readable(_at_most(natural, _COMPARED_SIDE))
     source, thumbnails = decoded.source, decoded.dataset.inputs
-    vectors = first_pass(source, settings={"backbone": backbone}).vectors()
-    assert vectors is not None
+    pictures = lazy_pictures(source.found.inputs, source.decoding)
+    vectors = standard_embedding(pictures, backbone).vectors(pictures)
     copies = image_copies(thumbnails)
     related = find_related(source, copies, vectors, thumbnails)
     units = split_groups(len(source), source.found.groups, related)
