@@ -19,6 +19,8 @@ import thetakit
 from benchmarks.harness import data_path, show, timed
 
 CLIENTS, REQUESTS = 8, 32
+# Of requests that take milliseconds, 32 are over before one hiccup of the machine is.
+QUICK_REQUESTS = 256
 
 
 @contextmanager
@@ -84,7 +86,7 @@ def table():
     with tempfile.TemporaryDirectory() as folder:
         run = thetakit.train_table(labelled, "label", model="logistic", out=Path(folder, "run"))
         for rows in (1, 1000):
-            inputs = [frame.sample(rows, random_state=seed) for seed in range(2 * REQUESTS)]
+            inputs = [frame.sample(rows, random_state=seed) for seed in range(REQUESTS + QUICK_REQUESTS)]
             work = f"{rows:,} row(s) of 14 columns, logistic"
             _measure(work, run, inputs, _as_json_request)
 

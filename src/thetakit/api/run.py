@@ -94,7 +94,9 @@ class Run:
         With `min_confidence`, a less confident prediction is left empty. `threshold` replaces the run's own.
         A number comes with `low` and `high`, which enclose the share `interval` of true values, by default 0.95.
         """
-        return pd.concat(self.predict_batches(data, **options), ignore_index=not isinstance(data, pd.DataFrame))
+        # Listed here, so that Python shows a warning beside the caller's line and not one of pandas.
+        batches = list(self.predict_batches(data, **options))
+        return pd.concat(batches, ignore_index=not isinstance(data, pd.DataFrame))
 
     def predict_batches(self, data: object, **options: Any) -> Iterator[pd.DataFrame]:
         """`predict`, a part at a time. Picture files and table files are read as needed, in constant memory."""

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ class Answer:
         """`with_columns` also lists the columns, since JavaScript reorders keys that look like numbers."""
         names = list(self.table.columns)
         rows = zip(*(_json_values(column) for _, column in self.table.items()), strict=True)
-        body: dict[str, object] = {"predictions": [dict(zip(names, row, strict=False)) for row in rows]}
+        body: dict[str, object] = {"predictions": list(map(dict, map(zip, repeat(names), rows)))}
         if with_columns:
             body["columns"] = names
         if self.warnings:

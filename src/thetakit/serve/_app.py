@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from importlib.resources import files
 from typing import Literal, TypedDict, Unpack
 
 from fastapi import FastAPI, Request
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, Response
 from jinja2 import Template
 from starlette.requests import ClientDisconnect
@@ -19,7 +19,6 @@ from thetakit.core.errors import InputError, warn
 from thetakit.core.progress import say
 from thetakit.io.images.decoder import MAX_PICTURE_PIXELS
 from thetakit.serve import _openapi
-from thetakit.serve._json_rows import parse_rows
 from thetakit.serve._openapi import Health
 from thetakit.serve._predictors import PicturePredictor, TablePredictor
 from thetakit.serve._requests import JSON, media_type, read_pictures, read_table_file
@@ -118,13 +117,12 @@ def create_app(
     return app
 
 
-# In these routes, whatever takes time runs in a thread, which leaves the server free to take other requests.
 def _add_picture_routes(app: FastAPI, predictor: PicturePredictor, max_upload: float) -> None:
     @app.post("/predict", openapi_extra=_openapi.predict_pictures(max_upload))
     async def predict(request: Request, format: Format = "json") -> Response:
         """One object for each row that `thetakit predict` would write."""
         uploads = await read_pictures(request)
-        answer = await run_in_threadpool(predictor.files, uploads)
+        answer = await predictor.in_turn(lambda: predictor.files(uploads))
         return answer.as_csv() if format == "csv" else answer.as_json()
 
     @app.post("/explain", response_class=Response, openapi_extra=_openapi.explain_picture(max_upload))
@@ -133,22 +131,23 @@ def _add_picture_routes(app: FastAPI, predictor: PicturePredictor, max_upload: f
         upload, *others = await read_pictures(request)
         if others:
             raise InputError("Send one picture at a time to /explain.")
-        return Response(await run_in_threadpool(predictor.evidence, upload), media_type="image/png")
+        return Response(await predictor.in_turn(lambda: predictor.evidence(upload)), media_type="image/png")
 
 
 def _add_table_route(app: FastAPI, predictor: TablePredictor, max_upload: float) -> None:
     @app.post("/predict", openapi_extra=_openapi.predict_table(max_upload))
     async def predict(request: Request, inputs: bool = False, format: Format = "json") -> Response:
         """One object for each row that `thetakit predict` would write. `inputs` adds the table's own columns."""
-        body = await request.body() if media_type(request) == JSON else await read_table_file(request)
+        if media_type(request) == JSON:
+            work = predictor.queued(await request.body(), inputs)
+        else:
+            work = partial(predictor.file, await read_table_file(request), inputs)
 
         def respond() -> Response:
-            answer = (
-                predictor.rows(parse_rows(body), inputs) if isinstance(body, bytes) else predictor.file(body, inputs)
-            )
+            answer = work()
             return answer.as_csv() if format == "csv" else answer.as_json(with_columns=inputs)
 
-        return await run_in_threadpool(respond)
+        return await predictor.in_turn(respond)
 
 
 def _status(run: Run, max_upload: float, min_confidence: float | None) -> Health:

@@ -1,11 +1,15 @@
 """The run's own `predict`, for the pictures or the rows that a request holds."""
 
+import asyncio
 import io
-import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import pandas as pd
 from PIL import Image
@@ -21,11 +25,14 @@ from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.own_ids import beside_inputs
 from thetakit.io.tabular.table import needed_columns, read_like
 from thetakit.serve._answers import Answer
+from thetakit.serve._json_rows import parse_rows
 from thetakit.serve._requests import Upload
+
+Result = TypeVar("Result")
 
 # A request may hold this many pictures of the largest size.
 _LARGEST_PICTURES_A_REQUEST = 4
-_MOST_ROWS_TOGETHER = 50_000
+_MOST_BYTES_TOGETHER = 20_000_000
 
 
 class Predictor:
@@ -33,12 +40,15 @@ class Predictor:
         self.run = run
         self._threads = threads
         self._options = {"threads": threads} | ({} if min_confidence is None else {"min_confidence": min_confidence})
-        # One prediction uses every core, and may use much memory, so requests take turns.
-        self._turn = threading.RLock()
+        self._worker = ThreadPoolExecutor(1)
+
+    async def in_turn(self, work: Callable[[], Result]) -> Result:
+        """One prediction uses every core, and may use much memory, so requests queue for one thread."""
+        return await asyncio.get_running_loop().run_in_executor(self._worker, work)
 
     def _predict(self, data: Path | pd.DataFrame | list[bytes]) -> Answer:
         warnings: list[ThetakitWarning] = []
-        with self._turn, warnings_to(warnings.append):
+        with warnings_to(warnings.append):
             return Answer(self.run.predict(data, **self._options), warnings)
 
 
@@ -74,7 +84,7 @@ class PicturePredictor(Predictor):
 
         self._checked_pixels(upload)
         # /predict gives the same warnings, and a picture has no place for them.
-        with self._turn, warnings_to(lambda warning: None), thread_budget(self._threads):
+        with warnings_to(lambda warning: None), thread_budget(self._threads):
             try:
                 (explanation,) = explained(open_run(self.run), [upload.content], ReadOptions())
             except InputError as error:
@@ -111,9 +121,13 @@ class PicturePredictor(Predictor):
 
 
 @dataclass(eq=False)
-class _Waiting:
-    rows: pd.DataFrame
+class _JsonRequest:
+    body: bytes
     answer: Answer | None = None
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        return parse_rows(self.body)
 
 
 class TablePredictor(Predictor):
@@ -125,24 +139,26 @@ class TablePredictor(Predictor):
         self.columns = needed_columns(self._schema)
         categories = {column.name for column in self._schema.features if column.kind == "category"}
         self._other_columns = set(self.columns) - categories
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: deque[_JsonRequest] = deque()
 
-    def rows(self, rows: pd.DataFrame, with_inputs: bool) -> Answer:
-        request = _Waiting(rows)
-        if self._may_share(rows):
-            self._waiting.append(request)
-        with self._turn:
+    def queued(self, body: bytes, with_inputs: bool) -> Callable[[], Answer]:
+        """Gives the work that answers JSON rows, for `in_turn`. An earlier request's turn may do most of it."""
+        self._waiting.append(request := _JsonRequest(body))
+
+        def answer() -> Answer:
             if request.answer is None:
                 for alike in self._take_waiting():
                     self._answer_together(alike)
-            answer = request.answer or self._predict(rows)
-        return Answer(beside_inputs(answer.table, rows), answer.warnings) if with_inputs else answer
+            own = request.answer or self._predict(request.rows)
+            return Answer(beside_inputs(own.table, request.rows), own.warnings) if with_inputs else own
+
+        return answer
 
     def file(self, upload: Upload, with_inputs: bool) -> Answer:
         if not _is_text(upload.content):
             # A workbook, Parquet or gzip file may unpack to far more than the limit on uploads.
             raise InputError(f"{upload.name} is not a table in UTF-8 text. Save it as CSV in UTF-8.")
-        with temporary_folder() as folder, self._turn:
+        with temporary_folder() as folder:
             (path := folder / "upload.csv").write_bytes(upload.content)
             try:
                 answer = self._predict(path)
@@ -163,18 +179,20 @@ class TablePredictor(Predictor):
         types = dict(zip(rows.columns, rows.dtypes, strict=True))
         return all(name in types and types[name].kind in "fib" for name in self._other_columns)
 
-    def _take_waiting(self) -> Iterator[list[_Waiting]]:
+    def _take_waiting(self) -> Iterator[list[_JsonRequest]]:
         """In groups with the same columns and types. A request that is alone in its group answers itself."""
-        groups: dict[tuple[object, ...], list[_Waiting]] = {}
+        groups: dict[tuple[object, ...], list[_JsonRequest]] = {}
         taken = 0
-        while self._waiting:
+        while self._waiting and taken < _MOST_BYTES_TOGETHER:
             request = self._waiting.popleft()
-            taken += len(request.rows)
-            if taken <= _MOST_ROWS_TOGETHER:
-                groups.setdefault((*request.rows.columns, *request.rows.dtypes), []).append(request)
+            taken += len(request.body)
+            # A body that cannot be read is refused in its own turn.
+            with suppress(HTTPException):
+                if self._may_share(request.rows):
+                    groups.setdefault((*request.rows.columns, *request.rows.dtypes), []).append(request)
         return (group for group in groups.values() if len(group) > 1)
 
-    def _answer_together(self, requests: Sequence[_Waiting]) -> None:
+    def _answer_together(self, requests: Sequence[_JsonRequest]) -> None:
         """An error or a warning is one client's own. Then none is answered, and each asks again alone."""
         try:
             answer = self._predict(pd.concat([request.rows for request in requests]))
