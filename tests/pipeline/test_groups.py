@@ -9,11 +9,13 @@ from PIL import Image
 
 import thetakit
 from tests.pipeline.samples import warnings_of
+from tests.samples import write_tiny_dinov2
 from thetakit import InputError
 from thetakit.data.group_search import find_grouping
 from thetakit.data.groups import leniently_read
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.table import read_table
+from thetakit.kinds.images.review import audit as audit_module
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -291,6 +293,25 @@ def test_a_few_patients_a_class_are_held_out_whole_or_refused(mark, cli):
     assert pictures.train(pictures.write(visits(8), mark, "eight")).summary()["groups"] == 2
     with pytest.raises(InputError, match="fall into groups: at most 2 a class"):
         pictures.train(pictures.write(visits(4), mark, "four"))
+
+
+def test_the_users_who_labelled_the_pictures_are_no_individuals():
+    users = pd.DataFrame({"user.id": np.repeat(["ann", "ben", "cy"], [50, 40, 10])})
+    assert find_grouping(users, np.resize(["a", "b"], 100).astype(object), inputs=False) is None
+
+
+@pytest.mark.parametrize("mark", ["a name", "subfolders", "file names"])
+def test_an_audit_judges_no_label_by_the_pictures_of_its_own_individual(mark, monkeypatch, cli):
+    frame, pictures, asked = visits(40, 3), Pictures(), []
+    find_suspects = audit_module.find_suspects
+
+    def recording(source, vectors, units, **options):
+        asked.append(pd.Series(units).groupby(pictures.who(frame, pd.Series(source.found.ids))).nunique().max())
+        return find_suspects(source, vectors, units, **options)
+
+    monkeypatch.setattr(audit_module, "find_suspects", recording)
+    thetakit.audit(pictures.write(frame, mark, "first"), backbone=write_tiny_dinov2(Path("backbone")))
+    assert asked == [1]
 
 
 @pytest.mark.realdata

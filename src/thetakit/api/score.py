@@ -55,7 +55,7 @@ def score(
     truth: str,
     prediction: str | None = None,
     score: str | Sequence[str] = (),
-    positive: Any = None,
+    positive: object = None,
     weight: str | None = None,
     group: str | None = None,
     task: str | None = None,

@@ -81,8 +81,8 @@ def find_grouping(
         return None
     grouping = replace(found, letter_case=letter_case)
     say(
-        f"Samples that share {grouping} are taken for one individual's, and stay on one side of every split, so the "
-        f"scores hold for new individuals. If the model is only for these same ones, add --group {NO_GROUPS}."
+        f"Samples that share {grouping} seem to be of one individual. They stay on one side of every split, so that "
+        f"the scores hold for new individuals. If the model is only for these same ones, add --group {NO_GROUPS}."
     )
     return grouping
 
@@ -183,11 +183,16 @@ class _Search:
         for column in self.columns:
             # Later pictures may be of the same people, even if each has only one so far. Numbers may start anew.
             may_recur = self._repeats(column.pairs) or (not inputs and column.holds_names)
-            if column.look != "person" or column.name in kept or not may_recur:
+            if column.look != "person" or column.name in kept or not may_recur or len(column.sizes) < 2:
                 continue
-            # As an input, a user is whom a prediction is for, and a few people are those that it is about.
-            is_input = inputs and (len(column.sizes) < _FEWEST_PEOPLE or "user" in column.name.casefold())
-            if len(column.sizes) > 1 and not is_input:
+            is_user = "user" in column.name.casefold()
+            if inputs:
+                # A user is whom a prediction is for, and so are a few people.
+                is_individual = not is_user and len(column.sizes) >= _FEWEST_PEOPLE
+            else:
+                # A few users who stand beside most of the pictures are those who labelled them.
+                is_individual = not is_user or column.sizes.max() <= len(column.codes) / 3
+            if is_individual:
                 return column.grouping()
         return None
 

@@ -178,7 +178,9 @@ class HingeClassifier(ClassifierMixin, LinearModel):
         return (scores >= self.cut_).astype(int) if self.multilabel_ else self.classes_[scores.argmax(axis=1)]
 
     def fit_summary(self) -> FitSummary:
-        return FitSummary(self.history_, self.best_epoch_)
+        # Under a weak penalty, stopping early was all that kept the model from learning its samples by heart.
+        chosen = {"epochs": self.best_epoch_} if "validation_loss" in self.history_ else {}
+        return FitSummary(self.history_, self.best_epoch_, refit_settings=chosen)
 
     def average_of(self, folds: list[Self]) -> Self:
         model = super().average_of(folds)

@@ -1,7 +1,5 @@
 """AUC, average precision and the break-even point of one class or of many, with their sampling error."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,7 +7,7 @@ from thetakit.core.errors import InputError, unknown_name
 from thetakit.core.seeds import generator
 from thetakit.core.threads import parallel_map, spans, thread_count
 from thetakit.metrics import _checks
-from thetakit.metrics._labels import column_codes, is_positive, positive_code
+from thetakit.metrics._labels import Label, column_codes, is_positive, positive_code
 from thetakit.metrics._ranking import Ranking
 from thetakit.metrics._sampling import Sampling, effective_groups, poisson_draws
 from thetakit.metrics._statistic import Statistic, averaged, effective_size, ratio, spread, undefined_for, wilson
@@ -30,7 +28,7 @@ class Area(Statistic):
         truth: np.ndarray,
         scores: np.ndarray,
         weights: np.ndarray | None,
-        classes: list[Any] | None = None,
+        classes: list[Label] | None = None,
         average: str | None = "macro",
     ) -> None:
         self.name, self.average, self.rows = name, average, len(truth)
@@ -171,7 +169,7 @@ def area(
     y: ArrayLike,
     scores: ArrayLike,
     average: str | None = "macro",
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> Area:
@@ -183,8 +181,8 @@ def area(
 
 
 def against_the_rest(
-    y: ArrayLike, scores: ArrayLike, positive: Any, labels: ArrayLike | None
-) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+    y: ArrayLike, scores: ArrayLike, positive: object, labels: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray, list[Label]]:
     """Booleans and scores of one shape, and the classes: vectors for one class, or a column a class."""
     truth, scores = _checks.paired(y, scores, "scores")
     scores = _checks.numbers(scores, "scores", infinite=True)

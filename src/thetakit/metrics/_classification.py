@@ -3,8 +3,6 @@
 `y` and `prediction` hold a label of any type a sample, or are N×C matrices of 0 and 1 for several labels a sample.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -35,10 +33,10 @@ def precision(
     prediction: ArrayLike,
     *,
     average: str | None = "auto",
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
+) -> float | np.ndarray:
     """TP / (TP + FP).
 
     `average` is "binary" (the class `positive` against the rest), "macro", "weighted", "micro", or None for an array
@@ -54,10 +52,10 @@ def recall(
     prediction: ArrayLike,
     *,
     average: str | None = "auto",
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
+) -> float | np.ndarray:
     """TP / (TP + FN), the true positive rate. The options are those of `precision`."""
     return count_ratio("recall", y, prediction, average, positive, labels, sample_weight).reported()
 
@@ -67,10 +65,10 @@ def false_positive_rate(
     prediction: ArrayLike,
     *,
     average: str | None = "auto",
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
+) -> float | np.ndarray:
     """FP / (FP + TN). The options are those of `precision`."""
     return count_ratio("false_positive_rate", y, prediction, average, positive, labels, sample_weight).reported()
 
@@ -80,10 +78,10 @@ def f1(
     prediction: ArrayLike,
     *,
     average: str | None = "auto",
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
+) -> float | np.ndarray:
     """2TP / (2TP + FN + FP), the harmonic mean of precision and recall. The options are those of `precision`."""
     return count_ratio("f1", y, prediction, average, positive, labels, sample_weight).reported()
 
@@ -94,9 +92,9 @@ def f_beta(
     beta: float = 1.0,
     *,
     average: str | None = "auto",
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
+) -> float | np.ndarray:
     """(1+β²)TP / ((1+β²)TP + β²FN + FP). A `beta` above 1 favours recall. The options are those of `precision`."""
     return count_ratio("f_beta", y, prediction, average, positive, labels, sample_weight, beta).reported()

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from thetakit.core.errors import InputError, unknown_name
 from thetakit.core.seeds import generator
 from thetakit.metrics import _checks
-from thetakit.metrics._labels import ABSENT, conventional_positive, encode, positive_code
+from thetakit.metrics._labels import ABSENT, Label, conventional_positive, encode, positive_code
 from thetakit.metrics._sampling import MOST_BUNDLES, Sampling, poisson_draws
 from thetakit.metrics._statistic import Share, Statistic, averaged, ratio, undefined_for, wilson
 
@@ -30,7 +30,7 @@ _NEVER_SEEN = "it is neither true of any sample nor predicted for one"
 class Outcomes:
     """True and predicted classes: a code a sample, or an N×C boolean matrix."""
 
-    classes: list[Any]
+    classes: list[Label]
     truth: np.ndarray
     predicted: np.ndarray
     weights: np.ndarray | None
@@ -45,7 +45,7 @@ class Outcomes:
         _checks.same_shape(truth, predicted, "prediction")
         weights = _checks.weights(sample_weight, len(truth))
         if truth.ndim == 2:
-            classes = np.arange(truth.shape[1]).tolist() if labels is None else np.asarray(labels).tolist()
+            classes: list[Label] = np.asarray(range(truth.shape[1]) if labels is None else labels).tolist()
             if len(classes) != truth.shape[1]:
                 raise InputError(f"labels names {len(classes)} classes, but y has {truth.shape[1]} columns.")
             return cls(classes, _checks.indicators(truth, "y"), _checks.indicators(predicted, "prediction"), weights)
@@ -107,7 +107,7 @@ class CountRatio(Statistic):
     """Precision, recall, the false positive rate or an F score."""
 
     def __init__(
-        self, name: str, outcomes: Outcomes, average: str | None = "auto", positive: Any = None, beta: float = 1.0
+        self, name: str, outcomes: Outcomes, average: str | None = "auto", positive: object = None, beta: float = 1.0
     ) -> None:
         if not 0 <= beta < math.inf:
             raise InputError(f"beta must be a finite number from 0 up, not {beta!r}.")
@@ -176,7 +176,7 @@ class CountRatio(Statistic):
         return value if np.ndim(value) else float(value)
 
 
-def _resolve(average: str | None, positive: Any, outcomes: Outcomes) -> str | None:
+def _resolve(average: str | None, positive: object, outcomes: Outcomes) -> str | None:
     if average not in _AVERAGES:
         raise unknown_name("average", average, _AVERAGES)
     if average == "auto":
@@ -193,7 +193,7 @@ def count_ratio(
     y: ArrayLike,
     prediction: ArrayLike,
     average: str | None = "auto",
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     beta: float = 1.0,

@@ -1,7 +1,5 @@
 """Metrics of scores: the ROC and precision-recall curves, and the numbers that sum them up."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -19,10 +17,10 @@ def roc_auc(
     scores: ArrayLike,
     *,
     average: str | None = "macro",
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
+) -> float | np.ndarray:
     """The chance that a positive outscores a negative, a tie counting half.
 
     `scores` holds a number a sample, higher for the class `positive`. Or it is N×C, with a column for each of `labels`
@@ -37,10 +35,10 @@ def average_precision(
     scores: ArrayLike,
     *,
     average: str | None = "macro",
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
+) -> float | np.ndarray:
     """The area under the precision-recall curve, in steps and not interpolated. The options are those of `roc_auc`."""
     return area("average_precision", y, scores, average, positive, labels, sample_weight).reported()
 
@@ -50,10 +48,10 @@ def break_even_point(
     scores: ArrayLike,
     *,
     average: str | None = "macro",
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
+) -> float | np.ndarray:
     """Precision, and so recall, among as many top scores as there are positives. A tie is shared in proportion.
 
     The options are those of `roc_auc`.
@@ -65,7 +63,7 @@ def roc_curve(
     y: ArrayLike,
     scores: ArrayLike,
     *,
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> Curve:
@@ -83,7 +81,7 @@ def pr_curve(
     y: ArrayLike,
     scores: ArrayLike,
     *,
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> Curve:
@@ -96,7 +94,12 @@ def pr_curve(
 
 
 def _sweep(
-    name: str, y: ArrayLike, scores: ArrayLike, positive: Any, labels: ArrayLike | None, sample_weight: ArrayLike | None
+    name: str,
+    y: ArrayLike,
+    scores: ArrayLike,
+    positive: object,
+    labels: ArrayLike | None,
+    sample_weight: ArrayLike | None,
 ) -> Curve:
     truth, scores, _ = against_the_rest(y, scores, positive, labels)
     if truth.ndim == 2:

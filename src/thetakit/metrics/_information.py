@@ -4,7 +4,6 @@ The unit is the nat; `base=2` gives bits.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +12,7 @@ from thetakit.core.errors import InputError
 from thetakit.metrics import _checks
 
 
-def information(p: ArrayLike, base: float = math.e) -> Any:
+def information(p: ArrayLike, base: float = math.e) -> float | np.ndarray:
     """−log p: the surprise of an event with probability `p`."""
     if not 0 < base < math.inf or base == 1:
         raise InputError(f"base must be a positive number other than 1, not {base!r}.")
@@ -21,18 +20,18 @@ def information(p: ArrayLike, base: float = math.e) -> Any:
         return 0 - np.log(_checks.probabilities(p, "p", sum_to_one=False), dtype=np.float64) / math.log(base)
 
 
-def entropy(p: ArrayLike, base: float = math.e) -> Any:
+def entropy(p: ArrayLike, base: float = math.e) -> float | np.ndarray:
     """H(P) = −Σ p log p."""
     return cross_entropy(p, p, base)
 
 
-def cross_entropy(p: ArrayLike, q: ArrayLike, base: float = math.e) -> Any:
+def cross_entropy(p: ArrayLike, q: ArrayLike, base: float = math.e) -> float | np.ndarray:
     """H(P, Q) = −Σ p log q. Infinite if Q rules out what P allows."""
     p, q = _distributions(p, q)
     return (p * information(q, base)).sum(axis=-1)
 
 
-def kl_divergence(p: ArrayLike, q: ArrayLike, base: float = math.e) -> Any:
+def kl_divergence(p: ArrayLike, q: ArrayLike, base: float = math.e) -> float | np.ndarray:
     """KL(P‖Q) = Σ p log(p/q). Infinite if Q rules out what P allows."""
     p, q = _distributions(p, q)
     return (p * (information(q, base) - information(np.where(p > 0, p, 1), base))).sum(axis=-1)

@@ -2,26 +2,27 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from thetakit.core.errors import InputError, listing, unknown_name
 
+Label = str | int | float
+
 # Negative and positive spellings that need no `positive=`.
 _CONVENTIONS = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("negative", "positive")]
 ABSENT = -1
 
 
-def spelling(label: Any) -> str:
+def spelling(label: object) -> str:
     """What identifies a label: 196, 196.0 and "196" are one."""
     if isinstance(label, Real | np.bool_) and float(label).is_integer():
         return str(int(label))  # type: ignore[arg-type]
     return str(label)
 
 
-def encode(labels: ArrayLike | None = None, **columns: np.ndarray) -> tuple[list[Any], list[np.ndarray]]:
+def encode(labels: ArrayLike | None = None, **columns: np.ndarray) -> tuple[list[Label], list[np.ndarray]]:
     """The classes and each column's codes. `labels` come first, in their order, then any others, sorted."""
     given = [] if labels is None else np.asarray(labels, dtype=object).tolist()
     position = {spelling(label): code for code, label in enumerate(given)}
@@ -36,7 +37,7 @@ def encode(labels: ArrayLike | None = None, **columns: np.ndarray) -> tuple[list
     return given + others, codes
 
 
-def conventional_positive(classes: Sequence[Any]) -> int | None:
+def conventional_positive(classes: Sequence[Label]) -> int | None:
     """The code of the class that goes without saying, such as 1 or "yes"; ABSENT if only its opposite occurs."""
     keys = [spelling(label).casefold().removesuffix(".0") for label in classes]
     for pair in _CONVENTIONS:
@@ -51,7 +52,7 @@ def opposite(label: str) -> str:
     return f"not {label}" if pair is None else pair[label.casefold() == pair[0]]
 
 
-def positive_code(classes: Sequence[Any], positive: Any) -> int:
+def positive_code(classes: Sequence[Label], positive: object) -> int:
     """The code of the positive class. ABSENT where a lone class is the negative one, as in a small fold."""
     if positive is None:
         code = conventional_positive(classes)
@@ -66,7 +67,7 @@ def positive_code(classes: Sequence[Any], positive: Any) -> int:
     return ABSENT
 
 
-def is_positive(y: np.ndarray, positive: Any) -> np.ndarray:
+def is_positive(y: np.ndarray, positive: object) -> np.ndarray:
     """Which samples belong to the positive class."""
     if y.dtype.kind in "biuf":
         # Two numbers are the usual case, and ten million of them should not be sorted.
@@ -78,7 +79,7 @@ def is_positive(y: np.ndarray, positive: Any) -> np.ndarray:
     return codes == positive_code(classes, positive)
 
 
-def column_codes(y: np.ndarray, columns: int, labels: ArrayLike | None, name: str) -> tuple[list[Any], np.ndarray]:
+def column_codes(y: np.ndarray, columns: int, labels: ArrayLike | None, name: str) -> tuple[list[Label], np.ndarray]:
     """The classes that a matrix's columns stand for, and each sample's true column."""
     if labels is None and y.dtype.kind in "iu" and y.min() >= 0 and y.max() < columns:
         return list(range(columns)), y
@@ -93,7 +94,7 @@ def column_codes(y: np.ndarray, columns: int, labels: ArrayLike | None, name: st
     return classes, codes
 
 
-def _factor(column: np.ndarray, name: str) -> tuple[list[Any], np.ndarray]:
+def _factor(column: np.ndarray, name: str) -> tuple[list[Label], np.ndarray]:
     if column.ndim != 1:
         raise InputError(f"{name} must hold one label a sample, not a matrix of shape {column.shape}.")
     if column.dtype.kind in "biuf":

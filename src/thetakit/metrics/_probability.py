@@ -1,7 +1,5 @@
 """Metrics of a probability, or a score, for every class."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -17,7 +15,7 @@ def log_loss(
     y: ArrayLike,
     probabilities: ArrayLike,
     *,
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
@@ -44,7 +42,7 @@ def top_k_accuracy(
 def mean_log_loss(
     y: ArrayLike,
     probabilities: ArrayLike,
-    positive: Any = None,
+    positive: object = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> Mean:

@@ -6,7 +6,7 @@ how much positive and negative weight is ranked ahead. So the two classes are so
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class Places:
     def positives_ahead(self) -> np.ndarray:
         return self._past_ties(self.positives, np.arange(self.start, self.stop), "left")
 
-    def _past_ties(self, keys: np.ndarray, places: np.ndarray, side: Any) -> np.ndarray:
+    def _past_ties(self, keys: np.ndarray, places: np.ndarray, side: Literal["left", "right"]) -> np.ndarray:
         """`places`, moved to the given side of any equal keys next to them."""
         own = self.positives[self.start : self.stop]
         tied: Any = np.flatnonzero(keys.take(places - (side == "left"), mode="clip") == own) if len(keys) else []
@@ -187,7 +187,7 @@ def _sorted_keys(mask: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return keys
 
 
-def _search(keys: np.ndarray, needles: np.ndarray, side: Any) -> np.ndarray:
+def _search(keys: np.ndarray, needles: np.ndarray, side: Literal["left", "right"]) -> np.ndarray:
     """`searchsorted` for sorted needles, within just the keys that they span."""
     low, high = keys.searchsorted(needles[[0, -1]], side)
     return keys[low:high].searchsorted(needles, side) + low

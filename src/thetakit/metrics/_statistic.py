@@ -10,6 +10,7 @@ import numpy as np
 
 from thetakit.core.errors import listing, warn
 from thetakit.core.seeds import generator
+from thetakit.metrics._labels import Label
 from thetakit.metrics._sampling import Sampling, effective_groups, freedom_of, poisson_draws
 
 _NO_VARIANCE = 1e-15
@@ -186,7 +187,7 @@ def averaged(values: np.ndarray, support: np.ndarray, average: str | None) -> An
     return ratio((np.nan_to_num(values) * weights).sum(axis=-1), weights.sum(axis=-1))[()]
 
 
-def undefined_for(classes: list[Any], values: np.ndarray, why: str, average: str | None) -> str:
+def undefined_for(classes: list[Label], values: np.ndarray, why: str, average: str | None) -> str:
     """The reason that some of the per-class values are undefined, if any are."""
     names = [label for label, value in zip(classes, values, strict=True) if np.isnan(value)]
     if not names:

@@ -1,10 +1,9 @@
 """How good ranked lists of items are. A user with no relevant item is left out of the mean."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -13,17 +12,23 @@ from thetakit.core.errors import InputError
 from thetakit.metrics._statistic import Mean
 
 
-def recall_at_k(relevant: Sequence[Iterable[Any]], recommended: Sequence[Iterable[Any]], *, k: int = 10) -> float:
+def recall_at_k(
+    relevant: Sequence[Iterable[Hashable]], recommended: Sequence[Iterable[Hashable]], *, k: int = 10
+) -> float:
     """The share of a user's relevant items that are among the first `k` recommended, averaged over users."""
     return list_statistics(relevant, recommended, k)["recall"].reported()
 
 
-def ndcg_at_k(relevant: Sequence[Iterable[Any]], recommended: Sequence[Iterable[Any]], *, k: int = 10) -> float:
+def ndcg_at_k(
+    relevant: Sequence[Iterable[Hashable]], recommended: Sequence[Iterable[Hashable]], *, k: int = 10
+) -> float:
     """Σ 1/log₂(rank + 1) over the relevant items among the first `k`, as a share of the best list's; the mean."""
     return list_statistics(relevant, recommended, k)["ndcg"].reported()
 
 
-def list_statistics(relevant: Sequence[Iterable[Any]], recommended: Sequence[Iterable[Any]], k: int) -> dict[str, Mean]:
+def list_statistics(
+    relevant: Sequence[Iterable[Hashable]], recommended: Sequence[Iterable[Hashable]], k: int
+) -> dict[str, Mean]:
     check_number("k", k, at_least=1, whole=True)
     if len(relevant) != len(recommended):
         raise InputError(f"There are {len(relevant):,} sets of relevant items but {len(recommended):,} lists.")

@@ -93,7 +93,7 @@ def rescore_predictions(
         saved = replace(saved, samples=replace(saved.samples, test=None))
         consequence = "Nothing is left to score: evaluate on other data."
     assert scores is not None
-    how = "also occur in" if record.grouping is None else f"share {record.grouping} with, or occur in,"
+    how = "also occur in" if record.grouping is None else f"occur in, or share {record.grouping} with,"
     warn(
         "leak",
         f"{len(held) - len(clean):,} of {len(held):,} samples {how} the data that the model learnt from: "

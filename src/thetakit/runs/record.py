@@ -103,8 +103,8 @@ class Selection:
 
     def verdict(self) -> str:
         """The winner's score, and what it won against."""
-        where = "Cross-validated" if self.cross_validated or self.own_folds else "Validation"
-        line = f"{where} {metric_title(self.metric)}: {metric_value(self.metric, self.score.value)}"
+        where = "cross-validation" if self.cross_validated or self.own_folds else "validation"
+        line = f"{metric_title(self.metric)} in {where}: {metric_value(self.metric, self.score.value)}"
         if self.score.low is not None:
             line += f" ({self.score.interval_text(self.metric)})"
         settings = settings_text(self.trials[self.best].settings)
