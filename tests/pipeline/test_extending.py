@@ -141,7 +141,9 @@ def test_a_later_candidate_with_its_own_inputs_wins_only_by_a_gain(monkeypatch, 
 
         noise = np.random.default_rng(0).normal(size=job.dataset.inputs.shape)
         first = Candidate(folded, folded.build(job.task), inputs=noise)
-        return replace(usual_plan(job, split), candidates=[first], challenge=challenge, own_folds=True)
+        return replace(
+            usual_plan(job, split), candidates=[first], challenge=challenge, own_folds=True, nested_folds=True
+        )
 
     usual_plan = WordJob.plan
     monkeypatch.setattr(WordJob, "plan", plan)
@@ -154,4 +156,5 @@ def test_a_later_candidate_with_its_own_inputs_wins_only_by_a_gain(monkeypatch, 
     assert [trial["label"] for trial in selection["trials"]] == [None, "both letters", "both letters again"]
     assert selection["best"] == 1 and [trial["sample"] for trial in selection["screened"]] == [30, 30]
     assert selection["final"] == (None if rival_has_folds else "refit")
+    assert record["cross_validated"]["score"]["value"] == 1
     assert record["rows"]["validation"] == 0 and record["scores"]["metrics"]["accuracy"]["value"] == 1

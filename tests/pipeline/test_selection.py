@@ -8,7 +8,10 @@ from scipy import special
 import thetakit
 from tests.pipeline.samples import patients, warnings_of
 from thetakit import InputError
+from thetakit.evaluation.classes import ClassEvaluator
+from thetakit.evaluation.predictions import HeldOut, Predictions
 from thetakit.linear import LogisticRegression
+from thetakit.pipeline.attempts import chosen_without_themselves
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -74,10 +77,10 @@ def test_a_temperature_makes_confidences_come_true():
 
 def test_a_tie_is_called_a_tie(cli):
     patients().to_csv("own.csv", index=False)
-    command = "train table own.csv --target y --model perceptron --cv 3 --search epochs=3,3 --out run"
+    command = "train table own.csv --target y --model logistic --cv 3 --search alpha=1,1 --out run"
     said = cli(*command.split()).stdout
     assert "2 trials tie" in said and "best with" not in said
-    assert thetakit.load("run").summary()["selection"]["ties"] == [{"epochs": 3}] * 2
+    assert thetakit.load("run").summary()["selection"]["ties"] == [{"alpha": 1}] * 2
 
 
 def test_a_search_that_loses_to_the_default_says_so():
@@ -85,3 +88,16 @@ def test_a_search_that_loses_to_the_default_says_so():
     selection = run.summary()["selection"]
     assert selection["default"] < 0.5 < selection["score"] and len(selection["candidates"]) == 2
     assert "alpha=1000" in warnings_of(run.summary())["worse-than-default"]["message"]
+
+
+def test_the_cross_validated_score_is_not_flattered_by_a_choice_among_guesses():
+    rng, classes, fair, best = np.random.default_rng(0), np.array(["a", "b"]), [], []
+    for _ in range(40):
+        truth = rng.choice(classes, 60)
+        entrants = [
+            HeldOut(np.arange(60), truth, Predictions(rng.choice(classes, 60), None, classes)) for _ in range(8)
+        ]
+        held = chosen_without_themselves(entrants, ClassEvaluator())
+        fair.append(np.mean(held.truth == held.predictions.predicted))
+        best.append(max(np.mean(each.truth == each.predictions.predicted) for each in entrants))
+    assert np.mean(fair) == pytest.approx(0.5, abs=0.03) and np.mean(best) > 0.57

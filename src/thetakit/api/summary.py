@@ -14,12 +14,13 @@ from thetakit.runs.record import SavedRun, Selection
 
 
 def summarise(kind: Kind[Any, Any, Any], run: SavedRun[Any, Any], further_tables: Sequence[Table] = ()) -> Result:
-    record = run.record
+    record, folds = run.record, run.record.cross_validated
     optional = {
         "selection": record.selection and _selection(record.selection),
         "steps": record.fit.steps,
         "repeat": record.fit.repeat or None,
         "threshold": record.decision.threshold,
+        "cross_validated": folds and {"metric": folds.metric, **folds.score.as_json(), "rows": folds.samples},
         "latest": record.latest and asdict(record.latest) | {"metrics": _as_json(record.latest.metrics)},
         "grouping": record.grouping and {"by": record.grouping.by, "columns": record.grouping.columns},
     }

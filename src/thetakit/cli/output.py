@@ -86,9 +86,11 @@ def print_run(run: "Run", as_json: bool) -> None:
         return
     record = contents(run).record
     print(f"\n{run.model} trained in {record.fit_seconds:.1f} s.")
-    if record.selection:
+    if record.selection and not record.cross_validated:
         print(printable(record.selection.verdict()))
     print_blocks([scores_block(record.scores, record.rows.test)])
+    if record.cross_validated:
+        print(record.cross_validated)
     if record.refitted_on_all:
         print("The saved model was then fitted again on all the data.")
     print(printable(f"\nRun:    {run.path}\nReport: {run.report_path}"))

@@ -256,7 +256,7 @@ def _one_score(
             owner = names[code]
         if owner is None and second in (None, 0.5):
             raise InputError(f"Is {column.name!r} the score of {names[0]!r} or {names[1]!r}? Name it with --positive.")
-        owner = owner or names[second is not None and second > 0.5]
+        owner = owner or names[bool(second is not None and second > 0.5)]
         positive = positive or (owner if conventional_positive(names) is None else None)
         say(f"Reading {column.name!r} as the score of {owner!r}.")
     if second is not None and (second < 0.5 if owner == names[1] else second > 0.5):

@@ -120,7 +120,7 @@ class CountRatio(Statistic):
         self.value = self._of(self.counts)
         names = outcomes.classes
         if self.code is not None:
-            names = [names[self.code] if self.code != ABSENT else positive or "the positive class"]
+            names = [names[self.code] if self.code != ABSENT else str(positive or "the positive class")]
         elif self.average == "micro":
             names = ["every class"]
         self.reason = undefined_for(names, self._per_class(self.counts), why, self.average)

@@ -46,6 +46,8 @@ class Plan(Generic[Details, Artefacts]):
     challenge: Callable[[Selector], None] | None = None
     # Compare the candidates by their own out-of-fold predictions, with no validation set and no second fit.
     own_folds: bool = False
+    # Whether those predictions played no part in a model's own choices, and so give a fair score beside the test's.
+    nested_folds: bool = False
     # In place of the usual share, where --validation-fraction is not given.
     validation_fraction: float | None = None
     # Whether to fit again on training and validation data together, even without --final refit.

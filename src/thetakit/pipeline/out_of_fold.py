@@ -9,16 +9,19 @@ import numpy as np
 from sklearn.base import clone
 
 from thetakit.core.checkpoints import NO_CHECKPOINTS
-from thetakit.core.errors import InputError, warnings_to
+from thetakit.core.errors import InputError, ignoring, warnings_to
 from thetakit.core.progress import progress
 from thetakit.data.dataset import Dataset
 from thetakit.data.split import Fold, Splitter, default_validation_fraction
-from thetakit.evaluation.evaluator import Evaluator
+from thetakit.evaluation.decision import Decision
+from thetakit.evaluation.evaluator import Evaluator, estimate, sampling_of
 from thetakit.evaluation.models import Model, ModelSpec, Settings, Task
 from thetakit.evaluation.predictions import HeldOut, pooled
 from thetakit.evaluation.thresholds import positives_in, positives_needed
+from thetakit.pipeline.attempts import chosen_without_themselves
 from thetakit.pipeline.fitting import Fitter
 from thetakit.pipeline.selection import TUNING_FOLDS, Search, Selected
+from thetakit.runs.record import CrossValidated
 
 _ENOUGH_SAMPLES, _ENOUGH_POSITIVES = 2000, 500
 # Where the model's own folds have given so many, further fits are not worth their time.
@@ -74,6 +77,16 @@ def with_out_of_fold(selected: Selected, search: Search, dataset: Dataset) -> Se
         return selected
     predictions, their_rows = zip(*reversed(parts), strict=True)
     return replace(selected, out_of_fold=pooled(predictions), out_of_fold_rows=np.concatenate(their_rows))
+
+
+def cross_validated(selected: Selected, evaluator: Evaluator, decision: Decision, seed: int) -> CrossValidated | None:
+    """For candidates whose folds are nested: the score of choosing among them, on samples that chose nothing."""
+    if not selected.entrants:
+        return None
+    held = evaluator.decided(chosen_without_themselves(selected.entrants, evaluator), decision)
+    with ignoring("undefined-metric"):
+        score = estimate(evaluator.statistic(evaluator.headline, held), sampling_of(held, seed))
+    return CrossValidated(evaluator.headline, score, len(held))
 
 
 def predicted_by_a_twin(model: Model, settings: Settings, evaluator: Evaluator, fitter: Fitter, fold: Fold) -> HeldOut:

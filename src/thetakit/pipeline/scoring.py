@@ -73,10 +73,9 @@ def rescore_predictions(
 ) -> SavedRun[Details, Artefacts]:
     """`rescore` for predictions that are made already. `leaked` marks those that the model has learnt from."""
     clean = held if leaked is None or not leaked.any() else held.take(np.flatnonzero(~leaked))
-    # The score on the latest rows was about the training file.
-    record = replace(
-        run.record, rows=replace(run.record.rows, test=len(clean)), decision=run.model.decision, latest=None
-    )
+    record = replace(run.record, rows=replace(run.record.rows, test=len(clean)), decision=run.model.decision)
+    # These were about the training file.
+    record = replace(record, latest=None, cross_validated=None)
     saved = replace(run.saved, record=record)
     if clean is held:
         return with_scores(saved, evaluator, held, None)

@@ -3,8 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, Protocol, cast
 
@@ -20,15 +19,21 @@ from thetakit.core.wording import metric_value, settings_text
 from thetakit.data.dataset import Dataset
 from thetakit.data.split import Fold, Split, default_validation_fraction
 from thetakit.evaluation.comparison import paired_test
-from thetakit.evaluation.evaluator import Evaluator, sampling_of
+from thetakit.evaluation.evaluator import Evaluator
 from thetakit.evaluation.models import Model, Settings, Task
-from thetakit.evaluation.predictions import HeldOut, pooled
-from thetakit.evaluation.scores import Estimate, higher_is_better
-from thetakit.metrics.statistics import Sampling, ends
+from thetakit.evaluation.predictions import HeldOut
+from thetakit.pipeline.attempts import (
+    Attempt,
+    FoldResult,
+    as_trial,
+    fold_sampling,
+    held_by_both,
+    is_ahead,
+    mean_with_interval,
+)
 from thetakit.pipeline.fitting import Candidate, Fitter, configure, own_out_of_fold
 from thetakit.pipeline.options import TrainOptions
 from thetakit.runs.codec import from_tree, to_tree
-from thetakit.runs.portable import without_folders
 from thetakit.runs.record import RecordedWarning, Selection, Trial
 
 # A quicker fold is fitted again on resuming, since saving it would cost a noticeable share of its time.
@@ -93,44 +98,8 @@ class Selected:
     out_of_fold_rows: np.ndarray | None = None
     # None if there was nothing to compare.
     table: Selection | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class FoldResult:
-    score: float
-    held: HeldOut | None
-    held_rows: np.ndarray
-    fit: FitSummary
-    warnings: Sequence[RecordedWarning]
-
-
-@dataclass(frozen=True, eq=False)
-class Attempt:
-    """One candidate with one choice of settings, fitted to each fold."""
-
-    candidate: Candidate
-    settings: Settings
-    results: list[FoldResult] = field(default_factory=list)
-    # Of many folds, only the last one's is kept, unless they are to be averaged.
-    estimators: list[Estimator] = field(default_factory=list)
-    # Whether it was scored on a fold of its own, because it gives no out-of-fold predictions as its rivals do.
-    on_own_fold: bool = False
-
-    @property
-    def mean(self) -> float:
-        """Of the selection metric. NaN if nothing was held out."""
-        return float(np.mean([result.score for result in self.results]))
-
-    @cached_property
-    def held(self) -> HeldOut | None:
-        parts = [result.held for result in self.results if result.held is not None]
-        return pooled(parts) if parts else None
-
-    @property
-    def rows(self) -> np.ndarray | None:
-        """The row that each entry of `held` is for, where there is one entry a sample."""
-        rows = np.concatenate([result.held_rows for result in self.results])
-        return rows if self.held is not None and len(self.held) == len(rows) else None
+    # The out-of-fold predictions of all that could have won, for the same rows.
+    entrants: Sequence[HeldOut] = ()
 
 
 class Selector:
@@ -162,7 +131,7 @@ class Selector:
         for settings in self.search.combinations:
             attempt = self._attempt(candidate, settings, self.search.folds)
             self._entered.append(attempt)
-            if best is None or _is_ahead(attempt.mean, best.mean, self._metric):
+            if best is None or is_ahead(attempt.mean, best.mean, self._metric):
                 best = attempt
         assert best is not None
         if self._leader is None or self.shows_a_gain(best, self._leader):
@@ -176,24 +145,24 @@ class Selector:
     def screen(self, candidate: Candidate, rows: np.ndarray) -> Attempt:
         """A cheap trial within `rows`, to learn whether a candidate is worth entering. It cannot win."""
         attempt = self._attempt(candidate, self.search.combinations[0], [(rows, _NO_ROWS)], screening=True)
-        self._screened.append(replace(_trial(attempt), sample=len(rows)))
+        self._screened.append(replace(as_trial(attempt), sample=len(rows)))
         return attempt
 
     def shows_a_gain(self, attempt: Attempt, simpler: Attempt) -> bool:
         """By a paired test on the samples that both held out."""
-        if (shared := _held_by_both(attempt, simpler)) is None:
+        if (shared := held_by_both(attempt, simpler)) is None:
             return False
         ours = shared[0]
         first, second = (self.search.evaluator.statistic(self._metric, held) for held in shared)
-        if not _is_ahead(first.value, second.value, self._metric):
+        if not is_ahead(first.value, second.value, self._metric):
             return False
         if abs(first.value - second.value) < attempt.candidate.least_gain * abs(second.value):
             return False
-        return ranks.broadcast(paired_test(first, second, _sampling(ours)).p_value < attempt.candidate.p_value)
+        return ranks.broadcast(paired_test(first, second, fold_sampling(ours)).p_value < attempt.candidate.p_value)
 
     def scores_of(self, attempt: Attempt, other: Attempt) -> list[float]:
         """Of both, on the samples that both held out."""
-        shared = _held_by_both(attempt, other) or ()
+        shared = held_by_both(attempt, other) or ()
         return [float(self.search.evaluator.statistic(self._metric, held).value) for held in shared]
 
     def selected(self) -> Selected:
@@ -213,7 +182,10 @@ class Selector:
         held, held_rows = winner.held, winner.rows
         if not search.cross_validates and (own := self._own_predictions(winner.candidate, estimator, rows)):
             held, held_rows = own
-        return Selected(winner.candidate, estimator, estimator.fit_summary(), rows, held, held_rows, self._table(final))
+        alike = (each for each in self._entered if np.array_equal(np.asarray(each.rows), np.asarray(held_rows)))
+        entrants = [each.held for each in alike if each.held is not None]
+        fit = estimator.fit_summary()
+        return Selected(winner.candidate, estimator, fit, rows, held, held_rows, self._table(final), entrants)
 
     def _refitted(self, winner: Attempt) -> Estimator:
         candidate, rows = winner.candidate, self.search.split.development
@@ -234,9 +206,9 @@ class Selector:
             warn("undefined-metric", f"{self._metric} is undefined in some fold, so the folds have no mean score.")
         return Selection(
             self._metric,
-            [_trial(attempt) for attempt in self._entered],
+            [as_trial(attempt) for attempt in self._entered],
             self._entered.index(winner),
-            _with_interval(winner, search.evaluator),
+            mean_with_interval(winner, search.evaluator),
             search.cross_validates,
             final,
             self._screened,
@@ -247,14 +219,14 @@ class Selector:
     def _default_trial(self) -> Trial:
         winner, metric = self.leader, self._metric
         default = self._attempt(replace(winner.candidate, label="default settings"), {}, self.search.folds)
-        if _is_ahead(default.mean, winner.mean, metric):
+        if is_ahead(default.mean, winner.mean, metric):
             warn(
                 "worse-than-default",
                 f"The search lost to the default settings: {metric} is {metric_value(metric, winner.mean)} with "
                 f"{settings_text(winner.settings)}, against {metric_value(metric, default.mean)}. "
                 "Leave out --search, or search other values.",
             )
-        return replace(_trial(default), label=None)
+        return replace(as_trial(default), label=None)
 
     def _attempt(
         self, candidate: Candidate, settings: Settings, folds: Sequence[Fold], *, screening: bool = False
@@ -368,44 +340,3 @@ def select(search: Search, dataset: Dataset, checkpoints: Checkpoints) -> Select
     if search.challenge is not None and selector.leader.held is not None:
         search.challenge(selector)
     return selector.selected()
-
-
-def _held_by_both(attempt: Attempt, other: Attempt) -> tuple[HeldOut, HeldOut] | None:
-    ours, theirs = attempt.held, other.held
-    if ours is None or theirs is None:
-        return None
-    if attempt.rows is None or other.rows is None or np.array_equal(attempt.rows, other.rows):
-        return ours, theirs
-    _, our_rows, their_rows = np.intersect1d(attempt.rows, other.rows, return_indices=True)
-    return (ours.take(our_rows), theirs.take(their_rows)) if len(our_rows) else None
-
-
-def _trial(attempt: Attempt) -> Trial:
-    candidate, scores = attempt.candidate, [result.score for result in attempt.results]
-    settings, scored = without_folders(attempt.settings), len(attempt.held or ())
-    return Trial(candidate.spec.name, settings, scores, attempt.mean, candidate.label, scored=scored)
-
-
-def _is_ahead(score: float, other: float, metric: str) -> bool:
-    if np.isnan(other):
-        return not np.isnan(score)
-    if math.isclose(score, other):
-        return False
-    return score > other if higher_is_better(metric) else score < other
-
-
-def _with_interval(attempt: Attempt, evaluator: Evaluator) -> Estimate:
-    """The folds' mean, with the interval of all their predictions together."""
-    if (held := attempt.held) is None:
-        return Estimate(None)
-    statistic = evaluator.statistic(evaluator.selection_metric, held)
-    with ignoring("undefined-metric"):
-        low, high = ends(statistic, _sampling(held))
-    return Estimate.of(attempt.mean, min(low, attempt.mean), max(high, attempt.mean))
-
-
-def _sampling(held: HeldOut) -> Sampling:
-    # Repeated folds predict each sample several times, which is no more evidence about other samples.
-    if held.groups is None and held.keys is not None and len(np.unique(held.keys)) < len(held):
-        return Sampling(groups=held.keys)
-    return sampling_of(held)

@@ -26,7 +26,7 @@ from thetakit.pipeline.job import Job, Plan, Trained
 from thetakit.pipeline.kind import Kind, Request
 from thetakit.pipeline.latest import score_latest
 from thetakit.pipeline.options import MAX_FITS, TrainOptions
-from thetakit.pipeline.out_of_fold import is_cross_fitted, with_out_of_fold
+from thetakit.pipeline.out_of_fold import cross_validated, is_cross_fitted, with_out_of_fold
 from thetakit.pipeline.resuming import begin_fitting
 from thetakit.pipeline.scoring import with_resampling_groups, with_scores
 from thetakit.pipeline.selection import Search, Selected, select
@@ -110,6 +110,7 @@ def _fit(
     if had_rivals and winner.reason:
         say(f"Model: {winner.name}, because {winner.reason}")
     decision = plan.evaluator.fit_decision(selected.out_of_fold, calibrate=not spec.abilities.calibrated)
+    is_nested = plan.nested_folds and not len(search.folds[0][1])
     record = RunRecord(
         kind=kind,
         task=job.task,
@@ -127,6 +128,7 @@ def _fit(
         grouping=dataset.grouping,
         class_order=plan.evaluator.class_order,
         selection=selected.table,
+        cross_validated=cross_validated(selected, plan.evaluator, decision, options.seed) if is_nested else None,
         holds_model=plan.saves_model,
     )
     samples = Samples(

@@ -37,6 +37,7 @@ def run_page(record: RunRecord[Any], own_facts: Sequence[str], own_advice: str |
         facts=facts,
         opening=[
             how_good(record.scores, record.rows.test, record.warnings),
+            *([str(record.cross_validated)] if record.cross_validated else []),
             *(_advice(record.warnings, own_advice) or [usual]),
         ],
         verdict=None if record.scores is None else verdict(record.scores, record.rows.test),
@@ -52,7 +53,7 @@ def how_good(
     samples_are: str = "samples that it did not learn from",
 ) -> str:
     if scores is None:
-        return "No samples were held out, so nothing is known of how good this model is."
+        return "No test samples were held out, so there is no test score."
     name, estimate = scores.headline, scores.metrics[scores.headline]
     if estimate.value is None:
         return f"The model's {metric_title(name)} is undefined: {estimate.reason}."

@@ -117,6 +117,22 @@ class Selection:
 
 
 @dataclass(frozen=True)
+class CrossValidated:
+    """The headline metric on the training samples, each predicted by a model that it neither trained nor chose."""
+
+    metric: str
+    score: Estimate
+    samples: int
+
+    def __str__(self) -> str:
+        interval = "" if self.score.low is None else f" ({self.score.interval_text(self.metric)})"
+        value = metric_value(self.metric, self.score.value)
+        return (
+            f"{metric_title(self.metric)} in cross-validation on {self.samples:,} training samples: {value}{interval}."
+        )
+
+
+@dataclass(frozen=True)
 class LatestScores:
     """On the latest rows by a date `column`, of a model that learnt from the earlier ones."""
 
@@ -189,6 +205,8 @@ class RunRecord(Generic[Details]):
     selection: Selection | None = None
     # None without a test set.
     scores: Scores | None = None
+    # It rests on more samples than the test score, and so is the steadier figure for a small set.
+    cross_validated: CrossValidated | None = None
     # Where the samples have dates, and were not split by them.
     latest: LatestScores | None = None
     # Whether the saved model was fitted again, on the test samples too, after `scores` were taken.

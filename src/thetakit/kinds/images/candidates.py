@@ -19,8 +19,9 @@ from thetakit.kinds.images.choice import require_fastnet
 from thetakit.kinds.images.embedding import announce
 from thetakit.kinds.images.models import MODELS, PRETRAINED
 from thetakit.kinds.images.record import ImageArtefacts, ImageDetails
+from thetakit.pipeline.attempts import Attempt
 from thetakit.pipeline.job import Candidate, Plan
-from thetakit.pipeline.selection import Attempt, Search, Selector
+from thetakit.pipeline.selection import Search, Selector
 from thetakit.vision.budget import Pace
 from thetakit.vision.embedding import Embedding
 from thetakit.vision.fitting import chosen_embeddings
@@ -77,7 +78,9 @@ def with_backbone_candidates(plan: _ImagePlan, job: "ImageJob", pictures: np.nda
         announce("Embedding", embeddings, seen)
     announce("After training, scoring", embeddings, pictures[split.test])
 
-    plan = replace(plan, candidates=[first], details=replace(plan.details, shape=shape), own_folds=True)
+    plan = replace(
+        plan, candidates=[first], details=replace(plan.details, shape=shape), own_folds=True, nested_folds=True
+    )
     if embeddings[0].view == job.embedded.embedding.view and embeddings[0].encoder is job.embedded.embedding.encoder:
         spent = job.embedded.seconds
         left = options.time_budget and max(options.time_budget - spent, options.time_budget / 100)
