@@ -1,5 +1,6 @@
 """What the shared code does for every chart and verdict."""
 
+import io
 import math
 import re
 from dataclasses import replace
@@ -8,17 +9,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.ticker import MaxNLocator
 
 import thetakit
 from thetakit.api.run import contents
+from thetakit.core.library_warnings import silenced
 from thetakit.core.wording import interval_text
 from thetakit.evaluation.predictions import HeldOut, Predictions
 from thetakit.evaluation.scores import Estimate, Scores
 from thetakit.report import curves
-from thetakit.report.charts import chart, chart_style, colour_scale, new_axes, percent_ticks
+from thetakit.report.blocks import Section
+from thetakit.report.charts import chart, chart_style, colour_scale, name_ticks, new_axes, percent_ticks
+from thetakit.report.figures import figure_named
 from thetakit.report.verdict import how_good, run_page
 from thetakit.report.wording import distinct, numbers, powers
 from thetakit.runs.record import RecordedWarning
@@ -69,6 +73,24 @@ def test_shares_stop_at_100_percent_and_a_narrow_colour_scale_has_distinct_ticks
         assert labels(axes.yaxis)[-1] == "100%"
         scale = labels(axes.child_axes[0].yaxis)
         assert len(set(scale)) == len(scale) >= 3 and len(set(map(len, scale))) == 1
+
+
+@settings(max_examples=5)
+@given(st.lists(st.text(min_size=1), min_size=1, max_size=4), st.sampled_from([1, 500]))
+def test_any_name_can_be_drawn_on_a_page_and_in_the_callers_own_style(names, repeats):
+    def sections():
+        axes = new_axes(names[0], names[0] * repeats, title=names[-1] * repeats)
+        axes.plot([0, 1], label=names[0] * repeats)
+        name_ticks(axes.xaxis, ["$a_{$", "not \udcff UTF-8", *(name * repeats for name in names)])
+        name_ticks(axes.yaxis, names)
+        drawn = chart(axes, "any")
+        assert drawn.layout.svg(4.8, "").startswith("<svg")
+        return [Section("", [drawn])]
+
+    figure = figure_named("any", sections)
+    with silenced("Glyph"):
+        figure.savefig(io.BytesIO(), format="svg")
+    assert labels(figure.axes[0].xaxis)[0] == "$a_{$"
 
 
 def test_no_point_of_the_reliability_chart_lies_where_no_prediction_does():

@@ -27,9 +27,10 @@ FONT_SIZE = 10
 _INCH = 72
 _LINE = 1.25 * FONT_SIZE
 _GAP = 5
+_NARROWEST_CHARACTER = 0.25 * FONT_SIZE
 # The room that a chart's height is taken to leave for ticks and a label. More text makes the chart taller.
 _USUAL_MARGINS = 42
-_LONGEST_TITLE, _LONGEST_IN_LEGEND, _LONGEST_TURNED = 100, 60, 22
+_LONGEST_TITLE, _LONGEST_IN_LEGEND, _LONGEST_TURNED = 160, 60, 22
 # A legend's mark with the space after it, and the space between columns, in font sizes.
 _MARK, _AFTER_MARK, _BETWEEN_COLUMNS = 1.4, 0.5, 1.2
 # What Matplotlib calls an artist that was given no label. A class may well be called "_other".
@@ -59,14 +60,13 @@ class Layout:
         self._plot_height = _INCH * figure.get_figheight() - _USUAL_MARGINS
         self._title = shortened(axes.get_title(), _LONGEST_TITLE)
         self._xlabel = shortened(axes.get_xlabel(), _LONGEST_TITLE)
-        self._ylabel = shortened(axes.get_ylabel(), _LONGEST_TITLE)
+        self._ylabel = shortened(axes.get_ylabel(), _LONGEST_TITLE // 2)
         self._legend_title = legend_title
         self._legend: dict[str, Artist] = {}
         # A container, such as the bars of one call, stands in a legend as an artist does.
         for artist in cast(list[Artist], [*axes.get_children(), *axes.containers]):
-            if not isinstance(artist, Axes | Axis) and not _UNLABELLED.fullmatch(
-                label := str(artist.get_label() or "")
-            ):
+            label = "" if isinstance(artist, Axes | Axis) else str(artist.get_label() or "")
+            if not _UNLABELLED.fullmatch(label):
                 self._legend.setdefault(label, artist)
         self._x_rotation = 0
         axes.set_title("")
@@ -146,7 +146,7 @@ class Layout:
             return max(map(_height, ticks_in_view(axis).values()), default=0)
         low, high = axis.get_view_interval()
         cell = span / max(abs(high - low), len(named.names)) - _GAP
-        named.shown = [_wrapped(name, cell) for name in named.names]
+        named.shown = [_wrapped(name, cell) for name in distinct(named.names, _LONGEST_TITLE)]
         words_fit = all(text_width(word) <= cell for name in named.names for word in name.split())
         upright = words_fit and all(_height(name) <= 3 * _LINE for name in named.shown)
         self._x_rotation = 0 if upright else 90
@@ -203,7 +203,7 @@ def _height(text: str) -> float:
 
 
 def _wrapped(text: str, width: float) -> str:
-    wrapped, characters = text, len(text)
+    wrapped, characters = text, min(len(text), int(width / _NARROWEST_CHARACTER))
     while text_width(wrapped) > width and characters > 1:
         characters -= 1
         wrapped = textwrap.fill(text, characters)

@@ -33,7 +33,10 @@ def figure_named(name: str | None, draw_sections: Callable[[], Sequence[Section]
         if isinstance(picture, Gallery):
             return gallery_figure(picture)
         drawn = _matrix_chart(picture) if isinstance(picture, Matrix) else picture
-        return drawn.layout.figure(drawn.layout.inches)
+        figure = drawn.layout.figure(drawn.layout.inches)
+        # Matplotlib makes ticks when it first draws them. In the caller's style, `$` in a name would be mathematics.
+        figure.draw_without_rendering()
+        return figure
 
 
 def _by_name(sections: Sequence[Section]) -> dict[str, Chart | Gallery | Matrix]:

@@ -11,7 +11,8 @@ _SUFFIXES = {12: "T", 9: "B", 6: "M"}
 
 def shortened(text: object, length: int = 32) -> str:
     """Cut in the middle, since long names tend to differ at their ends. For several names, use `distinct`."""
-    name = " ".join(str(text).split())
+    # A folder's name need not be valid Unicode, which Matplotlib insists on.
+    name = " ".join(str(text).split()).encode(errors="backslashreplace").decode()
     if len(name) <= length:
         return name
     tail = (length - 1) // 2
