@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from thetakit.api.score import score
     from thetakit.api.stylize import stylize
     from thetakit.api.training import train_forecast, train_images, train_ratings, train_sequences, train_table
+    from thetakit.labelling.launch import label
 
 # ONNX Runtime uploads events under a lasting device id, and Hugging Face's client reports on its downloads and on what
 # runs it. Each reads its switch when it is imported, and every path to them leads through here first.
@@ -28,21 +29,22 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 # Imported on first use, so that the command line starts at once.
 _API_MODULES = {
-    "Run": "run",
-    "cache": "cache",
-    "audit": "audit",
-    "compare": "compare",
-    "contact_sheet": "augment",
-    "demo": "demo",
-    "describe_model": "models",
-    "load": "run",
-    "score": "score",
-    "stylize": "stylize",
-    "train_forecast": "training",
-    "train_images": "training",
-    "train_ratings": "training",
-    "train_sequences": "training",
-    "train_table": "training",
+    "Run": "api.run",
+    "cache": "api.cache",
+    "audit": "api.audit",
+    "compare": "api.compare",
+    "contact_sheet": "api.augment",
+    "demo": "api.demo",
+    "describe_model": "api.models",
+    "label": "labelling.launch",
+    "load": "api.run",
+    "score": "api.score",
+    "stylize": "api.stylize",
+    "train_forecast": "api.training",
+    "train_images": "api.training",
+    "train_ratings": "api.training",
+    "train_sequences": "api.training",
+    "train_table": "api.training",
 }
 
 __all__ = [
@@ -56,6 +58,7 @@ __all__ = [
     "contact_sheet",
     "demo",
     "describe_model",
+    "label",
     "load",
     "score",
     "stylize",
@@ -70,7 +73,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _API_MODULES:
         raise AttributeError(f"module 'thetakit' has no attribute {name!r}")
-    return getattr(import_module(f"thetakit.api.{_API_MODULES[name]}"), name)
+    return getattr(import_module(f"thetakit.{_API_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -17,6 +17,7 @@ from thetakit.cli import (
     evaluation,
     forecast,
     images,
+    label,
     models,
     ratings,
     review,
@@ -53,6 +54,7 @@ for _name, _command, _reading_flags in (
 # Each command, with the reading flags that it takes.
 _COMMANDS: list[tuple[Callable[..., None], dict[str, Any]]] = [
     (images.demo, {}),
+    (label.label, label.READING_FLAGS),
     (review.audit, TABLE_FLAGS | PICTURE_FLAGS),
     (runs.predict, ALL_FLAGS),
     (runs.evaluate, ALL_FLAGS),

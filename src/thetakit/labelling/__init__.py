@@ -1,0 +1,1 @@
+"""`thetakit label`: a local page that labels pictures, and learns from the labels as they come."""
