@@ -107,7 +107,8 @@ def test_views_share_one_copy_of_the_backbone(tmp_path, no_reports):
             (PIXELS, CLASSES), out=tmp_path / views, settings={"backbone": backbone, "views": views}
         )
         sizes.append(run.export(tmp_path / f"{views}.onnx")["bytes"])
-    assert sizes[1] < 1.15 * sizes[0]
+    # The two blocks have 393,216 weights of a byte each. A second view adds only its own heads and positions.
+    assert sizes[1] - sizes[0] < 393_216 / 2
     assert sizes[0] < (tmp_path / "backbone/model.safetensors").stat().st_size / 3
 
 

@@ -5,8 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from thetakit.export.graph import Graph
+from thetakit.vision.attention_head import AttentionHead
 from thetakit.vision.neighbours import area_weights
 from thetakit.vision.out_of_distribution import COLOUR_CELLS, CONTRAST_CELLS, OutOfDistribution
+
+
+def write_attention(graph: Graph, head: AttentionHead, tokens: str) -> str:
+    """`AttentionHead.scores`."""
+    shares = graph("Softmax", graph("Transpose", graph("MatMul", tokens, head.queries.T), perm=[0, 2, 1]), axis=2)
+    means = graph.cast(graph("Flatten", graph("MatMul", shares, tokens)), graph.real)
+    return graph("MatMul", means, head.values.reshape(-1, head.values.shape[2]))
 
 
 def write_unfamiliar(graph: Graph, detector: OutOfDistribution, parts: Sequence[str]) -> str:

@@ -1,4 +1,8 @@
-"""Where in a picture the evidence for a prediction lies."""
+"""Where in a picture the evidence for a prediction lies.
+
+A map is a grid of log odds: what a sixteenth of the picture adds, if it is all like that cell. So maps of any
+picture, grid and model can be drawn on one scale.
+"""
 
 from collections.abc import Callable
 
@@ -13,6 +17,8 @@ PASSES_A_MAP = (_CELLS - _WINDOW + 1) ** 2 + 1
 # In patches.
 _SMOOTHING = 0.5
 _FINE = 256
+# The log odds at which the glow is full.
+_FULL_HEAT = 4.0
 _GLOW = np.array([255, 80, 0])
 
 
@@ -37,17 +43,17 @@ def occlusion_map(support: Callable[[np.ndarray], np.ndarray], pixels: np.ndarra
     return np.asarray(Image.fromarray((total / count).astype(np.float32)).resize(cells, Image.Resampling.BOX))
 
 
-def smoothed(grid: np.ndarray) -> np.ndarray:
-    """Single patches are noisy, and evidence seldom ends at a patch's edge."""
+def patch_map(added: np.ndarray) -> np.ndarray:
+    """From what each patch adds to the log odds. It is smoothed, since evidence seldom ends at a patch's edge."""
     from scipy import ndimage
 
-    return ndimage.gaussian_filter(grid, _SMOOTHING)
+    return ndimage.gaussian_filter(added, _SMOOTHING) * added.size * (_WINDOW / _CELLS) ** 2
 
 
 def heat_over(grid: np.ndarray, shape: Shape, height: int, width: int) -> np.ndarray:
     """A grid over what the model saw in `shape`, laid over the whole picture at `height` × `width`.
 
-    Heat runs from 0, for a part that counts no more than a typical one, to 1. It is NaN where a crop hid the picture.
+    Heat is 0 for a part that counts no more than a typical one, and NaN where a crop hid the picture.
     """
     across = down = 1.0
     if shape.resize != "stretch":
@@ -59,8 +65,7 @@ def heat_over(grid: np.ndarray, shape: Shape, height: int, width: int) -> np.nda
     fine = Image.fromarray((grid - np.median(grid)).astype(np.float32)).resize((_FINE, _FINE), Image.Resampling.BICUBIC)
     extent = tuple(_FINE * edge for edge in (left, top, 1 - left, 1 - top))
     laid = fine.transform((width, height), Image.Transform.EXTENT, extent, Image.Resampling.BILINEAR, fillcolor=np.nan)
-    heat = np.asarray(laid).clip(0)
-    return heat / (np.nan_to_num(heat).max() or 1)
+    return np.asarray(laid).clip(0)
 
 
 def focus_of(heat: np.ndarray) -> tuple[float, float]:
@@ -80,7 +85,7 @@ def focus_of(heat: np.ndarray) -> tuple[float, float]:
 
 def glowing(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
     """The picture in dimmed grey, so that its own colours cannot pass for the map, under the heat in orange."""
-    share = 0.65 * np.nan_to_num(heat)[..., None] ** 1.5
+    share = 0.65 * np.minimum(np.nan_to_num(heat) / _FULL_HEAT, 1)[..., None]
     grey = pixels.mean(axis=2, keepdims=True) * np.where(np.isnan(heat), 0.3, 0.85)[..., None]
     return np.rint((1 - share) * grey + share * _GLOW).astype(np.uint8)
 

@@ -19,7 +19,7 @@ from thetakit.kinds.images.models import NETWORK_SIDES, backbone_of, in_full_pre
 from thetakit.kinds.images.record import OpenImageRun
 from thetakit.kinds.images.review.examples import unpacked
 from thetakit.pipeline.exporting import Arrays, OnnxFile, as_outputs, write_flags, write_predictions
-from thetakit.vision.head_graph import write_backbone_parts, write_pixel_parts, write_unfamiliar
+from thetakit.vision.head_graph import write_attention, write_backbone_parts, write_pixel_parts, write_unfamiliar
 from thetakit.vision.model import PretrainedModel
 from thetakit.vision.out_of_distribution import backbone_columns
 from thetakit.vision.transformer_graph import write_backbone
@@ -151,12 +151,11 @@ def _of_backbone(graph: Graph, pixels: _Pixels, backbone: PretrainedModel) -> tu
             pooled, tokens = outputs.pooled, outputs.tokens
         else:
             pooled = _traced(graph, backbone.network(place).get_submodule("backbone"), seen, shape)
-        parts = parts or write_backbone_parts(graph, pooled, backbone_columns((), embedding.plain_columns.stop))
+        if place == 0:
+            parts = write_backbone_parts(graph, pooled, backbone_columns(encoder.layout.groups, sum(embedding.widths)))
         scores.append(graph("MatMul", graph.cast(pooled, graph.real), backbone.slopes[place].T))
         if (head := backbone.attention) is not None and tokens is not None and place == backbone.attended:
-            shares = graph("Softmax", graph("Transpose", graph("MatMul", tokens, head.queries.T), perm=[0, 2, 1]))
-            means = graph.cast(graph("Flatten", graph("MatMul", shares, tokens)), graph.real)
-            scores.append(graph("MatMul", means, head.values.reshape(-1, head.values.shape[2])))
+            scores.append(write_attention(graph, head, tokens))
     return graph("Add", graph("Sum", *scores), backbone.weights[:, 0]), parts
 
 

@@ -69,7 +69,7 @@ class ImageKind(Kind[ImageRequest, ImageDetails, ImageArtefacts]):
     def sections(self, run: SavedImageRun) -> list["Section"]:
         from thetakit.kinds.images.report.sections import sections
 
-        return sections(run, run.artefacts.review, run.record.details.shape, _facts(run.record.details))
+        return sections(run, _facts(run.record.details))
 
     def facts(self, run: SavedImageRun) -> list[str]:
         details = run.record.details
@@ -79,7 +79,7 @@ class ImageKind(Kind[ImageRequest, ImageDetails, ImageArtefacts]):
     def advice(self, run: SavedImageRun) -> str | None:
         from thetakit.kinds.images.report.sections import advice
 
-        return advice(run, run.artefacts.review)
+        return advice(run)
 
     def summary(self, run: SavedImageRun) -> dict[str, Any]:
         from thetakit.kinds.images.review import outputs

@@ -1,24 +1,25 @@
 """An image run's report: first what a person can act on, then the measures, then how the model was made."""
 
 from collections.abc import Mapping
-from typing import Any
 
-from thetakit.io.images.picture import Shape
+from thetakit.kinds.images.record import SavedImageRun
 from thetakit.kinds.images.report import pictures, scores, weights
 from thetakit.kinds.images.report.robustness import robustness, robustness_table
+from thetakit.kinds.images.review.examples import worst_first
 from thetakit.kinds.images.review.record import Review
 from thetakit.report import classification, curves, network, training
 from thetakit.report.blocks import Section, Table
 from thetakit.report.errors import errors, prediction_intervals
-from thetakit.runs.record import SavedRun
 
 _UNCORRECTED = "The scores in this report use the labels as you gave them."
 # Fewer doubtful labels than this share are not the first thing to see to.
 _NOTABLE_SUSPECTS = 0.02
+# With fewer mistakes than this share, a better backbone has little to mend.
+_NOTABLE_MISTAKES = 0.02
 
 
-def sections(run: SavedRun[Any, Any], review: Review, shape: Shape, facts: Mapping[str, object]) -> list[Section]:
-    record, test = run.record, run.samples.test
+def sections(run: SavedImageRun, facts: Mapping[str, object]) -> list[Section]:
+    record, test, review, shape = run.record, run.samples.test, run.artefacts.review, run.record.details.shape
     regression = record.task == "regression"
     shown = []
     if regression:
@@ -61,13 +62,24 @@ def printed_tables(review: Review) -> list[Table]:
     return tables
 
 
-def advice(run: SavedRun[Any, Any], review: Review) -> str | None:
-    """What to do next."""
-    doubtful = 0 if review.suspects is None else review.suspects.likely
-    which = "the label that looks" if doubtful == 1 else f"the {doubtful:,} labels that look"
-    check = f"Next, check {which} wrong, shown below. The command thetakit label lets you correct them."
-    if review.suspects is not None and doubtful >= _NOTABLE_SUSPECTS * len(review.suspects.ids):
-        return check
+def advice(run: SavedImageRun) -> str | None:
+    """What to do next: one thing about the labels, and one about the model."""
+    review, steps = run.artefacts.review, []
     if review.learning_curve is not None and review.learning_curve.still_falling:
-        return "More labels would probably make it better, and thetakit label shows the pictures to label next."
-    return check if doubtful else None
+        steps.append("More labels would probably make it better, and thetakit label shows the pictures to label next.")
+    if review.suspects is not None and (doubtful := review.suspects.likely):
+        which = "the label that looks" if doubtful == 1 else f"the {doubtful:,} labels that look"
+        check = f"Next, check {which} wrong, shown below, with thetakit label."
+        steps.insert(0 if doubtful >= _NOTABLE_SUSPECTS * len(review.suspects.ids) else len(steps), check)
+    steps = steps[:1]
+    if run.record.details.quality == "standard" and _leaves_room(run):
+        steps.append("To try a second, larger backbone too, train with --quality best.")
+    return " ".join(steps) or None
+
+
+def _leaves_room(run: SavedImageRun) -> bool:
+    """By the held-out predictions for the training pictures, so that the test set decides nothing."""
+    held = run.samples.out_of_fold
+    if held is None or held.predictions.classes is None:
+        return held is not None
+    return len(worst_first(held)) >= _NOTABLE_MISTAKES * len(held)

@@ -16,16 +16,18 @@ from thetakit.io.images.decoder import read_header
 from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.picture import Shape
 from thetakit.io.images.source import ImageSource
-from thetakit.kinds.images.related import find_related
+from thetakit.kinds.images.embedding import grouping_pass
+from thetakit.kinds.images.related import find_related, thumbnail_shape
 from thetakit.kinds.images.review.examples import find_suspects
+from thetakit.kinds.images.review.inspected import label_features
 from thetakit.kinds.images.review.record import Suspects
 from thetakit.vision.embedding import standard_embedding
 from thetakit.vision.out_of_distribution import outliers
 from thetakit.vision.quality import Quality, measure_quality
 from thetakit.vision.shortcuts import Shortcut, find_shortcuts, warn_of_shortcuts
 
-# Pictures are judged for blur at about the size that a model sees, and compared for copies at a smaller one.
-_JUDGED_SIDE, _COMPARED_SIDE = 224, 64
+# Pictures are judged for blur at about the size that a model sees.
+_JUDGED_SIDE = 224
 _SUSPECTS_SHOWN = 24
 
 
@@ -75,21 +77,24 @@ class Findings:
 
 def examine(found: ImageSource, backbone: str | None = None) -> Findings:
     natural = found.natural_shape()
-    decoded = found.read_readable(_at_most(natural, _COMPARED_SIDE))
+    decoded = found.read_readable(thumbnail_shape(found), cache=True)
     source, thumbnails = decoded.source, decoded.dataset.inputs
     pictures = lazy_pictures(source.found.inputs, source.decoding)
-    vectors = standard_embedding(pictures, backbone).vectors(pictures)
+    # As in training, so that the sets are the ones that it keeps together.
+    grouped = grouping_pass(pictures, source.found.parts, backbone)
+    embedding = grouped.embedding if backbone is None else standard_embedding(pictures, backbone)
+    features = label_features(embedding, pictures)
     copies = image_copies(thumbnails)
-    related = find_related(source, copies, vectors, thumbnails)
+    related = find_related(source, copies, grouped.vectors, thumbnails)
     units = split_groups(len(source), source.found.groups, related)
     quality = _quality(source, _at_most(natural, _JUDGED_SIDE))
     shortcuts = _shortcuts(source, quality)
     warn_of_shortcuts(shortcuts)
-    strays, blurred = outliers(vectors, related), np.flatnonzero(quality.blurred)
+    strays, blurred = outliers(features[:, embedding.plain_columns], related), np.flatnonzero(quality.blurred)
     return Findings(
         source,
         {found.found.ids[row]: failure.cause for row, failure in decoded.failures.items()},
-        find_suspects(source, vectors, units, most_shown=_SUSPECTS_SHOWN),
+        find_suspects(source, features, units, most_shown=_SUSPECTS_SHOWN),
         copies=_sets(copies, source),
         related=[rows for rows in _sets(related, source) if len(set(copies[rows])) > 1],
         outliers=strays[~quality.blank[strays]],

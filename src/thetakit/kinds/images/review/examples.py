@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from thetakit.core.threads import parallel_map
 from thetakit.data.split import Split
-from thetakit.evaluation.predictions import HeldOut, Predictions, label_text
-from thetakit.io.images.picture import UnreadablePicture, decode, read_picture, read_pixels
+from thetakit.evaluation.predictions import HeldOut, label_text
+from thetakit.io.images.picture import UnreadablePicture, decode, read_picture
 from thetakit.io.images.source import ImageSource
 from thetakit.kinds.images.review.inspected import Inspected
 from thetakit.kinds.images.review.record import ConfusedPair, Example, Examples, Filters, Suspects
 from thetakit.vision.label_errors import LIKELY_WRONG, class_errors, multilabel_errors, number_errors
-from thetakit.vision.saliency import PASSES_A_MAP, glowing, heat_over
+from thetakit.vision.saliency import PASSES_A_MAP, glowing
 
 LARGE, SMALL = 512, 256
 # Below this side, JPEG's blocks would be as large as the subject.
@@ -98,20 +99,27 @@ def find_suspects(
     labels, scores = label_text(targets, names), errors.score
     order = np.argsort(-scores, kind="stable")
     count = min((scores >= LIKELY_WRONG).sum(), most_shown)
-    shown = [example(source, row, labels[row], suggested[row], float(scores[row])) for row in order[:count]]
+    shown = parallel_map(
+        lambda row: example(source, row, labels[row], suggested[row], float(scores[row])), order[:count]
+    )
     return Suspects(source.found.ids[order], labels[order], suggested[order], scores[order], shown)
 
 
 def mistakes(test: HeldOut, source: ImageSource, inspected: Inspected, passes: float) -> Examples:
     """The most confident mistakes, or the largest misses. Maps of their evidence may take `passes` predictions."""
-    wrong, shown = worst_first(test), []
-    for rank, row in enumerate(wrong[:_MISTAKES_SHOWN]):
-        shown.append(_mistake(test, source, row, LARGE))
-        if rank < _MAPS_SHOWN:
-            occlude = passes >= _MAPS_SHOWN * PASSES_A_MAP
-            evidence = _evidence(source, row, test.predictions.take(np.array([row])), inspected, occlude)
-            shown[-1] = replace(shown[-1], evidence=evidence)
-    return Examples(len(wrong), shown)
+    wrong = worst_first(test)
+    mapped = _MAPS_SHOWN if inspected.has_patches or passes >= _MAPS_SHOWN * PASSES_A_MAP else 0
+
+    def shown(rank: int) -> Example:
+        row = wrong[[rank]]
+        pixels = shown_pixels(source, row[0])
+        mistake = _mistake(test, source, row[0], pixels)
+        if rank >= mapped:
+            return mistake
+        heat = inspected.heat(inspected.inputs(source.take(row)), test.predictions.take(row), *pixels.shape[:2])
+        return replace(mistake, evidence=packed(glowing(pixels, heat)))
+
+    return Examples(len(wrong), inspected.side_by_side(shown, range(min(len(wrong), _MISTAKES_SHOWN))))
 
 
 def confused_pairs(test: HeldOut, source: ImageSource) -> list[ConfusedPair]:
@@ -123,7 +131,7 @@ def confused_pairs(test: HeldOut, source: ImageSource) -> list[ConfusedPair]:
     pairs = []
     for (true, taken), count in Counter(zip(truth[wrong], predicted[wrong], strict=True)).most_common(_PAIRS_SHOWN):
         rows = wrong[(truth[wrong] == true) & (predicted[wrong] == taken)][:_PICTURES_A_PAIR]
-        shown = [_mistake(test, source, row, SMALL) for row in rows]
+        shown = [_mistake(test, source, row, shown_pixels(source, row, SMALL)) for row in rows]
         pairs.append(ConfusedPair(int((truth == true).sum()), Examples(count, shown)))
     return pairs
 
@@ -144,7 +152,7 @@ def leaked_pairs(source: ImageSource, split: Split) -> Examples | None:
 def samples(source: ImageSource, split: Split) -> list[np.ndarray]:
     """Files of a few test pictures, or without a test set of training pictures."""
     rows = split.test if len(split.test) else split.development
-    return [packed(shown_pixels(source, row, SMALL)) for row in rows[:: -(-len(rows) // _SAMPLES)]]
+    return parallel_map(lambda row: packed(shown_pixels(source, row, SMALL)), rows[:: -(-len(rows) // _SAMPLES)])
 
 
 def filters(inspected: Inspected) -> Filters | None:
@@ -167,21 +175,8 @@ def worst_first(test: HeldOut) -> np.ndarray:
     return wrong[np.argsort(-badness[wrong], kind="stable")]
 
 
-def _mistake(test: HeldOut, source: ImageSource, row: int, side: int) -> Example:
+def _mistake(test: HeldOut, source: ImageSource, row: int, pixels: np.ndarray) -> Example:
     prediction = test.predictions.take(np.array([row]))
     truth, said = (label_text(its, prediction.classes)[0] for its in (test.truth[[row]], prediction.predicted))
     confidence = None if prediction.classes is None else float(prediction.confidence()[0])
-    return example(source, row, truth, said, confidence, side)
-
-
-def _evidence(
-    source: ImageSource, row: int, prediction: Predictions, inspected: Inspected, occlude: bool
-) -> np.ndarray | None:
-    if inspected.backbone is None and not occlude:
-        return None
-    seen = read_pixels(source.found.inputs[row], inspected.shape, source.decoding)[0]
-    grid = inspected.evidence(seen, prediction) if occlude else inspected.patch_evidence(seen, prediction)
-    if grid is None:
-        return None
-    whole = shown_pixels(source, row)
-    return packed(glowing(whole, heat_over(grid, inspected.shape, *whole.shape[:2])))
+    return Example(place(source.found.ids[row]), packed(pixels), label_name(truth), label_name(said), confidence)

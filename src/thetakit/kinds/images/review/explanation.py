@@ -11,16 +11,15 @@ import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
 from thetakit.core.progress import progress
-from thetakit.core.threads import parallel_map
 from thetakit.data.dataset import LabelType
 from thetakit.evaluation.predictions import Predictions, prediction_table
-from thetakit.io.images.source import Decoded, ImageSource
+from thetakit.io.images.source import ImageSource
 from thetakit.kinds.images.review.examples import label_name, place, shown_pixels
 from thetakit.kinds.images.review.inspected import Inspected, readable_batches
 from thetakit.kinds.images.review.record import Review
 from thetakit.kinds.images.review.unfamiliar import UnfamiliarPictures
 from thetakit.vision.neighbours import nearest
-from thetakit.vision.saliency import focus_of, glowing, heat_over
+from thetakit.vision.saliency import focus_of, glowing
 
 _NEAREST = 3
 _PICTURES_A_ROUND = 32
@@ -76,7 +75,7 @@ def explanations(
                 table = table.assign(**_nearest_columns(review, inspected.vectors(inputs)))
             for start in range(0, len(table), _PICTURES_A_ROUND):
                 rows = range(len(table))[start : start + _PICTURES_A_ROUND]
-                yield from _explained(inspected, decoded, predictions, table, rows)
+                yield from _explained(inspected, decoded.source, inputs, predictions, table, rows)
                 advance(len(rows))
     if unfamiliar is not None:
         unfamiliar.warn_if_many()
@@ -101,17 +100,20 @@ def sheet(shown: Sequence[Explanation]) -> Image.Image:
 
 
 def _explained(
-    inspected: Inspected, decoded: Decoded, predictions: Predictions, table: pd.DataFrame, rows: range
+    inspected: Inspected,
+    source: ImageSource,
+    inputs: np.ndarray,
+    predictions: Predictions,
+    table: pd.DataFrame,
+    rows: range,
 ) -> list[Explanation]:
     def explained(row: int) -> Explanation:
-        grid = inspected.evidence(decoded.dataset.inputs[row], predictions.take(np.array([row])))
-        pixels = _enlarged(shown_pixels(decoded.source, row))
-        heat = heat_over(grid, inspected.shape, *pixels.shape[:2])
+        pixels = _enlarged(shown_pixels(source, row))
+        heat = inspected.heat(inputs[[row]], predictions.take(np.array([row])), *pixels.shape[:2])
         across, down = focus_of(heat)
         return Explanation(table.iloc[[row]].assign(focus_x=across, focus_y=down), pixels, glowing(pixels, heat))
 
-    # A network shares out its own work, and its settings of torch are not safe across threads.
-    return [explained(row) for row in rows] if inspected.backbone is None else parallel_map(explained, rows)
+    return inspected.side_by_side(explained, rows)
 
 
 def _nearest_columns(review: Review, vectors: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,13 +1,14 @@
 """A fitted image model, as far as a review needs to look into it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 from scipy import special
 
 from thetakit.core.errors import InputError
+from thetakit.core.threads import parallel_map
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation.decision import logits
 from thetakit.evaluation.models import Model
@@ -15,24 +16,21 @@ from thetakit.evaluation.predictions import Predictions
 from thetakit.io.images.lazy import lazy_pictures, pixels_of
 from thetakit.io.images.picture import Shape
 from thetakit.io.images.source import Decoded, ImageSource, warn_of_unreadable
-from thetakit.vision.neighbours import chunks
+from thetakit.vision.embedding import Embedding
+from thetakit.vision.layout import POOLINGS
+from thetakit.vision.model import ClassPredictor, NumberPredictor, PretrainedModel
 from thetakit.vision.out_of_distribution import backbone_parts, pixel_parts
-from thetakit.vision.saliency import occlusion_map, smoothed
+from thetakit.vision.saliency import heat_over, occlusion_map, patch_map
 
 if TYPE_CHECKING:
     from torch import nn
 
+Result = TypeVar("Result")
 
-class Backbone(Protocol):
-    """A pretrained backbone with its head."""
-
-    def is_embedded(self, pictures: np.ndarray, /) -> np.ndarray: ...
-
-    def vectors(self, pictures: np.ndarray, /) -> np.ndarray: ...
-
-    def scores_of_pixels(self, pixels: np.ndarray, /) -> np.ndarray: ...
-
-    def evidence_maps(self, pixels: np.ndarray, /) -> np.ndarray | None: ...
+# More pictures are judged by their plain vectors, which take two fifths of the memory.
+_MOST_WITH_ALL_POOLINGS = 20_000
+# A predicted number that moves by this share of the labels' range counts as much as one unit of log odds.
+_RANGE_A_UNIT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +40,7 @@ class Inspected:
     shape: Shape
     # The columns of a label matrix, where a picture has several labels.
     label_names: np.ndarray | None = None
-    backbone: Backbone | None = None
+    backbone: PretrainedModel | None = None
     # A network that was trained from scratch.
     network: "nn.Module | None" = None
 
@@ -69,30 +67,43 @@ class Inspected:
     def vectors(self, pictures: np.ndarray) -> np.ndarray:
         """In half precision."""
         assert self.backbone is not None
-        parts = chunks(np.arange(len(pictures)))
-        return np.concatenate([self.backbone.vectors(pictures[rows]).astype(np.float16) for rows in parts])
+        embedding = self.backbone.embeddings[0]
+        return embedding.embed(pictures, columns=embedding.plain_columns).pooled.astype(np.float16, copy=False)
 
     def pixels(self, inputs: np.ndarray) -> np.ndarray:
         return inputs if self.backbone is None else pixels_of(inputs, self.shape)
 
-    def parts(self, inputs: np.ndarray) -> list[np.ndarray]:
-        """What describes each picture to `OutOfDistribution`."""
+    def parts(self, inputs: np.ndarray, *, exact: bool = False) -> list[np.ndarray]:
+        """What describes each picture to `OutOfDistribution`. `exact` keeps a backbone in float32."""
         if self.backbone is None:
             return pixel_parts(inputs)
-        return backbone_parts(self.backbone.vectors(inputs), ())
+        embedding = replace(self.backbone.embeddings[0], exact=exact)
+        pictures = lazy_pictures(inputs, self.backbone.decoding, self.shape)
+        return backbone_parts(embedding.embed(pictures).pooled, embedding.encoder.layout.groups)
 
-    def patch_evidence(self, pixels: np.ndarray, prediction: Predictions) -> np.ndarray | None:
-        """A grid of what each patch of one picture says for its `prediction`, from one pass. None without patches."""
-        maps = None if self.backbone is None else self.backbone.evidence_maps(pixels[None])
-        if maps is None:
-            return None
-        return smoothed(np.tensordot(_contrast(prediction)[: len(maps[0])], maps[0], 1))
+    @property
+    def has_patches(self) -> bool:
+        """Whether one pass gives a map of the evidence. Any other model needs `PASSES_A_MAP`."""
+        return self.backbone is not None and self.backbone.embeddings[self.backbone.attended].encoder.is_quantised
 
-    def evidence(self, pixels: np.ndarray, prediction: Predictions) -> np.ndarray:
-        """`patch_evidence`, or for any other model what is lost by hiding each part."""
-        grid = self.patch_evidence(pixels, prediction)
-        if grid is not None:
-            return grid
+    def heat(self, inputs: np.ndarray, prediction: Predictions, height: int, width: int) -> np.ndarray:
+        """The evidence for the `prediction` of the one picture in `inputs`, as `heat_over` lays it over all of it."""
+        unit = 1.0
+        if not self.model.classifies:
+            unit = _RANGE_A_UNIT * float(np.ptp(cast(NumberPredictor, self.model.estimator).range_))
+        maps = None if self.backbone is None else self.backbone.evidence_maps(inputs)
+        if self.backbone is None or maps is None:
+            return heat_over(self._occlusion(self.pixels(inputs)[0], prediction) / unit, self.shape, height, width)
+        if self.model.classifies:
+            unit = cast(ClassPredictor, self.model.estimator).temperature_ * self.model.decision.temperature
+        grid = patch_map(np.tensordot(_contrast(prediction)[: len(maps[0])], maps[0], 1)) / unit
+        return heat_over(grid, self.backbone.embeddings[self.backbone.attended].view.shape, height, width)
+
+    def side_by_side(self, function: Callable[[int], Result], rows: range) -> list[Result]:
+        """On threads, but for a network: it shares out its own work, and its settings of torch are not thread-safe."""
+        return [function(row) for row in rows] if self.backbone is None else parallel_map(function, rows)
+
+    def _occlusion(self, pixels: np.ndarray, prediction: Predictions) -> np.ndarray:
         contrast = _contrast(prediction)
 
         def support(batch: np.ndarray) -> np.ndarray:
@@ -102,6 +113,14 @@ class Inspected:
             return logits(changed.probabilities, self.model.task == "multilabel") @ contrast
 
         return occlusion_map(support, pixels)
+
+
+def label_features(embedding: Embedding, pictures: np.ndarray) -> np.ndarray:
+    """By which labels are judged: every pooling of the last block. The plain vectors are their first columns."""
+    layout, columns = embedding.encoder.layout, embedding.plain_columns
+    if layout.blocks and len(pictures) <= _MOST_WITH_ALL_POOLINGS:
+        columns = np.s_[: len(POOLINGS) * layout.width]
+    return embedding.embed(pictures, columns=columns).pooled.astype(np.float16, copy=False)
 
 
 def readable_batches(source: ImageSource, shape: Shape) -> Iterator[Decoded]:

@@ -11,7 +11,7 @@ from thetakit.evaluation.predictions import HeldOut, label_text
 from thetakit.io.images.source import ImageSource
 from thetakit.kinds.images.review import examples
 from thetakit.kinds.images.review.examples import find_suspects, label_name, packed, place
-from thetakit.kinds.images.review.inspected import Inspected
+from thetakit.kinds.images.review.inspected import Inspected, label_features
 from thetakit.kinds.images.review.record import Example, Review
 from thetakit.kinds.images.review.slices import scores_by_column
 from thetakit.kinds.images.review.unfamiliar import UnfamiliarPictures, fit_detector
@@ -30,7 +30,7 @@ def review_training(
     """`source` holds the pictures of `trained.dataset`, undecoded."""
     split, test, record = trained.split, trained.run.samples.test, trained.run.record
     source = replace(source, found=replace(trained.dataset, inputs=source.found.inputs))
-    review = _with_unfamiliar(_from_vectors(trained, inspected, source), trained, inspected)
+    review = _from_features(trained, inspected, source)
     review = replace(review, samples=examples.samples(source, split))
     review = replace(review, filters=examples.filters(inspected), leaks=examples.leaked_pairs(source, split))
     if test is None:
@@ -65,31 +65,31 @@ def review_evaluation(
     return review
 
 
-def _from_vectors(trained: Trained[Any, Any], inspected: Inspected, source: ImageSource) -> Review:
+def _from_features(trained: Trained[Any, Any], inspected: Inspected, source: ImageSource) -> Review:
     if inspected.backbone is None:
-        return Review()
-    split = trained.split
-    # A short time budget leaves training pictures without a vector. They are passed over here as they were there.
+        return _with_unfamiliar(Review(), trained, inspected, trained.learnt)
+    split, embedding = trained.split, inspected.backbone.embeddings[0]
+    # A short time budget leaves training pictures without features. They are passed over here as they were there.
     usable = inspected.backbone.is_embedded(trained.dataset.inputs)
     if usable[split.development].all():
         usable = np.ones_like(usable)
     rows, position = np.flatnonzero(usable), np.cumsum(usable) - 1
     learnt, development = (position[its[usable[its]]] for its in (trained.learnt, split.development))
     source, units = source.take(rows), split.splitter.units[rows]
-    dataset, vectors = source.found, inspected.vectors(trained.dataset.inputs[rows])
-    return Review(
+    dataset, features = source.found, label_features(embedding, trained.dataset.inputs[rows])
+    vectors = features[:, embedding.plain_columns]
+    review = Review(
         training_vectors=vectors[learnt],
         training_ids=dataset.ids[learnt],
         training_labels=label_text(dataset.y[learnt], dataset.label_names),
-        suspects=find_suspects(source, vectors, units, development, _held_out_predictions(trained)[rows]),
+        suspects=find_suspects(source, features, units, development, _held_out_predictions(trained)[rows]),
         learning_curve=_curve(trained, rows[development], vectors[development]),
     )
+    return _with_unfamiliar(review, trained, inspected, rows[learnt])
 
 
-def _with_unfamiliar(review: Review, trained: Trained[Any, Any], inspected: Inspected) -> Review:
-    split, inputs, learnt = trained.split, trained.dataset.inputs, trained.learnt
-    if inspected.backbone is not None:
-        learnt = learnt[inspected.backbone.is_embedded(inputs[learnt])]
+def _with_unfamiliar(review: Review, trained: Trained[Any, Any], inspected: Inspected, learnt: np.ndarray) -> Review:
+    split, inputs = trained.split, trained.dataset.inputs
     detector = fit_detector(inspected, inputs, learnt, split.splitter.units)
     if detector is None:
         return review
@@ -105,7 +105,11 @@ def _curve(trained: Trained[Any, Any], rows: np.ndarray, vectors: np.ndarray) ->
     """`vectors` are those of the sorted `rows`."""
     targets = trained.dataset.y[rows]
     losses = ridge_losses(vectors, pd.factorize(targets)[0] if trained.model.task == "classification" else targets)
-    return learning_curve(lambda *sides: losses(*map(rows.searchsorted, sides)), trained.split.splitter, rows)
+
+    def losses_of_rows(train: np.ndarray, held: np.ndarray) -> np.ndarray:
+        return losses(rows.searchsorted(train), rows.searchsorted(held))
+
+    return learning_curve(losses_of_rows, trained.split.splitter, rows)
 
 
 def _held_out_predictions(trained: Trained[Any, Any]) -> np.ndarray:

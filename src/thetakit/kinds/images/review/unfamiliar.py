@@ -11,6 +11,8 @@ from thetakit.vision.out_of_distribution import USUAL_SHARE, OutOfDistribution
 _MOST_REFERENCES, _MOST_REFERENCES_OF_PIXELS = 2000, 1000
 # Pictures of a new day or camera differ a little, so a warning takes several times the usual share, and not by chance.
 _WARNING_SHARE, _CHANCE = 0.1, 0.01
+# 8-bit activations move a distance by up to this share, and otherwise on each processor.
+_ROUNDING = 0.05
 _PICTURES_A_BATCH = 1024
 _TRIED_INVERTED = 8
 _BRIGHT, _DARK = 170, 85
@@ -38,7 +40,7 @@ class UnfamiliarPictures:
         flags = np.zeros(len(inputs), bool)
         for start in range(0, len(inputs), _PICTURES_A_BATCH):
             rows = slice(start, start + _PICTURES_A_BATCH)
-            flags[rows] = self._detector.unfamiliar(self._inspected.parts(inputs[rows]))
+            flags[rows] = self._flags_of(inputs[rows])
         if flags.any() and self._count < _TRIED_INVERTED:
             self._first.append(inputs[np.flatnonzero(flags)[: _TRIED_INVERTED - self._count]])
         self._count += int(flags.sum())
@@ -59,6 +61,15 @@ class UnfamiliarPictures:
             count=count,
             total=total,
         )
+
+    def _flags_of(self, inputs: np.ndarray) -> np.ndarray:
+        """Close calls are repeated in float32, so that all processors and an exported file agree."""
+        inspected, detector = self._inspected, self._detector
+        distances = detector.distances(inspected.parts(inputs))
+        close = np.abs(distances - detector.threshold) < _ROUNDING * detector.threshold
+        if close.any() and inspected.backbone is not None and inspected.backbone.encoder.rounds_activations:
+            distances[close] = detector.distances(inspected.parts(inputs[close], exact=True))
+        return distances > detector.threshold
 
     def _if_inverted(self) -> str | None:
         """Dark ink on paper, for a model of light strokes on black, or the other way round."""
