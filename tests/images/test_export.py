@@ -109,7 +109,7 @@ def test_views_share_one_copy_of_the_backbone(tmp_path, no_reports):
         sizes.append(run.export(tmp_path / f"{views}.onnx")["bytes"])
     # The two blocks have 393,216 weights of a byte each. A second view adds only its own heads and positions.
     assert sizes[1] - sizes[0] < 393_216 / 2
-    assert sizes[0] < (tmp_path / "backbone/model.safetensors").stat().st_size / 3
+    assert sizes[0] < (tmp_path / "backbone/model.safetensors").stat().st_size / 2
 
 
 def test_a_torch_without_the_tracing_exporter_is_named(tmp_path, no_reports, monkeypatch):

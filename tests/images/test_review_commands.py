@@ -97,7 +97,7 @@ def test_unfamiliar_pictures_are_flagged_in_their_own_rows(photos, backbone, tmp
     table["label"] = [Path(path).parent.name for path in table.path]
     run = trained(photos, backbone, tmp_path / "run", test=table)
     held = pd.read_csv(run.path / "predictions.csv")
-    again = run.predict(list(held.id), min_confidence=0)
+    again = run.predict([tmp_path / "test" / name for name in held.id], min_confidence=0)
     assert held.unfamiliar.tolist() == again.unfamiliar.tolist() == again.prediction.isna().tolist()
     assert held.unfamiliar[held.id.str.endswith("white.png")].all() and held.unfamiliar.sum() <= 2
     with pytest.warns(thetakit.ThetakitWarning, match="1 of 1 pictures are unlike"):
@@ -249,7 +249,7 @@ def test_scores_by_a_column_match_those_of_its_rows(cli, tmp_path):
     table[::2].to_csv("test.csv", index=False)
     flags = "--target", "label", "--model", "hinge", "--test", "test.csv", "--out", "run", "--json"
     result = cli("train", "images", "train.csv", *flags).json
-    held = pd.read_csv("run/predictions.csv").merge(table, left_on="id", right_on="path")
+    held = pd.read_csv("run/predictions.csv").merge(table.assign(id=table.path.str.extract(r"(\w+/\w+\.png)$")))
     expected = (held.truth == held.prediction).groupby(held.Camera.str.strip().str.lower()).mean()
     assert list(result["by"]) == ["Camera"] and expected["old"] < expected["new"]
     assert {one["value"].lower(): one["metrics"]["accuracy"]["value"] for one in result["by"]["Camera"]} == dict(
