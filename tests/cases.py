@@ -19,6 +19,7 @@ _SETTINGS = {
     "vgg16": {"steps": 4, "width": 0.01},
     **dict.fromkeys(("mf", "pmf", "fm"), {"rank": 2}),  # noqa: RUF024
     "als": {"rank": 2},
+    "network": {"epochs": 10, "width": 4},
     "rocket": {"kernels": 12},
     **dict.fromkeys(("rnn", "gru", "lstm"), _RECURRENT),
 }
@@ -35,6 +36,9 @@ class Case:
 
     def samples(self, seed=0):
         """A frame with one row a sample, or for sequences a step. Ids and labels are whole numbers."""
+        if self.model == "ngrams":
+            table = _texts(np.random.default_rng(seed), seed, self.task)
+            return table if self.kind == "table" else table[["note", "label"]]
         return _SAMPLES[self.kind](np.random.default_rng(seed), seed, self.task)
 
     def write(self, frame, folder, name="data"):
@@ -54,6 +58,8 @@ class Case:
             "sequences": {"target": "label"},
             "forecast": {"target": "value", "horizon": 3},
         }.get(self.kind, {})
+        if self.model == "ngrams":
+            columns["text"] = "note"
         train = getattr(thetakit, f"train_{self.kind}")
         return train(data, model=self.model, out=out, settings=usual | dict(settings), **columns, **options)
 
@@ -69,6 +75,15 @@ def _table(rng, seed, task):
     score = 0.6 * frame["size"] + (frame["shop"] == "north")
     counts = rng.poisson(np.exp(score + 1.5)) + 0.0
     return frame.assign(label=counts if task == "regression" else (score > rng.logistic(size=80)).astype(int))
+
+
+def _texts(rng, seed, task):
+    frame = _table(rng, seed, task)
+    verdicts = np.where((frame["label"] > frame["label"].mean()) ^ (rng.random(80) < 0.1), "went well", "came late")
+    things = rng.choice(["box", "parcel", "letter", "order", "crate", "gift"], (80, 2))
+    return frame.assign(
+        note=[f"the {a} and the {b} {verdict}" for (a, b), verdict in zip(things, verdicts, strict=True)]
+    )
 
 
 def _ratings(rng, seed, task):

@@ -171,6 +171,8 @@ class _NgramModel(Stateful, BaseEstimator):
             choice = choose_alpha(problem, read_folds(folds, design.rows))
             self.alpha_, self.tuning_ = choice.alpha, choice.trials
             if choice.theta is not None and choice.held is not None:
+                # With far more features than texts, the score is sensitive to the penalty.
+                self.alpha_ = choice.interpolated_alpha()
                 every_row = np.ones(design.rows, bool)
                 self.out_of_fold_ = choice.held.out_of_fold(targets.loss, every_row, classifies=is_classifier(self))
                 start = Solution(choice.theta, likelihood.at(choice.theta), converged=False)

@@ -49,6 +49,15 @@ class Choice:
     theta: np.ndarray | None = None
     held: HeldScores | None = None
 
+    def interpolated_alpha(self) -> float:
+        """The lowest point of the parabola through the best penalty and its two neighbours, on a logarithmic scale."""
+        deviances, best = np.array(self.trials["deviance"]), self.trials["alpha"].index(self.alpha)
+        if not 0 < best < len(deviances) - 1:
+            return self.alpha
+        before, after = deviances[[best - 1, best + 1]] - deviances[best]
+        steps = (before - after) / (2 * (before + after)) if before + after else 0
+        return float(self.alpha * (self.trials["alpha"][best + 1] / self.alpha) ** steps)
+
 
 def penalty_grid(problem: Problem, count: int = 20) -> np.ndarray:
     """From a penalty that leaves almost nothing to one that changes almost nothing; `count` applies to L1."""

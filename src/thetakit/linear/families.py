@@ -26,6 +26,8 @@ _BY_NAME: dict[str, Family] = {
 }
 _BY_NAME |= {"normal": Gaussian(), "binomial": Bernoulli(), "negbin": NegativeBinomial()}
 _LEAST_VARIATION = 0.2
+# Poisson's own family is for counts, and takes their variance for granted.
+_NEARLY_POISSON = 1.1
 
 
 def as_family(
@@ -96,7 +98,8 @@ def rival_families(y: np.ndarray, usual: Family) -> list[Family]:
     # Where the targets hardly vary beside their mean, adding to it and multiplying it come to the same.
     if isinstance(usual, Bernoulli) or y.min() < 0 or y.std() <= _LEAST_VARIATION * y.mean():
         return []
-    if isinstance(usual, Poisson):
+    if isinstance(usual, Poisson | Tweedie):
         return [Gaussian()]
-    possible = [family for family in (Tweedie(), Gamma(), Gaussian()) if family.supports(y).all()]
-    return [family for family in possible if family != usual]
+    # Errors that grow about as the square root of the mean, as the mean itself, and not at all.
+    families = [Tweedie(_NEARLY_POISSON), Gamma(), Gaussian()] if y.min() > 0 else [Tweedie(), Gaussian()]
+    return [family for family in families if family != usual]

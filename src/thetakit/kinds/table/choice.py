@@ -13,7 +13,7 @@ from thetakit.evaluation.models import Settings, Task
 from thetakit.kinds.table.models import GLMS
 from thetakit.kinds.table.record import TableRequest
 from thetakit.kinds.table.target import FAMILIES_OF_CLASSES, task_of
-from thetakit.linear.families import Family, as_family, choose_family, rival_families
+from thetakit.linear.families import Family, Tweedie, as_family, choose_family, rival_families
 from thetakit.linear.terms import parse_terms
 from thetakit.pipeline.job import Candidate
 from thetakit.pipeline.kind import Kind
@@ -147,6 +147,8 @@ class TableModels:
         spec = self.kind.model(model, self.task)
         if family and "family" not in spec.fixed:
             settings["family"] = family.name
+        if isinstance(family, Tweedie) and family != Tweedie():
+            settings["power"] = family.power
         settings = self._own_settings(model, settings) | settings
         label = f"{model} ({family.name})" if family and self.rival_families and "family" not in spec.fixed else None
         inputs = None if model == "ngrams" else self.without_text

@@ -29,7 +29,7 @@ _LEAST_GAIN, _P_VALUE = 0.001, 0.1
 _LEAST_GAIN_OF_A_NETWORK, _P_VALUE_OF_A_NETWORK = 0.03, 0.05
 _P_VALUE_TO_GO_ON = 0.32
 _FEW_VALUES = 20
-# A network that is this far ahead on a sample needs no additive model of every row to be compared with.
+# A lead of this share of the loss spares the fit of a costly rival.
 _OUT_OF_REACH = 0.15
 
 
@@ -48,6 +48,8 @@ class Validation:
         # Both scores of the comparison that a network has won, in words.
         self._network_lead = ""
         self._has_compared = False
+        # A network does not read text, and could not make up so much.
+        self._text_is_far_ahead = False
 
     @property
     def has_choices(self) -> bool:
@@ -113,8 +115,7 @@ class Validation:
             # A network gains more from further rows than its rival does, so a small lead is enough to go on.
             trial = selector.screen(self._build("network", family, p_value=_P_VALUE_TO_GO_ON), sample)
             if selector.shows_a_gain(trial, best):
-                ours, theirs = selector.scores_of(trial, best)
-                if ours > (1 - _OUT_OF_REACH) * theirs or models != ["gam"]:
+                if models != ["gam"] or not _is_far_ahead(selector, trial, best):
                     models.append("network")
                 elif self._enter(selector, "network", family):
                     self._network_lead = f"On a sample, {_lead(selector, trial, best)}"
@@ -132,13 +133,18 @@ class Validation:
 
     def _enter(self, selector: Selector, model: str, family: Family | None) -> bool:
         """Whether it takes the lead."""
-        leader = selector.leader
-        is_network_beside_others = model == "network" and model in self._challengers
-        hurdle = (_LEAST_GAIN_OF_A_NETWORK, _P_VALUE_OF_A_NETWORK) if is_network_beside_others else ()
+        leader, is_network = selector.leader, model == "network" and model in self._challengers
+        if is_network and self._text_is_far_ahead:
+            return False
+        hurdle = (_LEAST_GAIN_OF_A_NETWORK, _P_VALUE_OF_A_NETWORK) if is_network else ()
         attempt = selector.enter(self._build(model, family, *hurdle))
-        if is_network_beside_others and selector.leader is attempt:
+        if selector.leader is not attempt:
+            return False
+        if is_network:
             self._network_lead = f"In validation, {_lead(selector, attempt, leader)}"
-        return selector.leader is attempt
+        if model == "ngrams" and _is_far_ahead(selector, attempt, leader):
+            self._text_is_far_ahead = True
+        return True
 
     def _build(
         self, model: str, family: Family | None, least_gain: float = _LEAST_GAIN, p_value: float = _P_VALUE
@@ -214,6 +220,11 @@ class Validation:
             yield f"Curves were not tried, since {self._why_no_curves()}; --model gam fits them."
         if model != "ngrams" and "ngrams" in self._challengers:
             yield f"The words of {texts} did not clearly help, and are not used."
+
+
+def _is_far_ahead(selector: Selector, attempt: Attempt, rival: Attempt) -> bool:
+    ours, theirs = selector.scores_of(attempt, rival)
+    return ours < (1 - _OUT_OF_REACH) * theirs
 
 
 def _lead(selector: Selector, network: Attempt, rival: Attempt) -> str:
