@@ -80,10 +80,8 @@ def _table(rng, seed, task):
 def _texts(rng, seed, task):
     frame = _table(rng, seed, task)
     verdicts = np.where((frame["label"] > frame["label"].mean()) ^ (rng.random(80) < 0.1), "went well", "came late")
-    things = rng.choice(["box", "parcel", "letter", "order", "crate", "gift"], (80, 2))
-    return frame.assign(
-        note=[f"the {a} and the {b} {verdict}" for (a, b), verdict in zip(things, verdicts, strict=True)]
-    )
+    things = rng.choice(["Box", "box", "parcel", "letter", "order", "crate", "gift", "card", "bag", "tin"], (80, 6))
+    return frame.assign(note=[f"{' '.join(own)} {verdict}" for own, verdict in zip(things, verdicts, strict=True)])
 
 
 def _ratings(rng, seed, task):

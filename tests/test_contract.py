@@ -46,11 +46,11 @@ def test_a_prediction_depends_on_neither_batch_nor_order(case, run, data, tmp_pa
     if case.kind == "forecast":
         assert_same(numbers(run.predict(case.write(frame.sample(frac=1, random_state=0), tmp_path))), whole)
         return
-    sample_of_row = frame["id"] if case.kind == "sequences" else frame.index
+    sample_of_row = frame.get("id", frame.index)
     for picked in ([7], [11, 2, 5]):
         some = pd.concat([frame[sample_of_row == sample] for sample in picked])
         predictions = run.predict(case.write(some, tmp_path))
-        order = predictions["id"].astype(int) if case.kind == "sequences" else picked
+        order = predictions["id"].astype(int) if "id" in frame else picked
         assert_same(numbers(predictions), whole[order])
 
 
@@ -83,7 +83,7 @@ def test_held_out_data_changes_nothing_that_was_fitted(case, run, data, tmp_path
         assert runs[0].metrics != runs[1].metrics and np.array_equal(*early)
         return
     else:
-        assert sum(rows.values()) == (frame["id"].nunique() if case.kind == "sequences" else len(frame))
+        assert sum(rows.values()) == (frame["id"].nunique() if "id" in frame else len(frame))
         assert pd.read_csv(run.path / "predictions.csv")["id"].nunique() == rows["test"]
         others = [case.samples(seed) for seed in (1, 2)]
         if case.kind == "ratings":

@@ -170,7 +170,7 @@ def test_the_unit_of_exposure_changes_no_cross_validated_score(train):
 def test_a_frequency_weight_of_three_equals_three_copies(train):
     weights = 1 + 2 * (np.arange(200) % 2)
     weighted = fitted(train(CLAIMS.assign(w=weights), "claims", "--weight", "w", "--frequency-weights", *UNPENALISED))
-    copied = fitted(train(CLAIMS.loc[CLAIMS.index.repeat(weights)], "claims", *UNPENALISED))
+    copied = fitted(train(CLAIMS.loc[CLAIMS.index.repeat(weights)], "claims", "--group", "none", *UNPENALISED))
     assert_allclose(weighted[["estimate", "std_error"]], copied[["estimate", "std_error"]], rtol=1e-7)
 
 

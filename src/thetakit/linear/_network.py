@@ -112,7 +112,7 @@ class _Network(Stateful, BaseEstimator):
         width, batch_size = self.width or (256 if is_large else 96), min(256 if is_large else 128, likelihood.rows)
         steps_an_epoch = likelihood.rows / batch_size
         steps = self.epochs * steps_an_epoch if self.epochs else np.clip(_USUAL_EPOCHS * steps_an_epoch, *_USUAL_STEPS)
-        steps_a_check = int(np.ceil(steps / _CHECKS))
+        checked_at = np.unique(np.ceil(np.linspace(0, steps, _CHECKS + 1)[1:]))
 
         sizes = [int(self.encoder_.starts[-1]), width, width, likelihood.outputs]
         parameters, gradient = np.zeros((2, sum((a + 1) * b for a, b in pairwise(sizes))), np.float32)
@@ -125,10 +125,10 @@ class _Network(Stateful, BaseEstimator):
 
         self.history_ = {"epoch": [], "train_loss": [], **({"validation_loss": []} if held else {})}
         order, best_loss, best_check = np.empty(0, np.intp), np.inf, 0
-        with progress("Training the network", _CHECKS) as advance, np.errstate(all="ignore"):
-            for check in range(1, _CHECKS + 1):
+        with progress("Training the network", len(checked_at)) as advance, np.errstate(all="ignore"):
+            for check, step in enumerate(checked_at, start=1):
                 deviances = []
-                for _ in range(steps_a_check):
+                while optimiser.steps < step:
                     if len(order) < batch_size:
                         order = np.concatenate([order, rng.permutation(likelihood.rows)])
                     batch, order = order[:batch_size], order[batch_size:]
@@ -139,8 +139,10 @@ class _Network(Stateful, BaseEstimator):
                     deviances.append(deviance)
                 averaged, epoch = loss.as_scores(_as_layers(optimiser.average, sizes)), optimiser.steps / steps_an_epoch
                 held_loss = _mean_deviance(held[1], held[0].outputs(averaged)) if held else np.nan
-                for values, value in zip(self.history_.values(), (epoch, np.mean(deviances), held_loss), strict=False):
-                    values.append(float(value))
+                self.history_["epoch"].append(epoch)
+                self.history_["train_loss"].append(float(np.mean(deviances)))
+                if held:
+                    self.history_["validation_loss"].append(held_loss)
                 if check == 1 or not held or held_loss < best_loss:
                     self.layers_, self.best_epoch_, best_loss, best_check = averaged, epoch, held_loss, check
                 advance()

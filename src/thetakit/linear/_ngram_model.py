@@ -1,7 +1,7 @@
 """A penalised linear model of the phrases in some columns of text, beside curves and levels of the other columns."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ from thetakit.linear.ngrams import Phrases, Vocabulary
 from thetakit.linear.summary import INTERCEPT, readable
 
 # Texts alone, or a table with some columns of text.
-Texts = pd.DataFrame | Sequence[str] | np.ndarray
+Texts: TypeAlias = pd.DataFrame | Sequence[str] | np.ndarray
 
 _MOST_PARAMETERS, _MOST_FEATURES = 3_000_000, (10_000, 400_000)
 _RAMPS = 8

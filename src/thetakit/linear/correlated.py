@@ -75,10 +75,10 @@ def joint_effects(
             alike.setdefault(frozenset(own), []).append(at)
     joint, marked = [], list(effects)
     for members in alike.values():
-        own = sides[members[0]].values()
+        shared = sides[members[0]].values()
         axes = tuple(
-            _axis_of(side, columns, dates, in_pair=len(own) > 1) if isinstance(side, Correlated) else side
-            for side in own
+            _axis_of(side, columns, dates, in_pair=len(shared) > 1) if isinstance(side, Correlated) else side
+            for side in shared
         )
         sums = np.sum([effects[at].contributions(columns) for at in members], axis=0)
         joint.append(_mean_effect(axes, sums, columns, precisions))

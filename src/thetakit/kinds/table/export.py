@@ -1,7 +1,7 @@
 """Table models, from one input a column. Levels pick rows of the weights, so no one-hot matrix is formed."""
 
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,24 +10,24 @@ from scipy import sparse
 
 from thetakit.core.errors import ignoring
 from thetakit.data.schema import Column, Schema
-from thetakit.export.graph import DOUBLE, FLOAT, INT64, Graph, Operand, log_sigmoid
+from thetakit.evaluation.models import Model
+from thetakit.export.graph import DOUBLE, FLOAT, INT64, Graph, log_sigmoid
 from thetakit.export.linear import as_logits, class_logits, inverse_link
 from thetakit.export.text import TEXT_FORM, codes_in_any_case, sample_texts, text_scores
 from thetakit.kinds.table.export_additive import additive_scores
 from thetakit.kinds.table.record import OpenTableRun
 from thetakit.linear import NgramClassifier, NgramRegressor
 from thetakit.linear.encoding import LINEAR_REACH, MISSING, Encoder
+from thetakit.linear.ngrams import Vocabulary
 from thetakit.pipeline.exporting import Exported, predictor_file
 
 _SAMPLES, _SAMPLE_CELLS = 200, 2**24
 _NEW_LEVEL = "a level that training did not see"
-_SPARSE_FORM = {"features": "float64, a row of the matrix"}
 _FORMS = {
     "number": "float64, NaN if missing",
     "boolean": "float64 0 or 1, NaN if missing",
     "date": "float64 days since 1970-01-01 UTC, NaN if missing",
     "category": "text, empty if missing",
-    "text": TEXT_FORM,
 }
 
 
@@ -53,58 +53,94 @@ class _Columns:
         return graph("Sum", *terms)
 
 
-def to_onnx(run: OpenTableRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
-    graph = Graph(portable=portable)
-    exported = _build(graph, run.details.schema, run.record.model, run.model.estimator, run.model.classifies)
-    return predictor_file(graph, exported, run.record, run.model)
+def to_onnx(run: OpenTableRun, portable: bool = False) -> tuple[bytes, dict[str, Any]]:
+    graph, schema, model = Graph(portable=portable), run.details.schema, run.model
+    inputs = (
+        _Inputs.of_matrix(graph, schema.sparse_width) if schema.sparse_width else _Inputs.of_table(graph, schema, model)
+    )
+    values = _values(inputs, schema, model.spec.name, model.estimator, model.classifies)
+    exported = Exported(values, inputs.feed, inputs.samples, inputs.extras, {"inputs": inputs.forms})
+    return predictor_file(graph, exported, run.record, model)
 
 
-def _build(graph: Graph, schema: Schema, model: str, estimator: Any, classifies: bool) -> Exported:
-    encoder = _encoder(model, estimator)
-    if schema.sparse_width:
-        width = schema.sparse_width
-        columns = _Columns(graph, graph.input("features", float, width), width, [])
+@dataclass
+class _Inputs:
+    """The graph's inputs, with samples to check it on."""
+
+    graph: Graph
+    encoder: Encoder | None
+    # By column: its numbers, or its codes, of which the last is for an unseen level.
+    given: dict[str, str]
+    # The samples as the estimator takes them, and as the graph does.
+    samples: pd.DataFrame | sparse.csr_array
+    feed: dict[str, np.ndarray]
+    # What a caller must give for each input, in words.
+    forms: dict[str, str]
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of_matrix(cls, graph: Graph, width: int) -> "_Inputs":
         shape = (int(np.clip(_SAMPLE_CELLS // width, 2, _SAMPLES)), width)
-        inputs: Any = sparse.random_array(shape, density=min(0.5, 30 / width), rng=np.random.default_rng(0)).tocsr()
-        feed = {"features": inputs.toarray()}
-    else:
-        given, inputs, feed = {}, pd.DataFrame(index=range(_SAMPLES)), {}
-        if encoder is not None:
-            given, inputs = _inputs(graph, encoder, schema), _samples(encoder)
-            feed = {name: column.to_numpy() for name, column in inputs[encoder.numeric].items()}
-            feed |= {name: column.fillna("").to_numpy(object) for name, column in inputs[encoder.categorical].items()}
-            if model != "gam":
-                columns = _encoded(graph, encoder, given, standardised=model in ("mlp", "fm", "network"))
-    forms = {column.name: _FORMS[column.kind] for column in schema.features if column.name in feed}
-    exported = Exported("", feed, inputs, metadata={"inputs": forms if schema.features else _SPARSE_FORM})
-    if model in ("gam", "network", "ngrams"):
-        if model == "gam":
-            scores = additive_scores(graph, given, estimator.intercepts_, estimator.effects_)
-        elif model == "network":
-            scores = _network(columns, estimator.layers_, estimator.encoder_)
-        else:
-            scores = _texts(graph, estimator, exported, forms)
-            if encoder is not None:
-                scores = graph("Add", scores, _ramps_and_levels(columns, estimator, encoder))
-        scores = _with_offsets(graph, scores, schema, exported)
-        if classifies:
-            exported.values = as_logits(graph, scores, len(estimator.classes_))
-        else:
-            exported.values = inverse_link(graph, scores, estimator.family_.link_name)
-    elif model == "mlp":
-        exported.values = _perceptron(columns, estimator, classifies)
-    elif model == "fm":
-        exported.values = _machine(columns, estimator, classifies)
-    else:
-        weights = estimator.weights_
-        scores = graph("Add", columns.times(weights[:, 1:].T, encoder.shares if encoder else None), weights[:, 0])
-        scores = _with_offsets(graph, scores, schema, exported)
-        exported.values = (
-            class_logits(graph, scores, estimator)
-            if classifies
-            else inverse_link(graph, scores, estimator.family_.link_name)
-        )
-    return exported
+        samples = sparse.random_array(shape, density=min(0.5, 30 / width), rng=np.random.default_rng(0)).tocsr()
+        given, forms = {"features": graph.input("features", float, width)}, {"features": "float64, a row of the matrix"}
+        return cls(graph, None, given, samples, {"features": samples.toarray()}, forms)
+
+    @classmethod
+    def of_table(cls, graph: Graph, schema: Schema, model: Model) -> "_Inputs":
+        """Without its columns of text, which only one model reads."""
+        if (encoder := _encoder(model.spec.name, model.estimator)) is None:
+            return cls(graph, None, {}, pd.DataFrame(index=range(_SAMPLES)), {}, {})
+        samples = _samples(encoder)
+        feed = {name: column.to_numpy() for name, column in samples[encoder.numeric].items()}
+        feed |= {name: column.fillna("").to_numpy(object) for name, column in samples[encoder.categorical].items()}
+        forms = {column.name: _FORMS[column.kind] for column in schema.features if column.name in feed}
+        return cls(graph, encoder, _numbers_and_codes(graph, encoder, schema), samples, feed, forms)
+
+    def columns(self, *, standardised: bool) -> _Columns:
+        if self.encoder is None:
+            return _Columns(self.graph, self.given["features"], self.samples.shape[1], [])
+        return _encoded(self.graph, self.encoder, self.given, standardised=standardised)
+
+    def text(self, name: str, vocabulary: Vocabulary) -> str:
+        self.samples[name] = self.feed[name] = np.array(sample_texts(vocabulary, _SAMPLES), object)
+        self.forms[name] = TEXT_FORM
+        return self.graph.input(name, str)
+
+    def offset(self, name: str, role: str) -> str:
+        """N × 1, from the column of an exposure or an offset."""
+        if name not in self.feed:
+            self.graph.input(name, float)
+            self.forms[name] = f"float64, the {role}"
+        self.samples[name] = self.feed[name] = values = np.linspace(0.5, 2, _SAMPLES)
+        self.extras["offset"] = self.extras.get("offset", 0) + (np.log(values) if role == "exposure" else values)
+        return self.graph("Unsqueeze", self.graph("Log", name) if role == "exposure" else name, [1])
+
+
+def _values(inputs: _Inputs, schema: Schema, model: str, estimator: Any, classifies: bool) -> str:
+    """Predicted numbers, or the logits of the classes."""
+    graph = inputs.graph
+    match model:
+        case "mlp":
+            return _perceptron(inputs.columns(standardised=True), estimator, classifies)
+        case "fm":
+            return _machine(inputs.columns(standardised=True), estimator, classifies)
+        case "gam":
+            scores = additive_scores(graph, inputs.given, estimator.intercepts_, estimator.effects_)
+        case "network":
+            scores = _network(inputs.columns(standardised=True), estimator.layers_, estimator.encoder_)
+        case "ngrams":
+            scores = _ngrams(inputs, estimator)
+        case _:
+            weights, unseen = estimator.weights_, inputs.encoder.shares if inputs.encoder else None
+            scores = graph("Add", inputs.columns(standardised=False).times(weights[:, 1:].T, unseen), weights[:, 0])
+    for role in ("exposure", "offset"):
+        if role in schema.roles:
+            scores = graph("Add", scores, inputs.offset(schema.roles[role], role))
+    if not classifies:
+        return inverse_link(graph, scores, estimator.family_.link_name)
+    if model in ("hinge", "perceptron"):
+        return class_logits(graph, scores, estimator)
+    return as_logits(graph, scores, len(estimator.classes_))
 
 
 def _encoder(model: str, estimator: Any) -> Encoder | None:
@@ -113,8 +149,7 @@ def _encoder(model: str, estimator: Any) -> Encoder | None:
     return estimator.features_.encoder if model == "mlp" else estimator.encoder_
 
 
-def _inputs(graph: Graph, encoder: Encoder, schema: Schema) -> dict[str, str]:
-    """Each column's numbers, or its codes, of which the last is for an unseen level."""
+def _numbers_and_codes(graph: Graph, encoder: Encoder, schema: Schema) -> dict[str, str]:
     levels = dict(zip(encoder.categorical, encoder.levels, strict=True))
     features = {column.name: column for column in schema.features}
     given = {name: graph.input(name, str if name in levels else float) for name in encoder.columns}
@@ -175,32 +210,15 @@ def _encoded(graph: Graph, encoder: Encoder, given: dict[str, str], *, standardi
     return _Columns(graph, numbers, encoder.number_count, factors)
 
 
-def _with_offsets(graph: Graph, scores: str, schema: Schema, exported: Exported) -> str:
-    for role in (role for role in ("exposure", "offset") if role in schema.roles):
-        name = schema.roles[role]
-        if name not in exported.feed:
-            graph.input(name, float)
-            exported.metadata["inputs"][name] = f"float64, the {role}"
-        exported.feed[name] = values = np.linspace(0.5, 2, exported.inputs.shape[0])
-        if name in getattr(exported.inputs, "columns", ()):
-            exported.inputs[name] = values
-        exported.extras["offset"] = exported.extras.get("offset", 0) + (
-            np.log(values) if role == "exposure" else values
-        )
-        scores = graph("Add", scores, graph("Unsqueeze", graph("Log", name) if role == "exposure" else name, [1]))
-    return scores
-
-
-def _texts(graph: Graph, estimator: NgramClassifier | NgramRegressor, exported: Exported, forms: dict[str, str]) -> str:
-    """The intercepts, and what every column of text adds to them."""
-    scores: Operand = estimator.intercepts_
-    for name, vocabulary in estimator.vocabularies_.items():
-        exported.inputs[name] = exported.feed[name] = np.array(sample_texts(vocabulary, _SAMPLES), object)
-        forms[name] = TEXT_FORM
-        scores = graph(
-            "Add", text_scores(graph, graph.input(name, str), vocabulary, estimator.text_weights_[name]), scores
-        )
-    return str(scores)
+def _ngrams(inputs: _Inputs, estimator: NgramClassifier | NgramRegressor) -> str:
+    graph = inputs.graph
+    parts = [
+        text_scores(graph, inputs.text(name, vocabulary), vocabulary, estimator.text_weights_[name])
+        for name, vocabulary in estimator.vocabularies_.items()
+    ]
+    if inputs.encoder is not None:
+        parts.append(_ramps_and_levels(inputs.columns(standardised=False), estimator, inputs.encoder))
+    return graph("Add", graph("Sum", *parts), estimator.intercepts_)
 
 
 def _ramps_and_levels(columns: _Columns, estimator: NgramClassifier | NgramRegressor, encoder: Encoder) -> str:
@@ -254,7 +272,7 @@ def _perceptron(columns: _Columns, estimator: Any, classifies: bool) -> str:
 def _machine(columns: _Columns, estimator: Any, classifies: bool) -> str:
     graph = columns.graph
     for at, edges in enumerate(estimator.encoding_["edges"] if estimator.encoding_ else ()):
-        if len(edges):
+        if len(edges) and columns.numbers is not None:
             above = graph("Cast", graph("Greater", graph("Gather", columns.numbers, [at], axis=1), edges), to=INT64)
             columns.factors.append((graph("ReduceSum", above, [1], keepdims=0), len(edges) + 1))
     factors = estimator.factors_.reshape(-1, *estimator.factors_.shape[-2:]).astype(float)

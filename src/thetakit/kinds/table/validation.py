@@ -47,7 +47,7 @@ class Validation:
         self._families = [] if self._why_nothing_is_tried() else models.rival_families
         # Both scores of the comparison that a network has won, in words.
         self._network_lead = ""
-        self._has_compared = False
+        self._why_not_compared: str | None = "no rows could be held out to compare it with others."
         # A network does not read text, and could not make up so much.
         self._text_is_far_ahead = False
 
@@ -79,7 +79,16 @@ class Validation:
 
     def challenge(self, selector: Selector) -> None:
         """Enter the others, once `first` has been scored."""
-        rows, self._has_compared = len(self.models.development), True
+        held, rows = selector.leader.held, len(self.models.development)
+        if (
+            held is not None
+            and self.models.task == "classification"
+            and (held.truth == held.predictions.predicted).all()
+        ):
+            # Another model could only be surer of the same answers.
+            self._why_not_compared = "it got every held-out row right, so no other model was tried."
+            return
+        self._why_not_compared = None
         size = int(np.clip(rows / 10, *_SAMPLE_ROWS))
         if 2 * size > rows:
             self._challenge_on_all_rows(selector)
@@ -88,8 +97,8 @@ class Validation:
 
     def reason_for(self, winner: Candidate) -> str | None:
         """It follows "because", and says only what was tried."""
-        if self.has_choices and not self._has_compared:
-            return "no rows could be held out to compare it with others."
+        if self.has_choices and self._why_not_compared:
+            return self._why_not_compared
         text = " ".join(filter(None, [self._about_target(winner), *self._about_model(winner.spec.name)]))
         return text[0].lower() + text[1:] if text else None
 
@@ -100,8 +109,8 @@ class Validation:
             tried = self.family_of(selector.leader.candidate)
             # The family that suits straight lines need not be the one that suits curves.
             if self._enter(selector, model, tried) and self._families:
-                for family in (family for family in (self.models.family, *self._families) if family != tried):
-                    self._enter(selector, model, family)
+                for other in (other for other in (self.models.family, *self._families) if other != tried):
+                    self._enter(selector, model, other)
         if "network" in self._challengers:
             self._enter(selector, "network", self.family_of(selector.leader.candidate))
 

@@ -138,7 +138,9 @@ class AdditiveModel(Stateful, BaseEstimator):
             grown = grow(self.encoder_.read(frame), likelihood, specification, folds, units)
         self.intercepts_, self.tuning_ = grown.intercepts, grown.trials
         self.effects_, self.correlated_, self.joint_effects_ = grown.effects, grown.correlated, grown.joint_effects
-        self.out_of_fold_ = grown.held and grown.held.out_of_fold(loss, targets.counted, classifies=is_classifier(self))
+        self.out_of_fold_ = None
+        if grown.held:
+            self.out_of_fold_ = grown.held.out_of_fold(loss, targets.counted, classifies=is_classifier(self))
 
     def _date_columns(self, frame: pd.DataFrame) -> set[str]:
         if not isinstance(self.dates, Sequence):
