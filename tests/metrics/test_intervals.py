@@ -78,6 +78,12 @@ def test_95_percent_intervals_cover_93_to_97_percent_at_200_samples(name, draw):
 
 
 @pytest.mark.parametrize("name", ["roc_auc", "average_precision"])
+def test_one_slip_in_a_perfect_ranking_does_not_give_certainty(name):
+    y, scores = np.arange(60) >= 30, np.r_[np.arange(29), 30.5, np.arange(30, 60)]
+    assert metrics.interval(name, y, scores)[0] < 0.975
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "average_precision"])
 def test_intervals_hold_with_one_sample_of_each_of_thirty_classes(name):
     rng = np.random.default_rng(0)
 

@@ -33,6 +33,13 @@ def test_the_test_set_stays_when_samples_are_added_shuffled_and_relabelled(noise
     assert set(noise.rows_on("test", noise.train(np.arange(300), LABELS[:300], seed=1))) != before
 
 
+def test_a_class_too_rare_to_be_tested_is_named_once_and_left_out_of_the_means():
+    frame = patients(classes=3).query("y < 2 or index < 6")
+    warnings = thetakit.train_table(frame, "y", model="logistic").summary()["warnings"]
+    about = [warning["code"] for warning in warnings if "'2'" in warning["message"]]
+    assert sorted(about) == ["undefined-metric", "untested-class"]
+
+
 def test_leaving_a_column_out_moves_no_row():
     runs = [thetakit.train_table(patients(), "y", model="logistic", drop=drop) for drop in ((), "b")]
     assert np.array_equal(*map(sides, runs))

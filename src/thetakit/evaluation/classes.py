@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.errors import InputError, ignoring, listing, warn
 from thetakit.data.dataset import Dataset
 from thetakit.evaluation import calibration, thresholds
 from thetakit.evaluation.class_statistics import (
@@ -120,6 +120,17 @@ class ClassEvaluator(Evaluator):
     def decided(self, held: HeldOut, decision: Decision) -> HeldOut:
         held = super().decided(held, decision)
         return held if self.rule is None else thresholds.cross_fitted(self.rule, held, decision)
+
+    def score(self, held: HeldOut, learnt: Dataset | None, seed: int) -> Scores:
+        statistics = self._statistics(held)
+        is_absent = ~statistics.is_true.any(axis=0)
+        if self.positive is not None or not is_absent.any() or (~is_absent).sum() < 2:
+            return super().score(held, learnt, seed)
+        # One warning serves for every average.
+        absent = listing(name for name, lacks in zip(statistics.outcomes.classes, is_absent, strict=True) if lacks)
+        warn("undefined-metric", f"No scored sample is of {absent}, so recall and the areas are means over the others.")
+        with ignoring("undefined-metric"):
+            return super().score(held, learnt, seed)
 
     def completed(self, scores: Scores, held: HeldOut, sampling: Sampling) -> Scores:
         outcomes = self._statistics(held).outcomes

@@ -68,7 +68,10 @@ class Area(Statistic):
         self.trials = min(self.rows, *(sizes if self.name == "roc_auc" else sizes[:1]))
         if self.trials < 1.5:  # A lone sample shows no spread.
             return wilson(self.value, self.trials, sampling.z)
-        return super()._bounds_of_rows(sampling)
+        low, high = super()._bounds_of_rows(sampling)
+        # A ranking with one slip shows next to no spread. So large a share of guesses could well have gone unseen.
+        unseen = (1 - wilson(1.0, self.trials, sampling.z)[0]) / 2
+        return min(low, self.value - unseen * (self.value - 0.5 * (self.name == "roc_auc"))), high
 
     def bounds(self, sampling: Sampling) -> tuple[float, float]:
         low, high = super().bounds(sampling)
