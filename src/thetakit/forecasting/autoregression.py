@@ -13,6 +13,8 @@ from thetakit.forecasting.weights import steadily_positive
 _PENALTIES = (1e-7, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 10.0)
 _IMPUTATION_ROUNDS = 8
 _LEAST_GAIN_OF_COVARIATES = 0.02
+# A regression whose validation errors are a tenth larger than another's gets about 60% of its share.
+_SHARPNESS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,18 @@ class Examples:
         return replace(self, covariates=self.covariates[:, :0])
 
 
+@dataclass(frozen=True)
+class Ridge:
+    """The settings of one ridge regression."""
+
+    lags: int
+    # Whether the series is drawn back to a fixed level. If not, raising the window raises the forecast as much.
+    reverts: bool
+    penalty: float
+    # Whether examples with large errors are weighted down, which comes near to least absolute errors.
+    robust: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Autoregression:
     """Each step ahead as its own linear function of the last values, the calendar and the covariates."""
@@ -42,11 +56,23 @@ class Autoregression:
     phase_weights: np.ndarray
     covariate_weights: np.ndarray
     intercept: np.ndarray
-    # Whether the series is drawn back to a fixed level. If not, raising the window raises the forecast as much.
-    reverts: bool
-    penalty: float
-    # Whether examples with large errors were weighted down, which comes near to least absolute errors.
-    robust: bool = False
+    # The ridge regressions that this is the weighted mean of.
+    ridges: list[Ridge]
+    shares: list[float]
+
+    @classmethod
+    def mean_of(cls, models: Sequence["Autoregression"], shares: Sequence[float]) -> "Autoregression":
+        """A mean of linear functions is one itself. Each of `models` is a single ridge regression."""
+        lags = max(model.lags for model in models)
+        padded = [np.pad(model.weights, ((lags - model.lags, 0), (0, 0))) for model in models]
+        return cls(
+            np.tensordot(shares, padded, 1),
+            np.tensordot(shares, [model.phase_weights for model in models], 1),
+            np.tensordot(shares, [model.covariate_weights for model in models], 1),
+            np.tensordot(shares, [model.intercept for model in models], 1),
+            [model.ridges[0] for model in models],
+            list(shares),
+        )
 
     @property
     def lags(self) -> int:
@@ -66,22 +92,28 @@ class Autoregression:
     def refitted(self, examples: Examples) -> "Autoregression":
         """With the same choices, on other examples."""
         examples = examples if self.uses_covariates else examples.without_covariates()
-        (plain,) = ridge_path(examples, self.lags, self.reverts, [self.penalty])
-        return plain.reweighted(examples, [self.penalty])[0] if self.robust else plain
-
-    def reweighted(self, examples: Examples, penalties: Sequence[float]) -> list["Autoregression"]:
-        errors = np.nanmean(np.abs(self.errors(examples)), axis=1)
-        weights = examples.costs / np.maximum(errors, 0.5 * np.median(errors) + 1e-12)
-        return ridge_path(examples, self.lags, self.reverts, penalties, weights)
+        models = []
+        for ridge in self.ridges:
+            (plain,) = ridge_path(examples, ridge.lags, ridge.reverts, [ridge.penalty])
+            models.append(_reweighted_path(examples, plain, [ridge.penalty])[0] if ridge.robust else plain)
+        return self.mean_of(models, self.shares)
 
     def as_tree(self) -> Tree:
         return asdict(self)
+
+    @classmethod
+    def of_tree(cls, tree: Tree) -> "Autoregression":
+        return replace(cls(**tree), ridges=[Ridge(**ridge) for ridge in tree["ridges"]])
 
 
 def fit_autoregression(
     examples: Examples, validation: Examples, lags: Sequence[int], *, power: int, may_revert: bool, robust: bool
 ) -> Autoregression:
-    """The ridge fit with the least |error|^power on `validation`. It may weight large errors down if `robust`."""
+    """A mean of ridge regressions, one for each of `lags` with and without a fixed level.
+
+    |error|^power on `validation` gives each its penalty and its share. To take the best alone would be to follow the
+    luck of that period. They may weight large errors down if `robust`.
+    """
 
     def losses(model: Autoregression) -> np.ndarray:
         errors = np.abs(model.errors(validation) * validation.costs[:, None])
@@ -90,14 +122,21 @@ def fit_autoregression(
     def best(models: list[Autoregression]) -> Autoregression:
         return min(models, key=lambda model: losses(model).sum())
 
+    def fitted(examples: Examples) -> list[Autoregression]:
+        forms = product(lags, (False, True) if may_revert else (False,))
+        return [best(ridge_path(examples, count, reverts, _PENALTIES)) for count, reverts in forms]
+
     used = examples.without_covariates()
-    forms = product(lags, (False, True) if may_revert else (False,))
-    model = best([model for count, reverts in forms for model in ridge_path(used, count, reverts, _PENALTIES)])
+    models = fitted(used)
     if examples.covariates.size:
-        informed = best(ridge_path(examples, model.lags, model.reverts, _PENALTIES))
-        if steadily_positive(losses(model) * (1 - _LEAST_GAIN_OF_COVARIATES) - losses(informed)):
-            model, used = informed, examples
-    return best([model, *model.reweighted(used, _PENALTIES)]) if robust else model
+        informed = fitted(examples)
+        if steadily_positive(losses(best(models)) * (1 - _LEAST_GAIN_OF_COVARIATES) - losses(best(informed))):
+            models, used = informed, examples
+    if robust:
+        models = [best([model, *_reweighted_path(used, model, _PENALTIES)]) for model in models]
+    sizes = np.array([losses(model).sum() for model in models]) ** (1 / power) + 1e-300
+    shares = (sizes.min() / sizes) ** _SHARPNESS
+    return Autoregression.mean_of(models, (shares / shares.sum()).tolist())
 
 
 def ridge_path(
@@ -133,5 +172,14 @@ def ridge_path(
         if not reverts:
             slopes[lags - 1] += 1 - slopes[:lags].sum(axis=0)
         parts = np.split(slopes, [lags, lags + examples.phases.shape[1]])
-        models.append(Autoregression(parts[0], parts[1], parts[2], intercept, reverts, penalty, robust))
+        models.append(
+            Autoregression(parts[0], parts[1], parts[2], intercept, [Ridge(lags, reverts, penalty, robust)], [1.0])
+        )
     return models
+
+
+def _reweighted_path(examples: Examples, plain: Autoregression, penalties: Sequence[float]) -> list[Autoregression]:
+    """The single regression `plain` again, with the examples on which it errs most weighted down."""
+    errors = np.nanmean(np.abs(plain.errors(examples)), axis=1)
+    weights = examples.costs / np.maximum(errors, 0.5 * np.median(errors) + 1e-12)
+    return ridge_path(examples, plain.lags, plain.ridges[0].reverts, penalties, weights)

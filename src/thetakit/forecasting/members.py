@@ -163,7 +163,7 @@ class Members(Preparer):
     @classmethod
     def of_tree(cls, tree: Tree) -> "Members":
         known = None if tree["known"] is None else KnownInputs(**tree["known"])
-        local, linear = LocalModels.of_tree(tree["local"]), Autoregression(**tree["linear"])
+        local, linear = LocalModels.of_tree(tree["local"]), Autoregression.of_tree(tree["linear"])
         return cls(Setup.of_tree(tree["setup"]), known, local, linear, tree["error_scale"])
 
 

@@ -34,7 +34,10 @@ def _upgrade_model(state: Tree) -> None:
     if members["known"] is not None:
         knots = np.zeros((len(setup["known"]), 0))
         members["known"] |= {"knots": knots, "waves": np.zeros((0, *knots.shape)), "season": 1, "outlier_size": None}
-    members["linear"]["covariate_weights"] = np.zeros((0, setup["horizon"]))
+    linear = members["linear"]
+    ridge = {name: linear.pop(name) for name in ("reverts", "penalty", "robust") if name in linear}
+    linear |= {"ridges": [{"lags": len(linear["weights"]), **ridge}], "shares": [1.0]}
+    linear["covariate_weights"] = np.zeros((0, setup["horizon"]))
     state["intervals"] = state.pop("bands")
     state["shift"] = np.zeros(setup["horizon"])
 
