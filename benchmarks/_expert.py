@@ -1,37 +1,39 @@
-"""The script that an expert would write: DINOv2-small as its model card runs it, and a cross-validated head.
+"""The script that an expert would write: a backbone as its model card runs it, and a cross-validated head.
 
-`python -m benchmarks._expert LIST.csv [VECTORS.npz]` reads the columns path, label and split, and prints the test
-accuracy. It keeps its vectors in the second file, if one is named.
+`python -m benchmarks._expert dinov2|siglip2 LIST.csv` reads the columns path, label and split, and prints the test
+accuracy.
 """
 
 import sys
 
 import numpy as np
 
-MODEL, BATCH = "facebook/dinov2-small", 8
+MODELS = {"dinov2": "facebook/dinov2-small", "siglip2": "google/siglip2-base-patch16-224"}
+BATCH = 8
 
 
-def vectors(paths):
-    """The class token and the mean patch token."""
+def vectors(script, paths, bfloat16=False):
+    """DINOv2's class token or SigLIP's pooled output, and the mean patch token."""
     import torch
     from huggingface_hub import snapshot_download
     from PIL import Image
-    from transformers import AutoImageProcessor, AutoModel
+    from transformers import AutoImageProcessor, AutoModel, SiglipVisionModel
 
     files = ["config.json", "preprocessor_config.json", "model.safetensors"]
     try:
         # So that no time on the network counts against the script.
-        folder = snapshot_download(MODEL, allow_patterns=files, local_files_only=True)
+        folder = snapshot_download(MODELS[script], allow_patterns=files, local_files_only=True)
         processor = AutoImageProcessor.from_pretrained(folder)
     except OSError:
-        folder = snapshot_download(MODEL, allow_patterns=files)
+        folder = snapshot_download(MODELS[script], allow_patterns=files)
         processor = AutoImageProcessor.from_pretrained(folder)
-    model, parts = AutoModel.from_pretrained(folder).eval(), []
+    model, parts = (AutoModel if script == "dinov2" else SiglipVisionModel).from_pretrained(folder).eval(), []
     for start in range(0, len(paths), BATCH):
         pictures = [Image.open(path).convert("RGB") for path in paths[start : start + BATCH]]
-        with torch.inference_mode():
-            tokens = model(**processor(images=pictures, return_tensors="pt")).last_hidden_state
-        parts.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1).numpy())
+        with torch.inference_mode(), torch.autocast("cpu", enabled=bfloat16):
+            output = model(**processor(images=pictures, return_tensors="pt"))
+        patches = output.last_hidden_state[:, 1:] if script == "dinov2" else output.last_hidden_state
+        parts.append(torch.cat([output.pooler_output.float(), patches.float().mean(dim=1)], dim=1).numpy())
     return np.concatenate(parts)
 
 
@@ -52,9 +54,7 @@ def fitted_head(features, labels):
 if __name__ == "__main__":
     import pandas as pd
 
-    table = pd.read_csv(sys.argv[1])
-    features, train = vectors(table["path"].tolist()), (table["split"] == "train").to_numpy()
+    table = pd.read_csv(sys.argv[2])
+    features, train = vectors(sys.argv[1], table["path"].tolist()), (table["split"] == "train").to_numpy()
     predicted = fitted_head(features[train], table["label"][train]).predict(features[~train])
     print(np.mean(predicted == table["label"][~train]))
-    if len(sys.argv) > 2:
-        np.savez(sys.argv[2], paths=table["path"].to_numpy(str), vectors=features)

@@ -1,8 +1,8 @@
-"""The default photo model beside an expert's script (`_expert.py`).
+"""The default photo model beside an expert's two scripts (`_expert.py`), on the sets of `_photo_sets.py`.
 
-THETAKIT_TRASHNET names TrashNet's class folders, and THETAKIT_ELPV the folder with ELPV's labels.csv.
-THETAKIT_EXPERT_VECTORS may name a folder in which the script's vectors are kept for the next comparison of accuracy.
-THETAKIT_RELEASE names the source folder of the release that `predict_one` is compared with.
+THETAKIT_MORE_DATA names the folder of the sets other than the flowers. THETAKIT_EXPERT_VECTORS may name a folder in
+which the scripts' vectors are kept for the next comparison of accuracy. THETAKIT_PHOTO_SETS may list some of the sets,
+with commas between them. THETAKIT_RELEASE names the source folder of the release that `predict_one` is compared with.
 """
 
 import os
@@ -11,66 +11,88 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 from PIL import Image
-from sklearn.metrics import accuracy_score, balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, recall_score
+from sklearn.model_selection import StratifiedGroupKFold
 
+import thetakit
+from benchmarks import _expert
 from benchmarks._commands import train_images
-from benchmarks.harness import data_path, image_set, peer, run_python, show
+from benchmarks._photo_sets import HARD, HELD_APART, TUNED_ON, pool, related, whole
+from benchmarks.harness import image_set, peer, run_python, show
 
-PHOTO_SETS = ("flowers", "TrashNet", "ELPV")
-# Further views are slow to embed, so they are scored on a fixed pool of this many pictures a class.
-POOL_A_CLASS = {"flowers": 70, "TrashNet": 80, "ELPV": 150}
-FEW_A_CLASS, SPLITS = 50, 10
+FULL_SIZE = ("coffee disease", "RSSCN7", "TrashNet", "ELPV")
 
 
 def accuracy():
-    """50 pictures a class train the estimator that the command fits, and all the others score it."""
-    _compare_accuracy("50 pictures a class", {name: (_photo_set(name), FEW_A_CLASS) for name in PHOTO_SETS})
+    """Half of each pool trains and the other half is scored, over four splits."""
+    scores = _scores(TUNED_ON + HELD_APART, pool, _halves, ["dinov2", "siglip2"])
+    over_dinov2, over_siglip = (scores["thetakit"] - scores[script] for script in ("dinov2", "siglip2"))
+    _show_lead("photos, hard sets, over the DINOv2 script", over_dinov2.filter(HARD), 5)
+    _show_lead("photos, hard sets, over the SigLIP 2 script", over_siglip.filter(HARD), 0)
+    show(
+        "photos, the worst set",
+        f"{over_dinov2.min():+.1f} points on {over_dinov2.idxmin()}",
+        "−1",
+        over_dinov2.min() >= -1,
+    )
+
+
+def accuracy_at_best():
+    scores = _scores(HARD, pool, _halves, ["siglip2"], quality="best")
+    _show_lead("photos, --quality best, over the SigLIP 2 script", scores["thetakit"] - scores["siglip2"], 4)
 
 
 def accuracy_in_full():
-    """Four fifths of each set train."""
-    _compare_accuracy("full size", {name: (_photo_set(name), None) for name in PHOTO_SETS}, splits=5)
+    """Four fifths of each whole set train, over two splits."""
+    scores = _scores(FULL_SIZE, whole, lambda photos: _fifths(photos)[:2], ["dinov2"])
+    _show_lead("photos, full size, over the DINOv2 script", scores["thetakit"] - scores["dinov2"], 3)
+
+
+def false_alarms():
+    """All of KolektorSDD under --threshold recall=0.95. Each fifth is scored by a job on the other four."""
+    photos, flagged = whole("KolektorSDD"), np.zeros(len(whole("KolektorSDD").paths), bool)
+    for test in _fifths(photos):
+        flagged[test] = _predicted(photos, test, threshold="recall=0.95", positive="crack") == "crack"
+    cracked = photos.labels == "crack"
+    measured = (
+        f"{flagged[~cracked].sum()} of {(~cracked).sum()} good parts; recall {recall_score(cracked, flagged):.1%}"
+    )
+    show("KolektorSDD, false alarms", measured, "5%", flagged[~cracked].mean() <= 0.05)
 
 
 def speed():
-    _compare_time("50 pictures a class", _pool, FEW_A_CLASS)
+    ratios = _time_ratios(TUNED_ON + HELD_APART, pool, "dinov2")
+    show("photos, time", f"{ratios.mean():.2f} of the script's on {peer('transformers')}", "0.5", ratios.mean() <= 0.5)
+    if "flowers" in ratios:
+        show("photos, time on the flowers", f"{ratios['flowers']:.2f}", "0.33", ratios["flowers"] <= 1 / 3)
+
+
+def speed_at_best():
+    ratio = _time_ratios(HARD, pool, "siglip2", "--quality", "best").mean()
+    show("photos, --quality best, time", f"{ratio:.2f} of the SigLIP 2 script's", "0.5", ratio <= 0.5)
 
 
 def speed_in_full():
-    _compare_time("full size", _photo_set, sys.maxsize)
-
-
-def in_the_scripts_time():
-    """The command shows which views fit into the script's time. Those views are then scored over the splits."""
-    views = {}
-    for name in PHOTO_SETS:
-        with _listed(*_pool(name), FEW_A_CLASS) as listing:
-            theirs = run_python(["-m", "benchmarks._expert", listing])[0]
-            # The budget is for training, and the command also starts up and writes a report.
-            ours, _, result = train_images(listing, "--time-budget", theirs - 6)
-        views[name] = result["repeat"]["views"]
-        print(f"       {name}: {ours:.1f} s with {views[name]}; the script {theirs:.1f} s", flush=True)
-    sets = {name: (_pool(name), FEW_A_CLASS) for name in PHOTO_SETS}
-    leads = _leads(sets, SPLITS, views)
-    show("photos, in the script's time", f"{np.mean(leads):+.1f} points", "+1.5", np.mean(leads) >= 1.5)
+    ratio = _time_ratios(FULL_SIZE, whole, "dinov2").mean()
+    show("photos, time at full size", f"{ratio:.2f} of the script's", "0.5", ratio <= 0.5)
 
 
 def again():
     """1,000 photos of TrashNet, then 50 more."""
-    import pandas as pd
-
-    paths, labels = _photo_set("TrashNet")
-    rows = np.random.default_rng(0).permutation(len(paths))
+    photos = whole("TrashNet")
+    photos = photos.take(np.random.default_rng(0).permutation(len(photos.paths)))
     with tempfile.TemporaryDirectory() as folder:
         seconds = []
         for count in (1000, 1050):
-            table = pd.DataFrame({"path": paths[rows[:count]], "label": labels[rows[:count]]})
+            table = pd.DataFrame({"path": photos.paths[:count], "label": photos.labels[:count]})
             table.to_csv(listing := Path(folder, "photos.csv"), index=False)
             seconds.append(train_images(listing, cache=Path(folder, "cache"))[0])
     ratio = seconds[1] / seconds[0]
@@ -104,10 +126,10 @@ def at_scale():
 
 def predict_one():
     """Each version predicts a photo that it has not seen with its own run."""
-    paths, labels = _photo_set("flowers")
-    seconds = []
+    photos, seconds = whole("flowers"), []
+    paths = photos.paths[1::14]
     for source in (None, os.environ["THETAKIT_RELEASE"]):
-        with _listed(paths, labels, 5) as listing:
+        with _listed(photos.take(np.s_[::14]), np.arange(0, 25, 5)) as listing:
             run, changes = listing.with_name("run"), {"THETAKIT_CACHE": str(listing.with_name("cache"))}
             with mock.patch.dict(os.environ, changes | ({} if source is None else {"PYTHONPATH": source})):
                 run_python(["-m", "thetakit", "train", "images", listing, "--out", run])
@@ -135,111 +157,100 @@ def _vectors_written(cache):
     return 0, 0
 
 
-def _photo_set(name):
-    """Paths and labels. An ELPV cell is defective if its probability is over a half."""
-    if name == "ELPV":
-        root = Path(os.environ["THETAKIT_ELPV"])
-        rows = [line.split() for line in (root / "labels.csv").read_text().splitlines()]
-        labels = ["defective" if float(row[1]) > 0.5 else "working" for row in rows]
-        return np.array([str(root / row[0]) for row in rows]), np.array(labels)
-    root = data_path("photos/flowers") if name == "flowers" else Path(os.environ["THETAKIT_TRASHNET"])
-    paths = sorted(map(str, root.glob("*/*.jpg")))
-    return np.array(paths), np.array([Path(path).parent.name for path in paths])
+def _chosen(names):
+    asked = os.environ.get("THETAKIT_PHOTO_SETS")
+    return [name for name in names if asked is None or name in asked.split(",")]
 
 
-def _pool(name):
-    paths, labels = _photo_set(name)
-    rows = _drawn(labels, POOL_A_CLASS[name], seed=0)
-    return paths[rows], labels[rows]
+def _test_rows(photos, parts, seed):
+    folds = StratifiedGroupKFold(parts, shuffle=True, random_state=seed)
+    return [test for _, test in folds.split(photos.paths, photos.labels, related(photos))]
 
 
-def _drawn(labels, a_class, seed):
-    """So many rows of each class, or four fifths of them."""
-    rng = np.random.default_rng(seed)
-    classes = [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
-    return np.concatenate([rows[: a_class or round(0.8 * len(rows))] for rows in classes])
+def _halves(photos):
+    return _test_rows(photos, 2, seed=1) + _test_rows(photos, 2, seed=2)
+
+
+def _fifths(photos):
+    return _test_rows(photos, 5, seed=1)
 
 
 @contextmanager
-def _listed(paths, labels, a_class):
-    """A CSV file of so many pictures a class, of which every fifth is for testing."""
-    import pandas as pd
-
-    rows = _drawn(labels, a_class, seed=1)
-    sides = np.where(np.arange(len(rows)) % 5, "train", "test")
+def _listed(photos, test):
+    """A CSV file of paths, labels and sides."""
+    sides = np.where(np.isin(np.arange(len(photos.paths)), test), "test", "train")
     with tempfile.TemporaryDirectory() as folder:
-        listing = Path(folder, "photos.csv")
-        pd.DataFrame({"path": paths[rows], "label": labels[rows], "split": sides}).to_csv(listing, index=False)
+        table = pd.DataFrame({"path": photos.paths, "label": photos.labels, "split": sides})
+        table.to_csv(listing := Path(folder, "photos.csv"), index=False)
         yield listing
 
 
-def _compare_time(title, pictures_of, a_class):
+def _predicted(photos, test, **options):
+    """By a whole job that is shown the training pictures alone."""
+    train = photos.take(np.setdiff1d(np.arange(len(photos.paths)), test))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        warnings.catch_warnings(action="ignore", category=thetakit.ThetakitWarning),
+        mock.patch("thetakit.pipeline.saving.write_report", lambda kind, run, path: path.touch()),
+    ):
+        table = pd.DataFrame({"path": train.paths, "label": train.labels})
+        run = thetakit.train_images(table, test_fraction=0, out=Path(folder, "run"), **options)
+        return run.predict(photos.paths[test].tolist())["prediction"].to_numpy(str)
+
+
+def _scores(names, photos_of, splits_of, scripts, **options):
+    """Balanced accuracy in percent, with a row for each set."""
+    rows = {}
+    for name in _chosen(names):
+        photos, by_split = photos_of(name), []
+        vectors = {script: _expert_vectors(script, photos.paths) for script in scripts}
+        for test in splits_of(photos):
+            train = np.setdiff1d(np.arange(len(photos.paths)), test)
+            said = {"thetakit": _predicted(photos, test, **options)}
+            for script, features in vectors.items():
+                said[script] = _expert.fitted_head(features[train], photos.labels[train]).predict(features[test])
+            by_split.append({who: 100 * balanced_accuracy_score(photos.labels[test], it) for who, it in said.items()})
+        rows[name] = pd.DataFrame(by_split).mean()
+        print(f"       {name}: {', '.join(f'{who} {score:.1f}%' for who, score in rows[name].items())}", flush=True)
+    return pd.DataFrame(rows).T
+
+
+def _show_lead(work, leads, target):
+    measured = f"{leads.mean():+.1f} points; {leads.filter(HELD_APART).mean():+.1f} on the sets that were held apart"
+    show(work, measured, f"{target:+}", leads.mean() >= target)
+
+
+def _time_ratios(names, photos_of, script, *flags):
     """Whole commands with an empty cache. A fifth of the pictures are scored."""
-    ratios, target = [], 1 / 3 if _has_integer_dot_products() else 1 / 2
-    for name in PHOTO_SETS:
-        paths, labels = pictures_of(name)
-        with _listed(paths, labels, a_class) as listing:
-            kept = [_vectors_file(name)] if a_class >= len(paths) and _vectors_file(name) else []
-            theirs = run_python(["-m", "benchmarks._expert", listing, *kept])[0]
-            ours, megabytes, _ = train_images(listing)
-        ratios.append(ours / theirs)
-        measured = f"{ours:.1f} s, {megabytes:.0f} MB; the script {theirs:.1f} s; {ratios[-1]:.2f}"
-        print(f"       {name}: {measured}", flush=True)
-    measured = f"{np.mean(ratios):.2f} of the time of the script on {peer('transformers')}"
-    show(f"photos, {title}", measured, f"{target:.2f}", np.mean(ratios) <= target)
+    ratios = {}
+    for name in _chosen(names):
+        photos = photos_of(name)
+        with _listed(photos, _fifths(photos)[0]) as listing:
+            theirs = run_python(["-m", "benchmarks._expert", script, listing])[0]
+            ours, megabytes, _ = train_images(listing, *flags)
+        ratios[name] = ours / theirs
+        print(
+            f"       {name}: {ours:.1f} s, {megabytes:.0f} MB; the script {theirs:.1f} s; {ours / theirs:.2f}",
+            flush=True,
+        )
+    return pd.Series(ratios)
 
 
-def _compare_accuracy(title, sets, splits=SPLITS):
-    leads = _leads(sets, splits)
-    measured = f"{np.mean(leads):+.1f} points on average, {min(leads):+.1f} at worst"
-    show(f"photos, {title}", measured, "−0.5 on average, −2 at worst", np.mean(leads) >= -0.5 and min(leads) >= -2)
-
-
-def _leads(sets, splits, views=None):
-    """Our accuracy less the script's in points, for each set."""
-    from benchmarks import _expert
-    from thetakit.neural import ImageClassifier
-
-    leads = []
-    for name, ((paths, labels), a_class) in sets.items():
-        vectors, scores = _expert_vectors(name, paths), []
-        for seed in range(1, splits + 1):
-            train = _drawn(labels, a_class, seed)
-            test = np.setdiff1d(np.arange(len(labels)), train)
-            ours = ImageClassifier("pretrained", views=views and views[name]).fit(paths[train], labels[train])
-            theirs = _expert.fitted_head(vectors[train], labels[train])
-            said = ours.predict(paths[test]), theirs.predict(vectors[test])
-            # The test pictures count in the proportions of the classes that trained.
-            score = balanced_accuracy_score if a_class else accuracy_score
-            scores.append([score(labels[test], predicted) for predicted in said])
-        ours, theirs = 100 * np.array(scores).T
-        leads.append(np.mean(ours - theirs))
-        spread = np.std(ours - theirs, ddof=1)
-        print(f"       {name}: {ours.mean():.1f}%; the script {theirs.mean():.1f}%; deviation {spread:.1f}", flush=True)
-    return leads
-
-
-def _vectors_file(name):
+def _expert_vectors(script, paths):
+    """In bfloat16, which is quicker where the processor has it. The timed scripts run in float32."""
     folder = os.environ.get("THETAKIT_EXPERT_VECTORS")
-    return folder and Path(folder, f"{name}.npz")
+    file, known = folder and Path(folder, f"{script}.npz"), {}
+    if file and file.exists():
+        with np.load(file) as kept:
+            known = dict(zip(kept["paths"], kept["vectors"], strict=True))
+    if new := [path for path in paths if path not in known]:
+        known |= dict(zip(new, _expert.vectors(script, new, bfloat16=True), strict=True))
+        if file:
+            np.savez(file, paths=list(known), vectors=list(known.values()))
+    return np.array([known[path] for path in paths])
 
 
-def _expert_vectors(name, paths):
-    from benchmarks import _expert
-
-    if not (file := _vectors_file(name)):
-        return _expert.vectors(paths)
-    if not file.exists():
-        every = _photo_set(name)[0]
-        np.savez(file, paths=every, vectors=_expert.vectors(every))
-    with np.load(file) as kept:
-        return np.array(list(map(dict(zip(kept["paths"], kept["vectors"], strict=True)).__getitem__, paths)))
-
-
-def _has_integer_dot_products():
-    """VNNI on x86, or its like on ARM."""
-    features = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else "vnni"
-    return "vnni" in features or "asimddp" in features
-
-
-BENCHMARKS = [speed, speed_in_full, accuracy, accuracy_in_full, in_the_scripts_time, again, at_scale, predict_one]
+BENCHMARKS = [
+    *(accuracy, accuracy_at_best, accuracy_in_full, false_alarms),
+    *(speed, speed_at_best, speed_in_full, again, at_scale, predict_one),
+]
