@@ -20,8 +20,8 @@ _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 5, 100, 500
 # Of AdamW, for the queries, the values and the bias. Values that learn faster overfit before the queries have moved.
 _RATES, _DECAYS = (4e-3, 1e-3, 1e-2), (2.0, 2.0, 0.0)
 _FIRST_QUERY_SIZE = 0.02
-# So many pictures' tokens in float32 stay in the processor's cache between the products that read them.
-_PICTURES_AT_ONCE = 4
+# So many numbers in float32 stay in the processor's cache between the products that read them.
+_NUMBERS_AT_ONCE = 350_000
 _TOKENS_FOR_SCALE = 8192
 # The final head is the mean of the folds' heads, if each has seen this share of the rows.
 _SHARE_OF_A_GOOD_FOLD = 0.7
@@ -39,8 +39,8 @@ class AttentionHead:
     def scores(self, tokens: np.ndarray) -> np.ndarray:
         """N × outputs, without the bias, from N × patches × width."""
         values = self.values.reshape(-1, self.values.shape[2])
-        means = [_attended(part, self.queries)[1].reshape(len(part), -1) for part in _in_float(tokens)]
-        return np.concatenate(means).astype(float) @ values
+        means = [_attended(part.astype(np.float32), self.queries)[1] for part in _in_parts(tokens, tokens)]
+        return np.concatenate(means).reshape(len(tokens), -1).astype(float) @ values
 
     def evidence(self, tokens: np.ndarray) -> np.ndarray:
         """N × outputs × patches: what each patch adds to each score."""
@@ -129,12 +129,11 @@ def _trained(
 
     steps = int(np.clip(_EPOCHS * len(rows) // _BATCH, _FEWEST_STEPS, _MOST_STEPS))
     order = np.concatenate([rng.permutation(rows) for _ in range(steps * _BATCH // len(rows) + 1)])
-    batches = order[: steps * _BATCH].reshape(steps, -1, _PICTURES_AT_ONCE)
-    for step, batch in enumerate(batches, start=1):
+    for step, batch in enumerate(order[: steps * _BATCH].reshape(steps, _BATCH), start=1):
         raw = for_raw_tokens()
         parts = [
             gradients(problem.task, tokens[some].astype(np.float32), targets[some], weights[some], raw)
-            for some in batch
+            for some in _in_parts(batch, tokens)
         ]
         by_queries, by_values, by_bias = (sum(part[number] for part in parts) for number in range(3))
         slopes = (by_queries / spread, (by_values - np.outer(centre, by_bias)) / spread[:, None], by_bias)
@@ -169,6 +168,7 @@ def _attended(tokens: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.n
     return shares, shares @ tokens
 
 
-def _in_float(tokens: np.ndarray) -> Iterator[np.ndarray]:
-    starts = range(0, len(tokens), _PICTURES_AT_ONCE)
-    return (tokens[start : start + _PICTURES_AT_ONCE].astype(np.float32) for start in starts)
+def _in_parts(pictures: np.ndarray, tokens: np.ndarray) -> Iterator[np.ndarray]:
+    """A few of `pictures` at a time, as many as the size of their `tokens` allows."""
+    size = max(1, _NUMBERS_AT_ONCE // tokens[0].size)
+    return (pictures[start : start + size] for start in range(0, len(pictures), size))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache, partial
 from importlib import import_module
@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import NamedTuple, Self
 
 import numpy as np
+from PIL import Image
 from safetensors import SafetensorError
 
 from thetakit.core.errors import InputError, warn
@@ -21,7 +22,7 @@ from thetakit.export.graph import Graph
 from thetakit.vision.hub import CONFIG, DEFAULT_BACKBONE, WEIGHTS, locate, named_architecture
 from thetakit.vision.layout import Layout, describe
 from thetakit.vision.transformer_graph import write_backbone
-from thetakit.vision.transformer_weights import Weights, published_weights
+from thetakit.vision.transformer_weights import Weights, published_weights, quantised, smoothed
 
 # In a narrower network, rounding the activations costs as much time as the integer products save.
 _NARROWEST_FOR_INTEGERS = 128
@@ -29,6 +30,8 @@ _PIXELS_A_CPU_BATCH, _PIXELS_A_GPU_BATCH = 200_000, 3_000_000
 _MOST_ENGINES_KEPT = 4
 # Rounding a layer's input to 8 bits moves its output by a few percent. A faulty kernel is off by far more.
 _LARGEST_ROUNDING_ERROR = 0.25
+# One for each of the two operators that multiply whole numbers.
+_CHECKED_LAYERS = ("blocks.0.qkv", "blocks.0.fc1")
 
 
 class Output(NamedTuple):
@@ -123,8 +126,9 @@ class Encoder:
         """`way` is "integer" or "float" on ONNX Runtime, or else a device of torch's."""
         if way not in ("integer", "float"):
             return torch_side().runner(self.layout, self.weights, height, width, way)
-        session = _Session(self, height, width, integer=way == "integer")
-        if way == "float" or session.multiplies_rightly():
+        if way == "float":
+            return _Session(self, height, width, integer=False)
+        if (session := _Session(self, height, width, integer=True, watched=_CHECKED_LAYERS)).multiplies_rightly():
             return session
         warn(
             "integer-engine",
@@ -135,12 +139,12 @@ class Encoder:
 
 
 class _Session:
-    """A backbone at one size on ONNX Runtime."""
+    """A backbone at one size on ONNX Runtime. With `integer`, the products of the `watched` layers can be read."""
 
-    def __init__(self, encoder: Encoder, height: int, width: int, integer: bool) -> None:
+    def __init__(self, encoder: Encoder, height: int, width: int, integer: bool, watched: Sequence[str] = ()) -> None:
         from thetakit.core import onnx_runtime
 
-        self._encoder, self._size = encoder, (height, width)
+        self._encoder, self._size, self._watched = encoder, (height, width), watched
         graph = Graph(real=np.float32, batch=1)
         pixels = graph.cast(graph.input("pixels", np.uint8, height, width, 3), np.float32)
         outputs = write_backbone(graph, encoder.layout, encoder.weights, pixels, height, width, integer)
@@ -149,9 +153,7 @@ class _Session:
         if outputs.tokens is not None:
             by_patch["tokens"] = outputs.tokens
         self._results = ["pooled", *by_patch]
-        # One layer for each of the two operators that multiply whole numbers.
-        self._checked = ["blocks.0.qkv", "blocks.0.fc1"] if integer else []
-        for layer in self._checked:
+        for layer in watched:
             by_patch[f"{layer}.input"], by_patch[f"{layer}.output"] = outputs.products[layer]
         for name, value in by_patch.items():
             graph.output(name, value, np.float32, None, None)
@@ -168,13 +170,15 @@ class _Session:
         tokens = patches.pop() if "tokens" in self._results else None
         return Output(pooled, tokens, tuple(patches))
 
+    def products(self, pixels: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """The input and the output of each watched layer, as tokens × channels."""
+        names = [f"{layer}.{side}" for layer in self._watched for side in ("input", "output")]
+        found = [result[0] for result in self._session.run(names, {"pixels": pixels})]
+        return dict(zip(self._watched, zip(found[::2], found[1::2], strict=True), strict=True))
+
     def multiplies_rightly(self) -> bool:
         """Whether the 8-bit layers give NumPy's answer. The runtime picks other kernels for each kind of processor."""
-        pixels = np.random.default_rng(0).integers(256, size=(1, *self._size, 3), dtype=np.uint8)
-        names = [f"{layer}.{side}" for layer in self._checked for side in ("input", "output")]
-        found = dict(zip(names, self._session.run(names, {"pixels": pixels}), strict=True))
-        for layer in self._checked:
-            given, result = found[f"{layer}.input"][0], found[f"{layer}.output"][0]
+        for layer, (given, result) in self.products(_noise(*self._size, grain=20)).items():
             matrix, scale, bias = (
                 self._encoder.weights[f"{layer}.{kind}"][: result.shape[1]] for kind in ("weight", "scale", "bias")
             )
@@ -182,6 +186,25 @@ class _Session:
             if not np.linalg.norm(result - bias - product) <= _LARGEST_ROUNDING_ERROR * np.linalg.norm(product):
                 return False
         return True
+
+
+def _rounded(layout: Layout, weights: Weights) -> Weights:
+    """SigLIP's outliers lie in the same channels whatever the picture, so blurred noise shows where to smooth them."""
+    if layout.family != "siglip":
+        return quantised(weights)
+    layers = [f"blocks.{number}.{name}" for number in range(layout.sizes.depth) for name in ("qkv", "fc1")]
+    session = _Session(Encoder(layout, quantised(weights)), layout.side, layout.side, integer=True, watched=layers)
+    ranges = dict.fromkeys(layers, np.zeros(layout.width, np.float32))
+    for grain in (2, 6, 20, 100):
+        for layer, (given, _) in session.products(_noise(layout.side, layout.side, grain)).items():
+            ranges[layer] = np.maximum(ranges[layer], np.abs(given).max(axis=0))
+    return quantised(smoothed(weights, ranges))
+
+
+def _noise(height: int, width: int, grain: int) -> np.ndarray:
+    """A batch of one picture, of `grain` × `grain` random colours that run into one another."""
+    colours = np.random.default_rng(grain).integers(256, size=(grain, grain, 3), dtype=np.uint8)
+    return np.asarray(Image.fromarray(colours).resize((width, height), Image.Resampling.BICUBIC))[None]
 
 
 def torch_side() -> ModuleType:
@@ -206,7 +229,8 @@ def _loaded(folder: Path, stamps: tuple[tuple[Path, int], ...], rounded: bool, a
         if layout.family == "timm":
             layout = replace(layout, architecture=architecture or layout.architecture)
             return Encoder(layout, torch_side().timm_weights(layout, folder / WEIGHTS))
-        return Encoder(layout, published_weights(layout, folder / WEIGHTS, rounded))
+        weights = published_weights(layout, folder / WEIGHTS)
+        return Encoder(layout, _rounded(layout, weights) if rounded else weights)
     except InputError:
         raise
     except (SafetensorError, KeyError, TypeError, ValueError) as error:

@@ -118,6 +118,13 @@ class _Network:
     def _linear(self, inputs: str, layer: str, gain: np.ndarray | float = 1.0) -> str:
         graph, matrix = self._graph, self._weights[f"{layer}.weight"].T
         scale, bias = gain * self._weights[f"{layer}.scale"], gain * self._weights[f"{layer}.bias"]
+        if self._integer and self._is_siglip and layer.endswith("fc2"):
+            # A few of SigLIP's tokens are a thousand times the size of the others here. One scale for all would round
+            # the others to zero, so each token is first divided by its largest value, which GELU keeps above -0.2.
+            largest = graph("Max", graph("ReduceMax", inputs, [2]), np.float32(0.2))
+            shrunk = graph("Mul", inputs, graph("Reciprocal", largest))
+            product = graph(f"{RUNTIME}.DynamicQuantizeMatMul", shrunk, matrix, scale)
+            return graph("Add", graph("Mul", product, largest), bias)
         if self._integer:
             self.products[layer] = inputs, graph(f"{RUNTIME}.DynamicQuantizeMatMul", inputs, matrix, scale, "", bias)
             return self.products[layer][1]

@@ -1,7 +1,7 @@
 """A vision transformer's weights as NumPy arrays: read from the published file, and rounded to 8 bits."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +36,27 @@ _LARGEST_WEIGHT = 127
 _CUBIC_SLOPE = -0.75
 
 
-def published_weights(layout: Layout, file: Path, rounded: bool) -> Weights:
-    """Of the image network alone. One that is absent or of another shape is a KeyError or a ValueError."""
+def published_weights(layout: Layout, file: Path) -> Weights:
+    """Of the image network alone, in float32. One that is absent or of another shape is a KeyError or a ValueError."""
     read = _reader(file)
-    weights = (_dinov2 if layout.family == "dinov2" else _siglip)(layout, read, rounded)
+    weights = (_dinov2 if layout.family == "dinov2" else _siglip)(layout, read)
     if weights["patches.weight"].shape != (layout.width, 3, layout.sizes.patch, layout.sizes.patch):
         raise ValueError("its patches have another shape")
+    return weights
+
+
+def smoothed(weights: Weights, input_ranges: Mapping[str, np.ndarray]) -> Weights:
+    """The same network in float32, made easier to round (SmoothQuant; Xiao and others, 2023).
+
+    `input_ranges` are the largest inputs of some `qkv` and `fc1` layers, by channel. A few channels are far larger than
+    the rest. Half of that is moved from the norm before the layer into the layer's matrix.
+    """
+    weights = dict(weights)
+    for layer, ranges in input_ranges.items():
+        norm, matrix = layer.replace("qkv", "norm1").replace("fc1", "norm2"), weights[f"{layer}.weight"]
+        factors = np.sqrt((ranges + 1e-3) / (np.abs(matrix).max(axis=0) + 1e-6))
+        weights[f"{layer}.weight"] = matrix * factors
+        weights |= {name: weights[name] / factors for name in (f"{norm}.weight", f"{norm}.bias")}
     return weights
 
 
@@ -91,24 +106,24 @@ def _reader(file: Path) -> _Read:
     return read
 
 
-def _dinov2(layout: Layout, read: _Read, rounded: bool) -> Weights:
+def _dinov2(layout: Layout, read: _Read) -> Weights:
     positions = read("embeddings.position_embeddings")[0].copy()
     positions[:1] += read("embeddings.cls_token")[0]
     outer = {"patches": ["embeddings.patch_embeddings.projection"], "norm": ["layernorm"]}
-    weights = {"positions": positions} | _layers(read, outer, "", "", rounded)
+    weights = {"positions": positions} | _layers(read, outer, "", "")
     for number in range(layout.sizes.depth):
         block, source = f"blocks.{number}.", f"encoder.layer.{number}."
-        weights |= _layers(read, _DINOV2_BLOCK, source, block, rounded)
+        weights |= _layers(read, _DINOV2_BLOCK, source, block)
         weights |= {f"{block}gain{half}": read(f"{source}layer_scale{half}.lambda1") for half in (1, 2)}
     return weights
 
 
-def _siglip(layout: Layout, read: _Read, rounded: bool) -> Weights:
+def _siglip(layout: Layout, read: _Read) -> Weights:
     outer = {"patches": ["embeddings.patch_embedding"], "norm": ["post_layernorm"]}
-    weights = {"positions": read("embeddings.position_embedding.weight")} | _layers(read, outer, "", "", rounded)
+    weights = {"positions": read("embeddings.position_embedding.weight")} | _layers(read, outer, "", "")
     for number in range(layout.sizes.depth):
-        weights |= _layers(read, _SIGLIP_BLOCK, f"encoder.layers.{number}.", f"blocks.{number}.", rounded)
-    weights |= _layers(read, _SIGLIP_HEAD, "head.", "pooling.", rounded)
+        weights |= _layers(read, _SIGLIP_BLOCK, f"encoder.layers.{number}.", f"blocks.{number}.")
+    weights |= _layers(read, _SIGLIP_HEAD, "head.", "pooling.")
     # The pooling head attends with one learnt query, so its product with the keys' matrix is a constant.
     heads, width = layout.sizes.heads, layout.width
     to_query, to_keys, to_values = read("head.attention.in_proj_weight").reshape(3, heads, -1, width)
@@ -118,13 +133,12 @@ def _siglip(layout: Layout, read: _Read, rounded: bool) -> Weights:
     return weights | {"pooling.values.weight": to_values, "pooling.values.bias": value_bias}
 
 
-def _layers(read: _Read, parts_of: dict[str, list[str]], source: str, target: str, rounded: bool) -> Weights:
-    layers = {
+def _layers(read: _Read, parts_of: dict[str, list[str]], source: str, target: str) -> Weights:
+    return {
         f"{target}{name}.{kind}": np.concatenate([read(f"{source}{part}.{kind}") for part in parts])
         for name, parts in parts_of.items()
         for kind in ("weight", "bias")
     }
-    return quantised(layers) if rounded else layers
 
 
 def _rounded(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
