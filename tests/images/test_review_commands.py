@@ -202,6 +202,15 @@ def test_the_map_finds_a_planted_patch_and_hiding_it_costs_most(model, side, cou
         assert run.predict(np.zeros((1, side, side, 3), np.uint8)).unfamiliar.all()
 
 
+def test_a_plain_picture_glows_less_than_a_marked_one(tmp_path, no_reports):
+    pictures, labels, _ = with_patches(200, 32, 8, 0, (0, 24))
+    run = thetakit.train_images((pictures, labels), model="hinge", out=tmp_path / "run")
+    table = run.explain(with_patches(4, 32, 8, 1, (0, 24))[0], tmp_path / "why")
+    maps = [np.asarray(Image.open(tmp_path / "why" / name), int)[56:312, 272:528] for name in table["map"]]
+    glow = np.array([(pixels[..., 0] - pixels[..., 2]).max() for pixels in maps])
+    assert table.prediction.tolist() == ["marked", "plain"] * 2 and glow[::2].min() > 2 * glow[1::2].max()
+
+
 def test_a_map_lies_where_the_crop_took_it_from(tmp_path, no_reports):
     pictures, labels, _ = with_patches(200, 32, 8, 0, (0, 24))
     run = thetakit.train_images((pictures, labels), model="hinge", resize="crop", out=tmp_path / "run")

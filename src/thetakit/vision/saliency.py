@@ -4,7 +4,7 @@ A map is a grid of log odds: what a sixteenth of the picture adds, if it is all 
 picture, grid and model can be drawn on one scale.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image
@@ -14,11 +14,11 @@ from thetakit.io.images.picture import Shape
 # Windows a quarter of the picture wide, which overlap by half.
 _CELLS, _WINDOW = 8, 2
 PASSES_A_MAP = (_CELLS - _WINDOW + 1) ** 2 + 1
-# In patches.
-_SMOOTHING = 0.5
+# As a share of the picture's side, so that a finer grid is no noisier.
+_SMOOTHING = 0.04
 _FINE = 256
-# The log odds at which the glow is full.
-_FULL_HEAT = 4.0
+# The log odds at which the glow is full, for a model whose own maps have not been measured.
+USUAL_SCALE = 2.0
 _GLOW = np.array([255, 80, 0])
 
 
@@ -47,13 +47,13 @@ def patch_map(added: np.ndarray) -> np.ndarray:
     """From what each patch adds to the log odds. It is smoothed, since evidence seldom ends at a patch's edge."""
     from scipy import ndimage
 
-    return ndimage.gaussian_filter(added, _SMOOTHING) * added.size * (_WINDOW / _CELLS) ** 2
+    return ndimage.gaussian_filter(added, _SMOOTHING * np.sqrt(added.size)) * added.size * (_WINDOW / _CELLS) ** 2
 
 
 def heat_over(grid: np.ndarray, shape: Shape, height: int, width: int) -> np.ndarray:
     """A grid over what the model saw in `shape`, laid over the whole picture at `height` × `width`.
 
-    Heat is 0 for a part that counts no more than a typical one, and NaN where a crop hid the picture.
+    Heat is 0 for the quarter of the picture that counts least, and NaN where a crop hid the picture.
     """
     across = down = 1.0
     if shape.resize != "stretch":
@@ -62,10 +62,16 @@ def heat_over(grid: np.ndarray, shape: Shape, height: int, width: int) -> np.nda
         across, down = scale / scales[0], scale / scales[1]
     # The picture's edges, where the model's view runs from 0 to 1.
     left, top = (1 - across) / 2, (1 - down) / 2
-    fine = Image.fromarray((grid - np.median(grid)).astype(np.float32)).resize((_FINE, _FINE), Image.Resampling.BICUBIC)
+    excess = (grid - np.quantile(grid, 0.25)).astype(np.float32)
+    fine = Image.fromarray(excess).resize((_FINE, _FINE), Image.Resampling.BICUBIC)
     extent = tuple(_FINE * edge for edge in (left, top, 1 - left, 1 - top))
     laid = fine.transform((width, height), Image.Transform.EXTENT, extent, Image.Resampling.BILINEAR, fillcolor=np.nan)
     return np.asarray(laid).clip(0)
+
+
+def common_scale(heats: Sequence[np.ndarray]) -> float:
+    """For all maps of one model, from a few of each class. The classes whose evidence is strongest decide it."""
+    return 0.8 * float(np.quantile([np.nan_to_num(heat).max() for heat in heats], 0.7)) or USUAL_SCALE
 
 
 def focus_of(heat: np.ndarray) -> tuple[float, float]:
@@ -83,9 +89,9 @@ def focus_of(heat: np.ndarray) -> tuple[float, float]:
     return round(float(column + 0.5) / heat.shape[1], 3), round(float(row + 0.5) / heat.shape[0], 3)
 
 
-def glowing(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """The picture in dimmed grey, so that its own colours cannot pass for the map, under the heat in orange."""
-    share = 0.65 * np.minimum(np.nan_to_num(heat) / _FULL_HEAT, 1)[..., None]
+def glowing(pixels: np.ndarray, heat: np.ndarray, scale: float) -> np.ndarray:
+    """The picture in dimmed grey, lest its colours pass for the map, under orange that is full at the heat `scale`."""
+    share = 0.65 * np.minimum(np.nan_to_num(heat) / scale, 1)[..., None]
     grey = pixels.mean(axis=2, keepdims=True) * np.where(np.isnan(heat), 0.3, 0.85)[..., None]
     return np.rint((1 - share) * grey + share * _GLOW).astype(np.uint8)
 

@@ -16,14 +16,14 @@ from thetakit.io.images.source import ImageSource
 from thetakit.kinds.images.review.inspected import Inspected
 from thetakit.kinds.images.review.record import ConfusedPair, Example, Examples, Filters, Suspects
 from thetakit.vision.label_errors import LIKELY_WRONG, class_errors, multilabel_errors, number_errors
-from thetakit.vision.saliency import PASSES_A_MAP, glowing
+from thetakit.vision.saliency import common_scale, glowing
 
 LARGE, SMALL = 512, 256
 # Below this side, JPEG's blocks would be as large as the subject.
 _SMALLEST_JPEG = 96
 _PLACEHOLDER = np.full((8, 8, 3), 200, np.uint8)
 _SAMPLES = 6
-_MISTAKES_SHOWN, _MAPS_SHOWN = 12, 6
+_MISTAKES_SHOWN, MAPS_SHOWN = 12, 6
 _PAIRS_SHOWN, _PICTURES_A_PAIR = 3, 7
 _LEAKS_SHOWN = 12
 _FILTERS_SHOWN = 32
@@ -105,19 +105,18 @@ def find_suspects(
     return Suspects(source.found.ids[order], labels[order], suggested[order], scores[order], shown)
 
 
-def mistakes(test: HeldOut, source: ImageSource, inspected: Inspected, passes: float) -> Examples:
-    """The most confident mistakes, or the largest misses. Maps of their evidence may take `passes` predictions."""
+def mistakes(test: HeldOut, source: ImageSource, inspected: Inspected, map_scale: float | None) -> Examples:
+    """The most confident mistakes, or the largest misses. The first get a map of their evidence, if it has a scale."""
     wrong = worst_first(test)
-    mapped = _MAPS_SHOWN if inspected.has_patches or passes >= _MAPS_SHOWN * PASSES_A_MAP else 0
 
     def shown(rank: int) -> Example:
         row = wrong[[rank]]
         pixels = shown_pixels(source, row[0])
         mistake = _mistake(test, source, row[0], pixels)
-        if rank >= mapped:
+        if map_scale is None or rank >= MAPS_SHOWN:
             return mistake
         heat = inspected.heat(inspected.inputs(source.take(row)), test.predictions.take(row), *pixels.shape[:2])
-        return replace(mistake, evidence=packed(glowing(pixels, heat)))
+        return replace(mistake, evidence=packed(glowing(pixels, heat, map_scale)))
 
     return Examples(len(wrong), inspected.side_by_side(shown, range(min(len(wrong), _MISTAKES_SHOWN))))
 
@@ -149,10 +148,26 @@ def leaked_pairs(source: ImageSource, split: Split) -> Examples | None:
     return Examples(len(leaked), [example(source, row, "", "", side=SMALL) for row in rows])
 
 
-def samples(source: ImageSource, split: Split) -> list[np.ndarray]:
-    """Files of a few test pictures, or without a test set of training pictures."""
+def sample_rows(source: ImageSource, split: Split) -> np.ndarray:
+    """A few test pictures, or without a test set training pictures, with each label in turn."""
     rows = split.test if len(split.test) else split.development
-    return parallel_map(lambda row: packed(shown_pixels(source, row, SMALL)), rows[:: -(-len(rows) // _SAMPLES)])
+    labels = label_text(source.found.y[rows], source.found.label_names)
+    turns = pd.Series(rows).groupby(labels).cumcount().to_numpy()
+    return rows[np.argsort(turns, kind="stable")[:_SAMPLES]]
+
+
+def files_of(source: ImageSource) -> list[np.ndarray]:
+    return parallel_map(lambda row: packed(shown_pixels(source, row, SMALL)), range(len(source)))
+
+
+def map_scale(source: ImageSource, inspected: Inspected) -> float:
+    inputs, shape = inspected.inputs(source), inspected.shape
+    predictions = inspected.predict(inputs)
+
+    def heat(row: int) -> np.ndarray:
+        return inspected.heat(inputs[[row]], predictions.take(np.array([row])), shape.height, shape.width)
+
+    return common_scale(inspected.side_by_side(heat, range(len(inputs))))
 
 
 def filters(inspected: Inspected) -> Filters | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import matplotlib
@@ -73,9 +73,10 @@ def explanations(
                 table = table.assign(unfamiliar=unfamiliar.flags(inputs))
             if review.training_vectors is not None:
                 table = table.assign(**_nearest_columns(review, inspected.vectors(inputs)))
+            explained = partial(_explained, inspected, review.map_scale, decoded.source, inputs, predictions, table)
             for start in range(0, len(table), _PICTURES_A_ROUND):
                 rows = range(len(table))[start : start + _PICTURES_A_ROUND]
-                yield from _explained(inspected, decoded.source, inputs, predictions, table, rows)
+                yield from inspected.side_by_side(explained, rows)
                 advance(len(rows))
     if unfamiliar is not None:
         unfamiliar.warn_if_many()
@@ -101,19 +102,17 @@ def sheet(shown: Sequence[Explanation]) -> Image.Image:
 
 def _explained(
     inspected: Inspected,
+    scale: float,
     source: ImageSource,
     inputs: np.ndarray,
     predictions: Predictions,
     table: pd.DataFrame,
-    rows: range,
-) -> list[Explanation]:
-    def explained(row: int) -> Explanation:
-        pixels = _enlarged(shown_pixels(source, row))
-        heat = inspected.heat(inputs[[row]], predictions.take(np.array([row])), *pixels.shape[:2])
-        across, down = focus_of(heat)
-        return Explanation(table.iloc[[row]].assign(focus_x=across, focus_y=down), pixels, glowing(pixels, heat))
-
-    return inspected.side_by_side(explained, rows)
+    row: int,
+) -> Explanation:
+    pixels = _enlarged(shown_pixels(source, row))
+    heat = inspected.heat(inputs[[row]], predictions.take(np.array([row])), *pixels.shape[:2])
+    across, down = focus_of(heat)
+    return Explanation(table.iloc[[row]].assign(focus_x=across, focus_y=down), pixels, glowing(pixels, heat, scale))
 
 
 def _nearest_columns(review: Review, vectors: np.ndarray) -> dict[str, np.ndarray]:

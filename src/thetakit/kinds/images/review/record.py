@@ -8,6 +8,7 @@ import numpy as np
 from thetakit.evaluation.scores import Estimate
 from thetakit.vision.learning_curve import LearningCurve
 from thetakit.vision.out_of_distribution import OutOfDistribution
+from thetakit.vision.saliency import USUAL_SCALE
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,5 +131,7 @@ class Review:
     # For each change, one picture as it is and then at each strength.
     robustness_examples: Sequence[Example] = ()
     filters: Filters | None = None
+    # The heat at which a map of evidence glows fully.
+    map_scale: float = USUAL_SCALE
     # Files of a few pictures, on which an export is compared with `predict`.
     samples: Sequence[np.ndarray] = ()

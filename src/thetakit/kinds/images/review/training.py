@@ -18,6 +18,7 @@ from thetakit.kinds.images.review.unfamiliar import UnfamiliarPictures, fit_dete
 from thetakit.pipeline.job import Trained
 from thetakit.runs.record import RunRecord, SavedRun
 from thetakit.vision.learning_curve import LearningCurve, learning_curve, ridge_losses
+from thetakit.vision.saliency import PASSES_A_MAP
 
 # Roughly how many pixels each model predicts in a second on two cores. Constants, so that one command always gives
 # one result. For a model that is not listed, changed pictures are scored only on request.
@@ -31,7 +32,10 @@ def review_training(
     split, test, record = trained.split, trained.run.samples.test, trained.run.record
     source = replace(source, found=replace(trained.dataset, inputs=source.found.inputs))
     review = _from_features(trained, inspected, source)
-    review = replace(review, samples=examples.samples(source, split))
+    sampled = source.take(examples.sample_rows(source, split))
+    review = replace(review, samples=examples.files_of(sampled))
+    if _affords_maps(record, inspected):
+        review = replace(review, map_scale=examples.map_scale(sampled, inspected))
     review = replace(review, filters=examples.filters(inspected), leaks=examples.leaked_pairs(source, split))
     if test is None:
         return review
@@ -54,7 +58,7 @@ def review_evaluation(
 ) -> Review:
     """`source` holds the pictures of `scored.samples.test`. `saved` is the review of the run itself."""
     record, test = scored.record, scored.samples.test
-    review = Review(learning_curve=saved.learning_curve, filters=saved.filters)
+    review = Review(learning_curve=saved.learning_curve, filters=saved.filters, map_scale=saved.map_scale)
     if test is None:
         return review
     review = replace(review, slices=scores_by_column(test, source.columns, evaluator, record.options.seed, by))
@@ -132,7 +136,7 @@ def _held_out_predictions(trained: Trained[Any, Any]) -> np.ndarray:
 def _with_mistakes(
     review: Review, record: RunRecord[Any], test: HeldOut, inspected: Inspected, source: ImageSource
 ) -> Review:
-    worst = examples.mistakes(test, source, inspected, _affordable_passes(record, inspected))
+    worst = examples.mistakes(test, source, inspected, review.map_scale if _affords_maps(record, inspected) else None)
     return replace(review, mistakes=worst, confused=examples.confused_pairs(test, source))
 
 
@@ -167,6 +171,10 @@ def _with_robustness(
         for picture, said in zip(one.pixels, label_text(one.predicted, classes), strict=True)
     ]
     return replace(review, robustness=replace(result, advice=advice), robustness_examples=shown)
+
+
+def _affords_maps(record: RunRecord[Any], inspected: Inspected) -> bool:
+    return inspected.has_patches or _affordable_passes(record, inspected) >= examples.MAPS_SHOWN * PASSES_A_MAP
 
 
 def _affordable_passes(record: RunRecord[Any], inspected: Inspected) -> float:
