@@ -49,6 +49,33 @@ def write_tiny_dinov2(folder, width=8, depth=1, grid=3, patch=4):
     return folder
 
 
+def write_tiny_siglip(folder, width=8, depth=2, side=16, patch=4):
+    """Random weights under the names of Hugging Face's transformers, with a trace of the text network."""
+    from safetensors.numpy import save_file
+
+    def mlp(layer):
+        return {f"{layer}.mlp.fc1": (2 * width, width), f"{layer}.mlp.fc2": (width, 2 * width)}
+
+    layers = {"embeddings.patch_embedding": (width, 3, patch, patch), "post_layernorm": (width,)}
+    layers |= {"head.attention.out_proj": (width, width), "head.layernorm": (width,), **mlp("head")}
+    for layer in (f"encoder.layers.{number}" for number in range(depth)):
+        layers |= {f"{layer}.self_attn.{name}_proj": (width, width) for name in ("q", "k", "v", "out")}
+        layers |= {f"{layer}.layer_norm{half}": (width,) for half in (1, 2)} | mlp(layer)
+    shapes = {"embeddings.position_embedding.weight": ((side // patch) ** 2, width), "head.probe": (1, 1, width)}
+    shapes |= {"head.attention.in_proj_weight": (3 * width, width), "head.attention.in_proj_bias": (3 * width,)}
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    rng, size = np.random.default_rng(0), 0.6 / width**0.5
+    weights = {f"vision_model.{name}": rng.normal("norm" in name, size, shape) for name, shape in shapes.items()}
+    weights["text_model.head.weight"] = np.zeros((2, 2))
+    sizes = {"hidden_size": width, "intermediate_size": 2 * width, "num_hidden_layers": depth, "num_attention_heads": 2}
+    config = {"model_type": "siglip", "vision_config": sizes | {"image_size": side, "patch_size": patch}}
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file({name: array.astype(np.float32) for name, array in weights.items()}, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
 def policies(count=5000):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(

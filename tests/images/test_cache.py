@@ -39,7 +39,7 @@ def passes(monkeypatch):
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *given: seen.append(given[1]) or run(*given))
 
     def since_last():
-        count = seen.count(["vectors"])
+        count = sum(names[0] == "pooled" for names in seen)
         seen.clear()
         return count
 
@@ -72,7 +72,7 @@ def test_other_weights_and_other_preprocessing_have_their_own_vectors(backbone, 
     assert passes() == thetakit.cache().vectors == 9
 
 
-@pytest.mark.parametrize("damage", ["a vector", "the header", "cut short"])
+@pytest.mark.parametrize("damage", ["a vector", "the header", "cut short", "the schema's text", "a column's name"])
 def test_a_damaged_entry_is_made_again(backbone, passes, cache, damage):
     embedder = ImageEmbedder(backbone)
     expected, file = embedder.transform(PIXELS), next(cache.glob("*.sqlite"))
@@ -80,6 +80,8 @@ def test_a_damaged_entry_is_made_again(backbone, passes, cache, damage):
     damaged = {
         "a vector": content.replace(expected[5, :4].tobytes(), bytes(16)),
         "the header": b"?" * 100 + content[100:],
+        "the schema's text": content.replace(b"CREATE TABLE vectors", b"CREATE TA\xffLE vectors"),
+        "a column's name": content.replace(b"checksum", b"checksun"),
         "cut short": content[: len(content) // 2],
     }[damage]
     assert damaged != content
@@ -89,6 +91,25 @@ def test_a_damaged_entry_is_made_again(backbone, passes, cache, damage):
     assert passes() == 1 or damage != "a vector"
     embedder.transform(PIXELS)
     assert passes() <= 2
+
+
+def test_without_a_cache_a_job_still_embeds_each_picture_once(
+    backbone, passes, cache, tmp_path, monkeypatch, no_reports
+):
+    monkeypatch.setenv("THETAKIT_CACHE_LIMIT", "0")
+    thetakit.train_images(
+        write_class_folders(tmp_path / "photos", 15), out=tmp_path / "run", settings={"backbone": backbone}
+    )
+    assert passes() == 15 and not list(cache.glob("*.sqlite"))
+
+
+def test_tokens_have_a_limit_of_their_own_and_leave_their_vectors_behind(backbone, passes, monkeypatch):
+    monkeypatch.setattr("thetakit.io.images.vector_cache.MOST_TOKEN_BYTES", 10 * 9 * 64 * 4)
+    ImageEmbedder(backbone).transform(PIXELS)
+    with closing(sqlite3.connect(next(thetakit.cache().folder.glob("*.sqlite")))) as connection:
+        assert connection.execute("SELECT count(*) FROM tokens").fetchall() == [(10,)]
+    ImageEmbedder(backbone).transform(PIXELS)
+    assert passes() == 40
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(backbone, cache):

@@ -1,11 +1,14 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
 import timm
 import torch
@@ -17,10 +20,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import thetakit
-from tests.samples import coloured_images, write_class_folders, write_tiny_dinov2
+from tests.samples import coloured_images, write_class_folders, write_tiny_dinov2, write_tiny_siglip
 from thetakit import InputError
 from thetakit.neural import ImageClassifier, ImageEmbedder
-from thetakit.vision.dinov2_weights import dequantised, quantised
+from thetakit.vision.transformer_weights import dequantised, quantised
 
 IMAGENET = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 PIXELS, CLASSES = coloured_images(30, side=12)
@@ -85,6 +88,102 @@ def test_the_default_backbone_in_8_bits_agrees_with_timms_transformer():
     assert relative_errors(found, expected).max() < 0.15
 
 
+def vectors_by_timms_siglip(folder, pixels, patch, **architecture):
+    published = {
+        name.removeprefix("vision_model."): it for name, it in load_file(f"{folder}/model.safetensors").items()
+    }
+    options = {"class_token": False, "global_pool": "map", "act_layer": "gelu_tanh", "num_classes": 0}
+    reference = timm.models.VisionTransformer(pixels.shape[1], patch, **options, **architecture)
+    renames = {
+        "embeddings.patch_embedding": "patch_embed.proj",
+        "encoder.layers": "blocks",
+        "self_attn.out_proj": "attn.proj",
+        "self_attn.q_proj": "attn.qkv",
+        "post_layernorm|layer_?norm": "norm",
+        "attention.out_proj": "proj",
+        "head.probe": "head.latent",
+        "^head": "attn_pool",
+    }
+    weights = {"pos_embed": published["embeddings.position_embedding.weight"][None]}
+    for name, tensor in published.items():
+        if "q_proj" in name:
+            tensor = torch.cat([published[name.replace("q_proj", f"{part}_proj")] for part in "qkv"])
+        for old, new in renames.items():
+            name = re.sub(old, new, name)
+        weights[name] = tensor
+    for kind in ("weight", "bias"):
+        query, *others = weights[f"attn_pool.attention.in_proj_{kind}"].chunk(3)
+        weights |= {f"attn_pool.q.{kind}": query, f"attn_pool.kv.{kind}": torch.cat(others)}
+    reference.load_state_dict({name: weights[name] for name in reference.state_dict()})
+    with torch.no_grad():
+        tokens = reference.eval().forward_features(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 127.5 - 1)
+        return np.c_[reference.attn_pool(tokens), tokens.mean(dim=1)]
+
+
+@pytest.mark.parametrize(("width", "error"), [(8, 0.01), (128, 0.03)], ids=["float", "integer"])
+def test_siglip_agrees_with_timms(width, error, tmp_path):
+    folder, pixels = write_tiny_siglip(tmp_path, width), coloured_images(4, side=16)[0]
+    expected = vectors_by_timms_siglip(folder, pixels, 4, embed_dim=width, depth=2, num_heads=2, mlp_ratio=2)
+    assert relative_errors(ImageEmbedder(str(folder)).transform(pixels), expected).max() < error
+
+
+def test_one_huge_token_does_not_round_siglips_others_away(tmp_path):
+    weights = load_file(file := write_tiny_siglip(tmp_path, 128) / "model.safetensors")
+    # The first patch points one way, and one neuron answers to that alone, as in the published network.
+    direction = torch.tensor([1.0, -1.0] * 64)
+    weights["vision_model.embeddings.position_embedding.weight"][0] = 100 * direction
+    layer = "vision_model.encoder.layers.0.mlp"
+    weights[f"{layer}.fc1.weight"][0], weights[f"{layer}.fc1.bias"][0] = 20 * direction, -1500
+    weights[f"{layer}.fc2.weight"][:, 0] = 0
+    save_file(weights, file)
+    pixels = coloured_images(4, side=16)[0]
+    expected = vectors_by_timms_siglip(tmp_path, pixels, 4, embed_dim=128, depth=2, num_heads=2, mlp_ratio=2)
+    assert relative_errors(ImageEmbedder(str(tmp_path)).transform(pixels), expected).max() < 0.05
+
+
+def test_the_pooled_features_and_tokens_are_the_same_in_torch(tmp_path):
+    from thetakit.neural.backbones import runner
+    from thetakit.vision.encoder import load_encoder
+
+    encoder, pixels = load_encoder(write_tiny_dinov2(tmp_path, depth=4)), coloured_images(1, side=20)[0][:, :12]
+    ours, theirs = encoder.engine(12, 20).run(pixels), runner(encoder.layout, encoder.weights, 12, 20, "cpu")(pixels)
+    assert ours.pooled.shape == (1, 4 * 5 * 8) and ours.pooled == pytest.approx(theirs.pooled, abs=1e-4)
+    assert ours.tokens.shape == (1, 15, 8) and ours.tokens == pytest.approx(theirs.tokens, abs=1e-3)
+
+
+def test_an_engine_that_multiplies_wrongly_is_found_out_and_not_used(tmp_path, monkeypatch):
+    folder, run = write_tiny_dinov2(tmp_path, width=128), onnxruntime.InferenceSession.run
+
+    def faulty(session, names, feed):
+        results = run(session, names, feed)
+        multiplies_integers = any(output.name.endswith(".output") for output in session.get_outputs())
+        return [
+            -it if multiplies_integers and "input" not in name else it for name, it in zip(names, results, strict=True)
+        ]
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", faulty)
+    with pytest.warns(thetakit.ThetakitWarning, match="8-bit products give wrong answers"):
+        found = ImageEmbedder(str(folder)).transform(PIXELS[:2])
+    assert relative_errors(found, vectors_by_timm(folder, PIXELS[:2], embed_dim=128, depth=1, num_heads=2)).max() < 0.1
+
+
+def test_a_backbone_scales_its_pixels_as_its_preprocessor_says(tmp_path):
+    folder, dark = write_tiny_dinov2(tmp_path / "own"), PIXELS[:3] // 2
+    preprocessing = {"image_mean": (IMAGENET[0] / 2).tolist(), "image_std": (IMAGENET[1] / 2).tolist()}
+    (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))
+    expected = ImageEmbedder(str(write_tiny_dinov2(tmp_path / "usual"))).transform(2 * dark)
+    assert ImageEmbedder(str(folder)).transform(dark) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_fine_tuned_classifier_in_bfloat16_serves_as_a_backbone(tmp_path):
+    expected = ImageEmbedder(str(write_tiny_dinov2(tmp_path / "plain"))).transform(PIXELS[:3])
+    weights = load_file(file := write_tiny_dinov2(tmp_path / "tuned") / "model.safetensors")
+    save_file(
+        {f"dinov2.{name}": it.bfloat16() for name, it in weights.items()} | {"classifier.bias": torch.ones(2)}, file
+    )
+    assert relative_errors(ImageEmbedder(str(tmp_path / "tuned")).transform(PIXELS[:3]), expected).max() < 0.02
+
+
 def test_a_vector_depends_on_neither_the_batch_nor_the_form_of_its_picture(wide, tmp_path, monkeypatch):
     monkeypatch.setenv("THETAKIT_CACHE_LIMIT", "0")
     embedder, pixels = ImageEmbedder(wide), coloured_images(5, side=20)[0]
@@ -118,7 +217,7 @@ def test_rounding_does_not_decide_a_close_call(wide):
     model = ImageClassifier("pretrained", backbone=wide).fit(PIXELS, CLASSES)
 
     def in_float32(pixels):
-        return model.pretrained_.network()(torch.tensor(pixels)).argmax(dim=1).numpy()
+        return replace(model.pretrained_, exact=True).scores_of_pixels(pixels).argmax(axis=1)
 
     def blends(shares):
         return np.array([np.rint((1 - share) * PIXELS[0] + share * PIXELS[1]) for share in shares], np.uint8)

@@ -1,11 +1,12 @@
 """Downloads of backbones, from a local server that answers as the hub does."""
 
 import hashlib
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import close_session, constants
 
 from tests.samples import coloured_images, write_tiny_dinov2
 from thetakit import InputError
@@ -15,12 +16,23 @@ PIXELS = coloured_images(2, side=12)[0]
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
+def refusals():
+    """The codes with which the server answers its first requests."""
+    return []
+
+
+@pytest.fixture
+def server(refusals, tmp_path, monkeypatch):
     """Holds one model, someone/tiny, whose weights it also offers through Xet. Gives its address."""
     folder = write_tiny_dinov2(tmp_path / "served")
 
+    (folder / "preprocessor_config.json").write_text('{"image_mean": 0.5, "image_std": 0.25}')
+
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
+            if refusals:
+                self.send_error(refusals.pop())
+                return
             known = self.path.startswith("/someone/tiny/resolve/")
             content = (folder / self.path.rpartition("/")[2]).read_bytes() if known else b""
             digest = hashlib.sha256(content).hexdigest()
@@ -70,6 +82,24 @@ def test_naming_a_mirror_is_enough_to_get_the_weights_from_it(server, tmp_path, 
     found = ImageEmbedder("someone/tiny").transform(PIXELS)
     assert (found == ImageEmbedder(str(tmp_path / "served")).transform(PIXELS)).all()
     assert not constants.HF_HUB_DISABLE_XET
+
+
+@pytest.mark.parametrize("code", [429, 503])
+def test_a_hub_that_is_busy_for_a_moment_is_asked_again(server, refusals, code, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", server)
+    refusals.append(code)
+    assert ImageEmbedder("someone/tiny").transform(PIXELS).shape == (2, 16)
+
+
+def test_a_socks_proxy_beside_the_http_one_does_not_stop_a_download(server, monkeypatch):
+    for name, value in {"HF_ENDPOINT": server, "https_proxy": server, "all_proxy": "socks://127.0.0.1:1"}.items():
+        monkeypatch.setenv(name, value)
+    close_session()
+    try:
+        assert ImageEmbedder("someone/tiny").transform(PIXELS).shape == (2, 16)
+    finally:
+        close_session()
+    assert os.environ["all_proxy"] == "socks://127.0.0.1:1"  # noqa: SIM112
 
 
 @pytest.mark.parametrize(
