@@ -8,10 +8,10 @@ from thetakit.core.errors import listing, warn
 from thetakit.core.state import Tree
 from thetakit.linear._cholesky import Cholesky
 from thetakit.linear._design import SparseDesign
+from thetakit.linear._distributions import Softmax
 from thetakit.linear._features import term_names
 from thetakit.linear._objective import Likelihood
 from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
-from thetakit.linear._softmax import Softmax
 from thetakit.linear.families import Bernoulli, Family, Gaussian, Poisson
 
 

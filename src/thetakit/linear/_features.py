@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from thetakit.core.errors import InputError
@@ -110,3 +111,32 @@ def column_scales(design: Design, shares: np.ndarray, encoder: Encoder | None, s
         variances = squares - design.column_sums(shares[None])[0] ** 2
         scales[numbers] = np.sqrt(np.where(variances > 1e-13 * squares, variances, 0))[numbers]
     return np.where(scales > 0, scales, 1)
+
+
+def linear_contributions(frame: pd.DataFrame, encoder: Encoder, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """Outputs × rows for the intercept and each column, measured from the column's mean or its average level."""
+    numbers, codes = encoder.encode(frame)
+    slopes = weights[:, 1 : 1 + len(numbers)]
+    average = weights[:, 0] + slopes[:, : len(encoder.means)] @ encoder.means
+    parts = {name: np.outer(slopes[:, at], numbers[at] - encoder.means[at]) for at, name in enumerate(encoder.numeric)}
+    for at, name in enumerate(encoder.with_missing, start=len(encoder.numeric)):
+        parts[name] += np.outer(slopes[:, at], numbers[at])
+    for name, start, shares, column in zip(
+        encoder.categorical, 1 + encoder.starts, encoder.shares, codes, strict=False
+    ):
+        effects = weights[:, start : start + len(shares)]
+        mean = effects @ shares
+        average += mean
+        parts[name] = np.column_stack([effects - mean[:, None], np.zeros(len(mean))])[:, column]
+    intercept = np.repeat(average[:, None], len(frame), axis=1)
+    return {INTERCEPT: intercept} | {name: parts[name] for name in encoder.columns}
+
+
+def contributions_table(
+    names: list[str], parts: list[np.ndarray], index: pd.Index | None, classes: np.ndarray | None
+) -> pd.DataFrame:
+    """A column for each term; with several outputs, for each of the `classes` and each term."""
+    values = np.stack(parts, axis=1).reshape(-1, parts[0].shape[1]).T
+    if classes is None:
+        return pd.DataFrame(values, index, names)
+    return pd.DataFrame(values, index, pd.MultiIndex.from_product([classes, names], names=["class", "term"]))

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from thetakit.core.errors import ignoring
 from thetakit.linear._additive.model import AdditiveModel
 from thetakit.linear._predictors import FamilyRegressor, LogOddsClassifier
-from thetakit.linear._theta import settle_theta
-from thetakit.linear.families import Family
+from thetakit.linear.families import Family, settle_theta
 from thetakit.linear.inputs import (
     ClassWeight,
     Folds,

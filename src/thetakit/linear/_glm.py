@@ -10,8 +10,7 @@ from thetakit.core.errors import ignoring
 from thetakit.linear._likelihood_model import LikelihoodModel
 from thetakit.linear._predictors import FamilyRegressor
 from thetakit.linear._problem import Problem
-from thetakit.linear._theta import settle_theta
-from thetakit.linear.families import Family
+from thetakit.linear.families import Family, settle_theta
 from thetakit.linear.inputs import Folds
 
 

@@ -9,11 +9,12 @@ from scipy import special
 from thetakit.core.errors import InputError
 from thetakit.core.state import Tree
 from thetakit.linear._cholesky import Cholesky, diagonal_of, symmetric
-from thetakit.linear._clusters import group_score_products
 from thetakit.linear._design import Design
 from thetakit.linear._objective import Likelihood, Point
 from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
 from thetakit.linear.families import Bernoulli, Family, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie
+
+_CELLS_AT_ONCE = 2_000_000
 
 
 def fit_statistics(problem: Problem, fit: Fit, copies: bool) -> Tree:
@@ -156,7 +157,7 @@ def standard_errors(problem: Problem, fit: Fit, kind: str, dispersion: float, co
     if sandwich:
         bread = uncentred(root @ root.T + np.diag(separate))
         if kind == "clustered" and problem.groups is not None:
-            meat = group_score_products(likelihood, fit.solution.point, problem.groups)
+            meat = _group_score_products(likelihood, fit.solution.point, problem.groups)
         elif kind == "robust":
             meat = likelihood.total(lambda part: _score_products(part, fit, copies))
         else:
@@ -196,3 +197,20 @@ def _score_products(likelihood: Likelihood, fit: Fit, copies: bool) -> np.ndarra
         gram = design.gram(np.maximum(products, 0)) - (design.gram(np.maximum(-products, 0)) if a != b else 0)
         meat[a, :, b] = meat[b, :, a] = symmetric(gram)
     return meat.reshape(likelihood.size, -1)
+
+
+def _group_score_products(likelihood: Likelihood, point: Point, groups: np.ndarray) -> np.ndarray:
+    """The sum over groups of each one's gradient times itself, with the usual factor G/(G − 1)."""
+    slopes = likelihood.loss.derivatives(likelihood.y, likelihood.scores_at(point))[1] * likelihood.row_weights
+    order, step = np.argsort(groups, kind="stable"), max(1, _CELLS_AT_ONCE // likelihood.size)
+    products, unfinished, last = np.zeros((likelihood.size,) * 2), np.zeros(likelihood.size), 0
+    for first in range(0, len(order), step):
+        rows = order[first : first + step]
+        gradients = np.hstack([likelihood.design.take(rows).toarray() * slope[rows, None] for slope in slopes])
+        # The last group of a block of rows may go on in the next.
+        starts = np.flatnonzero(np.diff(np.r_[-1, last, groups[rows]]))
+        sums = np.add.reduceat(np.vstack([unfinished, gradients]), starts)
+        products += sums[:-1].T @ sums[:-1]
+        unfinished, last = sums[-1], groups[rows[-1]]
+    count = groups.max() + 1
+    return (products + np.outer(unfinished, unfinished)) * count / (count - 1)

@@ -15,20 +15,25 @@ from thetakit.core.errors import InputError
 from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import Tree
 from thetakit.linear import _diagnostics
-from thetakit.linear._clusters import read_groups
-from thetakit.linear._contributions import as_table, linear_contributions
 from thetakit.linear._design import PixelDesign
-from thetakit.linear._features import build_design, check_finite, column_scales, term_names
+from thetakit.linear._distributions import Softmax
+from thetakit.linear._features import (
+    build_design,
+    check_finite,
+    column_scales,
+    contributions_table,
+    linear_contributions,
+    term_names,
+)
 from thetakit.linear._inference import fit_statistics, overdispersion, standard_errors
 from thetakit.linear._model import LinearModel
 from thetakit.linear._objective import Likelihood, Solution
 from thetakit.linear._predictors import Targets
 from thetakit.linear._problem import MAX_HESSIAN, Fit, Problem
-from thetakit.linear._softmax import Softmax
 from thetakit.linear._solvers.plain import PLAIN_SOLVERS, Descent
 from thetakit.linear._tuning import Choice, choose_alpha, penalty_grid
 from thetakit.linear.families import Bernoulli, Family, Gaussian, Poisson
-from thetakit.linear.inputs import Folds, read_folds, read_weights
+from thetakit.linear.inputs import Folds, read_folds, read_groups, read_weights
 from thetakit.linear.summary import Summary, coefficient_table
 
 _PIXELS_IN_FLOAT32_FROM = 2_000_000
@@ -298,7 +303,9 @@ class LikelihoodModel(LinearModel):
             raise InputError("Contributions are measured from the columns' means, so the model needs a DataFrame.")
         parts = linear_contributions(X, self.encoder_, self.weights_)
         index = X.index if isinstance(X, pd.DataFrame) else None
-        return as_table(list(parts), list(parts.values()), index, self.classes_ if len(self.weights_) > 1 else None)
+        return contributions_table(
+            list(parts), list(parts.values()), index, self.classes_ if len(self.weights_) > 1 else None
+        )
 
     def average_of(self, folds: list[Self]) -> Self:
         model = super().average_of(folds)

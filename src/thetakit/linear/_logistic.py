@@ -4,10 +4,10 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from thetakit.linear._distributions import Softmax
 from thetakit.linear._likelihood_model import LikelihoodModel
 from thetakit.linear._predictors import LogOddsClassifier, loss_of_classes
 from thetakit.linear._problem import Problem
-from thetakit.linear._softmax import Softmax
 from thetakit.linear.families import Family
 from thetakit.linear.inputs import (
     ClassWeight,

@@ -31,6 +31,8 @@ _LEARNING_RATE = 0.006
 # Weight decay makes the weights fade over about this many epochs, which is strong where the rows are few.
 _EPOCHS_REMEMBERED = 15
 _ROWS_AT_ONCE = 4096
+# For the learning curve of the training rows.
+_ROWS_WATCHED = 1000
 # Gradients below this are dropped: their products would be subnormal numbers, which are a hundred times as slow.
 _NEGLIGIBLE = 1e-12
 # Far off, a log link's gradient is exponentially large, and one row would throw the whole network.
@@ -109,7 +111,7 @@ class _Network(Stateful, BaseEstimator):
     def _train(self, rows: _Rows, likelihood: Likelihood, held: tuple[_Rows, Likelihood] | None) -> None:
         """Keeps the weights that did best on `held`, or else the last."""
         rng, is_large = generator(resolve_seed(self.random_state), "network"), likelihood.rows >= _LARGE_FROM_ROWS
-        width, batch_size = self.width or (256 if is_large else 96), min(256 if is_large else 128, likelihood.rows)
+        width, batch_size = self.width or (192 if is_large else 96), min(256 if is_large else 128, likelihood.rows)
         steps_an_epoch = likelihood.rows / batch_size
         steps = self.epochs * steps_an_epoch if self.epochs else np.clip(_USUAL_EPOCHS * steps_an_epoch, *_USUAL_STEPS)
         checked_at = np.unique(np.ceil(np.linspace(0, steps, _CHECKS + 1)[1:]))
@@ -121,26 +123,24 @@ class _Network(Stateful, BaseEstimator):
         for (weights, _), inputs in zip(layers, (len(self.encoder_.columns), width), strict=False):
             weights[:] = rng.normal(0, inputs**-0.5, weights.shape)
         optimiser = AveragedAdam(parameters, _LEARNING_RATE, decay=1 / (_EPOCHS_REMEMBERED * steps_an_epoch))
-        loss = _BatchLoss(likelihood)
+        loss, some = _BatchLoss(likelihood), rng.permutation(likelihood.rows)[:_ROWS_WATCHED]
+        watched = _Rows(rows.numbers[some], rows.levels[some], self.encoder_), likelihood.take(some)
 
         self.history_ = {"epoch": [], "train_loss": [], **({"validation_loss": []} if held else {})}
         order, best_loss, best_check = np.empty(0, np.intp), np.inf, 0
         with progress("Training the network", len(checked_at)) as advance, np.errstate(all="ignore"):
             for check, step in enumerate(checked_at, start=1):
-                deviances = []
                 while optimiser.steps < step:
                     if len(order) < batch_size:
                         order = np.concatenate([order, rng.permutation(likelihood.rows)])
                     batch, order = order[:batch_size], order[batch_size:]
                     activations = _activations(layers, rows.inputs(batch))
-                    slopes, deviance = loss.at(batch, activations[-1])
-                    _backpropagate(layers, activations, slopes, gradients)
+                    _backpropagate(layers, activations, loss.slopes(batch, activations[-1]), gradients)
                     optimiser.step(gradient)
-                    deviances.append(deviance)
                 averaged, epoch = loss.as_scores(_as_layers(optimiser.average, sizes)), optimiser.steps / steps_an_epoch
                 held_loss = _mean_deviance(held[1], held[0].outputs(averaged)) if held else np.nan
                 self.history_["epoch"].append(epoch)
-                self.history_["train_loss"].append(float(np.mean(deviances)))
+                self.history_["train_loss"].append(_mean_deviance(watched[1], watched[0].outputs(averaged)))
                 if held:
                     self.history_["validation_loss"].append(held_loss)
                 if check == 1 or not held or held_loss < best_loss:
@@ -167,7 +167,7 @@ class NetworkRegressor(FamilyRegressor, _Network):
     """`link(E[y])` is the output of a small network.
 
     family, power, theta, link: as for `GLM`.
-    width: the units in each hidden layer; 96, or 256 from 8,000 rows up.
+    width: the units in each hidden layer; 96, or 192 from 8,000 rows up.
     epochs: the length of training; about 50, or until the loss on `X_val` stops falling.
     """
 
@@ -265,8 +265,8 @@ class _BatchLoss:
         first_slopes = likelihood.loss.derivatives(likelihood.y, likelihood.scores(self.intercepts))[1]
         self.typical_slope = float(np.sqrt(np.square(first_slopes).sum(axis=0).mean())) or 1.0
 
-    def at(self, batch: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, float]:
-        """The gradient by the batch × outputs `outputs`, up to a constant factor; and the mean deviance."""
+    def slopes(self, batch: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """The gradient by the batch × outputs `outputs`, up to a constant factor."""
         likelihood, y, weights = self.likelihood, self.likelihood.y[batch], self.weights[batch]
         scores = self.intercepts[:, None] + self.unit * outputs.T.astype(float)
         if likelihood.offset is not None:
@@ -275,7 +275,7 @@ class _BatchLoss:
         # No target of a long tail is cut short, only a prediction that is far too high or has overflowed.
         slopes = np.clip(slopes, -1e6, _STEEPEST) * weights / len(batch)
         slopes[np.abs(slopes) < _NEGLIGIBLE] = 0
-        return slopes.T.astype(np.float32), float(np.mean(likelihood.loss.deviance(y, scores) * weights))
+        return slopes.T.astype(np.float32)
 
     def as_scores(self, layers: list[Layer]) -> list[Layer]:
         """A copy whose last layer gives the scores themselves."""

@@ -17,8 +17,8 @@ from thetakit.core.state import Stateful, Tree
 from thetakit.core.threads import serial_blas
 from thetakit.data.words import are_prose, case_matters, joined
 from thetakit.linear import _diagnostics
-from thetakit.linear._contributions import as_table
 from thetakit.linear._design import FactoredDesign
+from thetakit.linear._features import contributions_table
 from thetakit.linear._objective import Solution
 from thetakit.linear._predictors import FamilyRegressor, LogOddsClassifier, Targets
 from thetakit.linear._problem import Problem
@@ -88,7 +88,7 @@ class _NgramModel(Stateful, BaseEstimator):
             parts[INTERCEPT] += average[:, None]
             parts[name] -= average[:, None]
         classes = self.classes_ if len(self.intercepts_) > 1 else None
-        return as_table(list(parts), list(parts.values()), frame.index, classes)
+        return contributions_table(list(parts), list(parts.values()), frame.index, classes)
 
     def strongest_phrases(self, X: Texts, *, negated: bool = False) -> list[pd.DataFrame]:
         """For each output and column of text, the phrases that move each row's score most, as "late (+0.7); …"."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from thetakit.linear._cholesky import symmetric
 from thetakit.linear._design import Design
-from thetakit.linear._softmax import Softmax
+from thetakit.linear._distributions import Softmax
 from thetakit.linear.families import Bernoulli, Family, Gaussian, Poisson
 
 

@@ -15,8 +15,8 @@ from sklearn.utils import Tags
 from thetakit.core.errors import InputError
 from thetakit.core.state import Stateful, Tree
 from thetakit.linear._design import Design
+from thetakit.linear._distributions import Softmax
 from thetakit.linear._objective import Likelihood
-from thetakit.linear._softmax import Softmax
 from thetakit.linear.families import Bernoulli, Family, as_family, family_for, needs_positive_targets
 from thetakit.linear.inputs import ClassWeight, read_classes, read_per_row, read_targets, read_weights, weigh_classes
 

@@ -8,8 +8,8 @@ from scipy import special
 
 from thetakit.core.progress import progress
 from thetakit.data.split import Splitter
+from thetakit.linear._distributions import Softmax
 from thetakit.linear._problem import Problem
-from thetakit.linear._softmax import Softmax
 from thetakit.linear.families import Family
 from thetakit.linear.inputs import Folds
 

@@ -1,4 +1,6 @@
-"""Families by name, and the choice of one for a target."""
+"""Families by name, the choice of one for a target, and the negative binomial's theta."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,12 +21,15 @@ __all__ = [
     "family_for",
     "needs_positive_targets",
     "rival_families",
+    "settle_theta",
 ]
 
 _BY_NAME: dict[str, Family] = {
     family.name: family for family in (Gaussian(), Bernoulli(), Poisson(), Gamma(), Tweedie(), NegativeBinomial())
 }
 _BY_NAME |= {"normal": Gaussian(), "binomial": Bernoulli(), "negbin": NegativeBinomial()}
+# At the upper end, the negative binomial is Poisson's family for any purpose.
+_LOG_THETA_RANGE = (np.log(1e-4), np.log(1e6))
 _LEAST_VARIATION = 0.2
 # Poisson's own family is for counts, and takes their variance for granted.
 _NEARLY_POISSON = 1.1
@@ -103,3 +108,27 @@ def rival_families(y: np.ndarray, usual: Family) -> list[Family]:
     # Errors that grow about as the square root of the mean, as the mean itself, and not at all.
     families = [Tweedie(_NEARLY_POISSON), Gamma(), Gaussian()] if y.min() > 0 else [Tweedie(), Gaussian()]
     return [family for family in families if family != usual]
+
+
+def settle_theta(
+    family: Family, fit: Callable[[Family], np.ndarray], y: np.ndarray, weights: np.ndarray | None, rounds: int = 25
+) -> Family:
+    """`family` with the likeliest theta, found by turns with the means that `fit` gives for a family."""
+    theta = _likeliest_theta(y, np.full(len(y), np.average(y, weights=weights)), weights)
+    for _ in range(rounds):
+        means = fit(as_family(family, theta=theta))
+        last, theta = theta, _likeliest_theta(y, means, weights)
+        if abs(np.log(theta / last)) < 1e-6:
+            break
+    return as_family(family, theta=theta)
+
+
+def _likeliest_theta(y: np.ndarray, means: np.ndarray, weights: np.ndarray | None) -> float:
+    from scipy import optimize  # Slow to import, and needed by no prediction.
+
+    means = np.maximum(means, 1e-300)
+
+    def loss(log_theta: float) -> float:
+        return -float(np.average(NegativeBinomial(np.exp(log_theta)).log_probability(y, means), weights=weights))
+
+    return float(np.exp(optimize.minimize_scalar(loss, bounds=_LOG_THETA_RANGE, options={"xatol": 1e-7}).x))

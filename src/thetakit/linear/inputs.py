@@ -1,4 +1,4 @@
-"""Checks of what `fit` is given beside X: targets, weights and folds. Shared by every model of rows."""
+"""Checks of what `fit` is given beside X: targets, weights, folds and groups. Shared by every model of rows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -101,3 +101,13 @@ def read_folds(folds: Folds | None, rows: int, weights: np.ndarray | None = None
         if len(train) and len(held):
             usable.append((train, held))
     return usable
+
+
+def read_groups(groups: ArrayLike | None, rows: int, weights: np.ndarray | None) -> np.ndarray | None:
+    """Group numbers for the rows that have any weight."""
+    if groups is None:
+        return None
+    labels = np.asarray(groups)
+    if labels.shape != (rows,):
+        raise InputError(f"groups has the shape {labels.shape} but X has {rows:,} rows.")
+    return pd.factorize(labels if weights is None else labels[weights > 0], use_na_sentinel=False)[0]

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from thetakit.core import ranks
 from thetakit.core.errors import InputError
 from thetakit.data.columns import fold
@@ -69,7 +71,7 @@ class TableModels:
     request: TableRequest
     options: TrainOptions
     # Every row's inputs without the columns of text, if there are any such columns.
-    without_text: Any = None
+    without_text: pd.DataFrame | None = None
 
     @property
     def task(self) -> Task:

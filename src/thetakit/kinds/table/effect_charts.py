@@ -11,13 +11,14 @@ from matplotlib.ticker import MaxNLocator
 from thetakit.evaluation.rates import ActualAndExpected
 from thetakit.kinds.table.effects import describe_correlated, overview
 from thetakit.kinds.table.record import EffectTable, SavedTableRun
-from thetakit.linear.effects import Effect, Knots, Levels, by_strength
+from thetakit.linear.effects import Axis, Effect, Knots, Levels, by_strength
 from thetakit.linear.summary import readable
 from thetakit.report.blocks import Block, Chart, Section, Table, Text
 from thetakit.report.charts import BLUE, GREY, HALF, ORANGE, THIRD, chart, colour_scale, name_ticks, new_axes
 
 _MOST_MAIN_EFFECTS, _MOST_PAIRS = 24, 6
 _MOST_LEVELS, _MOST_CLASSES = 24, 6
+_MOST_CELLS = 33
 _REACH = 1.96
 
 
@@ -47,7 +48,7 @@ def effects(run: SavedTableRun) -> Section:
         blocks.append(
             Text("A pair is what two columns do together, beyond their own effects. Blank cells had no rows.")
         )
-        blocks += [_pair(effect, table, classes) for effect in pairs[:_MOST_PAIRS]]
+        blocks += [_pair(effect, mains, table, classes) for effect in pairs[:_MOST_PAIRS]]
     headings, rows, count = overview(table)
     caption = f"The {len(rows)} strongest of {count} terms." if count > len(rows) else ""
     return Section("Effects", [*blocks, Table(headings, rows, caption)])
@@ -61,7 +62,9 @@ def steps(run: SavedTableRun) -> Section:
         (step.capitalize(), readable(deviance, 4), "kept" if kept else "not kept")
         for step, deviance, kept in zip(trials["step"], trials["deviance"], trials["kept"], strict=True)
     ]
-    text = "The model grew in steps. Each was tried on rows held out from the training data, and kept if it helped."
+    text = (
+        "The model grew in steps. Each was tried on rows held out from the training data, and kept if it helped enough."
+    )
     return Section("Choosing the terms", [Text(text), Table(["Step", "Held-out deviance a row", ""], rows)])
 
 
@@ -102,7 +105,7 @@ def _actual_and_expected(sums: ActualAndExpected, xlabel: str, ylabel: str, size
 
 
 def _main_effect(effect: Effect, table: EffectTable, classes: list[str]) -> Chart:
-    axis, axes = effect.axes[0], new_axes(effect.name, size=THIRD)
+    axis, axes = effect.axes[0], new_axes(_title(effect.axes[0]), size=THIRD)
     outputs = np.sort(np.argsort(-(np.square(effect.totals) @ effect.rows), kind="stable")[:_MOST_CLASSES])
     totals, margins = (-1 if table.flipped else 1) * effect.totals[outputs], _REACH * effect.errors[outputs]
     lines = [(total, total - margin, total + margin) for total, margin in zip(totals, margins, strict=False)]
@@ -168,13 +171,14 @@ def _draw_curve(axes: Axes, axis: Knots, lines: Sequence[tuple[np.ndarray, ...]]
     return hidden
 
 
-def _pair(effect: Effect, table: EffectTable, classes: list[str]) -> Chart:
+def _pair(effect: Effect, mains: list[Effect], table: EffectTable, classes: list[str]) -> Chart:
     shape = [axis.size for axis in effect.axes]
     output = int(np.argmax(np.square(effect.values) @ effect.rows))
     values, rows = effect.values[output].reshape(shape), effect.rows.reshape(shape)
-    across, up = _commonest(rows.sum(axis=1), 33), _commonest(rows.sum(axis=0), 33)
+    across = _ordered(effect.axes[0], _commonest(rows.sum(axis=1), _MOST_CELLS), mains)
+    up = _ordered(effect.axes[1], _commonest(rows.sum(axis=0), _MOST_CELLS), mains)
     values = np.ma.masked_where(rows == 0, -values if table.flipped else values)[np.ix_(across, up)]
-    axes = new_axes(effect.axes[0].name, effect.axes[1].name)
+    axes = new_axes(_title(effect.axes[0]), _title(effect.axes[1]))
     reach = float(np.quantile(np.abs(values.compressed()), 0.99)) or 1.0
     image = axes.imshow(
         values.T, cmap="RdBu_r", norm=CenteredNorm(0, reach), origin="lower", aspect="auto", interpolation="none"
@@ -185,6 +189,24 @@ def _pair(effect: Effect, table: EffectTable, classes: list[str]) -> Chart:
         name_ticks(axis, [labels[cell] for cell in cells])
     axes.grid(False)
     return chart(axes, f"effect:{effect.name}", f"For the class {classes[output]!r}." if len(effect.values) > 1 else "")
+
+
+def _title(axis: Axis) -> str:
+    """A joint effect is laid out along one of its columns."""
+    return (
+        f"{axis.column}, for {axis.name.strip('()')} jointly"
+        if not isinstance(axis, Levels) and axis.variable.title
+        else axis.name
+    )
+
+
+def _ordered(axis: Axis, cells: np.ndarray, mains: list[Effect]) -> np.ndarray:
+    """Levels in the order of their own effects, which for grades is usually their natural order."""
+    own = next((main for main in mains if main.axes[0].name == axis.name), None)
+    if not isinstance(axis, Levels) or own is None:
+        return cells
+    effect_of = dict(zip(own.axes[0].labels(), own.totals[0], strict=True))
+    return cells[np.argsort([effect_of.get(axis.labels()[cell], np.inf) for cell in cells], kind="stable")]
 
 
 def _commonest(counts: np.ndarray, most: int = _MOST_LEVELS) -> np.ndarray:

@@ -32,10 +32,9 @@ from thetakit.kinds.table.groups import labelled_rows
 from thetakit.kinds.table.models import GLMS
 from thetakit.kinds.table.record import TableRequest
 from thetakit.kinds.table.target import check_support
-from thetakit.linear.encoder_stats import EncoderStats
 from thetakit.linear.encoding import MISSING, Encoder
 from thetakit.linear.families import Family
-from thetakit.linear.streaming import Batch, can_stream, fit_streamed
+from thetakit.linear.streaming import Batch, EncoderStats, can_stream, fit_streamed
 from thetakit.pipeline.options import TrainOptions
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 2_000_000

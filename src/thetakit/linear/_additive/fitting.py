@@ -9,8 +9,8 @@ from thetakit.linear._additive.design import AdditiveDesign, AdditiveLikelihood,
 from thetakit.linear._additive.main_terms import Role, Term
 from thetakit.linear._additive.parabola import Parabola
 from thetakit.linear._additive.smoothing import Block, Prior, fit_part
+from thetakit.linear._distributions import Softmax
 from thetakit.linear._objective import Likelihood, Penalty, Point, Solution
-from thetakit.linear._softmax import Softmax
 from thetakit.linear._solvers.lbfgs import lbfgs
 from thetakit.linear.families import Bernoulli
 

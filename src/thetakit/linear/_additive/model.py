@@ -19,10 +19,9 @@ from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import Stateful, Tree
 from thetakit.core.threads import serial_blas
 from thetakit.linear._additive.search import Specification, grow
-from thetakit.linear._clusters import read_groups
-from thetakit.linear._contributions import as_table
+from thetakit.linear._distributions import Softmax
+from thetakit.linear._features import contributions_table
 from thetakit.linear._predictors import Targets
-from thetakit.linear._softmax import Softmax
 from thetakit.linear._tuning import shuffled_folds
 from thetakit.linear.correlated import Correlated
 from thetakit.linear.effects import Columns, Effect, by_strength
@@ -30,6 +29,7 @@ from thetakit.linear.encoding import Encoder
 from thetakit.linear.inputs import (
     Folds,
     read_folds,
+    read_groups,
 )
 from thetakit.linear.summary import INTERCEPT
 from thetakit.linear.terms import MONOTONE, check_columns, parse_terms
@@ -108,7 +108,7 @@ class AdditiveModel(Stateful, BaseEstimator):
         index, names = X.index if isinstance(X, pd.DataFrame) else None, [INTERCEPT, *self.terms_]
         parts = [np.repeat(self.intercepts_[:, None], rows, axis=1)]
         parts += [effect.contributions(columns) for effect in self.effects_]
-        return as_table(names, parts, index, self.classes_ if len(self.intercepts_) > 1 else None)
+        return contributions_table(names, parts, index, self.classes_ if len(self.intercepts_) > 1 else None)
 
     def _multiplies(self) -> bool:
         return False
