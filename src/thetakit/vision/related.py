@@ -29,7 +29,8 @@ _USUAL_RANK = 4
 # A high cosine means little if the vectors are short, or if any two pictures have one.
 _SHORTEST_VECTOR, _MOST_TYPICAL_COSINE = 256, 0.6
 _NEIGHBOURS = 3
-_PAIRS_A_ROUND, _PAIRS_A_TASK = 128, 32
+# A round compares a pair for every eighth picture, within these bounds.
+_PAIRS_A_ROUND, _PAIRS_A_TASK = (48, 128), 24
 _PASSES = 3
 # Each round that finds something earns one that may find nothing, up to this many.
 _MOST_PATIENCE = 4
@@ -129,7 +130,7 @@ def _related_pairs(
     count = len(groups)
     found, scores = [np.zeros((2, 0), int)], [np.zeros(0)]
     tried: set[int] = set()
-    size = max(_PAIRS_A_ROUND, count // 200)
+    size = max(int(np.clip(count // 8, *_PAIRS_A_ROUND)), count // 200)
     # A long video may first fall into pieces, whose nearest frames in other pieces the next pass finds.
     for _ in range(_PASSES):
         before = groups.max()
