@@ -59,6 +59,17 @@ def test_a_tar_with_a_lost_header_or_tail_is_refused(unpack, member, filler, len
         unpack("a.tar", content)
 
 
+@pytest.mark.parametrize("record", [512, 2**16, 2**20])
+def test_a_tar_may_have_records_of_any_usual_size(unpack, record):
+    content = tar()[: len(FILES) * MEMBER_BYTES + 1024]
+    assert unpack("a.tar", content + bytes(-len(content) % record)) == FILES
+
+
+def test_other_archives_are_refused_as_such(unpack):
+    with pytest.raises(InputError, match=r"cannot read\. Unpack it"):
+        unpack("a.7z", b"7z")
+
+
 def test_a_zip_with_one_wrong_byte_is_refused(unpack):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr("a.png", b"the picture")

@@ -271,6 +271,30 @@ def test_a_heif_states_its_colours_by_code_points(primaries, transfer, stored, e
     assert np.abs(shown(file, Decoding(tone_curves=False)).astype(int) - stored).max() <= 2
 
 
+def test_an_avif_states_its_colours_by_code_points():
+    content = saved(Image.new("RGB", (64, 64), (97,) * 3), "AVIF", quality=100)
+    assert np.abs(shown(content).astype(int) - 97).max() <= 2
+    linear = content.replace(b"nclx\0\x01\0\x0d", b"nclx\0\x01\0\x08")
+    assert np.abs(shown(linear).astype(int) - 166).max() <= 2
+
+
+@pytest.mark.parametrize("code", ["-9999", "-3.4028234663852886e+38", "nan"])
+@pytest.mark.parametrize("bands", [1, 3])
+def test_a_geotiffs_code_for_no_data_is_no_brightness(code, bands):
+    values = np.dstack([RAMP / 255] * bands).astype(np.float32).squeeze()
+    values[:, 0] = values[:, 1]
+    marked = values.copy()
+    marked[:, 0] = float(code)
+    photometric = "rgb" if bands == 3 else "minisblack"
+    tifffile.imwrite(file := io.BytesIO(), marked, photometric=photometric, extratags=[(42113, "s", 0, code, True)])
+    assert np.array_equal(shown(file, decoding_for(as_pictures(file))), shown(values))
+
+
+def test_floats_in_which_zero_is_white():
+    tifffile.imwrite(file := io.BytesIO(), (1 - RAMP / 255).astype(np.float32), photometric="miniswhite")
+    assert np.array_equal(shown(file)[..., 0], RAMP)
+
+
 @pytest.mark.parametrize("progressive", [False, True])
 def test_a_jpeg_may_lack_its_end_mark_but_no_pixels(progressive):
     content = saved(Image.fromarray(PIXELS), "JPEG", progressive=progressive)

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.images.layouts import CLASSES, CODES, FILES, MASK, NAMES, PARTS, TAGS, Read, table, write
+from tests.images.layouts import CLASSES, CODES, FILES, MASK, NAMES, PARTS, PIXELS, TAGS, Read, table, write
 from tests.samples import COLOURS
 from thetakit import InputError
 from thetakit.data.dataset import TEST, TRAIN
@@ -73,6 +73,9 @@ def held_out(data, read):
         "d/IMG_2024{n:04}-{label}.png",
         "d/{label}-2024-01-{n:02}.png",
         "d/{label}_{n}_jpg.rf.0123abcd{n:04}.jpg",
+        "d/{label}.123e4567-e89b-12d3-a456-4266141740{n:02}.jpg",
+        "d/{label}_2024-05-01T10-11-{n:02}.jpg",
+        "d/batch_{tenth}/{label}_{n}.jpg",
         "d/{side}/{label}.{n}.jpg",
     ],
 )
@@ -105,7 +108,14 @@ def test_a_contest_with_names_for_training_and_numbers_for_the_test():
 
 
 @pytest.mark.parametrize(
-    "labels", [["IMG", "DSC", "GOPR"] * 10, ["train", "test"] * 15, [f"person {chr(97 + n % 26)}" for n in range(30)]]
+    "labels",
+    [
+        ["IMG", "DSC", "GOPR"] * 10,
+        ["CIMG", "_MG"] * 15,
+        ["download", "images"] * 15,
+        ["train", "test"] * 15,
+        [f"person {chr(97 + n % 26)}" for n in range(30)],
+    ],
 )
 def test_names_of_cameras_parts_and_single_people_are_no_classes(labels):
     write("d/{label}_{n}.jpg", labels=labels)
@@ -118,6 +128,8 @@ def test_names_of_cameras_parts_and_single_people_are_no_classes(labels):
         ("d/{label}_{n}.jpg", ["0", "1", "2"] * 10),
         ("d/{label}-{n}.jpg", ["c0", "c1"] * 15),
         ("d/{label}_x{n}y.jpg", CLASSES),
+        ("d/{label}_{n}.jpg", ["healthy", "stage_1", "stage_2"] * 10),
+        ("d/{n}_{label}.jpg", ["left", "right"] * 15),
     ],
 )
 def test_less_plain_names_are_offered_a_pattern_that_the_run_keeps(pattern, labels):
@@ -274,6 +286,9 @@ def test_numbered_pictures_whose_table_lost_the_zeros(masks):
         ("d/{label}", "d/backup/2024/{label}"),
         ("d/{side}/{label}", "d/d/{side}/{label}"),
         ("d/Leaves/{label}", "d/leaves copy/Leaves/{label}"),
+        ("d/train/{label}", "d/train/train/{label}"),
+        ("d/{label}", "d/all"),
+        ("d/{label}", "d/{label} - Copy"),
     ],
 )
 def test_a_second_copy_is_left_out(first, second):
@@ -366,9 +381,11 @@ def cvat(shape):
         ("labels.json", json.dumps(dict(zip(NAMES, CLASSES, strict=True)))),
         ("dataset.json", json.dumps({"labels": list(zip(NAMES, CLASSES, strict=True))})),
         ("labels.json", json.dumps({"classes": COLOURS, "labels": dict(zip(NAMES, CODES.tolist(), strict=True))})),
+        ("frame.json", pd.DataFrame({"path": NAMES, "label": CLASSES}).to_json()),
+        ("lists.json", json.dumps({"images": NAMES, "labels": CLASSES})),
         ("ratings.json", label_studio(NAMES, [[[label]] for label in CLASSES], "taxonomy")),
     ],
-    ids=["cvat", "coco", "mapping", "pairs", "numbered", "taxonomy"],
+    ids=["cvat", "coco", "mapping", "pairs", "numbered", "pandas", "columns", "taxonomy"],
 )
 def test_other_exports(file, content):
     write("d/images/{name}")
@@ -384,6 +401,7 @@ BOX = {"x": 1, "y": 1, "rectanglelabels": ["red"]}
         ("{side}/images", "{side}/labels/p{n:02}.txt", "0 0.5 0.5 0.9 0.9\n"),
         ("images/{side}", "labels/{side}/p{n:02}.txt", "2 0.1 0.1 0.2 0.1 0.2 0.3\n"),
         ("obj_train_data", "obj_train_data/p{n:02}.txt", "0 0.5 0.5 1 1"),
+        ("image_2", "label_2/p{n:02}.txt", "Car 0.00 0 -1.58 587.01 173.33 614.12 200.12\n"),
         ("JPEGImages", "Annotations/p{n:02}.xml", "<annotation><object><bndbox/></object></annotation>"),
         (".", "p{n:02}.json", json.dumps({"shapes": [{"label": "red", "points": []}]})),
         ("{side}2017", "annotations/instances_train2017.json", coco(bbox=[0, 0, 4, 4])),
@@ -392,7 +410,19 @@ BOX = {"x": 1, "y": 1, "rectanglelabels": ["red"]}
         ("images", "export.json", label_studio(NAMES, [["red"]] * 30, "rectanglelabels")),
         ("images", "export.csv", pd.DataFrame({"image": NAMES, "label": json.dumps([BOX])}).to_csv(index=False)),
     ],
-    ids=["yolo", "yolo-outlines", "darknet", "voc", "labelme", "coco", "roboflow", "cvat", "studio", "studio-csv"],
+    ids=[
+        "yolo",
+        "yolo-outlines",
+        "darknet",
+        "kitti",
+        "voc",
+        "labelme",
+        "coco",
+        "roboflow",
+        "cvat",
+        "studio",
+        "studio-csv",
+    ],
 )
 def test_boxes_are_refused_as_such_and_the_advised_table_is_read(pictures, labels, content):
     write(f"d/{pictures}/{{name}}")
@@ -401,6 +431,46 @@ def test_boxes_are_refused_as_such_and_the_advised_table_is_read(pictures, label
     paths = [f"{pictures.format(side=SIDES[part])}/{name}" for part, name in zip(PARTS, NAMES, strict=True)]
     assert Read(table("d/mine.csv", path=paths, label=CLASSES)).labels == CLASSES
     assert labels.startswith("export") or Read("d").labels == CLASSES
+
+
+def test_a_list_of_boxes_is_refused_and_one_of_five_marks_is_not():
+    write("d/{name}")
+    boxes = [f"{name} 1,2,{n + 5},9,0" + " 2,2,4,4,1" * (n % 2) for n, name in enumerate(NAMES)]
+    assert "object detection" in refusal(text("d/list.txt", boxes))
+    assert len(Read(text("d/list.txt", [f"{name} 1,2,3,4,{5 + n % 2}" for n, name in enumerate(NAMES)])).labels) == 30
+
+
+def test_names_lists_masks_and_some_boxes_as_the_oxford_pets_have_them():
+    write("d/images/{label}_{n}.jpg")
+    write("d/annotations/trimaps/{label}_{n}.png", contents=[MASK] * 30)
+    boxes = [b"<annotation><bndbox/></annotation>"] * 30
+    write("d/annotations/xmls/{label}_{n}.xml", rows=range(15), contents=boxes)
+    lists("d/annotations/{}.txt", lambda n: f"{CLASSES[n]}_{n} {CODES[n] + 1} {CODES[n] // 2 + 1} {CODES[n] % 2 + 1}")
+    read = Read("d")
+    assert (read.labels, read.parts) == (CLASSES, PARTS)
+    write("d/annotations/xmls/{label}_{n}.xml", contents=boxes)
+    assert Read("d", **following(refusal("d"), "label-pattern")).labels == CLASSES
+
+
+def test_lists_without_extensions_whose_labels_hold_spaces():
+    write("d/images/{name}")
+    names = ["Boeing 707", "A320", "Cessna 172 B"]
+    lists("d/images_variant_{}.txt", lambda n: f"p{n:02} {names[CODES[n]]}")
+    read = Read("d")
+    assert (read.labels, read.parts) == ([names[code] for code in CODES], PARTS)
+
+
+def test_names_that_count_from_1_for_labels_that_count_from_0():
+    write("d/images/{name}")
+    lists("d/{}.txt", lambda n: f"{NAMES[n]} {CODES[n]}")
+    text("d/classes.txt", [f"{number}  {name}" for number, name in enumerate(COLOURS, 1)])
+    assert Read("d").labels == CLASSES
+
+
+def test_pixels_beside_the_names_of_files_that_are_not_there():
+    cells = [" ".join(map(str, picture[..., 0].ravel())) for picture in PIXELS]
+    source = open_images(table("faces.csv", label=CLASSES, img_name=NAMES, pixels=cells))
+    assert np.array_equal(source.found.inputs, PIXELS[..., :1])
 
 
 def test_boxes_beside_class_folders_are_only_named():

@@ -18,7 +18,7 @@ import pytest
 
 from thetakit import InputError
 from thetakit.core.errors import ThetakitWarning
-from thetakit.data.columns import to_labels, to_numbers
+from thetakit.data.columns import to_dates, to_labels, to_numbers
 from thetakit.data.schema_inference import infer_column
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.batches import cell_batches
@@ -197,6 +197,18 @@ ROWS = "".join(f"2024-01-0{n},{n}.5,{n}\n" for n in range(1, 7))
 def test_rows_that_are_no_data_are_left_out(read, content):
     cells = read(content)
     assert list(cells.columns) == ["Date", "Close", "High"] and to_numbers(cells["High"]).tolist() == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_row_of_dashes_says_that_no_column_has_a_unit(read):
+    with pytest.warns(ThetakitWarning, match="row 2 holds units"):
+        assert read("a,b\n-,-\n1,2\n3,4\n").to_numpy().tolist() == [["1", "2"], ["3", "4"]]
+    assert len(read("a,b\n-,-\n1,2\n-,-\n3,4\n")) == 4
+
+
+@pytest.mark.parametrize("zone", [" +0100 CET", "+01:00[Europe/Berlin]", " UTC+01:00", " GMT+0100"])
+def test_an_offset_beside_the_name_of_its_zone(read, zone):
+    cells = read(f"at,y\n2024-01-01 01:00:00{zone},1\n2024-01-02 13:00:00{zone},2\n")
+    assert to_dates(cells["at"]).astype("datetime64[h]").astype(str).tolist() == ["2024-01-01T00", "2024-01-02T12"]
 
 
 def test_a_slip_in_the_first_row_is_no_row_of_units(read):

@@ -38,6 +38,8 @@ def advice(outcome, sentence):
     [
         *((DEGREES, [code]) for code in (-99, -999, -9999, 999, 9999, 999.9, -999.25, -200, -32768, 65535, 1e20)),
         (DEGREES * 1.8 + 32, [-99]),
+        (np.linspace(-40, 110, N).round(1), [-99]),
+        (np.resize(np.arange(18, 71), N), [99]),
         (DEGREES, [-99, -98]),
         (STARS, [9]),
         (STARS, [-9]),
@@ -63,6 +65,8 @@ def test_codes(values, codes):
         with_code(np.zeros(N), 999),
         np.minimum(INCOMES, 99_999),
         np.resize([1, 3, 9], N),
+        np.resize([0, 9, 19, 99], N),
+        with_code(np.resize(np.arange(18, 91), N), 99),
         np.r_[DEGREES, 999],
     ],
 )

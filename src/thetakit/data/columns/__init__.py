@@ -12,10 +12,9 @@ known of the whole file; each may be absent:
 - "date_format", "latest_year" and "letter_case": the flags of those names
 """
 
-from thetakit.data.columns._dates import date_format, parse_dates, strftime_pattern, to_dates
+from thetakit.data.columns._dates import date_format, parse_dates, strftime_pattern, to_dates, with_plain_offsets
 from thetakit.data.columns._durations import holds_durations
 from thetakit.data.columns._labels import (
-    LetterCase,
     label_key,
     label_text,
     label_type,
@@ -42,7 +41,6 @@ __all__ = [
     "NOT_A_VALUE",
     "UNCALCULATED",
     "UNRECORDED",
-    "LetterCase",
     "NumberFormat",
     "bare",
     "blank_missing",
@@ -67,4 +65,5 @@ __all__ = [
     "to_labels",
     "to_numbers",
     "unify_labels",
+    "with_plain_offsets",
 ]

@@ -103,6 +103,14 @@ def to_dates(
     raise cell_error(column, int(bad.argmax()), problem)
 
 
+def with_plain_offsets(texts: pd.Series) -> pd.Series:
+    """ISO times that end in Z or a number, where programs write UTC, GMT+01:00, +0100 CET or Z[Europe/London]."""
+    if not texts.str.contains(r" [A-Z]{3}|UTC|GMT|\[").any():
+        return texts
+    texts = texts.str.replace(r"(Z|[+-]\d\d:?\d\d)(?: [A-Z]{3,5}|\[[\w/+-]+\])$", r"\1", regex=True)
+    return texts.str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True).str.replace(r"UTC|GMT", "", regex=True)
+
+
 def _first_value(column: pd.Series) -> str:
     values = (label_text(cell) for cell in column.dropna().head(1000))
     return next((text for text in values if fold(text) not in NOT_A_VALUE), "")
@@ -130,8 +138,7 @@ def _parsed(texts: pd.Series, spelling: str) -> np.ndarray:
     # pandas reads these two words as the present moment, whatever the format.
     texts = texts.mask(texts.isin(("now", "today")))
     if spelling == "ISO8601":
-        # Databases write the zone's name, where pandas takes only Z or a number.
-        texts = texts.str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True)
+        texts = with_plain_offsets(texts)
     try:
         return pd.to_datetime(texts, format=spelling, errors="coerce", utc=True).to_numpy("datetime64[us]")
     except (ValueError, OverflowError, re.error):  # A guess at text that only resembles a date.

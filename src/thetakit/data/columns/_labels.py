@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import islice
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ from thetakit.core.errors import listing, warn
 from thetakit.data.columns._text import UNCALCULATED, cell_error
 from thetakit.data.dataset import LabelType
 
-LetterCase = Literal["keep", "ignore"]
 _Label = TypeVar("_Label")
 
 # Without a leading zero, which marks a code: 007 is not 7.

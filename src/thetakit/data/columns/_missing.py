@@ -85,7 +85,7 @@ def missing_codes(values: np.ndarray) -> list[float]:
     ordinary = ~np.isin(distinct, suspects)
     if ordinary.sum() < 2:
         return []
-    codes = [value for value in suspects if _lies_apart(value, distinct[ordinary], counts[ordinary])]
+    codes = [value for value in suspects if _lies_apart(value, values, distinct[ordinary], counts[ordinary])]
     return codes if any(_is_repeated_code(code, values) for code in codes) else []
 
 
@@ -106,22 +106,27 @@ def _is_written_like_a_code(value: float) -> bool:
     return _CODE.fullmatch(_written(value)) is not None
 
 
-def _lies_apart(value: float, others: np.ndarray, counts: np.ndarray) -> bool:
+def _lies_apart(value: float, values: np.ndarray, others: np.ndarray, counts: np.ndarray) -> bool:
     """`others` are the distinct ordinary values, in order, and `counts` how often each comes."""
     low, high = others[0], others[-1]
     gap = max(low - value, value - high) / (high - low)
     if not _is_written_like_a_code(value):
         return bool(gap > 3 and len(others) >= 20)
+    # Among many different values, the same one again and again needs less room round it to stand out.
+    is_spike = abs(value) >= 99 and len(others) >= 20 and np.count_nonzero(values == value) >= _OFTEN
     if value < 0:
         # The only negative value among amounts is a code, however wide their range.
-        return bool(gap > 0.7 or (low >= -1 and len(others) >= 10 and counts.sum() >= 50))
-    if value < low or np.mean([_written(other).endswith("9") for other in others[-20:]]) > 0.5:  # Prices.
+        return bool(
+            gap > (0.2 if is_spike and value < 1.5 * low else 0.7)
+            or (low >= -1 and len(others) >= 10 and counts.sum() >= 50)
+        )
+    if value < low or np.mean([_written(other).endswith("9") for other in others[others != 0][-20:]]) > 0.5:  # Prices.
         return False
     if value == 9:
         return bool(gap >= 1 and low in (0, 1) and (np.diff(others) == 1).all())
     median = others[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]
     has_long_tail = len(others) >= 10 and high - low > 4 * (median - low)
-    return bool(gap >= (_GAP_IN_A_LONG_TAIL if has_long_tail else 1))
+    return bool(gap >= (_GAP_IN_A_LONG_TAIL if has_long_tail else 0.5 if is_spike else 1))
 
 
 def _flags_for(code: float, names: list[str], numbers: Mapping[str, np.ndarray]) -> list[str]:

@@ -13,44 +13,62 @@ import numpy as np
 import pandas as pd
 
 from thetakit.core.errors import InputError
+from thetakit.io.images.file_names import offered_patterns
 from thetakit.io.images.listing import Listing, class_folders
 from thetakit.io.images.parts import part_in
 from thetakit.io.images.picture import is_picture_name
 from thetakit.io.images.request import Request
 from thetakit.io.images.source import shown
+from thetakit.io.images.table_labels import LABEL_COLUMNS, named
 
 # Under these keys tools keep the labels of a whole picture, and under the others a region of it.
 _LABEL_KEYS = ("result", "value", "choices", "taxonomy", "rating", "number", "label", "labels", "name")
 _REGION_KEYS = {"bbox", "coordinates", "points", "rectanglelabels", "polygonlabels", "brushlabels", "keypointlabels"}
 _JSON_IN_A_CELL = re.compile(r"""\[?\{\s*(["'][^"']*["']\s*:|\}\]?$)|\["|\[\]$""")
-# The start of a picture's own file of regions: YOLO, Pascal VOC, LabelMe.
-_REGIONS = re.compile(rb"\A\s*\d+(?:\s+[01](?:\.\d+)?(?:e-\d+)?){4}|<bndbox>|\"shapes\"\s*:\s*\[\s*\{")
+# The start of a picture's own file of regions: YOLO and KITTI, Pascal VOC, LabelMe.
+_REGIONS = re.compile(rb"\A\s*\w+(?:\s+-?[\d.]+(?:e-\d+)?){4}|<bndbox|\"shapes\"\s*:\s*\[\s*\{")
+_BOX_COLUMNS = {"xmin", "xmax", "bbox", "bboxx", "xcenter"}
+# In a line of a list, each box is its corners and its class.
+_BOXES = re.compile(r"(?:(?:\d+,){4}\d+ ?)+")
 _FILES_TRIED = 500
+# A set for classification may bring boxes for its training half.
+_LEAST_SHARE_MARKED = 0.6
 
 
 class Regions(InputError):
     """Labels for parts of pictures. Beside class folders, that is no error."""
 
-    def __init__(self, name: object) -> None:
+    def __init__(self, name: object, patterns: Sequence[str] = ()) -> None:
+        by_name = f" If the pictures' names hold their labels, add {', or '.join(patterns)}." if patterns else ""
         super().__init__(
             f"{shown(name)} is an export for object detection or segmentation: it marks boxes or outlines in the "
             "pictures, and thetakit gives labels to whole pictures. Give a folder of pictures for each class, or a "
-            "table with the columns path and label. To classify the objects, cut them out first."
+            f"table with the columns path and label. To classify the objects, cut them out first.{by_name}"
         )
 
 
 def refuse_regions(found: Listing, request: Request) -> None:
-    """Refuse pictures that each have a file of boxes, as YOLO and Pascal VOC keep them, and no other labels."""
-    if request.keep_unlabelled or request.options.label_pattern is not None:
+    """Refuse pictures that nearly all have a file of boxes, as YOLO and Pascal VOC keep them, and no other labels."""
+    if request.keep_unlabelled or request.options.label_pattern is not None or not found.others:
         return
     stems = {Path(file).stem for file in found.others}
-    pictures = {file: stem for file in found.pictures if (stem := Path(file).stem) in stems} if stems else {}
-    if pictures and class_folders([found.inside(file) for file in pictures]) is None:
+    pictures = {file: stem for file in found.pictures if (stem := Path(file).stem) in stems}
+    is_unsorted = class_folders([found.inside(file) for file in pictures]) is None
+    if is_unsorted and len(pictures) > _LEAST_SHARE_MARKED * len(found.pictures):
         paired = set(pictures.values())
         files = [found.root / file for file in found.others if Path(file).stem in paired]
         # A picture without an object has an empty file.
         if any(_REGIONS.search(_start_of(file)) for file in files[:: len(files) // _FILES_TRIED + 1]):
-            raise Regions(found.path)
+            raise Regions(found.path, offered_patterns(found))
+
+
+def lists_boxes(columns: pd.DataFrame, ids: pd.Series) -> bool:
+    """Whether a table has a row for each box, or a picture's boxes in one cell."""
+    if not ids.is_unique and named(columns, _BOX_COLUMNS):
+        return True
+    cells = columns.iloc[:, 0].dropna().head(50).astype(str)
+    # Unlike five classes of a picture, boxes hardly ever repeat.
+    return bool(len(cells) and cells.str.fullmatch(_BOXES).all() and cells.is_unique)
 
 
 def json_table(content: object, path: Path, request: Request) -> pd.DataFrame:
@@ -64,6 +82,8 @@ def json_table(content: object, path: Path, request: Request) -> pd.DataFrame:
             names = {category["id"]: category["name"] for category in categories}
             rows = [(files[each["image_id"]], names[each["category_id"]]) for each in annotations]
             return pd.DataFrame(rows, columns=["path", "label"])
+        case dict() if _is_by_column(content):
+            return pd.DataFrame(content)
         case {"labels": dict(inner) | list(inner)} | {"annotations": list(inner)} | {"images": list(inner)}:
             return json_table(inner, path, request)
         case dict() if all(isinstance(value, list) and not is_picture_name(key) for key, value in content.items()):
@@ -107,6 +127,12 @@ def plain_labels(column: pd.Series) -> pd.Series:
         return labels[0] if len(labels) == 1 else labels or None
 
     return column.map(plain, na_action="ignore") if column.dtype.kind == "O" else column
+
+
+def _is_by_column(content: dict[str, object]) -> bool:
+    """As pandas saves a table by default, or as a program saves its two lists."""
+    lengths = {len(cells) if isinstance(cells, list | dict) else 0 for cells in content.values()}
+    return len(content) > 1 and len(lengths) == 1 and 0 not in lengths and bool(named(content, LABEL_COLUMNS))
 
 
 def _label_studio_rows(tasks: Sequence[Any], *, keep_all: bool) -> Iterator[dict[str, object]]:

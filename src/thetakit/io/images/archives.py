@@ -3,6 +3,7 @@
 import atexit
 import gzip
 import lzma
+import math
 import os
 import shutil
 import tarfile
@@ -20,10 +21,12 @@ from thetakit.core.progress import say
 from thetakit.core.scratch import remove_abandoned, scratch_folder
 from thetakit.io.images.source import shown
 
-ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz")
+_NOT_UNPACKED = (".7z", ".rar", ".zst")
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz", *_NOT_UNPACKED)
 MAX_MEMBERS, MAX_UNPACKED_BYTES = 1_000_000, 100 * 10**9
 # Pictures hardly shrink, so an archive that grows more than this, past the first 100 MB, holds something else.
 MAX_GROWTH, _BYTES_ALWAYS_ALLOWED = 200, 10**8
+_LARGEST_RECORD = 2**22
 _unpacked: dict[tuple[str, int, int, str | None], Path] = {}
 
 Member = tuple[str, int, IO[bytes] | None]
@@ -31,6 +34,8 @@ Member = tuple[str, int, IO[bytes] | None]
 
 def unpacked(archive: Path, encoding: str | None = None) -> Path:
     """A folder with the archive's plain files. `encoding` is that of their names."""
+    if archive.suffix.casefold() in _NOT_UNPACKED:
+        raise InputError(f"{shown(archive)} is of a kind that thetakit cannot read. Unpack it, and give the folder.")
     status = archive.stat()
     key = (os.path.realpath(archive), status.st_size, status.st_mtime_ns, encoding)
     if key not in _unpacked or not _unpacked[key].is_dir():
@@ -85,11 +90,13 @@ def _tar_members(path: Path, encoding: str) -> Iterator[Member]:
             _check_limits(path, count, member.offset_data)
             if not member.isdir():
                 yield member.name, member.size, archive.extractfile(member) if member.isfile() else None
-        # Two blocks of zeros end an archive, and more fill its last record. Only at the very end of their stream do
-        # gzip, bzip2 and xz compare their checksums.
-        padding = tarfile.BLOCKSIZE + -(archive.offset + 2 * tarfile.BLOCKSIZE) % tarfile.RECORDSIZE
+        # Only at the very end of their stream do gzip, bzip2 and xz compare their checksums.
         assert archive.fileobj is not None
-        if len(rest := archive.fileobj.read(padding + 1)) > padding or any(rest):
+        rest = archive.fileobj.read(2 * _LARGEST_RECORD)
+        # Two blocks of zeros end an archive, and more fill its last record: 10 kB as a rule, or else a power of two.
+        length = archive.fileobj.tell()
+        record = math.gcd(length, _LARGEST_RECORD) if length % tarfile.RECORDSIZE else tarfile.RECORDSIZE
+        if any(rest) or len(rest) > record:
             raise tarfile.ReadError("it goes on past its last file")
 
 

@@ -5,6 +5,7 @@ Every function here may be called from many threads at once.
 
 import io
 import math
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -19,7 +20,7 @@ from thetakit.core.errors import InputError
 from thetakit.core.library_warnings import silenced
 from thetakit.core.pixels import SIXTEEN_BITS, PixelRange, as_pixels, as_rgb
 from thetakit.io.images.colours import from_code_points, from_profile
-from thetakit.io.images.tiff import MAX_PAGES, Tiff
+from thetakit.io.images.tiff import MAX_PAGES, NO_DATA_TAG, Tiff
 
 # What `as_pictures` makes of all that a person may pass. An array is H×W×C.
 Picture = Path | bytes | Image.Image | np.ndarray
@@ -61,7 +62,7 @@ class Decoding:
     # Whether an embedded ICC profile is converted to sRGB.
     colour_profiles: bool = True
     # Whether the rest of what a file says of its values is honoured: grey and linear profiles, the colour space of a
-    # HEIF, and white as zero in a deep TIFF. A model must get its pictures as they were when it learnt.
+    # HEIF, and white as zero and no data in a deep TIFF. A model must get its pictures as they were when it learnt.
     tone_curves: bool = True
 
 
@@ -127,8 +128,8 @@ def raw_values(picture: Picture, decoding: Decoding = DEFAULT_DECODING) -> np.nd
     stacked = decoding.pages == "channels"
     with _opened(picture, stacked=stacked) as image:
         if stacked and isinstance(image, Tiff) and image.planes > 1:
-            return _stack(image)
-        return _deep_values(picture, image, decoding)[0]
+            return _filled(_stack(image), image, decoding)
+        return _filled(_deep_values(picture, image, decoding)[0], image, decoding)
 
 
 def _header(picture: _Encoded) -> Header:
@@ -146,10 +147,10 @@ def _decoded(picture: _Encoded, smallest_side: int | None, decoding: Decoding) -
     stacked = decoding.pages == "channels"
     with _opened(picture, stacked=stacked) as image:
         if stacked and isinstance(image, Tiff) and image.planes > 1:
-            return _eight_bits(picture, _stack(image), decoding)
+            return _eight_bits(picture, _filled(_stack(image), image, decoding), decoding)
         if isinstance(image, Tiff) or _is_deep(image):
             values, opacity = _deep_values(picture, image, decoding)
-            pixels = _eight_bits(picture, values, decoding)
+            pixels = _eight_bits(picture, _filled(values, image, decoding), decoding)
             shown = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
             if opacity is not None:
                 shown.putalpha(Image.fromarray(opacity))
@@ -246,11 +247,17 @@ def _identified(picture: Path | bytes, file: IO[bytes], stacked: bool) -> Image.
         return tiff
     try:
         with _on_one_thread(AvifImagePlugin, "DEFAULT_MAX_THREADS") if start[4:8] == b"ftyp" else nullcontext():
-            return Image.open(file, formats=_FORMATS)
+            image = Image.open(file, formats=_FORMATS)
     except UnidentifiedImageError:
         if start[4:8] == b"ftyp" and start[8:] in _HEIF_BRANDS:
             return _heif_image(picture, file)
         raise UnreadablePicture(picture, "an unknown format") from None
+    if image.format == "AVIF":
+        # Pillow does not pass on the box of code points. It has read the whole file already.
+        file.seek(0)
+        if box := re.search(rb"colrnclx\0(.)\0(.)", file.read(4096), re.DOTALL):
+            image.info["nclx_profile"] = {"color_primaries": ord(box[1]), "transfer_characteristics": ord(box[2])}
+    return image
 
 
 def _heif_image(picture: Path | bytes, file: IO[bytes]) -> Image.Image:
@@ -326,6 +333,15 @@ def _deep_values(
         again.tile = [tile._replace(args=_LOW_BYTES[mode]) for tile in again.tile]
         high, low = np.asarray(image), np.asarray(again)[..., slice(1, 2) if mode == "LA;16B" else slice(3)]
     return high[..., : low.shape[2]].astype(np.uint16) << 8 | low, high[..., 3] if image.mode == "RGBA" else None
+
+
+def _filled(values: np.ndarray, image: Image.Image | Tiff, decoding: Decoding) -> np.ndarray:
+    """With the darkest real value where a GeoTIFF has its code for no data, which would swamp all the others."""
+    code = image.no_data if isinstance(image, Tiff) else getattr(image, "tag_v2", {}).get(NO_DATA_TAG)
+    if not decoding.tone_curves or values.dtype == np.uint8 or not float(code or 0):
+        return values
+    absent = np.isclose(values, float(code), rtol=1e-6, equal_nan=True)
+    return np.where(absent, 0 if absent.all() else values[~absent].min(), values)
 
 
 def _eight_bits(picture: Picture, values: np.ndarray, decoding: Decoding) -> np.ndarray:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
@@ -23,7 +22,7 @@ from thetakit.io.images.table import (
     with_labels,
     with_named_classes,
 )
-from thetakit.io.images.table_labels import LABEL_COLUMNS, named
+from thetakit.io.images.table_labels import LABEL_COLUMNS, named, sorts_like
 from thetakit.io.images.table_paths import PictureIndex
 
 # Files that name pictures and hold no true labels: what thetakit and contests write, and credits.
@@ -37,6 +36,8 @@ def read_own_tables(found: Listing, request: Request) -> Catalogue | None:
 
 def read_tables_below(found: Listing, request: Request) -> Catalogue | None:
     """Those in a folder such as meta or annotations, and anywhere if the pictures can only be inside the tables."""
+    if request.options.label_pattern is not None and not request.held_out:
+        return None
     files = [file for file in found.label_files if "/" in found.inside(file)]
     if found.pictures:
         tops = {file: found.inside(file).partition("/")[0] for file in files}
@@ -172,10 +173,8 @@ def _beside_folders(table: Catalogue, found: Listing, request: Request) -> Catal
     if is_named or is_own_file(table) or sum(part_in(name) is None for name in found.subfolders) < 2:
         return with_labels(table, request) or (_by_folders(table) if has_roles else None)
     folders = [found.inside(str(file)).partition("/")[0] for file in table.rows["id"]]
-    # Codes count up by first appearance, so a column that sorts the pictures as the folders do has the same ones.
-    codes = {column: pd.factorize(frame[column].astype(str))[0] for column in frame}
-    labels, of_folders = named(frame.columns, LABEL_COLUMNS), pd.factorize(pd.Series(folders))[0]
-    if same := [column for column in labels or frame if np.array_equal(codes[column], of_folders) and of_folders.any()]:
+    labels = named(frame.columns, LABEL_COLUMNS)
+    if len(set(folders)) > 1 and (same := [name for name in labels or frame if sorts_like(frame[name], folders)]):
         if has_roles:
             return with_labels(table, replace(request, target=same[0]))
         # Its other columns may tell which pictures belong together.
@@ -183,7 +182,8 @@ def _beside_folders(table: Catalogue, found: Listing, request: Request) -> Catal
         return replace(table.with_fields(label=folders), columns=frame.drop(columns=same[0])) if says_more else None
     if labels or request.regression:
         return with_labels(table, request)
-    if not request.held_out and (candidates := [name for name in frame if 1 < len(set(codes[name])) <= len(frame) / 2]):
+    candidates = [name for name in frame if 1 < frame[name].astype(str).nunique(dropna=False) <= len(frame) / 2]
+    if candidates and not request.held_out:
         file = table.files[0]
         raise InputError(
             f"The classes may be the folders beside {shown(file)}, or be in its columns {listing(candidates, 4)}. Name "

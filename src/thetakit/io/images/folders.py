@@ -1,7 +1,7 @@
 """Pictures whose folders say what they are: a folder for each class, for each part of the split, or a second copy."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from thetakit.io.images.catalogue import SUBFOLDERS, Catalogue, stacked
 from thetakit.io.images.file_names import offered_patterns
 from thetakit.io.images.folder_tables import read_tables, warn_of_unlabelled_part
 from thetakit.io.images.listing import Listing, may_be_a_class
-from thetakit.io.images.parts import PART_OF_NAME, part_in
+from thetakit.io.images.parts import PART_OF_NAME, part_in, words_of
 from thetakit.io.images.picture import content_key
 from thetakit.io.images.request import NoLabels, Request
 from thetakit.io.images.source import shown
@@ -36,7 +36,9 @@ def read_class_folders(found: Listing, request: Request) -> Catalogue | None:
     if not request.keep_unlabelled and (loose := [shown(file) for file, names in files if len(names) <= depth + 1]):
         warn("unlabelled", f"Skipped {len(loose):,} files outside any class folder: {listing(loose, 3)}.", ids=loose)
     # An order that ignores class names, so that renaming a class changes nothing.
-    labelled.sort(key=lambda item: (item[1][depth + 1 :], _size(found.root / item[0]), item[1]))
+    namesakes = Counter(names[-1] for _, names in labelled)
+    sizes = {file: _size(found.root / file) for file, names in labelled if namesakes[names[-1]] > 1}
+    labelled.sort(key=lambda item: (item[1][depth + 1 :], sizes.get(item[0], 0), item[1]))
     classes = [shown(names[depth]) for _, names in labelled]
     catalogue = Catalogue.of_files(found.root, [file for file, _ in labelled], label=classes)
     below = [names[:1] if depth else names[1:-1] for _, names in labelled]
@@ -80,25 +82,40 @@ def read_lone_folder(found: Listing, request: Request, read: Reader) -> Catalogu
 
 
 def read_without_second_copy(found: Listing, request: Request, read: Reader) -> Catalogue | None:
-    """A download may hold all its folders twice. The copy that lies deeper is left out."""
-    nested = [folder for name, folder in found.subfolders.items() if folder.subfolders and part_in(name) is None]
-    if not nested or len(found.subfolders) < 2:
-        return None
+    """A download may hold all its pictures twice. The copy that lies deeper is left out."""
+    suspects = [folder for name, folder in found.subfolders.items() if _may_be_a_copy(name, found)]
     namesakes = defaultdict(list)
-    for file in found.pictures:
-        namesakes[_last_two_names(file)].append(file)
-
-    def is_repeated(file: str, folder: Listing) -> bool:
-        others = [other for other in namesakes[_last_two_names(file)] if not other.startswith(folder.folder)]
-        return any(content_key(found.root / other) == content_key(found.root / file) for other in others[:3])
-
-    for folder in sorted(nested, key=lambda folder: -min(file.count("/") for file in folder.pictures)):
-        has_namesakes = all(len(namesakes[_last_two_names(file)]) > 1 for file in folder.pictures)
-        sample = folder.pictures[:: len(folder.pictures) // _FILES_COMPARED + 1]
-        if has_namesakes and all(is_repeated(file, folder) for file in sample):
+    for file in found.pictures if suspects else ():
+        namesakes[file.rpartition("/")[2]].append(file)
+    for folder in sorted(suspects, key=lambda folder: -min(file.count("/") for file in folder.pictures)):
+        if _repeats(folder, namesakes):
             say(f"The folder {shown(folder.folder[:-1])!r} is a second copy of pictures beside it, and is left out.")
             return read(found.without(folder), request)
     return None
+
+
+def _may_be_a_copy(name: str, found: Listing) -> bool:
+    """A part of the split or a class that repeats others is a fault to be named, and no copy."""
+    folder = found.subfolders[name]
+    if folder.subfolders:
+        return len(found.subfolders) > 1 and (part_in(name) is None or name == found.path.name)
+    holds_all = len(found.subfolders) > 2 and 2 * len(folder.pictures) == len(found.pictures)
+    return (holds_all and part_in(name) is None) or "copy" in words_of(name)
+
+
+def _repeats(folder: Listing, namesakes: dict[str, list[str]]) -> bool:
+    """Whether each of its pictures has a namesake outside it, and a sample of them has the same content too."""
+
+    def twins(file: str) -> Iterator[Path]:
+        # Pictures may be numbered anew in each class, so in a tree the folder's name must match as well.
+        names = file.split("/")[-2 if folder.subfolders else -1 :]
+        others = (other for other in namesakes[names[-1]] if other.split("/")[-len(names) :] == names)
+        return (folder.root / other for other in others if not other.startswith(folder.folder))
+
+    sample = folder.pictures[:: len(folder.pictures) // _FILES_COMPARED + 1]
+    return all(any(twins(file)) for file in folder.pictures) and all(
+        content_key(folder.root / file) in map(content_key, twins(file)) for file in sample
+    )
 
 
 def _split_folders(found: Listing, request: Request) -> dict[str, int]:
@@ -165,10 +182,6 @@ def _class_keys(folder: Listing) -> set[str]:
     folders = folder.subfolders
     names = {label_key(name) for name in folders if part_in(name) is None or len(folders) > 1}
     return names | _class_keys(*folders.values()) if len(folders) == 1 else names
-
-
-def _last_two_names(file: str) -> tuple[str, ...]:
-    return tuple(file.rsplit("/", 2)[-2:])
 
 
 def _size(path: Path) -> int:

@@ -29,6 +29,7 @@ MAX_DOCUMENT_BYTES = 10**9
 _MOST_BYTES_OF_NAMES = 10**6
 _SUFFIX = "|".join(re.escape(suffix) for suffix in PICTURE_SUFFIXES)
 _PATH_AND_LABEL = re.compile(rf"([^\t,;\"|]+?(?:{_SUFFIX}))(?: +([^\t]+))?", re.IGNORECASE)
+_NAME_AND_LABEL = re.compile(r"([^\s,;\"|]+) +([^\t,;\"|]+)")
 _NAMES_FILE = re.compile(r"(class|name|label|categor|synset).*\.(txt|csv|tsv|json)$|\.(names|ya?ml)$", re.IGNORECASE)
 _NUMBER_AND_NAME = re.compile(r"(?P<number>\d+)[\s,;:]+(?P<name>\S.*)|(?P<first>.*?\S)[\s,;:]+(?P<then>\d+)")
 
@@ -71,10 +72,13 @@ def _list(path: Path, request: Request) -> pd.DataFrame:
     """Lines of a path and a label. As a table they would fall apart where either holds spaces."""
     lines = {number: line for number, line in _lines(path, request) if not line.startswith("#")}
     matches = [match for match in map(_PATH_AND_LABEL.fullmatch, lines.values()) if match]
+    # Without extensions, the names of the files end at the first space.
+    matches = matches or [match for match in map(_NAME_AND_LABEL.fullmatch, lines.values()) if match]
     is_even = len({len(line.split()) for line in lines.values()}) == 1
     # "my photo.jpg" may also be a label and a path.
     has_spaces = any(" " in each[1] and os.path.isfile(path.parent / each[1]) for each in matches[:100])  # noqa: PTH113
-    if (is_even and not has_spaces) or len(matches) < len(lines) or not lines:
+    has_lists = any(re.search("[,;]", each[2] or "") for each in matches[:100])
+    if (is_even and not has_spaces and not has_lists) or len(matches) < len(lines) or not lines:
         return _with_columns_by_id(_table(path, request), path, request)
     frame = pd.DataFrame([match.groups() for match in matches], list(lines), ["column0", "column1"])
     frame.attrs["untyped"] = True
@@ -156,6 +160,8 @@ def _class_names(file: Path, request: Request, used: set[int]) -> dict[int, str]
         names = dict(enumerate(names, 0 if 0 in used else 1))
     pairs = [pair[:: 1 if _is_number(pair[0]) else -1] for pair in (names.items() if isinstance(names, dict) else ())]
     found = {int(number): name for number, name in pairs if _is_number(number) and _is_class_name(name)}
+    if 0 in used and found.keys() == {number + 1 for number in used}:  # People count from 1, and programs from 0.
+        found = {number - 1: name for number, name in found.items()}
     # In a table of pictures and labels, the numbers repeat.
     return found if len(found) == len(pairs) else {}
 

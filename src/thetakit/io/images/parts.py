@@ -10,7 +10,10 @@ PART_OF_NAME = {
     **dict.fromkeys(("test", "testing", "t10k", "holdout", "privatetest"), TEST),
 }
 PHOTO_WORDS = ("images", "image", "imgs", "img", "photos", "pictures")
-MASK_WORDS = ("masks", "mask", "segmentations", "segmentation", "seg", "groundtruth", "gt", "labels", "label", "roi")
+MASK_WORDS = (
+    *("masks", "mask", "segmentations", "segmentation", "seg", "groundtruth", "gt"),
+    *("labels", "label", "roi", "annotations", "trimaps"),
+)
 _LABEL_WORDS = {"label", "annotation", "groundtruth", "truth", "split", "imagelabel", "metadata", "meta", "list"}
 _JOINED_WORDS = re.compile(r"(?:set|data|dataset|split|images|imgs|list)$")
 

@@ -10,24 +10,24 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
-from thetakit.data.columns import cell_error, fold, label_text, to_dates, to_labels
+from thetakit.data.columns import bare, cell_error, fold, label_text, to_dates, to_labels
 from thetakit.data.dataset import TRAIN
-from thetakit.io.images.annotations import Regions, plain_labels
+from thetakit.io.images.annotations import Regions, lists_boxes, plain_labels
 from thetakit.io.images.catalogue import Catalogue
 from thetakit.io.images.cell_pictures import embedded_pictures, holds_pictures, pixel_columns, pixel_pictures
+from thetakit.io.images.file_names import class_in
 from thetakit.io.images.label_files import read_label_file, with_class_names
 from thetakit.io.images.listing import class_folders, is_ignored, shared_depth
 from thetakit.io.images.parts import part_in
 from thetakit.io.images.picture import is_picture_name
 from thetakit.io.images.request import NoLabels, Request
 from thetakit.io.images.source import shown
-from thetakit.io.images.table_labels import find_parts, label_cells, label_columns, named
+from thetakit.io.images.table_labels import find_parts, label_cells, label_columns, named, sorts_like
 from thetakit.io.images.table_paths import PictureIndex
 from thetakit.io.options import TABLE_OPTIONS
 from thetakit.io.tabular.cells import find_column, read_cells
 
 _PATH_COLUMNS = {"path", "file", "filename", "filepath", "fname", "image", "imagepath", "imagename", "imageid", "img"}
-_BOX_COLUMNS = {"xmin", "xmax", "bbox", "bboxx", "xcenter"}
 _FLAGS = frozenset({"target", "group", "time", "label_separator", "pictures", "ignore", *TABLE_OPTIONS})
 # The columns that mark a file of `thetakit label`. It puts an apostrophe before what a spreadsheet would run.
 _OWN_COLUMNS = {"label", "status", "digest"}
@@ -89,9 +89,11 @@ def with_labels(catalogue: Catalogue, request: Request) -> Catalogue | None:
     frame = catalogue.columns[catalogue.free_columns(request)]
     if not (chosen := label_columns(frame, request)):
         return None
-    has_boxes = named(frame.columns, _BOX_COLUMNS) and not catalogue.rows["id"].is_unique
-    if has_boxes and request.target is None and request.options.label_separator is None:
-        raise Regions(frame.attrs["source"])
+    if request.target is None and request.options.label_separator is None:
+        if lists_boxes(frame, catalogue.rows["id"]):
+            raise Regions(frame.attrs["source"])
+        if len(chosen) > 1 and not request.regression and (classes := _classes_as_named(catalogue, chosen)):
+            return replace(catalogue.with_fields(label=classes), columns=catalogue.columns.drop(columns=chosen))
     labels = plain_labels(label_cells(frame[chosen], request))
     return replace(
         catalogue.with_fields(label=labels.array),
@@ -118,6 +120,15 @@ def with_named_classes(catalogue: Catalogue, folder: Path, request: Request) -> 
     return replace(catalogue.with_fields(label=labels.array), label_column=None, files=(*catalogue.files, *files))
 
 
+def _classes_as_named(catalogue: Catalogue, columns: list[str]) -> list[str | None] | None:
+    """The classes in the files' names, if a list without a header numbers those among other things."""
+    if catalogue.columns.attrs.get("header", True):
+        return None
+    classes = [class_in(str(file).rpartition("/")[2]) for file in catalogue.rows["id"]]
+    are_classes = None not in classes and 1 < len(set(classes)) < len(classes)
+    return classes if are_classes and any(sorts_like(catalogue.columns[name], classes) for name in columns) else None
+
+
 def _catalogue(frame: pd.DataFrame, used: list[str], ids: list[object], pictures: list[object]) -> Catalogue:
     rows = Catalogue.of(ids, pictures).rows.set_axis(frame.index)
     rows.attrs = frame.attrs
@@ -141,6 +152,8 @@ def _of_paths(frame: pd.DataFrame, column: str, index: PictureIndex, request: Re
 
 def _names_pictures(frame: pd.DataFrame, numbers: list[str], index: PictureIndex) -> bool:
     """Whether a table of many `numbers` also names files. The numbers are then labels or features, and no pixels."""
+    if re.fullmatch(r"(pix|pixels?|px)\d*", bare(numbers[0])):
+        return False
     head = frame.drop(columns=numbers).head(200)
     # Classes repeat, and their numbers could be the names of any files.
     ids = [names for column in head if len(set(names := _names(head[column]))) > max(len(head) / 2, 10)]

@@ -1,7 +1,7 @@
 """Which columns of a label table hold the labels and the split, and what they say."""
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -40,6 +40,11 @@ _MOST_CELLS = 0.8
 def named(columns: Iterable[str], names: Container[str]) -> list[str]:
     """The columns that have one of `names`, whatever their case and punctuation."""
     return [column for column in columns if bare(column) in names]
+
+
+def sorts_like(column: pd.Series, classes: Sequence[object]) -> bool:
+    """Whether it sorts the rows into the same classes, under whatever names. Codes count up by first appearance."""
+    return np.array_equal(pd.factorize(column.astype(str))[0], pd.factorize(objects(classes))[0])
 
 
 def label_columns(frame: pd.DataFrame, request: Request) -> list[str]:

@@ -13,6 +13,8 @@ from PIL.TiffImagePlugin import ImageFileDirectory_v2
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 MAX_PAGES = 64
+# GDAL's, which holds a number as text.
+NO_DATA_TAG = 42113
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _SENSOR_DATA = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 _GREY_TYPES_OF_PILLOW = ("uint16", "int16", "int32", "float32")
@@ -33,6 +35,7 @@ class Tiff:
         self.orientation = int(page.tags.valueof("Orientation", 1))
         self.info: dict[str, object] = {"icc_profile": page.iccprofile}
         self.bands = page.samplesperpixel
+        self.no_data = page.tags.valueof(NO_DATA_TAG)
 
     @property
     def is_raw_photo(self) -> bool:
@@ -63,8 +66,9 @@ class Tiff:
         """H×W×1 or H×W×3 values, and any 8-bit opacity. `invert` honours a file in which 0 is white."""
         bands = self._bands(self._page)
         values, last = bands[..., : 3 if self.bands >= 3 else 1], bands[..., -1]
-        if invert and self._page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind == "u":
-            values = 2**self._page.bitspersample - 1 - values
+        if invert and self._page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind in "uf":
+            white = 1 if values.dtype.kind == "f" else 2**self._page.bitspersample - 1
+            values = white - values
         # Writers mark a fourth band as alpha by default, though it be infrared. Real alpha is mostly all or nothing.
         if self._may_have_alpha and 0 < np.count_nonzero(last) <= 2 * np.count_nonzero(last == last.max()):
             return values, np.rint(last * (255 / last.max())).astype(np.uint8)

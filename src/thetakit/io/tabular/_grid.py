@@ -147,7 +147,7 @@ def _names_and_rows_below(head: list[Row], rows: np.ndarray, source: str) -> tup
             names[0] = row[0]
         elif all(map(_RULE.fullmatch, cells)):
             pass
-        elif _holds_units(row, below):
+        elif _holds_units(row, below) or _says_no_units(row, head):
             titles = [title for title in names if title]
             if len(set(titles)) < len(titles):
                 names = [" ".join(filter(None, pair)) or None for pair in zip(names, row, strict=True)]
@@ -174,6 +174,11 @@ def _holds_units(row: Row, below: list[Row]) -> bool:
             above_numbers.append(cell)
     # One stray word may be a slip in a row of data.
     return len(above_numbers) > 1 or any(map(is_unit, above_numbers)) or (bool(above_numbers) and _is_thin(row, below))
+
+
+def _says_no_units(row: Row, head: list[Row]) -> bool:
+    """Dashes alone, unless the table writes its empty rows so."""
+    return len(row) > 1 and set(row) == {"-"} and head.count(row) == 1
 
 
 def _is_thin(row: Row, below: list[Row]) -> bool:
