@@ -236,6 +236,16 @@ def test_individuals_are_an_input_if_the_person_says_so():
         assert thetakit.train_table(table, "y", model="logistic", **options).metrics["accuracy"]["value"] > 0.9
 
 
+def test_rows_that_are_repeated_whole_are_copies_and_no_individuals():
+    table = table_of(visits(), "several constant columns").drop(columns="pulse")
+    run = thetakit.train_table(table, "y", model="logistic")
+    sides = pd.read_csv(run.path / "split.csv")["side"]
+    assert (
+        "grouping" not in run.summary()
+        and sides.groupby([table["age"], table["height"], table["sex"]]).nunique().max() == 1
+    )
+
+
 def test_a_row_without_an_id_is_a_group_of_its_own():
     table = table_of(visits(), "patient")
     table.loc[:30, "patient"] = None

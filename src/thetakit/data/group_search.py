@@ -19,6 +19,7 @@ from thetakit.core.progress import say
 from thetakit.core.seeds import generator
 from thetakit.data.dataset import Grouping
 from thetakit.data.groups import NO_GROUPS, leniently_read, stems
+from thetakit.data.row_identity import copies_are_telling
 from thetakit.data.schema_ids import has_id_in_name, name_words
 
 _PEOPLE = ("subject", "participant", "patient", "person", "user", "speaker", "volunteer", "writer")
@@ -77,7 +78,7 @@ def find_grouping(
     search = _Search(columns, _Target(targets[rows]), share)
     found = None if by_time else search.people(inputs, kept)
     found = found or search.without_copies().individuals(kept)
-    if found is None:
+    if found is None or (inputs and _are_only_copies(found, cells)):
         return None
     grouping = replace(found, letter_case=letter_case)
     say(
@@ -85,6 +86,13 @@ def find_grouping(
         f"the scores hold for new individuals. If the model is only for these same ones, add --group {NO_GROUPS}."
     )
     return grouping
+
+
+def _are_only_copies(found: Grouping, cells: pd.DataFrame) -> bool:
+    """Rows that agree in every column are kept together as copies, and need no groups."""
+    if found.by != "content" or len(found.columns) < cells.shape[1]:
+        return False
+    return copies_are_telling(pd.DataFrame({name: leniently_read(cells[name]) for name in cells}), len(cells))
 
 
 @dataclass(frozen=True, eq=False)
