@@ -5,12 +5,10 @@ similar values. A model would learn the individuals by heart. A region or a prod
 and is an ordinary input. The two differ only in degree, so a column's name and the look of its values set the bar.
 """
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -18,19 +16,9 @@ import pandas as pd
 from thetakit.core.progress import say
 from thetakit.core.seeds import generator
 from thetakit.data.dataset import Grouping
-from thetakit.data.groups import NO_GROUPS, leniently_read, stems
+from thetakit.data.groups import NO_GROUPS, Look, leniently_read, look_of, stems
 from thetakit.data.row_identity import copies_are_telling
-from thetakit.data.schema_ids import has_id_in_name, name_words
 
-_PEOPLE = ("subject", "participant", "patient", "person", "user", "speaker", "volunteer", "writer")
-_NUMBERING = {"id", "no", "nr", "num", "number", "code", "name", "key", "#"}
-# Places, products and periods.
-_ORDINARY = re.compile(
-    r"(region|district|area|zone|state|province|county|country|city|town|neighbou?rhood|post|postcode|postal|zip|zipcode"
-    r"|plz|postleitzahl|product|item|article|sku|brand|make|model|category|type|store|shop|branch"
-    r"|hour|day|weekday|week|month|quarter|year|period|season)s?(id)?"
-)
-_CODE = re.compile(r"[^\W_][\w./#-]*\d[\w./#-]*")
 _MOST_ROWS, _MOST_CELLS, _MOST_COMBINED = 30_000, 2_000_000, 40
 # With fewer values, a column that tells the target is a telling category.
 _FEWEST_GROUPS = {"person": 3, "id": 4, "coded": 6, "ordinary": 15, "other": 15}
@@ -49,8 +37,6 @@ _SURE, _SURE_OF_AN_ID = 4.0, 2.5
 _BEYOND_INDEPENDENCE = 2
 _MOST_COPIES_REMOVED = 0.4
 _NEIGHBOURS_ASKED, _COMBINATIONS_TRIED = 150, 3
-
-Look = Literal["person", "id", "coded", "ordinary", "other"]
 
 
 def find_grouping(
@@ -111,12 +97,12 @@ class _Column:
         name, is_read = str(cells.name), isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype == np.float64
         values = cells.values if is_read else leniently_read(cells)
         if isinstance(values, pd.Categorical):
-            yield cls(name, values.codes.astype(np.intp), False, _look(name, values.categories), holds_names=True)
+            yield cls(name, values.codes.astype(np.intp), False, look_of(name, values.categories), holds_names=True)
             if len(values.categories) > len(values) / 2 and stems(cells.head(20)).notna().any():
                 codes, levels = pd.factorize(stems(cells))
-                yield cls(name, codes, False, _look("", levels), is_stem=True)
+                yield cls(name, codes, False, look_of("", levels), is_stem=True)
             return
-        look = _look(name, None) if np.array_equal(values, np.floor(values), equal_nan=True) else "other"
+        look = look_of(name, None) if np.array_equal(values, np.floor(values), equal_nan=True) else "other"
         yield cls(name, pd.factorize(values, sort=True)[0], look == "other", look)
 
     @cached_property
@@ -315,27 +301,6 @@ class _Search:
     def _repeats(self, pairs: np.ndarray) -> bool:
         """A sample of the rows holds both of a pair less often."""
         return pairs.shape[1] >= max(2, _LEAST_SHARE_REPEATED / 2 * self.share * len(self.target.values))
-
-
-def names_people(name: str) -> bool:
-    """Whether a column is called patient, subject_id, SpeakerNo or the like."""
-    return (
-        re.sub("(id|no|number)$", "", "".join(word for word in name_words(name) if word not in _NUMBERING)) in _PEOPLE
-    )
-
-
-def _look(name: str, levels: pd.Index | None) -> Look:
-    """`levels` are the values of a column of labels. Any other holds whole numbers."""
-    words = name_words(name)
-    is_coded = levels is not None and all(_CODE.fullmatch(str(level)) for level in levels[:20])
-    # A subject in words is that of a lesson or of a letter.
-    if names_people(name) and (words != ["subject"] or is_coded or levels is None):
-        return "person"
-    if any(map(_ORDINARY.fullmatch, words)) and (levels is not None or has_id_in_name(words) or len(words) < 3):
-        return "ordinary"
-    if has_id_in_name(words):
-        return "id"
-    return "coded" if is_coded else "other"
 
 
 def _pairs(codes: np.ndarray) -> np.ndarray:

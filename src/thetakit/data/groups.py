@@ -5,6 +5,7 @@ Every kind of data and every command tells them through this module. `group_sear
 
 import re
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,26 @@ from thetakit.core.errors import InputError, listing, warnings_to
 from thetakit.data.columns import cell_error, fold, label_key, to_labels
 from thetakit.data.dataset import Dataset, Grouping
 from thetakit.data.row_identity import row_digests
+from thetakit.data.schema_ids import has_id_in_name, name_words
 from thetakit.data.schema_inference import read_column
 
 # The value of --group that stops the search for groups.
 NO_GROUPS = "none"
 _COUNTER = re.compile(r"(?P<stem>.*[^\W_])[\W_]+[^\W\d_]*[\W_]?\d+\)?(\.[a-z]\w{1,4})?", re.IGNORECASE)
+# Anything longer is a text, on which these patterns would be slow.
+_LONGEST_NAME = 255
+_PEOPLE = ("subject", "participant", "patient", "person", "user", "speaker", "volunteer", "writer")
+_NUMBERING = {"id", "no", "nr", "num", "number", "code", "name", "key", "#"}
+# Places, products and periods.
+_ORDINARY = re.compile(
+    r"(region|district|area|zone|state|province|county|country|city|town|neighbou?rhood|post|postcode|postal|zip"
+    r"|zipcode|plz|postleitzahl|product|item|article|sku|brand|make|model|category|type|store|shop|branch"
+    r"|hour|day|weekday|week|month|quarter|year|period|season)s?(id)?"
+)
+_CODE = re.compile(r"[^\W_][\w./#-]*\d[\w./#-]*")
+
+# What a column looks like by its name and its values. "coded" values are such as P07.
+Look = Literal["person", "id", "coded", "ordinary", "other"]
 
 
 def groups_in(cells: pd.DataFrame, grouping: Grouping) -> np.ndarray | None:
@@ -68,9 +84,33 @@ def check_test_groups(test: Dataset, grouping: Grouping | None) -> None:
         )
 
 
+def names_people(name: str) -> bool:
+    """Whether a column is called patient, subject_id, SpeakerNo or the like."""
+    return (
+        re.sub("(id|no|number)$", "", "".join(word for word in name_words(name) if word not in _NUMBERING)) in _PEOPLE
+    )
+
+
+def look_of(name: str, levels: pd.Index | None) -> Look:
+    """`levels` are the values of a column of labels. Any other holds whole numbers."""
+    words = name_words(name)
+    is_coded = levels is not None and all(_CODE.fullmatch(str(level)[:_LONGEST_NAME]) for level in levels[:20])
+    # A subject in words is that of a lesson or of a letter.
+    if names_people(name) and (words != ["subject"] or is_coded or levels is None):
+        return "person"
+    if any(map(_ORDINARY.fullmatch, words)) and (levels is not None or has_id_in_name(words) or len(words) < 3):
+        return "ordinary"
+    if has_id_in_name(words):
+        return "id"
+    return "coded" if is_coded else "other"
+
+
 def stems(names: pd.Series) -> pd.Series:
     """Each name without the number that ends it, or None if it ends in none."""
-    matches = (_COUNTER.fullmatch(name) if isinstance(name, str) else None for name in names.tolist())
+    matches = (
+        _COUNTER.fullmatch(name) if isinstance(name, str) and len(name) <= _LONGEST_NAME else None
+        for name in names.tolist()
+    )
     return pd.Series([match and match["stem"] for match in matches], names.index, object, names.name)
 
 

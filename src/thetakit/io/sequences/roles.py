@@ -9,8 +9,7 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
 from thetakit.data.columns import holds_numbers, parse_numbers, to_labels
-from thetakit.data.group_search import names_people
-from thetakit.data.groups import NO_GROUPS
+from thetakit.data.groups import NO_GROUPS, names_people
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.timed_columns import (
     TIME_NAMES,

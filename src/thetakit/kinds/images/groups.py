@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -62,7 +63,7 @@ def variant_names(ids: np.ndarray) -> list[str | None]:
 def _cells(source: ImageSource, *, with_names: bool) -> pd.DataFrame:
     """All that is written about each picture, but for its label."""
     cells = pd.DataFrame(index=range(len(source))) if source.columns is None else source.columns.reset_index(drop=True)
-    if not with_names or source.found.ids.dtype != object:
+    if not with_names or not isinstance(source.found.inputs[0], Path):
         return cells
     paths = [str(name).split("/") for name in source.found.ids]
     names = {"file name": [parts[-1] for parts in paths], "folder": ["".join(parts[-2:-1]) for parts in paths]}
