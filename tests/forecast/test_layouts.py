@@ -113,6 +113,8 @@ def test_events_at_any_time_of_day_are_counted_by_the_day(train):
     timed = log.assign(date=log["date"] + pd.to_timedelta(seconds, "s"), sales=100)
     with pytest.raises(InputError, match='aggregate="sum"'):
         train(timed)
+    with pytest.raises(InputError, match='aggregate="count"'):
+        train(timed.drop(columns="sales"))
     counted = log.groupby("date").size().asfreq("D", fill_value=0).reset_index(name="orders")
     pd.testing.assert_frame_equal(train(timed, aggregate="count")[1], train(counted)[1])
 

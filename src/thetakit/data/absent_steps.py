@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
+from thetakit.core.wording import counted
 from thetakit.data.calendar import MAX_SERIES_STEPS, Calendar
 from thetakit.data.series import Panel, carried_forward
 from thetakit.data.times import time_text
@@ -87,7 +88,7 @@ def warn_of_missing_values(panel: Panel, calendar: Calendar) -> None:
     if (missing := np.maximum(missing, 0)).any():
         warn(
             "gaps",
-            f"{missing.sum():,} step(s) have no value; the longest gap is {missing.max():,} after "
+            f"There is no value for {counted(missing.sum(), 'step')}; the longest gap is {missing.max():,} after "
             f"{_place(panel, int(missing.argmax()))}. Each counts as the value before it, and is not scored. If an "
             "absent row means zero, give --gaps zero.",
         )

@@ -197,18 +197,23 @@ class Trial:
         these come from origins all along the series, and count as far as they stand out from their changes in time.
         """
         series, setup, grid = self.validation.series, self.members.setup, self.validation.series.grid
-        settled = grid.steps_seen(grid.observed) >= _steps_to_settle(setup)
+        # Forecasts from the start of a series go by too little of it to be like those to come.
+        fewest_steps = np.maximum(_steps_to_settle(setup), grid.lengths[grid.panel.owner] / 3)
+        settled = grid.steps_seen(grid.observed) >= fewest_steps
         origins = grid.origins(settled, setup.horizon, _MOST_VALIDATION_ORIGINS, whole_horizons=False)
         stretches = _STRETCHES * (grid.steps_seen(origins) - 1) // grid.lengths[grid.owner[origins]]
         if len(np.unique(stretches)) < _STRETCHES / 2:
             return np.zeros(setup.horizon)
         forecasts = self.members.forecasts(series, origins, weights, spread=False)
         errors = pd.DataFrame(grid.future(origins, setup.horizon) - weighted_mean(forecasts.members, weights))
-        spreads = errors.notna() * forecasts.spreads.recent
+        # As shares of each series' size, so that one giant does not shift all the others.
+        sizes = (np.add.reduceat(np.abs(grid.target), grid.starts) / grid.lengths)[grid.owner[origins], None]
+        sizes[sizes == 0] = 1
+        errors /= sizes
+        spreads = errors.notna() * forecasts.spreads.recent / sizes
         by_stretch = errors.sum(axis=1).groupby(stretches).sum() / spreads.sum(axis=1).groupby(stretches).sum()
         signal, noise = by_stretch.mean() ** 2, by_stretch.sem() ** 2
-        # James and Stein's factor.
-        trust = 1 - noise / signal if signal > noise else 0.0
+        trust = signal / (signal + noise) if signal > 0 else 0.0
         return trust * (errors.sum() / spreads.sum()).fillna(0).to_numpy()
 
     def _smoothing_errors(self, gain: float) -> Errors:

@@ -197,8 +197,13 @@ def find_series_columns(cells: pd.DataFrame, roles: Roles, options: ReadOptions,
     if roles.aggregate == "count":
         target = _COUNT
     elif target is None:
-        if len(numeric) != 1:
-            raise InputError(f"{source_of(cells)}: which of {listing(cells.columns)} is to be forecast? Give --target.")
+        if not numeric:
+            raise InputError(
+                f"{source_of(cells)} has no column of numbers left to forecast. To forecast how many rows there are "
+                "at each time, give --aggregate count."
+            )
+        if len(numeric) > 1:
+            raise InputError(f"{source_of(cells)}: which of {listing(numeric)} is to be forecast? Give --target.")
         free.remove(target := numeric.pop())
     # In a log, the other numbers describe single events.
     takes_numbers = not covariates and roles.aggregate is None

@@ -18,10 +18,12 @@ from thetakit.kinds.forecast.scoring import by_series
 from thetakit.report import gradients, training
 from thetakit.report.blocks import Block, Chart, Section, Table, Text
 from thetakit.report.charts import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, WIDE, chart, new_axes, whole_ticks
+from thetakit.report.wording import distinct
 
 _INK = "#111827"
 _COLOURS = {"naive": GREY, "seasonal_naive": ORANGE, "linear": GREEN, "ets": PURPLE, "theta": RED}
-_TITLES = {"ets": "exponential smoothing", "theta": "Theta", "linear": "linear autoregression"}
+_TITLES = {"ets": "exponential smoothing (ETS)", "theta": "Theta", "linear": "linear autoregression"}
+_NAME_LENGTH = 48
 _HALF = (4.8, 2.6)
 _MOST_POINTS, _STEPS_IN_CLOSE_UP = 1500, 120
 _SERIES_DRAWN, _SERIES_LISTED, _STEPS_LISTED, _CURVES_DRAWN = 4, 10, 14, 8
@@ -102,13 +104,10 @@ def _outlook(page: _Page) -> Section:
         largest = f"These are the {len(shown)} largest of {panel.count:,} series. " if len(shown) < panel.count else ""
         return Section(title, [Text(f"{text} {largest}thetakit predict writes the numbers."), *charts])
     times = in_zone(outlook.times[0], details.zone)
-    rows = [
-        [
-            time_text(times[step]),
-            *(metric_value("", part[0, step]) for part in (outlook.predicted, outlook.low, outlook.high)),
-        ]
-        for step in range(min(details.horizon, _STEPS_LISTED))
-    ]
+    values = np.column_stack([outlook.predicted[0], outlook.low[0], outlook.high[0]])[:_STEPS_LISTED]
+    # Four digits of the largest, and every other to the same place.
+    decimals = max(3 - int(np.floor(np.log10(np.abs(values).max() or 1))), 0)
+    rows = [[time_text(times[step]), *(f"{value:z,.{decimals}f}" for value in row)] for step, row in enumerate(values)]
     caption = f"The first {len(rows)} steps. thetakit predict writes them all." if len(rows) < details.horizon else ""
     return Section(title, [Text(text), *charts, Table(["Time", "Forecast", "Low", "High"], rows, caption)])
 
@@ -129,15 +128,16 @@ def _totals_and_intervals(page: _Page) -> str:
 
 def _worst_series(page: _Page, test: HeldOut) -> Section:
     table = by_series(test)
+    worst = table.head(_SERIES_LISTED)
     # The forecast that MASE is scaled by.
     rule = "seasonal_naive" if "seasonal_naive" in test.baselines else "naive"
     rows = [
         [
-            str(row["series"]),
-            *(metric_value(name, defined(row[name])) for name in ("mase", "mae", f"{rule}_mae", "bias")),
+            name,
+            *(metric_value(metric, defined(row[metric])) for metric in ("mase", "mae", f"{rule}_mae", "bias")),
             f"{row['in_band']:.0%}",
         ]
-        for _, row in table.head(_SERIES_LISTED).iterrows()
+        for name, row in zip(distinct(worst["series"], _NAME_LENGTH), worst.to_dict("records"), strict=True)
     ]
     text = (
         f"The model has a smaller error than the {_title(rule)} forecast on "

@@ -148,8 +148,9 @@ def read_job(data: TableSource, request: ForecastRequest, options: TrainOptions,
             refuse_gaps_that_may_be_zeros(given)
         panel = given.observed()
         calendar = Calendar.of(panel.times, panel.owner)
+        has_gaps = (calendar.positions(panel.times, panel.owner)[panel.lasts] >= panel.lengths).any()
         _describe(given, columns, calendar)
-        if columns.gaps is None and (calendar.positions(panel.times, panel.owner)[panel.lasts] >= panel.lengths).any():
+        if columns.gaps is None and has_gaps:
             # These gaps passed as missing values, so those of later files do too.
             columns = replace(columns, gaps="repeat")
     forecaster.set_params(known=columns.known_inputs, series=columns.series[0] if len(columns.series) == 1 else None)
@@ -244,10 +245,12 @@ def _dataset(panel: Panel, is_test: np.ndarray | None) -> Dataset:
 def _describe(given: Panel, columns: SeriesColumns, calendar: Calendar) -> None:
     panel = given.observed()
     line = f"Read {len(panel):,} values of {columns.target!r}"
-    if columns.aggregate is not None:
+    if columns.aggregate in ("sum", "mean"):
         line += f", each the {columns.aggregate} of its rows,"
     if panel.names is not None:
-        line += f" in {panel.count:,} series (of {panel.lengths.min():,} to {panel.lengths.max():,} values)"
+        line += f" in {panel.count:,} series"
+    if np.ptp(panel.lengths):
+        line += f" (of {panel.lengths.min():,} to {panel.lengths.max():,} values)"
     line += f" from {panel.span()} in steps of {calendar}"
     for role, names in (("covariates", columns.covariates), ("known ahead", columns.known)):
         if names:
