@@ -101,7 +101,8 @@ class TestWithoutReports:
     def test_validation_scores_come_from_before_the_validation_data_was_learnt(self, tmp_path):
         table, changed = sales(), sales()
         changed.loc[310:, "sales"] += 1
-        settings = {"members": "ets"}
+        # Validation data chooses the weights, and the shift of a mean. Here there is neither.
+        settings = {"members": "ets", "point": "median"}
         runs = [
             thetakit.train_forecast(data, "sales", horizon=1, settings=settings, out=tmp_path / str(at))
             for at, data in enumerate((table, changed))
