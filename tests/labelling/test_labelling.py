@@ -49,8 +49,7 @@ class Person:
 
     def label_screens(self, count, n=10):
         for _ in range(count):
-            cards = self.get("screen", n=n)["cards"]
-            self.post("labels", labels={id: truth(id) for card in cards for id in (card["id"], *card["relatives"])})
+            self.post("labels", labels={each["id"]: truth(each["id"]) for each in self.get("next", n=n)["pictures"]})
 
     def classes(self):
         return {each["name"]: each["count"] for each in self.get("state")["classes"]}
@@ -137,6 +136,7 @@ def test_a_large_group_is_no_likelier_to_be_drawn_than_a_lone_picture():
 def test_copies_are_labelled_together_and_share_a_side(sitting, photos):
     for number in range(30):
         shutil.copy(photos / f"{number:03}.png", photos / f"{number:03} copy.png")
+    tinted(40).save(photos / "040.bmp")
     with sitting(embed=False) as person:
         # Before any embedding, nothing is known of the copies.
         early = [f"{number:03}{ending}.png" for number in range(20) for ending in ("", " copy")]
@@ -149,10 +149,13 @@ def test_copies_are_labelled_together_and_share_a_side(sitting, photos):
         person.embed()
         person.post("labels", labels={"020.png": "blue"})
         assert saved_labels(person.file)["020 copy.png"] == "blue"
-        assert sum(len(card["relatives"]) for card in person.get("screen", n=100)["cards"]) == 9
+        cards = person.get("screen", n=100)["cards"]
+        assert sum(card["files"] == 2 for card in cards) == 9
+        # A copy that was saved anew is shown, beside its original.
+        assert np.diff([place for place, card in enumerate(cards) if card["id"].startswith("040")]).tolist() == [1]
         person.label_screens(1, n=100)
     table = pd.read_csv(photos / "labels.csv")
-    assert len(table) == 90 and set(table.split) == {"train", "test"}
+    assert len(table) == 91 and set(table.split) == {"train", "test"}
     assert (table.groupby(table.path.str[:3]).split.nunique() == 1).all()
 
 
@@ -183,6 +186,8 @@ def test_a_stale_tab_neither_overwrites_nor_undoes_the_work_of_another(sitting, 
         person.post("labels", labels={"002.png": "red"})
         person.post("undo", ticket=stale["ticket"])
         assert saved_labels(person.file) == {"000.png": "red", "002.png": "red"}
+        person.client.headers["X-Pile"] = person.get("state")["pile"][::-1]
+        assert "now serves other pictures" in person.refusal("labels", labels={"000.png": "green"})
 
 
 def test_edits_by_hand_are_taken_in_and_a_broken_file_is_not_overwritten(sitting, photos):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import httpx
 from playwright.sync_api import expect
 
-from tests.labelling.piles import saved_labels, saved_rows, truth, write_pile
+from tests.labelling.piles import saved_labels, saved_rows, tinted, truth, write_pile
 
 NAMES = {"red": "=red", "green": "<img src=x>", "blue": "blue"}
 KEYS = {"red": "1", "green": "2", "blue": "3"}
@@ -122,3 +122,19 @@ def test_from_a_pile_to_a_model(browser, backbone, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         assert "Confusion matrix" in httpx.get(f"{address}run/report").text
     assert errors == []
+
+
+def test_related_pictures_are_seen_and_labelled_with_one_key(browser, backbone, tmp_path):
+    photos = write_pile(tmp_path / "photos", 2)
+    for number in range(2):
+        tinted(number).save(photos / f"{number:03}.bmp")
+    with command(photos, backbone) as address:
+        page = browser.new_page()
+        page.goto(address)
+        settled(page)
+        page.keyboard.type("nred\n")
+        expect(page.locator("#embedding")).to_be_hidden()
+        shown = press(page, "Enter")
+        expect(page.locator(".card.cursor")).to_have_count(2)
+        press(page, "1", " ", "1", "Escape")
+    assert shown[0][:3] == shown[1][:3] and list(saved_labels(photos / "labels.csv")) == shown[:3]

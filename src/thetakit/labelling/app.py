@@ -5,7 +5,7 @@ from collections import Counter
 from importlib.resources import files
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, FastAPI, HTTPException, Query, Request
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request
 from fastapi.responses import FileResponse, JSONResponse, Response
 from pydantic import BaseModel
 
@@ -54,7 +54,12 @@ class Ticket(BaseModel):
 
 
 def create_app(session: Session, embedding: BackgroundEmbedding, training: Training, notices: list[str]) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+    async def refuse_another_pile(x_pile: Annotated[str, Header()] = "") -> None:
+        """A tab may outlive its command, and the next one at this address may have other photos of the same names."""
+        if x_pile and x_pile != session.pile.identity:
+            raise HTTPException(409, "This address now serves other pictures. Reload the page.")
+
+    app = FastAPI(openapi_url=None, dependencies=[Depends(refuse_another_pile)])
     app.add_middleware(UploadLimits, megabytes=_MAX_REQUEST_MB)
     add_page(app, (files("thetakit.labelling") / "page.html").read_text(encoding="utf-8"), "thetakit.labelling")
     app.include_router(_state_routes(session, embedding, training, notices), prefix="/api")
@@ -82,6 +87,7 @@ def _state_routes(
         counts, checks = Counter(now.codes.tolist()), Counter(now.codes[now.in_check_set].tolist())
         return {
             "name": shown(pile.data.resolve().name),
+            "pile": pile.identity,
             "file": shown(pile.labels_file),
             "aspect": shape.width / shape.height,
             "revision": now.revision,

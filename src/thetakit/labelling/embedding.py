@@ -92,7 +92,8 @@ class BackgroundEmbedding:
         # Labelled pictures come first, so that yesterday's model is soon back. The rest come as a growing sample.
         order = generator(0, "embedding").permutation(count)
         order = order[np.argsort(~self._session.snapshot().labelled[order], kind="stable")]
-        table, causes = FeatureTable(count, embedding.encoder.layout.groups), {}
+        table = FeatureTable(count, embedding.encoder.layout.groups)
+        causes: dict[str, str] = {}
         size = max(_LEAST_BATCH, _PICTURES_A_THREAD * thread_count())
         for start in range(0, count, size):
             rows = order[start : start + size]

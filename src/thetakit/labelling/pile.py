@@ -1,6 +1,7 @@
 """The pictures to label, and the labels that they come with."""
 
 import glob
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -40,6 +41,11 @@ class Pile:
     @cached_property
     def row_of(self) -> dict[str, int]:
         return {id: row for row, id in enumerate(self.ids)}
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for the same pictures under the same labels file, on any day."""
+        return hashlib.sha256(ascii([self.labels_file.resolve(), self.ids]).encode()).hexdigest()
 
     def groups(self, related: np.ndarray | None = None) -> np.ndarray:
         """Numbers that join the `related` pictures, and those of a group that the data names, such as a patient."""

@@ -19,7 +19,8 @@ _FEWEST_LABELS = 5
 # One-sided, at 95%.
 _STANDARD_ERRORS = 1.645
 # A doubling of the labels that adds less accuracy than this is hardly worth the work.
-_SMALL_GAIN = 0.02
+_SMALL_GAIN = 0.03
+_FEWEST_CHECKS_FOR_LEVEL = 50
 
 
 @dataclass(frozen=True)
@@ -77,4 +78,6 @@ def _outlook(hits: list[np.ndarray], groups: np.ndarray) -> Outlook:
     reach = _STANDARD_ERRORS * np.sqrt(np.square(sums).sum() + 0.25) / len(gains)
     if gains.mean() > reach:
         return "rising"
-    return "level" if gains.mean() + reach < _SMALL_GAIN else "unclear"
+    # A loss is chance, and no further proof of a level.
+    is_level = len(gains) >= _FEWEST_CHECKS_FOR_LEVEL and max(gains.mean(), 0) + reach < _SMALL_GAIN
+    return "level" if is_level else "unclear"

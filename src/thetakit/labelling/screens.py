@@ -1,6 +1,6 @@
 """Which pictures each view of the page shows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -16,7 +16,8 @@ Shown = Literal["all", "class", "check", "skipped", "excluded"]
 
 # Of a larger pile, each screen is chosen from a new sample.
 _MOST_CONSIDERED = 20_000
-_MOST_RELATIVES = 100
+# The frames of one video must leave room for others. The rest come later.
+_GROUP_ON_A_SCREEN = 4
 # The chance that a label is wrong. A look costs little, and pictures that were chosen for being hard give low chances.
 _WORTH_A_LOOK = 0.2
 
@@ -29,8 +30,10 @@ class Card:
     check: bool
     suggested: str | None = None
     confidence: float | None = None
-    # The ids of the pictures that are labelled together with it.
-    relatives: list[str] = field(default_factory=list)
+    # Equal for related pictures, which the page labels together.
+    group: int | None = None
+    # How many identical files it stands for.
+    files: int = 1
     # Why the review shows it.
     doubt: Literal["label", "outlier"] | None = None
 
@@ -49,10 +52,11 @@ def card_of(now: Snapshot, row: int) -> Card:
 def next_screen(now: Snapshot, count: int, order: Order = "useful") -> Screen:
     """Check pictures first, and then the others, grouped by the class that the model proposes."""
     is_check, drawn = now.waiting & now.in_check_set, now.check_set.drawn
-    checks = _one_of_each_group(now, np.r_[drawn[is_check[drawn]], np.flatnonzero(is_check)])
+    first_checks = _one_of_each(np.r_[drawn[is_check[drawn]], np.flatnonzero(is_check)], now.features.related)
+    checks = _with_relatives(now, first_checks[:count], count)
     due = min(len(checks), checks_due(count, (now.labelled & now.in_check_set).sum(), now.labelled.sum()))
-    others = _chosen(now, count - due, order)
-    cards = [_with_relatives(now, row) for row in checks[: count - len(others)]]
+    others = _with_relatives(now, _chosen(now, count - due, order), count - due)
+    cards = [_waiting_card(now, row) for row in checks[: count - len(others)]]
     return Screen(cards + _with_proposals(now, others), int(now.waiting.sum()))
 
 
@@ -81,7 +85,7 @@ def browse_screen(now: Snapshot, count: int, start: int, show: Shown, label: str
     if search := search.strip().casefold():
         rows = rows[[search in now.pile.ids[row].casefold() for row in rows.tolist()]]
     rows = rows[np.argsort(np.where(now.labelled[rows], now.codes[rows], len(now.classes)), kind="stable")]
-    return Screen([card_of(now, row) for row in rows[start : start + count]], len(rows))
+    return Screen([card_of(now, row) for row in rows[start : start + count].tolist()], len(rows))
 
 
 def look_alikes_screen(now: Snapshot, count: int, row: int) -> Screen:
@@ -93,7 +97,7 @@ def look_alikes_screen(now: Snapshot, count: int, row: int) -> Screen:
     is_relative = features.related == features.related[row]
     rows = np.flatnonzero(is_relative | (features.embedded & ~now.in_check_set & (now.statuses != "excluded")))
     rows = rows[np.lexsort((-nearness[rows], ~is_relative[rows], rows != row))[:count]]
-    return Screen([card_of(now, each) for each in rows], len(rows))
+    return Screen([card_of(now, each) for each in rows.tolist()], len(rows))
 
 
 def _doubted_labels(now: Snapshot) -> dict[int, Card]:
@@ -113,7 +117,7 @@ def _doubted_labels(now: Snapshot) -> dict[int, Card]:
 def _chosen(now: Snapshot, count: int, order: Order) -> np.ndarray:
     features = now.features
     rows = generator(0, "screen", len(now.listed)).permutation(np.flatnonzero(now.waiting & ~now.in_check_set))
-    pool = _one_of_each_group(now, rows[features.embedded[rows]][:_MOST_CONSIDERED])
+    pool = _one_of_each(rows[features.embedded[rows]][:_MOST_CONSIDERED], features.related)
     if len(pool) > count > 0:
         points = features.points[pool]
         uncertainty = np.ones(len(pool)) if now.model is None else uncertainty_of(now.model.probabilities(points))
@@ -125,24 +129,40 @@ def _chosen(now: Snapshot, count: int, order: Order) -> np.ndarray:
     return np.r_[pool, rows[~features.embedded[rows]]][:count]
 
 
+def _with_relatives(now: Snapshot, rows: np.ndarray, count: int) -> np.ndarray:
+    """Each of `rows` and then its relatives, up to `count` in all.
+
+    Only an identical file goes unseen: two views of one part may well differ in the defect that is to be labelled.
+    """
+    related, most = now.features.related, max(_GROUP_ON_A_SCREEN, count // max(len(rows), 1))
+    candidates = np.flatnonzero(now.waiting & np.isin(related, related[rows]))
+    groups = [rows[:0]]
+    for row in rows:
+        is_relative = (related[candidates] == related[row]) & (now.in_check_set[candidates] == now.in_check_set[row])
+        groups.append(_one_of_each(np.r_[row, candidates[is_relative]], now.features.contents)[:most])
+    return np.concatenate(groups)[:count]
+
+
 def _with_proposals(now: Snapshot, rows: np.ndarray) -> list[Card]:
     if now.model is None:
-        return [_with_relatives(now, row) for row in rows]
-    known = rows[now.features.embedded[rows]]
+        return [_waiting_card(now, row) for row in rows]
+    known, unknown = rows[now.features.embedded[rows]], rows[~now.features.embedded[rows]]
     chances = now.model.probabilities(now.features.points[known])
     codes, confidences = now.model.classes[chances.argmax(axis=1)], chances.max(axis=1)
+    # Within a class the surest come first, and relatives stay side by side.
+    _, firsts, groups = np.unique(now.features.related[known], return_index=True, return_inverse=True)
     proposed = [
-        replace(_with_relatives(now, known[at]), suggested=now.classes[codes[at]], confidence=float(confidences[at]))
-        for at in np.lexsort((-confidences, codes))
+        replace(_waiting_card(now, known[at]), suggested=now.classes[codes[at]], confidence=float(confidences[at]))
+        for at in np.lexsort((groups, -confidences[firsts][groups], codes))
     ]
-    return [*(card_of(now, row) for row in rows[~now.features.embedded[rows]]), *proposed]
+    return [*(_waiting_card(now, row) for row in unknown), *proposed]
 
 
-def _one_of_each_group(now: Snapshot, rows: np.ndarray) -> np.ndarray:
-    return rows[np.sort(np.unique(now.features.related[rows], return_index=True)[1])]
+def _waiting_card(now: Snapshot, row: int) -> Card:
+    files = int((now.waiting & (now.features.contents == now.features.contents[row])).sum())
+    return replace(card_of(now, row), group=int(now.features.related[row]), files=files)
 
 
-def _with_relatives(now: Snapshot, row: int) -> Card:
-    group = np.flatnonzero(now.features.related == now.features.related[row])
-    group = group[now.waiting[group] & (now.in_check_set[group] == now.in_check_set[row]) & (group != row)]
-    return replace(card_of(now, row), relatives=[now.pile.ids[each] for each in group[:_MOST_RELATIVES]])
+def _one_of_each(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The first of `rows` in each group."""
+    return rows[np.sort(np.unique(groups[rows], return_index=True)[1])]

@@ -121,15 +121,17 @@ class Session:
         return Saved(ticket, self.cards(decisions | changed), sorted(conflicts))
 
     def _copies_of(self, changed: Mapping[str, Row], now: Snapshot) -> dict[str, Row]:
-        """Files with the same content share a new label, unless the person had already set them apart."""
+        """Files with the same content share a decision, unless they differed before it or one is being taken out."""
         contents, ids, store = now.features.contents, self.pile.ids, self._store
-        labelled = {
-            (contents[self.pile.row_of[id]], store.row(id).decision): row for id, row in changed.items() if row.label
+        decided = {
+            (contents[self.pile.row_of[id]], store.row(id).decision): row
+            for id, row in changed.items()
+            if row.label or not store.row(id).label
         }
         copies = {}
-        for at in np.flatnonzero(np.isin(contents, [content for content, _ in labelled])):
+        for at in np.flatnonzero(np.isin(contents, [content for content, _ in decided])):
             row = store.row(ids[at])
-            if like := labelled.get((contents[at], row.decision)):
+            if like := decided.get((contents[at], row.decision)):
                 copies[row.path] = replace(row, label=like.label, status=like.status)
         return copies
 

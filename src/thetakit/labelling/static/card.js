@@ -1,10 +1,9 @@
 // One picture in the grid, with its label or what the model proposes.
 
-import { counted, element, percent } from "./dom.js";
+import { element, percent } from "./dom.js";
 import { paint } from "./palette.js";
 import { pictureUrl } from "./server.js";
 
-const RELATIVES_SHOWN = 3;
 const STATUS_WORDS = { skipped: "Skipped", excluded: "Excluded" };
 
 export const isOpen = (card) => !card.label && !card.status;
@@ -18,11 +17,16 @@ export function caption(card) {
   return card.check ? "Check" : "No label";
 }
 
-export function buildCard(card, side) {
+// Whether one key should label both.
+export const goTogether = (first, second) =>
+  first.group !== null && first.group === second.group && first.suggested === second.suggested;
+
+export function buildCard(card, side, hasRelatives) {
   const picture = element("img", { src: pictureUrl(card.id, side), alt: "", draggable: false });
   const frame = element("div", { className: "frame" }, picture);
   picture.onerror = () => picture.replaceWith(element("span", { className: "quiet small" }, "Cannot be shown"));
-  if (card.relatives.length) frame.append(relatives(card));
+  const notes = [hasRelatives && "related", card.files > 1 && `${card.files} identical files`].filter(Boolean);
+  if (notes.length) frame.append(element("span", { className: "note" }, notes.join(", ")));
   frame.append(element("div", { className: "tools", ariaHidden: "true" }, tool("zoom", "Zoom"), tool("alike", "Look-alikes")));
   const band = element("div", { className: "band" }, element("b"), element("span"));
   return element("div", { role: "option", title: card.id }, band, frame);
@@ -53,10 +57,4 @@ function tool(command, title) {
   const made = element("span", {}, title);
   made.dataset.command = command;
   return made;
-}
-
-function relatives(card) {
-  const small = card.relatives.slice(0, RELATIVES_SHOWN).map((id) => element("img", { src: pictureUrl(id, 96), alt: "" }));
-  const title = `With ${counted(card.relatives.length, "related picture")}. Press L to see them and label them apart.`;
-  return element("div", { className: "relatives", title }, ...small, `+${card.relatives.length}`);
 }

@@ -11,6 +11,8 @@ import * as views from "./views.js";
 const steps = JSON.parse(sessionStorage.getItem("tickets") ?? "[]").map((ticket) => ({ ticket }));
 // The cards whose change is on its way to the disk.
 const pending = new Set();
+// While the next screen loads, a key would land on a picture that the person has finished with.
+let isLeaving = false;
 
 export const giveLabel = (name) => changeChosen((cards) => postLabels(cards, () => name));
 export const giveStatus = (status) => changeChosen((cards) => postStatus(cards, status));
@@ -22,12 +24,12 @@ export const removeClass = (name) => changeClasses("classes/remove", { name });
 // Accept what the screen still proposes, or keep what it still doubts, and go on.
 export function proceed(step) {
   const shown = grid.cards;
-  const waiting = () => shown.filter(views.view === "review" ? isDoubted : isProposed);
-  const some = waiting().filter((card) => !pending.has(card));
-  if (!some.length) return enqueue(() => grid.cards === shown && views.nextScreen(step));
-  if (!grid.ensureSeen(some)) return;
+  const some = shown.filter(views.view === "review" ? isDoubted : isProposed).filter((card) => !pending.has(card));
+  if (isLeaving || (some.length && !grid.ensureSeen(some))) return;
   const send = (cards) => (cards[0].doubt ? postStatus(cards, "kept") : postLabels(cards, (card) => card.suggested));
-  change(some, send, () => grid.cards === shown && views.nextScreen(step));
+  const leave = () => grid.cards === shown && views.nextScreen(step);
+  isLeaving = true;
+  (some.length ? change(some, send, leave) : enqueue(leave)).finally(() => (isLeaving = false));
 }
 
 export function undo() {
@@ -46,7 +48,7 @@ export function undo() {
 
 function changeChosen(send) {
   const cards = grid.chosen();
-  if (!cards.length) return;
+  if (!cards.length || isLeaving) return;
   change(cards, send);
   grid.advance((card) => !pending.has(card) && (views.view === "browse" || isOpen(card) || isDoubted(card)));
 }
@@ -55,13 +57,13 @@ function change(cards, send, then = () => {}) {
   const screen = views.snapshot();
   cards.forEach((card) => pending.add(card));
   const release = () => cards.forEach((card) => pending.delete(card));
-  save(
+  return save(
     () => send(cards).finally(release),
     (answer) => {
       remember(answer.ticket, screen);
       views.updateCards(answer.cards);
       if (answer.conflicts.length) {
-        toast(`${counted(answer.conflicts.length, "picture")} had been changed elsewhere, and stayed as they were.`);
+        toast(`Left alone, because changed elsewhere meanwhile: ${counted(answer.conflicts.length, "picture")}.`);
       }
       return then();
     },
@@ -77,7 +79,7 @@ function postLabels(cards, labelOf) {
 }
 
 function byId(cards, valueOf) {
-  return Object.fromEntries(cards.flatMap((card) => [card.id, ...card.relatives].map((id) => [id, valueOf(card)])));
+  return Object.fromEntries(cards.map((card) => [card.id, valueOf(card)]));
 }
 
 function changeClasses(route, body) {

@@ -23,7 +23,7 @@ export function drawClasses() {
   $("#class-names").replaceChildren(...state.classes.map(({ name }) => element("option", { value: name })));
   $("#quick-classes").replaceChildren(
     ...state.classes.map(({ name }) => labelButton(name)),
-    element("button", { onclick: openPicker }, "+ Class"),
+    element("button", { onclick: openPicker }, state.classes.length ? "Other…" : "Name its class…"),
   );
 }
 

@@ -1,15 +1,15 @@
 // The grid of pictures: its layout, the cursor and the selection.
 
-import { buildCard, updateCard } from "./card.js";
+import { buildCard, goTogether, isOpen, updateCard } from "./card.js";
 import { $, clamp } from "./dom.js";
 import { state } from "./server.js";
 
 const grid = $("#grid");
 // The side of a square with a picture's area.
-const SIZES = [90, 115, 145, 190, 250, 340];
+const SIZES = [80, 105, 145, 200, 300, 520];
 const GAP = 8;
 const BAND = 26;
-const LEAST_SCREENFUL = 8;
+const LEAST_SCREENFUL = 4;
 
 let size = clamp(Number(localStorage.getItem("size") ?? 2), 0, SIZES.length - 1);
 let columns = 1;
@@ -25,19 +25,28 @@ const watcher = new IntersectionObserver(
 
 export let cards = [];
 export const current = () => cards[cursor];
-export const chosen = () => (selected.size ? [...selected].map((place) => cards[place]) : cards.slice(cursor, cursor + 1));
+export const chosen = () => (selected.size ? [...selected] : underCursor()).map((place) => cards[place]);
 export const hasSelection = () => selected.size > 0;
+
+// On the first of several related pictures, the cursor takes in the others. The zoom shows only one.
+function underCursor() {
+  const card = current();
+  if (!card) return [];
+  const run = [...cards.keys()].filter((place) => goTogether(card, cards[place]) && isOpen(cards[place]));
+  return run[0] === cursor && !selected.size && !$("#zoom").open ? run : [cursor];
+}
 
 // Lays the grid out for the window, and returns how many pictures fit without scrolling.
 export function fit() {
   const aspect = clamp(state.aspect, 0.6, 2);
   const { clientWidth, clientHeight } = $("#stage");
   const [width, height] = [clientWidth - GAP, clientHeight - GAP];
-  columns = Math.max(1, Math.round(width / (SIZES[size] * Math.sqrt(aspect) + GAP)));
-  const natural = (width / columns - GAP) / aspect;
-  const rows = Math.max(1, Math.floor(height / (natural + BAND + GAP) + 0.3));
+  // Whole rows fill the height, and a row is made lower only a little to fit one more.
+  const rows = Math.max(1, Math.floor(height / (SIZES[size] / Math.sqrt(aspect) + BAND + GAP) + 0.35));
+  const pictureHeight = Math.max(SIZES[0] / 2, Math.floor(height / rows) - BAND - GAP);
+  columns = Math.max(1, Math.round(width / (pictureHeight * aspect + GAP)));
   grid.style.setProperty("--columns", columns);
-  grid.style.setProperty("--picture-height", `${Math.floor(Math.min(natural, height / rows - BAND - GAP))}px`);
+  grid.style.setProperty("--picture-height", `${pictureHeight}px`);
   return columns * Math.max(rows, Math.ceil(LEAST_SCREENFUL / columns));
 }
 
@@ -51,7 +60,8 @@ export function show(shown) {
   cards = shown;
   watcher.disconnect();
   seen.clear();
-  grid.replaceChildren(...cards.map((card) => buildCard(card, Math.min(side, 1024))));
+  const hasRelatives = (card) => cards.some((other) => other !== card && goTogether(card, other));
+  grid.replaceChildren(...cards.map((card) => buildCard(card, Math.min(side, 1024), hasRelatives(card))));
   [...grid.children].forEach((node, place) => {
     node.id = `card-${place}`;
     watcher.observe(node);
@@ -62,9 +72,10 @@ export function show(shown) {
 }
 
 export function redraw() {
+  const marked = underCursor();
   [...grid.children].forEach((node, place) => {
     updateCard(node, cards[place]);
-    node.classList.toggle("cursor", place === cursor);
+    node.classList.toggle("cursor", marked.includes(place));
     node.ariaSelected = String(selected.has(place));
   });
   grid.setAttribute("aria-activedescendant", grid.children[cursor]?.id ?? "");

@@ -20,13 +20,11 @@ async function poll() {
   const { revision, embedding } = state;
   try {
     await refreshState();
+    const hasNews = state.revision !== revision || state.embedding.stage !== embedding?.stage;
+    if (isCutOff || (hasNews && !grid.cards.length)) await views.reload();
+    else if (hasNews) await views.refreshCards();
     if (isCutOff) clearFailure();
     isCutOff = false;
-    if (!grid.cards.length && (state.revision !== revision || state.embedding.stage !== embedding?.stage)) {
-      await views.reload();
-    } else if (state.revision !== revision) {
-      await views.refreshCards();
-    }
   } catch (error) {
     isCutOff = true;
     showFailure("Nothing can be saved now.", error);

@@ -8,7 +8,7 @@ const MARGIN = { left: 36, right: 6, top: 8, bottom: 20 };
 const OUTLOOKS = {
   rising: "More labels are still helping.",
   level: "The score has levelled off. More labels will add little.",
-  unclear: "It is too early to tell whether more labels would help.",
+  unclear: "The check set cannot tell yet whether more labels would help.",
 };
 
 export async function drawScore() {

@@ -1,14 +1,13 @@
 // Requests to `thetakit label`, and what the page knows of its state.
 
 const listeners = [];
-export const state = { revision: null, classes: [] };
+export const state = { pile: "", revision: null, classes: [] };
 
 export const pictureUrl = (id, side) => `api/picture?${new URLSearchParams({ id, side })}`;
 export const get = (route, query = {}) => request(`api/${route}?${new URLSearchParams(query)}`);
 
 export function post(route, body = {}) {
-  const headers = { "Content-Type": "application/json" };
-  return request(`api/${route}`, { method: "POST", headers, body: JSON.stringify(body) });
+  return request(`api/${route}`, { method: "POST", body: JSON.stringify(body) });
 }
 
 export function onState(listener) {
@@ -21,7 +20,8 @@ export async function refreshState() {
 }
 
 async function request(url, options) {
-  const response = await fetch(url, options).catch(() => {
+  const headers = { "Content-Type": "application/json", "X-Pile": state.pile };
+  const response = await fetch(url, { headers, ...options }).catch(() => {
     throw new Error("thetakit does not answer. If it has stopped, run the same command again.");
   });
   const answer = await response.json().catch(() => ({}));

@@ -24,12 +24,12 @@ const VIEWS = {
       return "Point at a picture or use the arrows, and press its class’s key.";
     },
     empty: () => ["Nothing is left to label", "Look over the labels under Review, and then train a model. Skipped pictures are under Browse."],
-    proceed: () => (grid.cards.some(isProposed) ? `Accept ${number(toAccept().length)}` : "Next"),
+    proceed: () => (grid.cards.some(isProposed) ? `Accept ${number(grid.cards.filter(isProposed).length)}` : "Next"),
   },
   review: {
     fetch: (n) => get("review", { n }),
     title: () => (total ? `${counted(total, "picture")} worth a second look` : "Review"),
-    hint: () => "The other pictures contradict these labels, or are unlike these pictures. Keep, change or exclude each.",
+    hint: () => "These labels look wrong, or their pictures are unusual. Keep, change or exclude each.",
     empty() {
       if (state.embedding.stage !== "done") return ["The review is not ready", "It needs all the pictures to be embedded."];
       return ["Nothing looks wrong", "No label is contradicted by the others, and no picture stands out."];
@@ -54,8 +54,6 @@ const VIEWS = {
     proceed: () => "Back",
   },
 };
-
-export const toAccept = () => grid.cards.filter(isProposed).flatMap((card) => [card.id, ...card.relatives]);
 
 export async function open(name, from = 0) {
   const answer = await VIEWS[name].fetch(grid.fit(), from);
@@ -97,7 +95,7 @@ export async function restore(screen) {
 
 // The same pictures in the same places, with the labels that they have now.
 export async function refreshCards() {
-  const ids = grid.cards.flatMap((card) => [card.id, ...card.relatives]);
+  const ids = grid.cards.map((card) => card.id);
   updateCards((await post("cards", { ids })).cards);
 }
 
@@ -107,9 +105,6 @@ export function updateCards(fresh) {
     const { label, status, check } = byId.get(card.id) ?? card;
     Object.assign(card, { label, status, check });
     if (!state.classes.some(({ name }) => name === card.suggested) || check) card.suggested = null;
-    // A relative that was given a label of its own no longer follows this card.
-    const follows = (relative = card) => relative.label === label && relative.status === status;
-    card.relatives = card.relatives.filter((id) => follows(byId.get(id)));
   }
   grid.redraw();
 }

@@ -17,9 +17,8 @@ export function toggleZoom() {
   if (dialog.open) return dialog.close();
   if (!grid.current()) return;
   // A key must label the picture that is seen, and no others behind it.
-  grid.deselect();
   dialog.showModal();
-  draw();
+  grid.deselect();
 }
 
 // `x` and `y` are the place to look at, as shares of the frame.
@@ -51,4 +50,5 @@ frame.onclick = (event) => {
   magnify(!isMagnified(), (event.clientX - left) / width, (event.clientY - top) / height);
 };
 $("#grid").addEventListener("redraw", draw);
+dialog.addEventListener("close", grid.redraw);
 $("#grid").ondblclick = toggleZoom;
