@@ -68,7 +68,7 @@ def sequences():
 def forecast():
     hours = pd.read_csv(data_path("sequences/ETTh1.csv"))
     flags = "--target=OT", "--horizon=24"
-    _grow("forecast (gru)", len(hours) // 10, lambda count, folder: _as_csv(hours[:count], folder), *flags)
+    _grow("forecast", len(hours) // 10, lambda count, folder: _as_csv(hours[:count], folder), *flags)
 
 
 BENCHMARKS = [images, table, ratings, sequences, forecast]

@@ -14,7 +14,7 @@ from thetakit.pipeline.options import TrainOptions
 PROMISED = Path(__file__).parent / "public_surface.txt"
 DOCS = Path(__file__).parents[1] / "docs"
 PACKAGES = ["thetakit", *(f"thetakit.{name}" for name in ("linear", "factor", "neural", "augment", "metrics", "style"))]
-PACKAGES.append("thetakit.serve")
+PACKAGES += ["thetakit.forecasting", "thetakit.serve"]
 
 # Other methods without an underscore are how thetakit's packages talk to one another, and are not promised.
 FOR_USERS = {
