@@ -36,8 +36,8 @@ class ReadOptions:
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
         options, others = cls.split_from(keywords)
-        for name in others:
-            raise unknown_name("option", name, [field.name for field in fields(cls)])
+        if others:
+            raise unknown_name("option", next(iter(others)), [field.name for field in fields(cls)])
         return options
 
     @classmethod

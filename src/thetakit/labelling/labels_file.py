@@ -16,7 +16,7 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing
 from thetakit.data.columns import cell_error, fold, unify_labels
 from thetakit.data.dataset import TEST, TRAIN, VALIDATION
-from thetakit.io.images.parts import PART_OF_NAME
+from thetakit.io.naming import PART_OF_NAME
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import read_cells
 from thetakit.runs.destination import check_not_read_only

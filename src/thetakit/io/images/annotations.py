@@ -15,11 +15,11 @@ import pandas as pd
 from thetakit.core.errors import InputError
 from thetakit.io.images.file_names import offered_patterns
 from thetakit.io.images.listing import Listing, class_folders
-from thetakit.io.images.parts import part_in
 from thetakit.io.images.picture import is_picture_name
 from thetakit.io.images.request import Request
 from thetakit.io.images.source import shown
-from thetakit.io.images.table_labels import LABEL_COLUMNS, named
+from thetakit.io.images.table_labels import LABEL_COLUMNS, columns_named
+from thetakit.io.naming import part_in
 
 # Under these keys tools keep the labels of a whole picture, and under the others a region of it.
 _LABEL_KEYS = ("result", "value", "choices", "taxonomy", "rating", "number", "label", "labels", "name")
@@ -35,7 +35,7 @@ _FILES_TRIED = 500
 _LEAST_SHARE_MARKED = 0.6
 
 
-class Regions(InputError):
+class DetectionExport(InputError):
     """Labels for parts of pictures. Beside class folders, that is no error."""
 
     def __init__(self, name: object, patterns: Sequence[str] = ()) -> None:
@@ -59,12 +59,12 @@ def refuse_regions(found: Listing, request: Request) -> None:
         files = [found.root / file for file in found.others if Path(file).stem in paired]
         # A picture without an object has an empty file.
         if any(_REGIONS.search(_start_of(file)) for file in files[:: len(files) // _FILES_TRIED + 1]):
-            raise Regions(found.path, offered_patterns(found))
+            raise DetectionExport(found.path, offered_patterns(found))
 
 
 def lists_boxes(columns: pd.DataFrame, ids: pd.Series) -> bool:
     """Whether a table has a row for each box, or a picture's boxes in one cell."""
-    if not ids.is_unique and named(columns, _BOX_COLUMNS):
+    if not ids.is_unique and columns_named(columns, _BOX_COLUMNS):
         return True
     cells = columns.iloc[:, 0].dropna().head(50).astype(str)
     # Unlike five classes of a picture, boxes hardly ever repeat.
@@ -77,7 +77,7 @@ def json_table(content: object, path: Path, request: Request) -> pd.DataFrame:
             return pd.DataFrame(_label_studio_rows(content, keep_all=request.keep_unlabelled or not request.labelled))
         case {"images": list(images), "annotations": list(annotations), "categories": list(categories)}:
             if any(annotation.get("bbox") or annotation.get("segmentation") for annotation in annotations):
-                raise Regions(path)
+                raise DetectionExport(path)
             files = {image["id"]: image["file_name"] for image in images}
             names = {category["id"]: category["name"] for category in categories}
             rows = [(files[each["image_id"]], names[each["category_id"]]) for each in annotations]
@@ -106,7 +106,7 @@ def cvat_table(text: str, path: Path) -> pd.DataFrame:
         for tag in image.iterfind("tag")
     ]
     if not rows and any(root.find(shape) is not None for shape in ("image/*", "track", "object")):
-        raise Regions(path)
+        raise DetectionExport(path)
     frame = pd.DataFrame(rows, columns=["path", "label", "split"])
     return frame if all(part_in(row["split"] or "") is not None for row in rows) else frame.drop(columns="split")
 
@@ -132,7 +132,7 @@ def plain_labels(column: pd.Series) -> pd.Series:
 def _is_by_column(content: dict[str, object]) -> bool:
     """As pandas saves a table by default, or as a program saves its two lists."""
     lengths = {len(cells) if isinstance(cells, list | dict) else 0 for cells in content.values()}
-    return len(content) > 1 and len(lengths) == 1 and 0 not in lengths and bool(named(content, LABEL_COLUMNS))
+    return len(content) > 1 and len(lengths) == 1 and 0 not in lengths and bool(columns_named(content, LABEL_COLUMNS))
 
 
 def _label_studio_rows(tasks: Sequence[Any], *, keep_all: bool) -> Iterator[dict[str, object]]:
@@ -152,7 +152,7 @@ def _labels_in(value: object, source: str) -> Iterator[object]:
     elif not isinstance(value, dict):
         yield value
     elif not _REGION_KEYS.isdisjoint(value):
-        raise Regions(source)
+        raise DetectionExport(source)
     elif isinstance(paths := value.get("taxonomy"), list):
         yield from ("/".join(map(str, path)) for path in paths)
     else:

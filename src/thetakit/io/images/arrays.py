@@ -14,11 +14,11 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing
 from thetakit.core.pixels import as_batch
 from thetakit.data.dataset import TRAIN, LabelType
-from thetakit.io.images.parts import PART_OF_NAME
 from thetakit.io.images.picture import as_pictures, objects
 from thetakit.io.images.request import Request
 from thetakit.io.images.source import ImageSource, check_pixel_bytes, counted, from_arrays, shown
 from thetakit.io.images.table_labels import column_labels
+from thetakit.io.naming import PART_OF_NAME
 
 _CLASS_LISTS = ("classes", "class_names", "label_names", "target_names")
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets"}

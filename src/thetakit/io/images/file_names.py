@@ -9,9 +9,9 @@ from thetakit.core.progress import say
 from thetakit.data.columns import label_key
 from thetakit.io.images.catalogue import Catalogue
 from thetakit.io.images.listing import Listing
-from thetakit.io.images.parts import PART_OF_NAME, part_in
 from thetakit.io.images.request import Request
 from thetakit.io.images.source import shown
+from thetakit.io.naming import PART_OF_NAME, part_in
 
 # What numbers a picture, or tells of the camera or the program that saved it.
 _SERIAL = (

@@ -8,22 +8,22 @@ import numpy as np
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
 from thetakit.data.dataset import TRAIN
-from thetakit.io.images.annotations import Regions
+from thetakit.io.images.annotations import DetectionExport
 from thetakit.io.images.catalogue import Catalogue, stacked
 from thetakit.io.images.listing import TABLE_SUFFIXES, Listing, class_folders, is_folder_of_labels
-from thetakit.io.images.parts import PHOTO_WORDS, part_in, speaks_of_labels, words_of
 from thetakit.io.images.request import NoLabels, Request
 from thetakit.io.images.source import shown
 from thetakit.io.images.table import (
     NoPictures,
-    is_own_file,
+    is_from_label_command,
     open_table,
     with_folder_labels,
     with_labels,
     with_named_classes,
 )
-from thetakit.io.images.table_labels import LABEL_COLUMNS, named, sorts_like
+from thetakit.io.images.table_labels import LABEL_COLUMNS, columns_named, sorts_like
 from thetakit.io.images.table_paths import PictureIndex
+from thetakit.io.naming import PHOTO_WORDS, part_in, speaks_of_labels, words_of
 
 # Files that name pictures and hold no true labels: what thetakit and contests write, and credits.
 _OTHER_WORDS = {"submission", "predictions", "suspects", "suggestions", "license", "licence", "readme", "credits"}
@@ -49,7 +49,7 @@ def read_tables(found: Listing, request: Request, files: list[str]) -> Catalogue
     """The folder's pictures as the tables among `files` label them. None if none does, or class folders say as much."""
     if not files or not (tables := _opened(found, request, files)):
         return None
-    if own := [file for file, table in tables.items() if is_own_file(table)]:
+    if own := [file for file, table in tables.items() if is_from_label_command(table)]:
         tables = {file: tables[file] for file in own}
     parts = {file: part for file in tables if (part := part_in(found.inside(file))) is not None}
     if TRAIN in parts.values() and len(set(parts.values())) > 1:
@@ -85,7 +85,7 @@ def _opened(found: Listing, request: Request, files: list[str]) -> dict[str, Cat
             tables[file] = _placed(open_table(path, request, index), found, file, len(files))
         except NoPictures:
             continue
-        except Regions as error:
+        except DetectionExport as error:
             regions = error
         except InputError as error:
             if not _is_table(file):
@@ -170,10 +170,10 @@ def _beside_folders(table: Catalogue, found: Listing, request: Request) -> Catal
     has_roles = not {"split", "group", "time"}.isdisjoint(table.rows)
     frame = table.columns[table.free_columns(request)]
     is_named = request.target is not None and (not request.held_out or request.target in frame)
-    if is_named or is_own_file(table) or sum(part_in(name) is None for name in found.subfolders) < 2:
+    if is_named or is_from_label_command(table) or sum(part_in(name) is None for name in found.subfolders) < 2:
         return with_labels(table, request) or (_by_folders(table) if has_roles else None)
     folders = [found.inside(str(file)).partition("/")[0] for file in table.rows["id"]]
-    labels = named(frame.columns, LABEL_COLUMNS)
+    labels = columns_named(frame.columns, LABEL_COLUMNS)
     if len(set(folders)) > 1 and (same := [name for name in labels or frame if sorts_like(frame[name], folders)]):
         if has_roles:
             return with_labels(table, replace(request, target=same[0]))

@@ -13,10 +13,10 @@ from thetakit.io.images.catalogue import SUBFOLDERS, Catalogue, stacked
 from thetakit.io.images.file_names import offered_patterns
 from thetakit.io.images.folder_tables import read_tables, warn_of_unlabelled_part
 from thetakit.io.images.listing import Listing, may_be_a_class
-from thetakit.io.images.parts import PART_OF_NAME, part_in, words_of
 from thetakit.io.images.picture import content_key
 from thetakit.io.images.request import NoLabels, Request
 from thetakit.io.images.source import shown
+from thetakit.io.naming import PART_OF_NAME, part_in, words_of
 
 # Reads a folder inside, in whatever layout it has.
 Reader = Callable[[Listing, Request], Catalogue]

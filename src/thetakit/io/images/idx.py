@@ -15,9 +15,9 @@ from thetakit.core.errors import InputError, listing
 from thetakit.core.pixels import as_batch
 from thetakit.data.dataset import TRAIN, LabelType
 from thetakit.io.images.arrays import array_labels
-from thetakit.io.images.parts import part_in
 from thetakit.io.images.request import Request
 from thetakit.io.images.source import ImageSource, check_pixel_bytes, from_arrays
+from thetakit.io.naming import part_in
 
 IMAGES_NAME = re.compile(r"(?P<prefix>.*?)images[-._]idx[34](-ubyte)?(\.gz)?", re.IGNORECASE)
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

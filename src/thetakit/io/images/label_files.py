@@ -17,10 +17,10 @@ from thetakit.core.progress import say
 from thetakit.data.columns import label_text
 from thetakit.io.images.annotations import cvat_table, json_table
 from thetakit.io.images.cell_pictures import parquet_with_pictures
-from thetakit.io.images.parts import words_of
 from thetakit.io.images.picture import PICTURE_SUFFIXES, is_picture_name
 from thetakit.io.images.request import Request
 from thetakit.io.images.source import shown
+from thetakit.io.naming import words_of
 from thetakit.io.tabular.cells import open_bytes, read_cells
 from thetakit.io.tabular.delimited import as_text
 
@@ -40,7 +40,7 @@ def read_label_file(path: Path, request: Request) -> pd.DataFrame:
     return frame
 
 
-def with_class_names(labels: pd.Series, folders: list[Path], request: Request) -> tuple[pd.Series, tuple[Path, ...]]:
+def numbers_as_names(labels: pd.Series, folders: list[Path], request: Request) -> tuple[pd.Series, tuple[Path, ...]]:
     """Numbered classes under their names in a file such as classes.txt, in one of `folders`; and that file."""
     texts = labels.map(str, na_action="ignore")
     numbers = {text: label_text(text) for text in texts.dropna().unique()}

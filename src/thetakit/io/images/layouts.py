@@ -9,7 +9,7 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.data.columns import label_key
-from thetakit.io.images.annotations import Regions, refuse_regions
+from thetakit.io.images.annotations import DetectionExport, refuse_regions
 from thetakit.io.images.archives import ARCHIVE_SUFFIXES, unpacked
 from thetakit.io.images.arrays import read_memory, read_npz
 from thetakit.io.images.catalogue import Catalogue, stacked, to_source
@@ -26,10 +26,10 @@ from thetakit.io.images.folders import (
 from thetakit.io.images.idx import IMAGES_NAME, read_idx
 from thetakit.io.images.listing import LABEL_SUFFIXES, Listing, list_folder, pictures_beside
 from thetakit.io.images.masks import find_masks
-from thetakit.io.images.parts import speaks_of_labels
 from thetakit.io.images.request import NoLabels, Request
 from thetakit.io.images.source import ImageSource, counted, shown
 from thetakit.io.images.table import read_table
+from thetakit.io.naming import speaks_of_labels
 
 _FORMS = "class folders, a table of paths and labels, an archive, CIFAR or IDX files, an .npz, cifar10 or fashion-mnist"
 _HOW_TO_LAY_OUT = "Put the pictures of each class in a folder of its own, such as photos/cats and photos/dogs."
@@ -92,7 +92,7 @@ def _read_archive(path: Path, request: Request) -> ImageSource:
 
 
 def _refuse_detector_settings(path: Path, request: Request) -> ImageSource:
-    raise Regions(path)
+    raise DetectionExport(path)
 
 
 def _read_folder(path: Path, request: Request) -> ImageSource:

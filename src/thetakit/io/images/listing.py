@@ -11,9 +11,9 @@ from pathlib import Path
 
 from thetakit.core.errors import InputError, warn
 from thetakit.data.columns import bare
-from thetakit.io.images.parts import MASK_WORDS, PART_OF_NAME, PHOTO_WORDS, part_in, speaks_of_labels, words_of
 from thetakit.io.images.picture import is_picture_name
 from thetakit.io.images.source import counted, shown
+from thetakit.io.naming import MASK_WORDS, PART_OF_NAME, PHOTO_WORDS, part_in, speaks_of_labels, words_of
 
 MAX_FILES = 10_000_000
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl")

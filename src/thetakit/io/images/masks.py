@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from thetakit.core.threads import parallel_map
-from thetakit.io.images.parts import MASK_WORDS, PHOTO_WORDS, words_of
 from thetakit.io.images.picture import UnreadablePicture, read_picture
+from thetakit.io.naming import MASK_WORDS, PHOTO_WORDS, words_of
 
 _MASK_IN_NAME = re.compile(rf"[-_ .]?(?:{'|'.join(MASK_WORDS)})(?:[-_ ]?\d\d?)?$|^(?:{'|'.join(MASK_WORDS)})[-_ .]")
 _MOST_REGIONS = 16

@@ -12,20 +12,20 @@ from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
 from thetakit.data.columns import bare, cell_error, fold, label_text, to_dates, to_labels
 from thetakit.data.dataset import TRAIN
-from thetakit.io.images.annotations import Regions, lists_boxes, plain_labels
+from thetakit.io.images.annotations import DetectionExport, lists_boxes, plain_labels
 from thetakit.io.images.catalogue import Catalogue
 from thetakit.io.images.cell_pictures import embedded_pictures, holds_pictures, pixel_columns, pixel_pictures
 from thetakit.io.images.file_names import class_in
-from thetakit.io.images.label_files import read_label_file, with_class_names
+from thetakit.io.images.label_files import numbers_as_names, read_label_file
 from thetakit.io.images.listing import class_folders, is_ignored, shared_depth
-from thetakit.io.images.parts import part_in
 from thetakit.io.images.picture import is_picture_name
 from thetakit.io.images.request import NoLabels, Request
 from thetakit.io.images.source import shown
-from thetakit.io.images.table_labels import find_parts, label_cells, label_columns, named, sorts_like
+from thetakit.io.images.table_labels import columns_named, find_parts, label_cells, label_columns, sorts_like
 from thetakit.io.images.table_paths import PictureIndex
+from thetakit.io.naming import part_in
 from thetakit.io.options import TABLE_OPTIONS
-from thetakit.io.tabular.cells import find_column, read_cells
+from thetakit.io.tabular.cells import find_column, has_column, read_cells
 
 _PATH_COLUMNS = {"path", "file", "filename", "filepath", "fname", "image", "imagepath", "imagename", "imageid", "img"}
 _FLAGS = frozenset({"target", "group", "time", "label_separator", "pictures", "ignore", *TABLE_OPTIONS})
@@ -62,7 +62,7 @@ def open_table(data: Path | pd.DataFrame, request: Request, index: PictureIndex)
     if frame.empty:
         raise NoPictures(f"{frame.attrs['source']} lists no pictures. Add rows of a path and a label.")
     if embedded := [column for column in frame if holds_pictures(frame[column])]:
-        column = (named(embedded, _PATH_COLUMNS) or embedded)[0]
+        column = (columns_named(embedded, _PATH_COLUMNS) or embedded)[0]
         catalogue = _catalogue(frame, [column], *embedded_pictures(frame[column]))
     elif (pixels := pixel_columns(frame)) and not _names_pictures(frame, pixels, index):
         catalogue = _catalogue(frame, pixels, list(frame.index), list(pixel_pictures(frame[pixels])))
@@ -77,21 +77,21 @@ def open_table(data: Path | pd.DataFrame, request: Request, index: PictureIndex)
     return _with_roles(catalogue, request) if request.labelled else catalogue
 
 
-def is_own_file(catalogue: Catalogue) -> bool:
+def is_from_label_command(catalogue: Catalogue) -> bool:
     """Whether `thetakit label` wrote it."""
     return _OWN_COLUMNS.issubset(catalogue.columns)
 
 
 def with_labels(catalogue: Catalogue, request: Request) -> Catalogue | None:
     """With the labels taken from its columns. None if it has no column left for them."""
-    if is_own_file(catalogue) and fold(request.target or "label") == "label":
-        return _with_own_labels(catalogue, request)
+    if is_from_label_command(catalogue) and fold(request.target or "label") == "label":
+        return _as_labelled(catalogue, request)
     frame = catalogue.columns[catalogue.free_columns(request)]
     if not (chosen := label_columns(frame, request)):
         return None
     if request.target is None and request.options.label_separator is None:
         if lists_boxes(frame, catalogue.rows["id"]):
-            raise Regions(frame.attrs["source"])
+            raise DetectionExport(frame.attrs["source"])
         if len(chosen) > 1 and not request.regression and (classes := _classes_as_named(catalogue, chosen)):
             return replace(catalogue.with_fields(label=classes), columns=catalogue.columns.drop(columns=chosen))
     labels = plain_labels(label_cells(frame[chosen], request))
@@ -114,7 +114,7 @@ def with_named_classes(catalogue: Catalogue, folder: Path, request: Request) -> 
     """With the names that a file beside its tables, or in the pictures' `folder`, gives to numbered classes."""
     if catalogue.label_column is None or not catalogue.files or str(catalogue.files[0]) == "-":
         return catalogue
-    labels, files = with_class_names(catalogue.rows["label"], [catalogue.files[0].parent, folder], request)
+    labels, files = numbers_as_names(catalogue.rows["label"], [catalogue.files[0].parent, folder], request)
     if not files:
         return catalogue
     return replace(catalogue.with_fields(label=labels.array), label_column=None, files=(*catalogue.files, *files))
@@ -164,7 +164,7 @@ def _path_column(frame: pd.DataFrame, index: PictureIndex) -> str:
     by_content = [
         column for column in frame if np.mean([is_picture_name(cell) for cell in frame[column].head(50)]) > 0.5
     ]
-    candidates = named(by_content, _PATH_COLUMNS) or by_content or named(frame.columns, _PATH_COLUMNS)
+    candidates = columns_named(by_content, _PATH_COLUMNS) or by_content or columns_named(frame.columns, _PATH_COLUMNS)
     if len(candidates) == 1:
         return candidates[0]
     counts = {column: index.count_named(_names(frame[column].head(200))) for column in candidates or frame}
@@ -199,7 +199,7 @@ def _with_roles(catalogue: Catalogue, request: Request) -> Catalogue:
 
 def _column(frame: pd.DataFrame, name: str | None, request: Request) -> str | None:
     """Held-out data need not have the columns of the training data."""
-    if name is None or (request.held_out and fold(name) not in map(fold, frame)):
+    if name is None or (request.held_out and not has_column(frame, name)):
         return None
     return find_column(frame, name)
 
@@ -216,7 +216,7 @@ def _parts_of_paths(catalogue: Catalogue) -> list[int | None] | None:
     return [part_of[top] for top in tops]
 
 
-def _with_own_labels(catalogue: Catalogue, request: Request) -> Catalogue:
+def _as_labelled(catalogue: Catalogue, request: Request) -> Catalogue:
     """Each label is one class, whatever it looks like, and a row may well be waiting for its label."""
     labels = catalogue.columns["label"].astype("str").str.replace(_ESCAPED, "", regex=True)
     catalogue = replace(catalogue.with_fields(label=labels), columns=catalogue.columns.drop(columns=[*_OWN_COLUMNS]))

@@ -8,14 +8,14 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import bare, cell_error, fold, label_key, label_text, label_type, parse_numbers, to_numbers
+from thetakit.data.columns import bare, cell_error, label_key, label_text, label_type, parse_numbers, to_numbers
 from thetakit.data.dataset import TEST, TRAIN, VALIDATION, LabelType
 from thetakit.data.label_lists import read_labels
 from thetakit.data.labels import is_multilabel
-from thetakit.io.images.parts import PART_OF_NAME, words_of
 from thetakit.io.images.picture import objects
 from thetakit.io.images.request import NoLabels, Request
-from thetakit.io.tabular.cells import find_column
+from thetakit.io.naming import PART_OF_NAME, words_of
+from thetakit.io.tabular.cells import find_column, has_column
 
 _CLASS_COLUMNS = {"label", "labels", "class", "classes", "classname", "classid", "category", "tags", "choice"}
 LABEL_COLUMNS = _CLASS_COLUMNS | {"target", "y"}
@@ -37,7 +37,7 @@ _FEWEST_PICTURES_A_CLASS = 3
 _MOST_CELLS = 0.8
 
 
-def named(columns: Iterable[str], names: Container[str]) -> list[str]:
+def columns_named(columns: Iterable[str], names: Container[str]) -> list[str]:
     """The columns that have one of `names`, whatever their case and punctuation."""
     return [column for column in columns if bare(column) in names]
 
@@ -50,22 +50,21 @@ def sorts_like(column: pd.Series, classes: Sequence[object]) -> bool:
 def label_columns(frame: pd.DataFrame, request: Request) -> list[str]:
     """Those that may hold the labels. `frame` has the columns that serve no other purpose."""
     if request.target is not None:
-        folded = set(map(fold, frame))
-        names = [request.target] if fold(request.target) in folded else request.target.split(",")
-        if all(fold(name) in folded for name in names):
+        names = [request.target] if has_column(frame, request.target) else request.target.split(",")
+        if all(has_column(frame, name) for name in names):
             return [find_column(frame, name.strip()) for name in names]
         if not request.held_out:
             return [find_column(frame, request.target)]
     # What pandas writes as its index is no label, and nor is a column without a single value.
     columns = [column for column in frame if frame[column].notna().any() and not _numbers_the_rows(frame[column])]
     columns = [column for column in columns if bare(column) not in _REMARK_COLUMNS] or columns
-    columns = named(columns, LABEL_COLUMNS) or columns
+    columns = columns_named(columns, LABEL_COLUMNS) or columns
     if request.regression and len(columns) > 1:
         return [column for column in columns if _numbers(frame[column]) is not None] or columns
     if request.classes and len(columns) > 1:
         of_classes = [column for column in columns if frame[column].astype(str).isin(request.classes).all()]
         return [column for column in columns if column in request.classes] or of_classes or columns
-    return columns or (named(frame.columns, LABEL_COLUMNS) if request.keep_unlabelled else [])
+    return columns or (columns_named(frame.columns, LABEL_COLUMNS) if request.keep_unlabelled else [])
 
 
 def label_cells(frame: pd.DataFrame, request: Request) -> pd.Series:

@@ -13,8 +13,8 @@ from urllib.parse import unquote
 from thetakit.core.errors import InputError, listing
 from thetakit.io.images.listing import is_folder_of_labels, list_folder, shared_depth
 from thetakit.io.images.masks import find_masks, names_masks
-from thetakit.io.images.parts import part_in
 from thetakit.io.images.picture import is_picture_name
+from thetakit.io.naming import part_in
 from thetakit.io.options import ReadOptions
 
 # How many folders down from a table its pictures are looked for.

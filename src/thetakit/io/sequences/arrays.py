@@ -9,11 +9,11 @@ import numpy as np
 
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
-from thetakit.data.dataset import TEST, TRAIN, VALIDATION
+from thetakit.data.dataset import TRAIN
+from thetakit.io.naming import PART_OF_NAME
 
 _INPUTS, _LABELS = ("x", "sequences", "data", "arr_0"), ("y", "labels", "label", "target", "arr_1")
 _LENGTHS = ("lengths", "length")
-_PARTS = {"": TRAIN, "train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION, "test": TEST}
 
 
 def read_npz(
@@ -25,7 +25,7 @@ def read_npz(
     sequences: list[np.ndarray] = []
     labels: list[str | float] = []
     parts: list[int] = []
-    for suffix, part in _PARTS.items():
+    for suffix, part in {"": TRAIN, **PART_OF_NAME}.items():
         values, classes, lengths = (_take(arrays, usual, suffix) for usual in (_INPUTS, _LABELS, _LENGTHS))
         if values is None:
             continue

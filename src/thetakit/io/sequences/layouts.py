@@ -20,8 +20,7 @@ from thetakit.data.sequences import as_sequences, content_keys
 from thetakit.io.options import TABLE_OPTIONS, ReadOptions
 from thetakit.io.sequences.arrays import read_npz, with_steps_first
 from thetakit.io.sequences.roles import Roles
-from thetakit.io.sequences.schema import SequenceSchema
-from thetakit.io.sequences.table import infer_schema, table_sequences
+from thetakit.io.sequences.table import SequenceSchema, infer_schema, table_sequences
 from thetakit.io.sequences.ts import read_ts
 from thetakit.io.tabular.cells import open_bytes, read_cells
 

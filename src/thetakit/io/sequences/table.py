@@ -1,12 +1,13 @@
 """Sequences in a table: one row a step (id, time, values, label), or one row a text."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from thetakit.data.columns import (
+    NumberFormat,
     cell_error,
     fold,
     label_text,
@@ -23,9 +24,36 @@ from thetakit.data.labels import renumbered
 from thetakit.data.sequences import as_sequences, content_keys
 from thetakit.io.options import ReadOptions
 from thetakit.io.sequences.roles import Roles, find_roles, guess_time_column, measured_columns
-from thetakit.io.sequences.schema import SequenceSchema
-from thetakit.io.tabular.cells import find_column
+from thetakit.io.tabular.cells import find_column, has_column
 from thetakit.io.tabular.timed_columns import source_of, to_times
+
+
+@dataclass(frozen=True)
+class SequenceSchema:
+    """What was decided about the training data, so that later files are read in the same way."""
+
+    roles: Roles
+    # One for each of a table's channels.
+    number_formats: tuple[NumberFormat, ...] = ()
+    # That of the time column, if it held dates.
+    date_format: str | None = None
+    # The flags of these names.
+    latest_year: int | None = None
+    letter_case: str | None = None
+    missing: tuple[str, ...] = ()
+
+    @property
+    def is_table(self) -> bool:
+        return self.roles.target is not None
+
+    def completed(self, options: ReadOptions) -> ReadOptions:
+        """`options` for a later table, with those of training where they say nothing."""
+        return replace(
+            options,
+            latest_year=options.latest_year or self.latest_year,
+            letter_case=options.letter_case or self.letter_case,
+            missing=options.missing or self.missing,
+        )
 
 
 def infer_schema(cells: pd.DataFrame, given: Roles, options: ReadOptions) -> SequenceSchema:
@@ -79,10 +107,7 @@ def _texts(cells: pd.DataFrame, roles: Roles) -> tuple[Dataset, np.ndarray]:
     """The unlabelled samples, and the sample that each row belongs to."""
     texts = ["" if pd.isna(cell) else str(cell) for cell in _column(cells, roles.text)]
     inputs = as_sequences(texts, lambda at: f"{source_of(cells)}, row {cells.index[at]}: the text")
-    if roles.id is not None and fold(roles.id) in map(fold, cells.columns):
-        ids = _ids(_column(cells, roles.id))
-    else:
-        ids = cells.index.to_numpy()
+    ids = _ids(_column(cells, roles.id)) if has_column(cells, roles.id) else cells.index.to_numpy()
     return Dataset(inputs, ids), np.arange(len(cells))
 
 

@@ -14,7 +14,7 @@ from thetakit.data.dataset import Dataset
 from thetakit.data.row_identity import id_digests, row_digests
 from thetakit.data.schema import Column, Schema
 from thetakit.io.tabular._table_schema import read_leniently
-from thetakit.io.tabular.cells import find_column, without_missing
+from thetakit.io.tabular.cells import find_column, has_column, without_missing
 from thetakit.io.tabular.libsvm import Source, SparseRows
 
 _MOST_NAMED = 100
@@ -64,9 +64,7 @@ def needed_columns(schema: Schema) -> list[str]:
 
 
 def _require_features(source: pd.DataFrame, schema: Schema) -> None:
-    if all(column.name in source.columns for column in schema.features):
-        return
-    present = {fold(name) for name in source.columns}
+    present = set(map(fold, source.columns))
     absent = [column.name for column in schema.features if fold(column.name) not in present]
     if not absent:
         return
@@ -121,9 +119,7 @@ def _as_training_cells(source: pd.DataFrame, schema: Schema) -> pd.DataFrame:
 
 def _cells_of(source: pd.DataFrame, name: str | None) -> pd.Series | None:
     """The column, if the source has it."""
-    if name is None or (name not in source.columns and fold(name) not in map(fold, source.columns)):
-        return None
-    return source[find_column(source, name)]
+    return source[find_column(source, name)] if name is not None and has_column(source, name) else None
 
 
 def _whole(source: pd.DataFrame, schema: Schema, inputs: pd.DataFrame, without: list[str]) -> pd.DataFrame:
@@ -150,7 +146,7 @@ def _extras(source: pd.DataFrame, schema: Schema, labelled: bool) -> dict[str, n
     for role in ("exposure", "offset", "weight"):
         if role not in schema.roles or (role == "weight" and not labelled):
             continue
-        if role == "exposure" and _cells_of(source, schema.roles[role]) is None:
+        if role == "exposure" and not has_column(source, schema.roles[role]):
             raise InputError(
                 f"{source.attrs.get('source', 'The table')} has no column {schema.roles[role]!r}, the exposure that "
                 "the predictions grow with. Add it; with 1 in every row, they are rates."

@@ -1,8 +1,8 @@
-"""A table's schema, from its cells and from what the person said about its columns."""
+"""A table's schema, from its cells and from what the person said about its columns, and remarks on the result."""
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -11,16 +11,28 @@ from scipy import sparse
 
 from thetakit.core.errors import InputError, ignoring, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import fold, label_type, number_format, parse_numbers, refuse_missing_codes, to_labels
+from thetakit.data.columns import (
+    DURATION,
+    fold,
+    label_type,
+    number_format,
+    parse_numbers,
+    refuse_missing_codes,
+    to_labels,
+)
+from thetakit.data.dataset import TRAIN
 from thetakit.data.schema import Column, Schema
 from thetakit.data.schema_ids import IdKind, id_kind
 from thetakit.data.schema_inference import as_category, is_free_text, read_column, with_reference
+from thetakit.io.naming import PART_OF_NAME
 from thetakit.io.options import ReadOptions
-from thetakit.io.tabular._table_remarks import remark_on_column, remark_on_units
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.libsvm import Source, SparseRows
 
 Values: TypeAlias = np.ndarray | pd.Categorical
+
+_READ_AS = {"%": "as a fraction (35% is 0.35)", DURATION: "in seconds"}
+_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -119,10 +131,10 @@ def infer_schema(
     if not has_dates:
         _refuse_date_options(reading, source)
     _refuse_missing_codes(features, target, source, reading)
-    remark_on_units([*(column for column, _ in features.values()), target])
+    _remark_on_units([*(column for column, _ in features.values()), target])
     for column, values in features.values():
         if column.kind != "text":
-            remark_on_column(column, values, source)
+            _remark_on_column(column, values, source)
 
     schema = Schema(
         [column for column, _ in features.values()],
@@ -159,17 +171,7 @@ def _with_label_type(target: Column, cells: pd.Series) -> Column:
 
 
 def _sparse_schema(source: SparseRows, target: Column, options: ColumnOptions) -> tuple[Schema, sparse.csr_array]:
-    if any(
-        (
-            options.target,
-            options.roles,
-            options.drop,
-            options.keep,
-            options.categorical,
-            options.reference,
-            options.text,
-        )
-    ):
+    if any(astuple(replace(options, finds_text=False))):
         raise InputError("A libsvm file has no named columns, and its target comes first. Leave out column flags.")
     # libsvm itself counts from 1, and libFM from 0.
     first = 1 if source.from_file and source.matrix.indices.min(initial=1) > 0 and source.matrix.shape[1] > 1 else 0
@@ -217,3 +219,39 @@ def _refuse_date_options(reading: ReadOptions, source: pd.DataFrame) -> None:
             raise InputError(
                 f"{name} has no column of dates to which {flag} {value} applies. Correct it or leave it out."
             )
+
+
+def _remark_on_units(columns: list[Column]) -> None:
+    units = [
+        f"{column.name} {_READ_AS.get(unit, f'in {unit}')}" for column in columns if (unit := column.number_format.unit)
+    ]
+    if units:
+        more = f" and {len(units) - _MOST_NAMED:,} more" if len(units) > _MOST_NAMED else ""
+        say(f"Units: {', '.join(units[:_MOST_NAMED])}{more}.")
+
+
+def _remark_on_column(column: Column, values: np.ndarray | pd.Categorical, source: pd.DataFrame) -> None:
+    if isinstance(values, pd.Categorical):
+        _remark_on_levels(column, source[column.name])
+    elif column.kind == "date" and "%y" in (column.date_format or "") and column.latest_year is None:
+        first, last = (pd.Timestamp(day, unit="D").year for day in (np.nanmin(values), np.nanmax(values)))
+        say(f"The two-digit years of {column.name!r} were read as {first} to {last}; --latest-year changes that.")
+    elif column.kind == "number" and "date" in fold(column.name) and _are_day_numbers(values):
+        say(f"{column.name!r} seems to hold a spreadsheet's day numbers. They are used as numbers, and not as dates.")
+
+
+def _are_day_numbers(values: np.ndarray) -> bool:
+    return bool(np.nanmin(values) >= 10_000 and np.nanmax(values) < 80_000)
+
+
+def _remark_on_levels(column: Column, cells: pd.Series) -> None:
+    folded = {level.casefold() for level in column.levels}
+    if len(folded) < len(column.levels) or len(cells.array.factorize()[1]) > len(column.levels):
+        to_labels(cells, report=True)
+    parts = set(map(PART_OF_NAME.get, folded))
+    if {TRAIN} < parts and None not in parts:
+        message = (
+            f"{column.name!r} seems to mark a split ({listing(column.levels)}), but the rows were split anew. To keep "
+            "it, give the test rows as a file of their own with --test. Otherwise, leave the column out with --drop."
+        )
+        warn("unused-split", message, column=column.name)

@@ -114,6 +114,11 @@ def refuse_text_options(name: str, options: ReadOptions) -> None:
         )
 
 
+def has_column(frame: pd.DataFrame, name: str | None) -> bool:
+    """Whatever its letter case."""
+    return name is not None and (name in frame.columns or fold(name) in map(fold, frame.columns))
+
+
 def find_column(frame: pd.DataFrame, name: str) -> str:
     """The frame's spelling of the column `name`, whatever its letter case."""
     matches = [name] if name in frame.columns else [column for column in frame.columns if fold(column) == fold(name)]

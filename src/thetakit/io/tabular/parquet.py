@@ -17,6 +17,8 @@ import pyarrow.compute as pc
 from thetakit.core.errors import InputError, listing
 from thetakit.core.exhaustion import raise_if_out_of_memory
 from thetakit.core.progress import say
+from thetakit.data.dataset import TRAIN
+from thetakit.io.naming import part_in
 from thetakit.io.tabular._formats import refuse_versioned_table
 from thetakit.io.tabular._grid import column_names, stripped
 
@@ -83,11 +85,8 @@ class ParquetTable:
 
 
 def read_parquet(stream: IO[bytes], name: str) -> pd.DataFrame:
-    try:
+    with _reporting_damage(name):
         table = _parquet_file(pa.BufferReader(stream.read())).read()
-    except (pa.ArrowException, OSError) as error:
-        raise_if_out_of_memory(error)
-        raise InputError(f"{name} is a damaged Parquet file ({error}). Copy or export it again.") from None
     frame = parquet_cells(table, name)
     frame.index += 1
     frame.attrs = {"header": True, "source": name}
@@ -150,13 +149,11 @@ def _parts_in(root: Path) -> list[Path]:
     if not parts:
         held = f" It holds {listing(names, 4)}." if names else ""
         raise InputError(f"{root} is a folder without Parquet files.{held} Give a table file, or a folder of .parquet.")
-    training, held_out = (
-        [name for name in parts if re.search(rf"(?<![a-z=])({words})(?![a-z])", name.as_posix().lower())]
-        for words in ("train|training", "test|testing|val|valid|validation")
-    )
-    if training and (held_out := [name for name in held_out if name not in training]):
+    # A partition such as split=train becomes a column, and is not lost.
+    sides = {part_in(re.sub("=[^/]*", "", name.as_posix())): name for name in reversed(parts)}
+    if TRAIN in sides and (held_out := [name for side, name in sides.items() if side not in (TRAIN, None)]):
         raise InputError(
-            f"{root} holds a split of its own, in {listing([training[0], held_out[0]])}, which would be lost. "
+            f"{root} holds a split of its own, in {listing([sides[TRAIN], held_out[0]])}, which would be lost. "
             "Give the training rows as the data, and the test rows with --test."
         )
     if unused := sorted(set(names) - set(parts)):
@@ -212,9 +209,14 @@ def _starts_as_parquet(path: Path) -> bool:
 
 @contextmanager
 def _opened(path: Path) -> Iterator["ParquetFile"]:
+    with _reporting_damage(path), pa.OSFile(os.fsencode(path)) as source:
+        yield _parquet_file(source)
+
+
+@contextmanager
+def _reporting_damage(path: Path | str) -> Iterator[None]:
     try:
-        with pa.OSFile(os.fsencode(path)) as source:
-            yield _parquet_file(source)
+        yield
     except (pa.ArrowException, OSError) as error:
         raise_if_out_of_memory(error)
         raise InputError(f"{path} is a damaged Parquet file ({error}). Copy or export it again.") from None

@@ -14,16 +14,22 @@ from thetakit.data.columns import (
     cell_error,
     date_format,
     fold,
+    holds_numbers,
     number_format,
-    parse_numbers,
     to_dates,
     to_numbers,
 )
 from thetakit.data.dataset import Dataset
 from thetakit.io.options import ReadOptions
-from thetakit.io.tabular.ratings_columns import Columns, find_columns, has_usual_name
+from thetakit.io.tabular.ratings_columns import (
+    Columns,
+    find_columns,
+    has_usual_name,
+    looks_like_counts,
+    stray_ratings,
+    unrated_marks,
+)
 from thetakit.io.tabular.ratings_ids import id_hashes, missing_ids, read_ids
-from thetakit.io.tabular.ratings_values import looks_like_counts, stray_ratings, unrated_marks
 
 # For each of "user" and "item", the ids as a model spells them.
 KnownIds = Mapping[str, np.ndarray]
@@ -52,7 +58,7 @@ def find_format(
     found = LogFormat(
         columns, missing=options.missing, latest_year=options.latest_year, ignore_case=options.letter_case == "ignore"
     )
-    if columns.time is not None and not _is_numeric(cells[columns.time]):
+    if columns.time is not None and not holds_numbers(cells[columns.time]):
         found = replace(found, date_format=date_format(cells[columns.time]))
     if columns.rating is None:
         if implicit is False:
@@ -174,16 +180,12 @@ def _entries_for(name: str, missing: Sequence[str]) -> list[str]:
     return [entry for entry in missing if fold(entry.rpartition("=")[0]) == fold(name)]
 
 
-def _is_numeric(column: pd.Series) -> bool:
-    return column.dtype.kind != "M" and parse_numbers(column.dropna().head(100))[1].mean() < 0.5
-
-
 def _times(cells: pd.DataFrame, log: LogFormat) -> np.ndarray | None:
     """Numbers as they are, and dates as seconds since 1970. A row without a time counts as the oldest."""
     if (name := log.columns.time) is None:
         return None
     column = blank_missing(cells[name], _entries_for(name, log.missing))
-    if _is_numeric(column):
+    if holds_numbers(column):
         times = to_numbers(column, fix="Correct or empty the cell.")
     else:
         times = (to_dates(column, log.date_format, log.latest_year) - np.datetime64(0, "s")) / np.timedelta64(1, "s")

@@ -1,4 +1,4 @@
-"""Which columns of a log hold the user, the item, the rating or count, and the time."""
+"""A log's columns for the user, the item, the rating or count and the time, and which values are no ratings."""
 
 import re
 from dataclasses import dataclass
@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_scalar
 
 from thetakit.core.errors import InputError, listing, warn
-from thetakit.data.columns import bare, fold, holds_numbers, parse_dates, parse_numbers
-from thetakit.io.tabular.cells import find_column
+from thetakit.data.columns import bare, fold, holds_numbers, missing_codes, parse_numbers
+from thetakit.io.tabular.cells import find_column, has_column
 from thetakit.io.tabular.ratings_files import MOVIELENS_FILES
-from thetakit.io.tabular.ratings_values import MOST_STEPS_OF_A_SCALE
+from thetakit.io.tabular.timed_columns import holds_dates
 
 _ID = "(id|no|nr|number|code|key)?"
 _USUAL_NAMES = {
@@ -40,6 +39,12 @@ _ROWS_LOOKED_AT = 200
 _FEWEST_TO_JUDGE = 50
 # As seconds since 1970, this is 1973. No rating or count is so large.
 _EARLIEST_UNIX_TIME = 1e8
+_MOST_STEPS_OF_A_SCALE = 21
+_USUAL_TOPS = (10, 100)
+_LARGEST_SAMPLE = 200_000
+_FEWEST_MARKED, _FEWEST_STEPS = 5, 4
+# A mark right beside the scale is told by being this many times as common as the scale's end.
+_SPIKE = 10
 
 
 @dataclass(frozen=True)
@@ -98,8 +103,7 @@ def find_saved_columns(cells: pd.DataFrame, saved: Columns) -> Columns:
         by_position = _by_position(cells, {}, check=False).named()
         found = {role: name for role, name in by_position.items() if role in wanted}
     else:
-        present = set(map(fold, cells.columns))
-        found = {role: find_column(cells, name) for role, name in wanted.items() if fold(name) in present}
+        found = {role: find_column(cells, name) for role, name in wanted.items() if has_column(cells, name)}
         _add_by_usual_names(cells, found, tuple(wanted))
     if absent := [role for role in wanted if role not in found and role != "time"]:
         raise InputError(
@@ -107,6 +111,48 @@ def find_saved_columns(cells: pd.DataFrame, saved: Columns) -> Columns:
             f"{' and '.join(absent)}, among {listing(cells.columns, 12)}. Name the columns as in training."
         )
     return Columns(**found)
+
+
+def looks_like_counts(values: np.ndarray, *, called_ratings: bool) -> bool:
+    """Counts have a long tail, or at least thin out from 1 upwards. A column called ratings needs the long tail."""
+    sample = _sample(values)
+    positive = sample[sample > 0]
+    if len(positive) < 2 or (sample < 0).mean() > 0.2:
+        return False
+    distinct, counts = np.unique(positive, return_counts=True)
+    whole = not (distinct % 1).any()
+    long_tail = len(distinct) > 12 and np.quantile(positive, 0.99) >= 5 * np.median(positive)
+    if called_ratings:
+        return bool(long_tail and whole and distinct[-1] not in _USUAL_TOPS)
+    thins_out = whole and len(distinct) >= 3 and distinct[0] == 1 and (counts[:2] > 1.3 * counts[1:3]).all()
+    return bool(long_tail or thins_out)
+
+
+def unrated_marks(ratings: np.ndarray) -> list[float]:
+    """The values that stand for "not rated": any column's codes for a missing value, and a 0 or -1 below the scale."""
+    marks = missing_codes(ratings)
+    values, counts = np.unique(ratings[~np.isin(ratings, marks)], return_counts=True)
+    if len(values) <= _FEWEST_STEPS or values[0] not in (0, -1) or values[1] <= 0 or counts[0] < _FEWEST_MARKED:
+        return marks
+    step, span = np.median(np.diff(values[1:])), values[-1] - values[1]
+    apart = values[1] - values[0] > max(1.5 * step, 0.15 * span) and counts[0] > counts[1]
+    # Continuous ratings that were cut off at the scale's end pile up there too.
+    spike = len(values) <= _MOST_STEPS_OF_A_SCALE + 1 and counts[0] > _SPIKE * counts[1]
+    return [float(values[0]), *marks] if apart or spike else marks
+
+
+def stray_ratings(ratings: np.ndarray) -> np.ndarray:
+    """A mask of the few that lie far outside the scale, with nothing in between, as 45 does among stars."""
+    low, high = np.quantile(_sample(ratings), [0.02, 0.98], method="nearest")
+    far = (ratings < low - 2 * (high - low)) | (ratings > high + 2 * (high - low))
+    if high == low or not far.any():
+        return np.zeros(len(ratings), bool)
+    scale = np.unique(ratings[~far])
+    span = scale[-1] - scale[0]
+    if len(scale) < _FEWEST_STEPS:
+        span *= _FEWEST_STEPS
+    nearest = np.minimum(np.abs(ratings[far] - scale[0]), np.abs(ratings[far] - scale[-1])).min()
+    return far if nearest > span else np.zeros(len(ratings), bool)
 
 
 def _asked_column(cells: pd.DataFrame, role: str, name: str) -> str:
@@ -202,34 +248,20 @@ def _check_assumed(cells: pd.DataFrame, assumed: dict[str, str], spare: list[str
         )
 
 
-def _first_values(column: pd.Series) -> pd.Series:
-    head = column.head(_ROWS_LOOKED_AT).dropna()
-    return head if len(head) else column.dropna().head(_ROWS_LOOKED_AT)
-
-
 def _holds_scale(column: pd.Series) -> bool:
-    return holds_numbers(column) and 2 <= column.nunique() <= MOST_STEPS_OF_A_SCALE
-
-
-def _holds_dates(column: pd.Series) -> bool:
-    head = _first_values(column)
-    try:
-        if head.empty or not is_scalar(head.iloc[0]) or holds_numbers(column):
-            return False
-        return bool(parse_dates(head)[1].mean() < 0.5)
-    except InputError:  # Dates whose day and month these rows cannot tell apart are dates still.
-        return True
+    return holds_numbers(column) and 2 <= column.nunique() <= _MOST_STEPS_OF_A_SCALE
 
 
 def _holds_times(column: pd.Series, *, unix_only: bool = False) -> bool:
     if not holds_numbers(column):
-        return _holds_dates(column)
-    return not unix_only or bool((parse_numbers(_first_values(column))[0] >= _EARLIEST_UNIX_TIME).mean() > 0.9)
+        return holds_dates(column)
+    first = parse_numbers(column.dropna().head(_ROWS_LOOKED_AT))[0]
+    return not unix_only or bool((first >= _EARLIEST_UNIX_TIME).mean() > 0.9)
 
 
 def _dates_events(cells: pd.DataFrame, name: str, found: dict[str, str]) -> bool:
     """Whether it holds dates that are neither the user's, as a birthday is, nor the item's, as a release is."""
-    if not _holds_dates(cells[name]):
+    if not holds_dates(cells[name]):
         return False
     return all(
         cells[name].groupby(pd.factorize(cells[found[role]])[0]).nunique().max() > 1 for role in ("user", "item")
@@ -238,3 +270,8 @@ def _dates_events(cells: pd.DataFrame, name: str, found: dict[str, str]) -> bool
 
 def _is_row_number(column: pd.Series) -> bool:
     return len(column) >= _FEWEST_TO_JUDGE and column.is_unique and not (parse_numbers(column)[0] % 1).any()
+
+
+def _sample(values: np.ndarray) -> np.ndarray:
+    sample = values[:: len(values) // _LARGEST_SAMPLE + 1]
+    return sample[np.isfinite(sample)]

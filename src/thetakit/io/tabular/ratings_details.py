@@ -36,7 +36,7 @@ def by_id(
     ids = pd.Series(read_ids(cells[name], role, ignore_case=spellings is not None, known=spellings))
     if (repeated := ids.duplicated()).any():
         raise cell_error(cells[name], int(repeated.argmax()), f"is listed twice. Keep one row for each {role}.")
-    return np.asarray(ids, None if ids.dtype.kind == "i" else object), cells.drop(columns=name)
+    return ids.to_numpy(), cells.drop(columns=name)
 
 
 def title_column(details: pd.DataFrame) -> str | None:
@@ -76,7 +76,7 @@ def titles_in_log(cells: pd.DataFrame, log: LogFormat, items: np.ndarray) -> tup
         with ignoring("similar-ids"):
             ids = pd.Series(read_ids(table[item], "item", ignore_case=log.ignore_case, known=items))
         titles, first = np.array([label_text(title) for title in table[name]], object), ~ids.duplicated().to_numpy()
-        return name, np.asarray(ids, None if ids.dtype.kind == "i" else object)[first], titles[first]
+        return name, ids.to_numpy()[first], titles[first]
     return None
 
 

@@ -10,12 +10,20 @@ from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from thetakit.core.errors import InputError
 from thetakit.data.calendar import Calendar
-from thetakit.data.columns import NOT_A_VALUE, cell_error, date_format, fold, parse_dates, to_numbers
+from thetakit.data.columns import (
+    NOT_A_VALUE,
+    cell_error,
+    date_format,
+    fold,
+    parse_dates,
+    to_numbers,
+    with_plain_offsets,
+)
 from thetakit.data.times import days_apart, plain_times, zone_with_offsets
 
 TIME_NAMES = ("time", "timestamp", "datetime", "date", "ds", "t", "step", "timestep", "frame", "period", "seconds")
 CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?")
-_OFFSET = r"(?<=\d\d:\d\d)((?::\d\d(?:\.\d+)?)?) ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+_OFFSET = r"(?<=\d\d:\d\d)((?::\d\d(?:\.\d+)?)?) ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _QUARTER = re.compile(r"(?P<year>\d{4})[ -]?Q(?P<quarter>[1-4])|Q(?P<first>[1-4])[ /-]?(?P<then>\d{4})", re.IGNORECASE)
 WEEKS = "%G%V"
 # Beside ISO's: those of Excel and SQL Server, whose week 1 holds 1 January, and those of strftime, whose week 1 is the
@@ -97,7 +105,8 @@ def to_times(
     if len(distinct) < len(column):
         times, spelling = to_times(column.iloc[np.unique(codes, return_index=True)[1]], usual_format, latest_year)
         return times[codes], spelling
-    texts, first = column.astype(str), first_text(column)
+    texts = with_plain_offsets(column.astype(str))
+    first = first_text(texts)
     if _QUARTER.fullmatch(first):
         parts = texts.str.extract(_QUARTER).astype(float)
         months = 12 * (parts["year"].fillna(parts["then"]) - 1970) + 3 * parts["quarter"].fillna(parts["first"]) - 3

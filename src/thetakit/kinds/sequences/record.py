@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from thetakit.io.sequences.roles import Roles
-from thetakit.io.sequences.schema import SequenceSchema
+from thetakit.io.sequences.table import SequenceSchema
 from thetakit.pipeline.kind import OpenRun
 from thetakit.runs.record import SavedRun
 

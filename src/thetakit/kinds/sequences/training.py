@@ -23,7 +23,7 @@ from thetakit.evaluation.predictions import HeldOut
 from thetakit.evaluation.recordings import RecordingEvaluator
 from thetakit.io.options import ReadOptions
 from thetakit.io.sequences.layouts import SequenceData, read_new_sequences, read_sequences
-from thetakit.io.sequences.schema import SequenceSchema
+from thetakit.io.sequences.table import SequenceSchema
 from thetakit.kinds.sequences.record import (
     Mistake,
     OpenSequenceRun,
