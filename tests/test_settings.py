@@ -55,10 +55,10 @@ OWN_VALUE = {
 # of more than one size, an interaction, weights, counts of events, three classes, skew. Each has tests of its own.
 ELSEWHERE = {
     *("backbone", "views", "user_features", "item_features", "series", "known", "dates", "device", "time_budget"),
-    *("resize", "image_size", "pairs", "frequency_weights", "strength_power", "per_pair", "point", "text"),
+    *("quality", "resize", "image_size", "pairs", "frequency_weights", "strength_power", "per_pair", "point", "text"),
 }
 # Given their folds, these solve a convex problem or take whole batches, so a seed has nothing to draw.
-UNSEEDED = ("pretrained", "gam", "logistic", "glm", "hinge", "ease", "ngrams")
+UNSEEDED = ("gam", "logistic", "glm", "hinge", "ease", "ngrams")
 # One of each set of models that share an estimator and its settings.
 SHARING = ("alexnet", "vgg16", "lstm", "rnn", "linear", "poisson")
 JOBS = [

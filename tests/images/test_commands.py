@@ -151,10 +151,11 @@ def pretrained(backbone, tmp_path_factory):
 
 @pytest.mark.parametrize(("task", "model"), [("colour", "pretrained"), ("stripes", "fastnet")])
 def test_for_many_small_pictures_auto_takes_the_winner_of_a_trial(task, model, backbone, tmp_path, monkeypatch):
-    for module in ("_backbones.encoder", "pretrained.embedding"):
-        monkeypatch.setattr(f"thetakit.neural.{module}.DEFAULT_BACKBONE", backbone["backbone"])
-    for name, value in {"_FEWEST_PICTURES": 100, "_BACKBONE_PICTURES": 45, "_FASTNET_STEPS": 30}.items():
-        monkeypatch.setattr(f"thetakit.kinds.images.contest.{name}", value)
+    for module in ("encoder", "hub"):
+        monkeypatch.setattr(f"thetakit.vision.{module}.DEFAULT_BACKBONE", backbone["backbone"])
+    trial = {"choice._FEWEST_FOR_FASTNET": 100, "candidates._BACKBONE_PICTURES": 45, "candidates._FASTNET_STEPS": 30}
+    for name, value in trial.items():
+        monkeypatch.setattr(f"thetakit.kinds.images.{name}", value)
     monkeypatch.setattr("thetakit.neural._recipes.fastnet._USUAL_STEPS", (30, 30))
     pixels, labels = coloured_images(150, side=32)
     if task == "stripes":

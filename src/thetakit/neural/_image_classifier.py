@@ -1,9 +1,10 @@
-"""The estimator for every image network. It loads torch, and the code for fitting, only when they are needed."""
+"""The estimator for every image network. It loads torch only for a model that needs it."""
 
 import time
 from collections.abc import Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,21 +12,30 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from thetakit.core import memory
 from thetakit.core.checkpoints import NO_CHECKPOINTS, Checkpoints
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError, unknown_name
 from thetakit.core.extras import require_torch
-from thetakit.core.pixels import fitted_pixels
+from thetakit.core.pixels import as_batch, fitted_pixels, pixel_range_of
+from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import FitSummary, Stateful, Tree
+from thetakit.io.images.lazy import lazy_pictures
+from thetakit.linear.inputs import ClassWeight, Folds, read_folds
+from thetakit.neural._image_labels import Labels, temperature
+from thetakit.vision.fitting import chosen_embeddings, fit_pretrained
+from thetakit.vision.iterative_head import Loss
 from thetakit.vision.model import PretrainedModel, probabilities
+from thetakit.vision.problem import Problem, Task, tuning_folds
 from thetakit.vision.settings import CLASSIFIER_SETTINGS, TUNING_SETTINGS, ImageSize, Settings, tuning_share
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from thetakit.linear.inputs import ClassWeight, Folds
+    from thetakit.augment.notation import Operations
     from thetakit.neural._recipes.recipe import Recipe
 
+_MOST_HELD_OUT = 1000
 _SETTINGS_OF_ALL = (
     "model",
     "time_budget",
@@ -108,10 +118,10 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         alpha: float | None = None,
         fine_tune: bool | float | None = None,
         class_order: Sequence[object] | None = None,
-        hidden: Any = None,
-        activation: Any = None,
-        padding: Any = None,
-        pooling: Any = None,
+        hidden: int | Sequence[int] | None = None,
+        activation: str | Sequence[str] | None = None,
+        padding: "str | nn.Module | None" = None,
+        pooling: "str | nn.Module | None" = None,
         batch_norm: bool | None = None,
         dropout: float | None = None,
         width: float | None = None,
@@ -124,12 +134,12 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         weight_decay: float | None = None,
         patience: int | None = None,
         loss: str | None = None,
-        augment: Any = None,
-        class_weight: "ClassWeight" = None,
+        augment: "Operations | None" = None,
+        class_weight: ClassWeight = None,
         validation_fraction: float = 0.1,
         calibrate: bool = True,
         device: str = "auto",
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.model = model
         self.time_budget = time_budget
@@ -173,22 +183,24 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         X_val: object = None,
         y_val: ArrayLike | None = None,
-        folds: "Folds | None" = None,
+        folds: Folds | None = None,
         checkpoints: Checkpoints = NO_CHECKPOINTS,
     ) -> Self:
         """Validation data, or else `folds` of (train rows, held rows), makes the choices and calibrates."""
-        from thetakit.neural import _image_fitting as fitting
-
         started = time.perf_counter()
         self.check_settings()
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.temperature_, self.out_of_fold_, self.augmentation_ = 1.0, None, None
-        given = fitting.Given(X, y, sample_weight, X_val, y_val, folds, checkpoints, started)
+        if folds is not None and not self._is_pretrained:
+            raise InputError("Only the pretrained model cross-validates. Give X_val and y_val in place of folds.")
+        images = lazy_pictures(X) if self._is_pretrained else as_batch(cast(ArrayLike, X))
+        labels = Labels.of(images, y, sample_weight, self.class_weight)
+        self.classes_, self.multilabel_ = labels.classes, labels.are_several
         if self._is_pretrained:
-            fitting.fit_head(self, given)
+            self._fit_pretrained(*self._problem(images, labels, X_val, y_val, folds), checkpoints, started)
         else:
-            fitting.fit_network(self, self._recipe(), given)
+            self._fit_network(images, labels, X_val, y_val, checkpoints, started)
         return self
 
     def decision_function(self, X: object) -> np.ndarray:
@@ -244,6 +256,102 @@ class ImageClassifier(Stateful, ClassifierMixin, BaseEstimator):
 
         with loading_session():
             self.network_ = with_weights(self._recipe().build(state["layout_"]), state["network_"])
+
+    def _problem(
+        self, pictures: np.ndarray, labels: Labels, X_val: object, y_val: ArrayLike | None, folds: Folds | None
+    ) -> tuple[np.ndarray, Problem]:
+        """With the lazy `pictures`, after which those for validation are put."""
+        rows, targets, seed = np.arange(len(pictures)), labels.targets, resolve_seed(self.random_state)
+        weights = np.ones(len(rows)) if labels.weights is None else labels.weights
+        if X_val is None:
+            strata, draw = None if labels.are_several else targets, self.validation_fraction > 0
+            chosen = tuning_folds(read_folds(folds, len(rows)), weights, strata, seed, draw)
+        else:
+            held = lazy_pictures(X_val, pictures[0].decoding)
+            held_targets = labels.validation_targets(held, y_val)
+            known = slice(None) if labels.are_several else held_targets >= 0
+            pictures, targets = np.concatenate([pictures, held[known]]), np.concatenate([targets, held_targets[known]])
+            chosen = [(rows, np.arange(len(rows), len(pictures)))]
+            weights = np.r_[weights, np.ones(len(pictures) - len(rows))]
+        task: Task = "labels" if labels.are_several else "classes"
+        grades = labels.grades(self.class_order)
+        return pictures, Problem(task, targets, len(labels.classes), weights, rows, chosen, seed, grades)
+
+    def _fit_pretrained(self, pictures: np.ndarray, problem: Problem, checkpoints: Checkpoints, started: float) -> None:
+        settings, share = Settings.of(self), tuning_share(self.fine_tune)
+        if share and not problem.folds:
+            raise InputError("Fine-tuning picks its epoch on held-out pictures, and there is no validation data.")
+        embeddings, augment = chosen_embeddings(settings, pictures[problem.rows], problem.outputs), None
+        if share:
+            from thetakit.neural._recipes.fine_tuning import fine_tuned
+            from thetakit.neural._recipes.recipe import NetworkSettings
+
+            how = NetworkSettings.of(self.get_params(deep=False))
+            embeddings[0], attributes = fine_tuned(
+                embeddings[0], pictures, problem, settings, how, share, checkpoints, started
+            )
+            super().restore_state(attributes)
+            # The backbone has learnt from the other folds, so their scores would mislead.
+            problem, settings = replace(problem, folds=problem.folds[-1:]), replace(settings, time_budget=None)
+        elif self.augment is not None:
+            from thetakit.augment import Compose
+
+            self.augmentation_ = str(compose := Compose(self.augment, problem.seed))
+            augment = None if self.augmentation_ == "none" else compose
+        loss = cast(Loss | None, self.loss)
+        fit = fit_pretrained(embeddings, pictures, problem, settings, started, loss=loss, augment=augment)
+        self.pretrained_, self.pictures_used_ = fit.model, fit.pictures_used
+        self.alpha_, self.attention_share_ = fit.alpha, fit.attention_share
+        self.repeat_ = fit.repeat(settings, len(problem.rows)) | ({"steps": self.steps_} if share else {})
+        if (scored := np.isfinite(fit.held_out[:, 0])).any():
+            if self.calibrate:
+                self.temperature_ = temperature(fit.held_out[scored], problem.targets[scored])
+            self.out_of_fold_ = probabilities(fit.held_out[problem.rows] / self.temperature_, self.multilabel_)
+
+    def _fit_network(
+        self,
+        images: np.ndarray,
+        labels: Labels,
+        X_val: object,
+        y_val: ArrayLike | None,
+        checkpoints: Checkpoints,
+        started: float,
+    ) -> None:
+        from thetakit.neural._device import training_device
+        from thetakit.neural._recipes.recipe import FitInputs, Images, NetworkSettings, in_batches
+        from thetakit.neural._training.session import torch_session
+        from thetakit.neural._training.validation import held_out
+
+        seed, pixel_range = resolve_seed(self.random_state), pixel_range_of(images)
+        self.pixel_range_ = None if pixel_range is None else list(pixel_range)
+        self.image_shape_ = list(images.shape[1:])
+        pixels, held = fitted_pixels(images, self.pixel_range_, self.image_shape_), None
+        targets, weights = labels.targets, labels.weights
+        strata = None if labels.are_several else targets
+        if X_val is not None:
+            held_pixels = fitted_pixels(X_val, self.pixel_range_, self.image_shape_)
+            held = Images(held_pixels, labels.validation_targets(held_pixels, y_val))
+        elif (drawn := held_out(len(pixels), self.validation_fraction, _MOST_HELD_OUT, seed, strata)).any():
+            held, kept = Images(pixels[drawn], targets[drawn]), np.flatnonzero(~drawn)
+            pixels, targets = memory.take(pixels, kept), targets[kept]
+            weights = None if weights is None else weights[kept]
+        inputs = FitInputs(
+            NetworkSettings.of(self.get_params(deep=False)),
+            Images(pixels, targets),
+            held,
+            None if weights is None else weights / weights.mean(),
+            len(labels.classes),
+            seed,
+            None if self.time_budget is None else started + self.time_budget,
+            training_device(self.device),
+            checkpoints,
+        )
+        with torch_session(seed):
+            fitted = self._recipe().fit(inputs)
+            if held is not None and self.calibrate:
+                self.temperature_ = temperature(in_batches(fitted.network, held.pixels), held.targets)
+        self.network_, self.layout_ = fitted.network, fitted.layout
+        super().restore_state(fitted.attributes)
 
     @property
     def _is_pretrained(self) -> bool:

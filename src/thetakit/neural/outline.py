@@ -7,7 +7,7 @@ import torch
 
 from thetakit.neural._recipes import RECIPES
 from thetakit.neural._recipes.from_scratch import CLASSICS, FromScratch
-from thetakit.neural._recipes.recipe import FitInputs, Images
+from thetakit.neural._recipes.recipe import FitInputs, Images, NetworkSettings
 from thetakit.neural._summary import Layer, trace_layers
 from thetakit.neural._training.session import torch_session
 
@@ -16,11 +16,12 @@ def outline(settings: dict[str, Any], shape: list[int], classes: int, published:
     """The C×H×W input and the layers: as published, or as training builds them for H×W×C images of `shape`."""
     recipe = RECIPES[settings["model"]]
     if isinstance(recipe, FromScratch):
-        layout = recipe.layout(settings, shape, classes)
+        layout = recipe.layout(NetworkSettings.of(settings), shape, classes)
     else:  # fastnet sizes itself as it starts to train.
         images = Images(np.zeros((2, *shape), np.uint8), np.arange(2))
         with torch_session(seed=0):
-            layout = recipe.fit(FitInputs(settings | {"steps": 1}, images, None, None, classes, 0, None)).layout
+            one_step = NetworkSettings.of(settings | {"steps": 1})
+            layout = recipe.fit(FitInputs(one_step, images, None, None, classes, 0, None)).layout
     # Shapes without values: VGG-16's weights would fill half a gigabyte.
     with torch.device("meta"):
         network: Any = CLASSICS[settings["model"]].network() if published else recipe.build(layout).body

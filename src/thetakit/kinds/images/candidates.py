@@ -11,16 +11,19 @@ from thetakit.core import ranks
 from thetakit.core.checkpoints import NO_CHECKPOINTS
 from thetakit.core.errors import ignoring
 from thetakit.core.progress import say
+from thetakit.data.dataset import Dataset
 from thetakit.data.split import Split
 from thetakit.evaluation.classes import ClassEvaluator
+from thetakit.evaluation.models import Task
 from thetakit.io.images.picture import Shape
 from thetakit.io.images.source import warn_of_cropping
 from thetakit.kinds.images.choice import require_fastnet
-from thetakit.kinds.images.embedding import announce
+from thetakit.kinds.images.embedding import GroupingPass, announce
 from thetakit.kinds.images.models import MODELS, PRETRAINED
 from thetakit.kinds.images.record import ImageArtefacts, ImageDetails
 from thetakit.pipeline.attempts import Attempt
 from thetakit.pipeline.job import Candidate, Plan
+from thetakit.pipeline.options import TrainOptions
 from thetakit.pipeline.selection import Search, Selector
 from thetakit.vision.budget import Pace
 from thetakit.vision.embedding import Embedding
@@ -29,7 +32,6 @@ from thetakit.vision.framing import PictureSet, enlarged
 from thetakit.vision.settings import TUNING_SETTINGS, Settings, tuning_share
 
 if TYPE_CHECKING:
-    from thetakit.kinds.images.training import ImageJob
     from thetakit.neural import ImageClassifier
 
 _ImagePlan = Plan[ImageDetails, ImageArtefacts]
@@ -52,11 +54,24 @@ _BACKBONE_PICTURES, _FASTNET_STEPS = 800, 300
 _ACCURACY_BEYOND_DOUBT = 0.85
 
 
-def with_backbone_candidates(plan: _ImagePlan, job: "ImageJob", pictures: np.ndarray, split: Split) -> _ImagePlan:
-    """From a plan whose one candidate is the pretrained model as the person set it. `pictures` are lazy."""
-    assert job.embedded is not None
-    options, seen = job.options, pictures[split.development]
-    first = replace(job.candidate, inputs=pictures)
+@dataclass(frozen=True, eq=False)
+class BackboneJob:
+    """What the candidates of a job with a backbone are made from."""
+
+    task: Task
+    # With thumbnails, or with fastnet's pixels if it may take the backbone's place.
+    dataset: Dataset
+    options: TrainOptions
+    # Lazy, with the rows of the dataset.
+    pictures: np.ndarray
+    embedded: GroupingPass
+    may_be_fastnet: bool
+
+
+def with_backbone_candidates(plan: _ImagePlan, job: BackboneJob, split: Split) -> _ImagePlan:
+    """From a plan whose one candidate is the pretrained model as the person set it."""
+    options, pictures = job.options, job.pictures
+    seen, first = pictures[split.development], replace(plan.candidates[0], inputs=pictures)
     if job.may_be_fastnet and (rival := _fastnet_if_better(job, plan, first, split)):
         return replace(plan, candidates=[rival])
 
@@ -179,10 +194,10 @@ def _frozen_and_tuned(tuned: Candidate) -> list[Candidate]:
     ]
 
 
-def _fastnet_if_better(job: "ImageJob", plan: _ImagePlan, pretrained: Candidate, split: Split) -> Candidate | None:
+def _fastnet_if_better(job: BackboneJob, plan: _ImagePlan, pretrained: Candidate, split: Split) -> Candidate | None:
     """A backbone wins on things that it knows from photos. On digits, signs and the like, it never catches up."""
     say("Trying the backbone on a sample, since a network from scratch may do better on so many small pictures.")
-    search = Search(job.task, [], job.options, plan.evaluator, split, [], False, None, challenge=lambda _: None)
+    search = Search(job.task, [pretrained], job.options, plan.evaluator, split, [], False, None, challenge=lambda _: None)
     selector, spec = Selector(search, job.dataset, NO_CHECKPOINTS), MODELS["fastnet"]
     theirs = selector.screen(pretrained, selector.sample(_BACKBONE_PICTURES)).mean
     if not theirs < _ACCURACY_BEYOND_DOUBT:

@@ -20,9 +20,9 @@ from thetakit.evaluation.numbers import NumberEvaluator
 from thetakit.io.images.lazy import lazy_pictures
 from thetakit.io.images.picture import Shape
 from thetakit.io.images.source import Decoded, ImageSource
-from thetakit.kinds.images.candidates import with_backbone_candidates
+from thetakit.kinds.images.candidates import BackboneJob, with_backbone_candidates
 from thetakit.kinds.images.choice import check_request, first_candidate, is_open_to_fastnet, working_shape
-from thetakit.kinds.images.embedding import GroupingPass, grouping_pass
+from thetakit.kinds.images.embedding import grouping_pass
 from thetakit.kinds.images.models import NETWORK_SIDES, PRETRAINED, backbone_of, inspected
 from thetakit.kinds.images.reading import read_training
 from thetakit.kinds.images.record import ImageArtefacts, ImageDetails, ImageRequest
@@ -60,19 +60,24 @@ def read_job(
     # Of the model, only whether it has a backbone bears on the groups. So no setting and no clock changes the split.
     compared = thumbnail_shape(found.source)
     decoded = found.source.read_readable(compared, cache=True)
-    source, thumbnails, embedded = decoded.source, decoded.dataset.inputs, None
+    source, thumbnails = decoded.source, decoded.dataset.inputs
     pictures = lazy_pictures(source.found.inputs, source.decoding) if has_backbone else None
+    embedded = vectors = None
     if pictures is not None:
         estimator = cast("ImageClassifier", candidate.estimator)
         device = estimator.device if options.device == "auto" else options.device
         embedded = grouping_pass(pictures, source.found.parts, estimator.backbone, device)
-    copies = find_related(source, image_copies(thumbnails), None if embedded is None else embedded.vectors, thumbnails)
+        # The job need not hold the vectors of a large set while it fits.
+        embedded, vectors = replace(embedded, vectors=None), embedded.vectors
+    copies = find_related(source, image_copies(thumbnails), vectors, thumbnails)
 
+    shape, with_backbone = compared, None
     may_be_fastnet = has_backbone and is_open_to_fastnet(len(source), natural, task, request, options)
-    shape = compared
     if may_be_fastnet or not has_backbone:
         name = "fastnet" if may_be_fastnet else candidate.spec.name
         decoded, shape = _pixels(decoded, working_shape(name, natural, request))
+    if pictures is not None and embedded is not None:
+        with_backbone = BackboneJob(task, decoded.dataset, options, pictures, embedded, may_be_fastnet)
     return ImageJob(
         task=task,
         dataset=decoded.dataset,
@@ -81,9 +86,7 @@ def read_job(
         candidate=candidate,
         options=options,
         source=source,
-        pictures=pictures,
-        embedded=embedded and replace(embedded, vectors=None),
-        may_be_fastnet=may_be_fastnet,
+        with_backbone=with_backbone,
         details=ImageDetails(shape, shape, found.reading, labels=found.classes if task == "multilabel" else None),
         positive=found.positive,
         class_order=order,
@@ -99,10 +102,7 @@ class ImageJob(Job[ImageDetails, ImageArtefacts]):
     options: TrainOptions
     # Undecoded, with the rows of the dataset.
     source: ImageSource
-    # The same as lazy pictures, where the model has a backbone.
-    pictures: np.ndarray | None
-    embedded: GroupingPass | None
-    may_be_fastnet: bool
+    with_backbone: BackboneJob | None
     details: ImageDetails
     positive: str | None
     class_order: list[str] | None
@@ -119,8 +119,8 @@ class ImageJob(Job[ImageDetails, ImageArtefacts]):
             # The object itself is no JSON value.
             recorded_settings={"augment": str(estimator.augment)} if self.has_augment_flag else {},
         )
-        if self.pictures is not None:
-            plan = with_backbone_candidates(plan, self, self.pictures, split)
+        if self.with_backbone is not None:
+            plan = with_backbone_candidates(plan, self.with_backbone, split)
         (first, *others) = plan.candidates
         # Where it has rivals, the pipeline names the winner.
         if first.reason and not others and plan.challenge is None:

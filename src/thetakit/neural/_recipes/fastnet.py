@@ -1,14 +1,13 @@
 """Sizing and training FastNet."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
 from thetakit.core.checks import check_choice
+from thetakit.core.state import Tree
 from thetakit.neural._nets.fastnet import POOL, FastNet, Stage, stem_geometry
 from thetakit.neural._nets.pixel_net import PixelNet, spread_sample
 from thetakit.neural._recipes.from_pixels import TRAINING_SETTINGS, class_loss, train_on_pixels
@@ -46,13 +45,13 @@ _MOST_GREY_TO_SHIFT = 20_000
 class FastNetRecipe(Recipe):
     settings = (*TRAINING_SETTINGS, "size")
 
-    def build(self, layout: Mapping[str, Any]) -> PixelNet:
+    def build(self, layout: Tree) -> PixelNet:
         return PixelNet(FastNet(**layout), layout["shape"][2])
 
     def fit(self, inputs: FitInputs) -> Fitted:
         count, *shape = inputs.train.pixels.shape
-        usual = "gpu" if inputs.device.type == "cuda" else _size_for(inputs.settings["time_budget"], shape)
-        name = inputs.setting("size", usual)
+        usual = "gpu" if inputs.device.type == "cuda" else _size_for(inputs.settings.time_budget, shape)
+        name = inputs.settings.size or usual
         check_choice("size", name, SIZES)
         size, loss = SIZES[name], class_loss(inputs, smoothing=0.2)
         # The loss is more sharply curved with few classes, and the head's steps would overshoot.
@@ -65,7 +64,7 @@ class FastNetRecipe(Recipe):
         network.standardise_like(inputs.train.pixels)
         body.whiten(network.standardised(torch.from_numpy(spread_sample(inputs.train.pixels))))
 
-        rate = inputs.setting("learning_rate", size.learning_rate)
+        rate = inputs.settings.learning_rate or size.learning_rate
         plain_rate = _PLAIN_RATE * rate / size.learning_rate
         if loss.name == "hinge":
             plain_rate /= 4 if inputs.multilabel else 2 * inputs.classes
@@ -74,7 +73,7 @@ class FastNetRecipe(Recipe):
             Muon([filters for filters in trained if filters.ndim == 4], rate, momentum=0.6, renormalise=True),
             Nesterov([other for other in trained if other.ndim < 4], plain_rate, momentum=0.85),
         ]
-        batch_size = inputs.setting("batch_size", int(np.clip(count // 8, 16, size.batch_size)))
+        batch_size = inputs.settings.batch_size or int(np.clip(count // 8, 16, size.batch_size))
         side = min(shape[:2])
         attributes = train_on_pixels(
             "fastnet",

@@ -2,17 +2,18 @@
 
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from thetakit.core.checkpoints import Checkpoints
 from thetakit.core.errors import InputError
 from thetakit.core.state import Tree
 from thetakit.io.images.lazy import pixels_of
 from thetakit.neural._recipes.from_pixels import class_loss, train_on_pixels
-from thetakit.neural._recipes.recipe import FitInputs, Images
+from thetakit.neural._recipes.recipe import FitInputs, Images, NetworkSettings
 from thetakit.neural._training.optimisers import chosen_optimisers
 from thetakit.neural._training.schedule import batches_an_epoch
 from thetakit.neural._training.session import torch_session, weights_of
@@ -23,12 +24,8 @@ from thetakit.vision.encoder import Encoder, load_encoder
 from thetakit.vision.fitting import fit_pretrained
 from thetakit.vision.model import PretrainedModel
 from thetakit.vision.problem import Problem
-from thetakit.vision.settings import Settings, tuning_share
+from thetakit.vision.settings import Settings
 from thetakit.vision.transformer_weights import quantised
-
-if TYPE_CHECKING:
-    from thetakit.neural._image_classifier import ImageClassifier
-    from thetakit.neural._image_fitting import Given
 
 _USUAL_EPOCHS, _FEWEST_STEPS, _BATCH_SIZE, _WARMUP = 4, 20, 16, 10
 # The tuned backbone embeds every picture again, and the heads are fitted anew.
@@ -37,31 +34,40 @@ _RATES = {"adamw": 5e-5, "sgd": 5e-4, "muon": 5e-4}
 
 
 def fine_tuned(
-    embedding: Embedding, pictures: np.ndarray, problem: Problem, model: "ImageClassifier", given: "Given"
+    embedding: Embedding,
+    pictures: np.ndarray,
+    problem: Problem,
+    settings: Settings,
+    how: NetworkSettings,
+    share: float,
+    checkpoints: Checkpoints,
+    started: float,
 ) -> tuple[Embedding, Tree]:
     """The embedding after its backbone has learnt from all but the last fold, and the fitted attributes of that."""
     if embedding.encoder.layout.family == "siglip":
         raise InputError("SigLIP cannot be fine-tuned here. Leave out fine_tune, or name its timm version.")
     # The last fold is to pick the epoch, so the head that training starts from must not have seen it.
     train = np.unique(problem.folds[-1][0])
-    settings = Settings(alpha=model.alpha)
-    start = fit_pretrained([embedding], pictures[train], problem.restricted_to(train), settings, 0, attend=False).model
-    inputs = _fit_inputs(start, pictures, problem, model, given)
+    unhurried = replace(settings, time_budget=None, max_pictures=None)
+    start = fit_pretrained(
+        [embedding], pictures[train], problem.restricted_to(train), unhurried, started, attend=False
+    ).model
+    inputs = _fit_inputs(start, pictures, problem, how, checkpoints, started)
     # From the weights as published: a small change to rounded ones would be rounded away again.
-    published = load_encoder(model.backbone, rounded=False)
+    published = load_encoder(settings.backbone, rounded=False)
     with torch_session(inputs.seed):
         backbone = Backbone(published.layout, published.weights, start.shape.height, start.shape.width)
         network = PretrainedNet(backbone, start.weights)
-        _unfreeze_last(network, tuning_share(model.fine_tune))
-        rate = inputs.setting("learning_rate", _RATES.get(inputs.setting("optimiser", "adamw")))
-        optimisers, clip = chosen_optimisers(network, {**inputs.settings, "learning_rate": rate}, "adamw", rate, 0.01)
+        _unfreeze_last(network, share)
+        rate = how.learning_rate or _RATES.get(how.optimiser or "adamw", _RATES["adamw"])
+        optimisers, clip = chosen_optimisers(network, vars(replace(how, learning_rate=rate)), "adamw", rate, 0.01)
         attributes = train_on_pixels(
             "the backbone",
             _AsInPrediction(network),
             optimisers,
             inputs,
             loss=class_loss(inputs),
-            batch_size=inputs.settings["batch_size"],
+            batch_size=inputs.settings.batch_size or _BATCH_SIZE,
             usual_steps=_FEWEST_STEPS,
             usual_shift=min(start.shape.height, start.shape.width) // 8,
             warmup=_WARMUP,
@@ -76,25 +82,25 @@ def fine_tuned(
 
 
 def _fit_inputs(
-    start: PretrainedModel, pictures: np.ndarray, problem: Problem, model: "ImageClassifier", given: "Given"
+    start: PretrainedModel,
+    pictures: np.ndarray,
+    problem: Problem,
+    how: NetworkSettings,
+    checkpoints: Checkpoints,
+    started: float,
 ) -> FitInputs:
-    settings, deadline = model.get_params(deep=False), None
+    embedding, deadline = start.embeddings[0], None
     train, held = (Images(pixels_of(pictures[rows], start.shape), problem.targets[rows]) for rows in problem.folds[-1])
-    if model.time_budget is not None:
-        left = given.started + model.time_budget - time.perf_counter()
-        last_pass = _PASSES_AFTERWARDS * Pace.measured(start.embeddings[0], pictures).seconds(
-            start.shape, len(pictures)
-        )
-        deadline = time.perf_counter() + max(left - last_pass, left / 2)
-    settings["batch_size"] = settings["batch_size"] or _BATCH_SIZE
-    if settings["epochs"] is None and settings["steps"] is None:  # A longer time budget would only overfit.
-        settings["steps"] = max(_USUAL_EPOCHS * batches_an_epoch(len(train), settings["batch_size"]), _FEWEST_STEPS)
-    settings["loss"] = model.loss or "cross_entropy"
-    weights = problem.sample_weight[problem.folds[-1][0]]
-    device, relative = torch.device(start.embeddings[0].device), weights / weights.mean()
-    return FitInputs(
-        settings, train, held, relative, problem.outputs, problem.seed, deadline, device, given.checkpoints
-    )
+    if how.time_budget is not None:
+        afterwards = _PASSES_AFTERWARDS * Pace.measured(embedding, pictures).seconds(start.shape, len(pictures))
+        left = started + how.time_budget - time.perf_counter()
+        deadline = time.perf_counter() + max(left - afterwards, left / 2)
+    if how.epochs is None and how.steps is None:  # A longer time budget would only overfit.
+        an_epoch = batches_an_epoch(len(train), how.batch_size or _BATCH_SIZE)
+        how = replace(how, steps=max(_USUAL_EPOCHS * an_epoch, _FEWEST_STEPS))
+    how, weights = replace(how, loss=how.loss or "cross_entropy"), problem.sample_weight[problem.folds[-1][0]]
+    device, relative = torch.device(embedding.device), weights / weights.mean()
+    return FitInputs(how, train, held, relative, problem.outputs, problem.seed, deadline, device, checkpoints)
 
 
 class _AsInPrediction(nn.Module):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from thetakit.core import ranks
 from thetakit.core.errors import InputError
 from thetakit.core.seeds import generator
+from thetakit.core.state import Tree
 from thetakit.neural._recipes.recipe import FitInputs, Images, in_batches
 from thetakit.neural._summary import trace_layers
 from thetakit.neural._training.diagnostics import check_first_loss, check_memory
@@ -34,7 +34,7 @@ Augmenter = Callable[[Pixels, np.ndarray, np.ndarray, int], tuple[Pixels, np.nda
 
 def class_loss(inputs: FitInputs, smoothing: float = 0.0) -> ClassLoss:
     return ClassLoss(
-        inputs.setting("loss", "hinge" if inputs.multilabel else "cross_entropy"), inputs.multilabel, smoothing
+        inputs.settings.loss or ("hinge" if inputs.multilabel else "cross_entropy"), inputs.multilabel, smoothing
     )
 
 
@@ -51,18 +51,18 @@ def train_on_pixels(
     warmup: int = 0,
     clip: float | None = None,
     from_scratch: bool = True,
-) -> dict[str, Any]:
+) -> Tree:
     """Train, and return the estimator's fitted attributes. `usual_` values hold where the settings say nothing."""
     pixels, targets, validation = inputs.train.pixels, inputs.train.targets, inputs.validation
     if inputs.multilabel:
         targets = targets.astype(np.float32)
-    if validation is None and inputs.settings["patience"] is not None:
+    if validation is None and inputs.settings.patience is not None:
         raise InputError("patience needs validation data, and there is none. Leave it out, or give X_val.")
     if inputs.device.type == "cpu":
         _check_fits_in_memory(network, pixels, batch_size)
     augment, augmentation = augmenter(inputs, usual_shift)
-    resident = _resident(pixels, inputs.device) if inputs.settings["augment"] is None else None
-    first: dict[str, Any] = {}
+    resident = _resident(pixels, inputs.device) if inputs.settings.augment is None else None
+    first: Tree = {}
 
     def batch_loss(rows: np.ndarray, epoch: int) -> Tensor:
         images = pixels[rows] if resident is None else resident[to_device_of(resident, torch.from_numpy(rows))]
@@ -88,7 +88,7 @@ def train_on_pixels(
         0 if validation is None else len(validation) / batch_size / 3,
         warmup,
         clip,
-        inputs.settings["patience"],
+        inputs.settings.patience,
         loss.untrained(inputs.classes),
         inputs.device,
         mixed_precision=True,
@@ -97,7 +97,7 @@ def train_on_pixels(
     outcome = train(training, _length(inputs, batches_an_epoch(len(pixels), batch_size), usual_steps))
     refit_settings: dict[str, int | None] = {"validation_fraction": 0, "patience": None}
     if validation is not None:
-        refit_settings |= outcome.refit_length(in_steps=inputs.settings["steps"] is not None)
+        refit_settings |= outcome.refit_length(in_steps=inputs.settings.steps is not None)
     return {
         "refit_settings_": refit_settings,
         "steps_": outcome.steps,
@@ -148,23 +148,23 @@ def _weighed(labels: np.ndarray, own: np.ndarray, weights: np.ndarray) -> tuple[
 
 
 def _length(inputs: FitInputs, steps_an_epoch: int, usual_steps: int) -> StepBudget:
-    if inputs.settings["epochs"] is not None:
-        return StepBudget(inputs.settings["epochs"] * steps_an_epoch, inputs.deadline)
+    if inputs.settings.epochs is not None:
+        return StepBudget(inputs.settings.epochs * steps_an_epoch, inputs.deadline)
     if inputs.deadline is None:
-        return StepBudget(inputs.setting("steps", usual_steps))
+        return StepBudget(inputs.settings.steps or usual_steps)
     return StepBudget(
-        inputs.setting("steps", max(_MOST_EPOCHS * steps_an_epoch, _STEPS_ALWAYS_ALLOWED)), inputs.deadline
+        inputs.settings.steps or max(_MOST_EPOCHS * steps_an_epoch, _STEPS_ALWAYS_ALLOWED), inputs.deadline
     )
 
 
 def augmenter(inputs: FitInputs, usual_shift: int) -> tuple[Augmenter, str]:
     """The augmentation, and its description for the run."""
-    if inputs.settings["augment"] is None:
+    if inputs.settings.augment is None:
         description = f"shifts of up to {usual_shift} pixels" if usual_shift else "none"
         return partial(_shifted, usual_shift, inputs.seed), description
     from thetakit.augment import Compose
 
-    compose = Compose(inputs.settings["augment"], inputs.seed)
+    compose = Compose(inputs.settings.augment, inputs.seed)
 
     def augment(pixels: Pixels, targets: np.ndarray, rows: np.ndarray, epoch: int) -> tuple[Pixels, np.ndarray]:
         batch, labels = compose(pixels, targets, epoch=epoch, indices=rows, num_classes=inputs.classes)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError
 from thetakit.core.progress import say
+from thetakit.core.state import Tree
 from thetakit.neural._layers import ACTIVATIONS, PADDINGS, POOLINGS, choose
 from thetakit.neural._mlp.defaults import WEIGHT_DECAY, adamw_rate, mlp_arguments
 from thetakit.neural._nets.classic import SMALL_SIDE, VGG16, AlexNet, LeNet5
 from thetakit.neural._nets.mlp import MLP
 from thetakit.neural._nets.pixel_net import PixelNet
 from thetakit.neural._recipes.from_pixels import TRAINING_SETTINGS, class_loss, train_on_pixels
-from thetakit.neural._recipes.recipe import FitInputs, Fitted, Recipe
+from thetakit.neural._recipes.recipe import FitInputs, Fitted, NetworkSettings, Recipe
 from thetakit.neural._training.optimisers import chosen_optimisers
 from thetakit.neural._training.schedule import batches_an_epoch
 
@@ -49,10 +50,10 @@ class FromScratch(Recipe):
     settings: tuple[str, ...] = _SETTINGS
 
     @abstractmethod
-    def layout(self, settings: Mapping[str, Any], shape: list[int], classes: int) -> dict[str, Any]: ...
+    def layout(self, settings: NetworkSettings, shape: list[int], classes: int) -> Tree: ...
 
     @abstractmethod
-    def _initial(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _TrainingDefaults]:
+    def _initial(self, layout: Tree) -> tuple[PixelNet, _TrainingDefaults]:
         """The network at the start of training."""
 
     def fit(self, inputs: FitInputs) -> Fitted:
@@ -61,9 +62,9 @@ class FromScratch(Recipe):
         network, defaults = self._initial(layout)
         network.standardise_like(inputs.train.pixels)
         usual_batch = max(8, min(defaults.batch_size, max(16, count // 8), _PIXELS_A_BATCH // (shape[0] * shape[1])))
-        batch_size = inputs.setting("batch_size", usual_batch)
+        batch_size = inputs.settings.batch_size or usual_batch
         optimisers, clip = chosen_optimisers(
-            network, inputs.settings, defaults.optimiser, defaults.adamw_rate, WEIGHT_DECAY
+            network, vars(inputs.settings), defaults.optimiser, defaults.adamw_rate, WEIGHT_DECAY
         )
         attributes = train_on_pixels(
             self.name,
@@ -83,13 +84,16 @@ class FromScratch(Recipe):
 class MLPRecipe(FromScratch):
     name, settings = "mlp", (*_SETTINGS, "hidden", "activation", "dropout")
 
-    def layout(self, settings: Mapping[str, Any], shape: list[int], classes: int) -> dict[str, Any]:
-        return {"shape": shape, "arguments": mlp_arguments(settings, math.prod(shape), classes, usual_dropout=0.1)}
+    def layout(self, settings: NetworkSettings, shape: list[int], classes: int) -> Tree:
+        return {
+            "shape": shape,
+            "arguments": mlp_arguments(vars(settings), math.prod(shape), classes, usual_dropout=0.1),
+        }
 
-    def build(self, layout: Mapping[str, Any]) -> PixelNet:
+    def build(self, layout: Tree) -> PixelNet:
         return PixelNet(MLP(**layout["arguments"]), layout["shape"][2])
 
-    def _initial(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _TrainingDefaults]:
+    def _initial(self, layout: Tree) -> tuple[PixelNet, _TrainingDefaults]:
         return _with_zero_head(self.build(layout)), _TrainingDefaults("adamw", adamw_rate(layout["arguments"]), 256, 20)
 
 
@@ -100,8 +104,8 @@ class ClassicRecipe(FromScratch):
         """`usual` are the arguments in which training departs from the published network."""
         self.name, self.network, self.epochs, self.usual = name, network, epochs, usual
 
-    def layout(self, settings: Mapping[str, Any], shape: list[int], classes: int) -> dict[str, Any]:
-        given = {name: settings[name] for name in self.settings[len(_SETTINGS) :] if settings[name] is not None}
+    def layout(self, settings: NetworkSettings, shape: list[int], classes: int) -> Tree:
+        given = {name: it for name in self.settings[len(_SETTINGS) :] if (it := getattr(settings, name)) is not None}
         arguments = self.usual | given
         for name, table in (("activation", ACTIVATIONS), ("padding", PADDINGS), ("pooling", POOLINGS)):
             if name in arguments:
@@ -112,11 +116,11 @@ class ClassicRecipe(FromScratch):
         check_number("width", arguments.get("width"), above=0, optional=True)
         return {"shape": shape, "classes": classes, "arguments": arguments}
 
-    def build(self, layout: Mapping[str, Any]) -> PixelNet:
+    def build(self, layout: Tree) -> PixelNet:
         height, width, channels = layout["shape"]
         return PixelNet(self.network(layout["classes"], channels, (height, width), **layout["arguments"]), channels)
 
-    def _initial(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _TrainingDefaults]:
+    def _initial(self, layout: Tree) -> tuple[PixelNet, _TrainingDefaults]:
         network = _with_zero_head(self.build(layout))
         sizes = [parameter.numel() for parameter in network.parameters()]
         small = self.network is not LeNet5 and min(layout["shape"][:2]) <= SMALL_SIDE
@@ -133,10 +137,10 @@ class OwnRecipe(FromScratch):
     def __init__(self, module: nn.Module) -> None:
         self.name, self.module = type(module).__name__, module
 
-    def layout(self, settings: Mapping[str, Any], shape: list[int], classes: int) -> dict[str, Any]:
+    def layout(self, settings: NetworkSettings, shape: list[int], classes: int) -> Tree:
         return {"shape": shape, "classes": classes}
 
-    def build(self, layout: Mapping[str, Any]) -> PixelNet:
+    def build(self, layout: Tree) -> PixelNet:
         network, (height, width, channels) = _PlainPixelNet(deepcopy(self.module), layout["shape"][2]), layout["shape"]
         try:
             with torch.no_grad():
@@ -156,7 +160,7 @@ class OwnRecipe(FromScratch):
             raise InputError(f"{self.name} gives probabilities, and the loss needs scores. Remove its final softmax.")
         return network
 
-    def _initial(self, layout: Mapping[str, Any]) -> tuple[PixelNet, _TrainingDefaults]:
+    def _initial(self, layout: Tree) -> tuple[PixelNet, _TrainingDefaults]:
         network = self.build(layout)
         if not any(parameter.requires_grad for parameter in network.parameters()):
             raise InputError(f"{self.name} has no parameter that requires a gradient, so there is nothing to train.")

@@ -1,16 +1,20 @@
 """What ImageClassifier asks of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from torch import nn
 
 from thetakit.core.checkpoints import NO_CHECKPOINTS, Checkpoints
+from thetakit.core.state import Tree
 from thetakit.neural._device import CPU
+
+if TYPE_CHECKING:
+    from thetakit.augment.notation import Operations
 
 _VALUES_A_BATCH = 400_000
 
@@ -27,11 +31,40 @@ class Images:
 
 
 @dataclass(frozen=True, eq=False)
+class NetworkSettings:
+    """Those of `ImageClassifier` that say how to build and train a network. None means the recipe's default."""
+
+    time_budget: float | None
+    size: str | None
+    hidden: int | Sequence[int] | None
+    activation: str | Sequence[str] | None
+    padding: str | nn.Module | None
+    pooling: str | nn.Module | None
+    batch_norm: bool | None
+    dropout: float | None
+    width: float | None
+    flip_filters: bool | None
+    steps: int | None
+    epochs: int | None
+    batch_size: int | None
+    learning_rate: float | None
+    optimiser: str | None
+    weight_decay: float | None
+    patience: int | None
+    loss: str | None
+    augment: "Operations | None"
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, Any]) -> Self:
+        """From the estimator's `get_params()`."""
+        return cls(*(parameters[setting.name] for setting in fields(cls)))
+
+
+@dataclass(frozen=True, eq=False)
 class FitInputs:
     """Everything that one fit is given."""
 
-    # The estimator's settings; None means the recipe's default.
-    settings: Mapping[str, Any]
+    settings: NetworkSettings
     train: Images
     validation: Images | None
     # One a training image, with mean 1.
@@ -47,18 +80,15 @@ class FitInputs:
     def multilabel(self) -> bool:
         return self.train.targets.ndim == 2
 
-    def setting(self, name: str, default: Any) -> Any:
-        return default if self.settings[name] is None else self.settings[name]
-
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
     # Maps uint8 N×H×W×C to class scores.
     network: nn.Module
     # JSON from which `Recipe.build` makes that network again.
-    layout: dict[str, Any]
+    layout: Tree
     # Fitted attributes for the estimator, such as history_, as arrays plus JSON.
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: Tree = field(default_factory=dict)
 
 
 class Recipe(ABC):
@@ -66,7 +96,7 @@ class Recipe(ABC):
     settings: tuple[str, ...]
 
     @abstractmethod
-    def build(self, layout: Mapping[str, Any]) -> nn.Module:
+    def build(self, layout: Tree) -> nn.Module:
         """The network without its weights. What one release saved as a layout, every later one builds."""
 
     @abstractmethod
