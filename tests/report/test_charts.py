@@ -134,6 +134,16 @@ def test_the_interval_of_an_error_does_not_start_at_zero():
 def test_what_would_improve_the_model_is_advised_before_more_test_samples():
     record = contents(thetakit.load(SAVED_RUN)).record
     small = replace(record, warnings=[RecordedWarning("small-test-set", "")])
-    assert run_page(small, [], None).opening[1:] == ["Test it on more samples before you rely on its score."]
+    assert run_page(small, [], None).opening[1:] == ["Before you rely on its score, test it on more samples."]
     first, then = run_page(small, [], "Check the labels.").opening[1:]
-    assert first == "Check the labels." and then.startswith("Then test it on more samples")
+    assert first == "Check the labels." and "test it on more samples" in then
+
+
+@pytest.mark.parametrize(("mae", "advice"), [(4, "Its lead may be chance"), (6, "Do not rely on it")])
+def test_a_lead_that_is_not_clear_is_told_from_a_loss(mae, advice):
+    scores = Scores({"mae": Estimate(mae)}, "mae", "naive", {"mae": 5})
+    doubts = [RecordedWarning("no-better-than-baseline", "")]
+    opening = run_page(
+        replace(contents(thetakit.load(SAVED_RUN)).record, scores=scores, warnings=doubts), [], None
+    ).opening
+    assert ("not clearly better" in opening[0]) == (mae == 4) and opening[-1].startswith(advice)

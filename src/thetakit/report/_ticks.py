@@ -66,9 +66,10 @@ class _StandIn(Artist):
         if is_x:
             lines = [((x, bottom), (x, top)) for x in left + (right - left) * np.array(list(ticks))]
             places = [(x, bottom - _PAD) for (x, _), _ in lines]
-            # Turned about its end, a label stays at its tick whatever font the browser sets it in.
-            turned = {"ha": "right", "va": "center_baseline", "rotation": self._rotation, "rotation_mode": "anchor"}
-            label = Text(**turned) if self._rotation else Text(ha="center", va="top")
+            label = Text(ha="center", va="top")
+            if self._rotation:
+                # Turned about its end, a label stays at its tick whatever font the browser sets it in.
+                label.set(ha="right", va="center_baseline", rotation=self._rotation, rotation_mode="anchor")
         else:
             lines = [((left, y), (right, y)) for y in bottom + (top - bottom) * np.array(list(ticks))]
             places = [(right + _PAD if self._on_the_right else left - _PAD, y) for (_, y), _ in lines]

@@ -74,6 +74,12 @@ class Gallery:
     # Large tiles, for pictures whose detail is to be judged.
     large: bool = False
 
+    @property
+    def aspect(self) -> float:
+        """Of a tile: the usual picture's width over its height, within reason."""
+        aspects = [picture.pixels.shape[1] / picture.pixels.shape[0] for picture in self.pictures]
+        return float(np.clip(np.median(aspects or [1]), 2 / 3, 2))
+
 
 @dataclass(frozen=True)
 class Matrix:

@@ -111,7 +111,7 @@ def details(record: RunRecord[Any], own_facts: Mapping[str, object] | None = Non
         "Settings": settings_text({name: value for name, value in record.settings.items() if value not in (None, [])}),
         "Steps": record.fit.steps,
         "To repeat without a clock": " ".join(f"--set {name}={value}" for name, value in repeat.items()) or None,
-        "Temperature": None if decision.temperature == 1 else f"{decision.temperature:.3g}",
+        "Temperature": None if abs(decision.temperature - 1) < 0.005 else f"{decision.temperature:.3g}",
         "Threshold": None if decision.threshold is None else f"{decision.threshold:.4g}",
         "Kept on one side": record.grouping and f"samples that share {record.grouping}",
         "Seed": record.options.seed,

@@ -38,7 +38,7 @@ def run_page(record: RunRecord[Any], own_facts: Sequence[str], own_advice: str |
         opening=[
             how_good(record.scores, record.rows.test, record.warnings),
             *([str(record.cross_validated)] if record.cross_validated else []),
-            *(_advice(record.warnings, own_advice) or [usual]),
+            *(_advice(record, own_advice) or [usual]),
         ],
         verdict=None if record.scores is None else verdict(record.scores, record.rows.test),
         warnings=record.warnings,
@@ -102,19 +102,29 @@ def verdict(scores: Scores, samples: int) -> Verdict:
         over = "" if scores.groups is None else f", from {scores.groups:,} {scores.groups_are}"
         lines.append(f"95% interval: {estimate.interval_text(name)}{over}")
     elif estimate.reason:
-        lines.append(estimate.reason)
+        lines.append(estimate.reason if estimate.value is None else f"No interval: {estimate.reason}")
     if (baseline := scores.baseline.get(name)) is not None:
         lines.append(f"Baseline ({scores.baseline_name}): {metric_value(name, baseline)}")
     label = f"{metric_title(name)} on {samples:,} held-out samples"
     return Verdict(label, metric_value(name, estimate.value), lines, Table(*scores.table()))
 
 
-def _advice(warnings: Sequence[RecordedWarning], own_advice: str | None) -> list[str]:
+def _advice(record: RunRecord[Any], own_advice: str | None) -> list[str]:
     """What would make the model better comes before what would only make its score surer."""
-    codes = {warning.code for warning in warnings}
-    if pressing := [advice for code, advice in _ADVICE.items() if code in codes]:
-        return pressing[:1]
+    codes = {warning.code for warning in record.warnings}
+    pressing = next((code for code in _ADVICE if code in codes), None)
+    if pressing == "no-better-than-baseline" and _is_ahead(record.scores):
+        return ["Its lead may be chance, so test it on more samples before you rely on it."]
+    if pressing is not None:
+        return [_ADVICE[pressing]]
     advice = [own_advice] if own_advice else []
     if "small-test-set" in codes:
-        advice.append(f"{'Then test' if advice else 'Test'} it on more samples before you rely on its score.")
+        advice.append("Before you rely on its score, test it on more samples.")
     return advice
+
+
+def _is_ahead(scores: Scores | None) -> bool:
+    if scores is None:
+        return False
+    value, baseline = scores.metrics[scores.headline].value, scores.baseline.get(scores.headline)
+    return value is not None and baseline is not None and _comparison(scores.headline, value, baseline) == "better than"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from thetakit.core.errors import InputError
 from thetakit.core.extras import require_torch
+from thetakit.core.library_warnings import silenced
 from thetakit.core.progress import say
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -76,7 +77,9 @@ def named_architecture(name: str) -> str | None:
 
 
 def _cached(repository: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
+    # In a notebook, importing it makes tqdm ask for ipywidgets, although no bar of tqdm's is shown.
+    with silenced("IProgress not found"):
+        from huggingface_hub import try_to_load_from_cache
 
     config, weights, preprocessing = (
         try_to_load_from_cache(repository, file, revision=_revision(repository))

@@ -79,11 +79,11 @@ def _by_activity(run: SavedRatingsRun) -> Section:
     else:
         title, metric, baseline = "Error by user activity", "rmse", BIASES_ONLY
         headings = ["Ratings in training", "Test ratings"]
-    axes = new_axes(f"The user's {headings[0].lower()}", metric_title(metric))
+    axes = new_axes(f"The user's {headings[0].lower()} ({headings[1].lower()})", metric_title(metric))
     places = np.arange(len(bands))
     axes.bar(places - 0.2, [band.model for band in bands], 0.4, color=BLUE, label=run.record.model)
     axes.bar(places + 0.2, [band.baseline for band in bands], 0.4, color=GREY, label=baseline)
-    name_ticks(axes.xaxis, [band.band for band in bands])
+    name_ticks(axes.xaxis, [f"{band.band} ({band.size:,})" for band in bands])
     axes.xaxis.grid(False)
     rows = [
         [band.band, f"{band.size:,}", metric_value(metric, band.model), metric_value(metric, band.baseline)]
