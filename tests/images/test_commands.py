@@ -70,7 +70,7 @@ def test_an_untidy_folder(cli, tmp_path, no_reports):
 def test_predict_a_folder_a_file_and_an_array(cli, run, photos):
     assert cli("predict", run.path, photos, "--out", "all.csv").code == 0
     table = pd.read_csv("all.csv").set_index("id")
-    assert list(table) == ["prediction", "confidence", "p_blue", "p_green", "p_red"]
+    assert list(table) == ["prediction", "confidence", "p_blue", "p_green", "p_red", "unfamiliar"]
     assert table["prediction"].tolist() == [path.split("/")[0] for path in table.index]
     assert table.filter(like="p_").sum(axis=1).to_numpy() == pytest.approx(1)
     file = photos / "green/001.png"
@@ -235,7 +235,7 @@ def test_a_number_for_each_picture(cli, backbone):
     run, held = thetakit.load("run"), pd.read_csv("run/predictions.csv")
     assert result["metrics"]["mae"]["value"] == pytest.approx((held["prediction"] - held["truth"]).abs().mean())
     assert run.predict(list(held["id"]))["prediction"].to_numpy() == pytest.approx(held["prediction"].to_numpy())
-    assert run.export("model.onnx")["outputs"] == ["prediction"]
+    assert run.export("model.onnx")["outputs"] == ["prediction", "unfamiliar"]
     assert cli(*train, "--model", "fastnet").refused("cannot do regression", "pretrained")
     assert cli(*train, "--set", "fine_tune=true").refused("this is a regression")
 

@@ -22,8 +22,8 @@ from thetakit.vision.problem import Task
 if TYPE_CHECKING:
     from torch import nn
 
-# 8-bit activations move a score by about a tenth of its spread over the pictures. A safe lead is three times that.
-_SAFE_SHARE_OF_SPREAD = 0.3
+# 8-bit activations move a score by about 6% of its spread over the pictures. A safe lead is over three times that.
+_SAFE_SHARE_OF_SPREAD = 0.2
 
 
 @dataclass(frozen=True, eq=False)

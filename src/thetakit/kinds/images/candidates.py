@@ -11,6 +11,7 @@ from thetakit.core import ranks
 from thetakit.core.checkpoints import NO_CHECKPOINTS
 from thetakit.core.errors import ignoring
 from thetakit.core.progress import say
+from thetakit.core.wording import metric_value
 from thetakit.data.dataset import Dataset
 from thetakit.data.split import Split
 from thetakit.evaluation.classes import ClassEvaluator
@@ -44,6 +45,8 @@ _SAMPLE, _SAMPLE_A_CLASS = 300, 10
 _SHARE_OF_LOCAL_EVIDENCE, _NEAR_CHANCE = 0.5, 0.8
 # With a smaller share of that loss left, there is nothing to gain.
 _NO_ROOM = 0.02
+# They are kept if they improve the held-out score by this share.
+_LEAST_GAIN = 0.03
 # Without a time budget, a second step needs the first to have cut the loss by this share, and this much to be left.
 _LARGE_GAIN, _MUCH_ROOM = 1 / 3, 0.2
 # Fitting the heads and scoring the test pictures come on top of embedding the training pictures.
@@ -139,8 +142,11 @@ class _MorePixels:
 
     def _takes_the_lead(self, selector: Selector, shape: Shape) -> bool:
         leader = selector.leader
-        reason = "more pixels did clearly better on held-out training pictures."
-        larger = replace(_at_size(leader.candidate, shape), reason=reason)
+        reason = "more pixels did better on held-out training pictures."
+        # A few hard pictures make up most of a small loss, so a test would miss most real gains. Any clear lead counts.
+        larger = replace(_at_size(leader.candidate, shape), reason=reason, p_value=1.0, least_gain=_LEAST_GAIN)
+        metric = selector.search.evaluator.selection_metric
+        say(f"{leader.candidate.name}: {metric} {metric_value(metric, leader.mean)}")
         say(f"Trying {shape.width}×{shape.height} pixels, which may show small details better.")
         size = max(_SAMPLE, _SAMPLE_A_CLASS * self.classes)
         if 1.5 * size < len(self.pictures):
