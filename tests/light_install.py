@@ -65,7 +65,7 @@ def test_a_default_job_trains_predicts_and_exports(kind, data, options):
     run = thetakit.load(kind)
     assert "Verdict" in (run.path / "report.html").read_text(encoding="utf-8")
     assert run.predict(data)["prediction"].notna().all()
-    run.export(exported := Path(f"{kind}.npz" if kind == "ratings" else f"{kind}.onnx"))
+    run.export(exported := Path(f"{kind}.parquet" if kind == "ratings" else f"{kind}.onnx"))
     assert exported.stat().st_size
 
 
@@ -79,7 +79,7 @@ def test_a_run_is_served(folder):
         while not (address := re.search(r"http://[\w.]+:\d+", (folder / "log").read_text())):
             assert server.poll() is None, (folder / "log").read_text()
             time.sleep(0.1)
-        request = Request(f"{address[0]}/predict", b'[{"size": 1.5}]', {"Content-Type": "application/json"})
+        request = Request(f"{address[0]}/predict", b'{"rows": [{"size": 1.5}]}', {"Content-Type": "application/json"})
         with urlopen(request, timeout=60) as answer:
             (row,) = json.load(answer)["predictions"]
     finally:

@@ -1,6 +1,9 @@
+import graphlib
 import re
 import sys
 from pathlib import Path
+
+import grimp
 
 import thetakit
 from tests.lower_bounds import oldest_pins
@@ -17,3 +20,9 @@ def test_whatever_the_source_imports_is_declared_with_a_lower_bound():
     declared = {pin.partition("==")[0].replace("-", "_") for pin in oldest_pins()}
     assert "torch" in imported
     assert {(DISTRIBUTIONS | PARTS).get(name, name) for name in imported} <= declared
+
+
+def test_no_modules_import_each_other_in_a_cycle_even_for_their_types():
+    graph = grimp.build_graph("thetakit", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == graph.modules

@@ -5,6 +5,7 @@ from typing import Any
 
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError, unknown_name
+from thetakit.core.extras import require_torch
 from thetakit.evaluation.models import ModelSpec
 from thetakit.kinds import KINDS, kind_named
 from thetakit.report.blocks import Block, Table, Text
@@ -75,6 +76,7 @@ def _settings(spec: ModelSpec) -> list[str]:
 
 
 def _layers(name: str, shape: list[int], classes: int, described: bool) -> dict[str, Any]:
+    require_torch(f"The model {name}")
     from thetakit.neural.outline import outline
 
     settings = kind_named("images").model(name).build("classification").get_params()

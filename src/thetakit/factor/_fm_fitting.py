@@ -14,7 +14,7 @@ from thetakit.factor._fm_descent import FACTOR_PENALTY, SQUARES, WEIGHT, WEIGHT_
 from thetakit.factor._hold_out import HoldOut, check_validation_fraction, random_hold_out
 from thetakit.factor._rows import count_codes
 from thetakit.factor._simd import padded
-from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, run_descents
+from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, DescentResult, patience_for, run_descents
 
 
 class Tuning(NamedTuple):
@@ -63,7 +63,7 @@ class Machine(NamedTuple):
     weights: np.ndarray
     factors: np.ndarray
     tuning: Tuning
-    outcome: Outcome
+    outcome: DescentResult
 
     @property
     def refit_settings(self) -> dict[str, float]:
@@ -128,7 +128,7 @@ class MachineSettings:
         tunings = self._tunings(logistic)
         patience = patience_for(train.matrix.nnz) if self.early_stopping else None
 
-        def run(start: _Descent, tunings: Sequence[Tuning], epochs: int) -> list[Outcome]:
+        def run(start: _Descent, tunings: Sequence[Tuning], epochs: int) -> list[DescentResult]:
             descents = [(partial(start.epochs, self.weight_penalty, it), it.learning_rate) for it in tunings]
             return run_descents(descents, epochs, patience, start.loss)
 

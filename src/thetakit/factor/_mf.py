@@ -13,7 +13,7 @@ from thetakit.factor._hold_out import HoldOut, check_validation_fraction, random
 from thetakit.factor._pairs import Coded, Vectors, pair_scores
 from thetakit.factor._rows import Rows
 from thetakit.factor._simd import padded
-from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, Outcome, patience_for, run_descents
+from thetakit.factor._stopping import MAX_EPOCHS, MAX_RANK, DescentResult, patience_for, run_descents
 from thetakit.factor.recommender import Recommender
 
 _START_LENGTH = 0.15
@@ -85,7 +85,7 @@ class MatrixFactorization(Recommender):
         settings = (_BIAS_STEP_SHARE if self.biases else 0.0, self.alpha_ / self.scale_, _SLOWING)
         level = 0.0 if self.biases else float(by_user.values.mean(dtype=float))
 
-        def train(keep: np.ndarray, validation: Coded | None, rate: float, epochs: int) -> Outcome:
+        def train(keep: np.ndarray, validation: Coded | None, rate: float, epochs: int) -> DescentResult:
             grid = Grid(by_user, keep, blocks, slots)
             kept = np.count_nonzero(keep)
 

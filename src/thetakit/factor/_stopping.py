@@ -21,7 +21,7 @@ Descent = Callable[[float], Iterator[tuple[float, float | None, list[np.ndarray]
 
 
 @dataclass
-class Outcome:
+class DescentResult:
     rate: float
     train: list[float] = field(default_factory=list)
     validation: list[float] = field(default_factory=list)
@@ -65,7 +65,7 @@ class _Attempt:
             raise InputError(
                 f"Training diverged at every learning_rate from {self._asked_rate:g} down. Lower it or the penalty."
             )
-        self.outcome, self._epochs = Outcome(rate), self._descent(rate)
+        self.outcome, self._epochs = DescentResult(rate), self._descent(rate)
         self.lowest, self._last_gain, self.done = np.inf, 0, False
 
     def advance(self) -> None:
@@ -112,7 +112,7 @@ class _Attempt:
 
 def run_descents(
     descents: Sequence[tuple[Descent, float]], epochs: int, patience: int | None, start_loss: float
-) -> list[Outcome]:
+) -> list[DescentResult]:
     """Run the descents side by side, each at its own rate.
 
     Each keeps its epoch of lowest validation loss, or its last without `patience`. One that falls behind is given up.

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 from thetakit.core.errors import ignoring
 from thetakit.data.id_codes import Ids, Pairs, positions, take
 from thetakit.factor._list_tuning import LIST_LENGTH, is_better
-from thetakit.factor._ranker_search import affinities_by_block, targets_for
 from thetakit.factor.id_model import warn_of_unknown_users
-from thetakit.factor.ranker import Ranker
+from thetakit.factor.ranker import Ranker, affinities_by_block, targets_for
 from thetakit.factor.recommender import CAUTION, Recommender
 
 USUAL_WEIGHT = 0.1

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from thetakit.core.seeds import generator
+
 # A cut at one time tests the users that it has seen before, so it needs enough of them to come back.
 _SHARE_RETURNING = 0.5
 
@@ -46,3 +48,13 @@ def places_in_history(users: np.ndarray, pairs: np.ndarray, times: np.ndarray, d
     places = np.empty(len(users))
     places[order] = np.where(earlier_items > 0, (earlier_items + shifts[owners]) / sizes[owners], 0)
     return places
+
+
+def latest_pairs(users: np.ndarray, items: np.ndarray, times: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """A mask of the rows of the latest pairs; of pairs drawn at random if `times` is empty."""
+    pairs = pair_numbers(users, items)
+    draws = generator(seed, "hold").random(int(pairs.max()) + 1)[pairs]
+    if not len(times):
+        return draws < fraction
+    held = after_one_time(pairs, times, fraction)
+    return held if users_return(users, held) else places_in_history(users, pairs, times, draws) > 1 - fraction

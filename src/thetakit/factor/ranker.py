@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,15 +13,17 @@ from scipy.stats import rankdata
 
 from thetakit.core.checks import check_number
 from thetakit.core.errors import InputError
+from thetakit.core.memory import fits_in_memory
+from thetakit.core.progress import progress
 from thetakit.core.seeds import resolve_seed
 from thetakit.core.state import FitSummary
 from thetakit.data.id_codes import Ids, Pairs, encode, extended, positions, take
 from thetakit.factor._baskets import Baskets, Events, as_strengths, as_times
-from thetakit.factor._hold_out import Folds, check_validation_fraction, last_fold
-from thetakit.factor._list_tuning import Ladder
-from thetakit.factor._ranker_search import Search, own_hold_out, targets_for
+from thetakit.factor._hold_out import Folds, HoldOut, check_validation_fraction, last_fold
+from thetakit.factor._list_tuning import LIST_LENGTH, Ladder, Targets, climb, is_better
 from thetakit.factor._rows import count_codes
 from thetakit.factor.id_model import IdModel, warn_of_unknown_users
+from thetakit.factor.log_splits import latest_pairs
 from thetakit.factor.top import map_blocks, top_of_blocks
 
 # The item with this many later ones in its basket has its weight halved at recency=1.
@@ -36,6 +39,10 @@ _LADDERS = {
     "popularity": Ladder((0.001, 0.1, 0.3, 1.0, 3.0, 10.0, 1000.0), 0.001),
 }
 _NEED_TIMES = ("recency", "trend", "trend_half_life")
+# With fewer users to judge by, the usual settings are the better bet.
+_FEWEST_USERS = 20
+# These only rescale or shift each item's scores, so trying one costs next to nothing.
+_ITEM_SETTINGS = ("trend", "trend_half_life", "novelty", "popularity")
 
 
 class Ranker(IdModel):
@@ -93,16 +100,19 @@ class Ranker(IdModel):
         seed = resolve_seed(self.random_state)
         if open_ladders and X_val is not None:
             if targets := targets_for(self, *self._codes(X_val), seed):
-                self.restore_state(Search(self, targets, open_ladders).best().saved_state())
+                self.restore_state(_Search(self, targets, open_ladders).best().saved_state())
                 return self
         elif open_ladders:
-            hold_out = last_fold(folds, len(users)) or own_hold_out(events, self.validation_fraction, seed)
+            hold_out = last_fold(folds, len(users))
+            if hold_out is None and self.validation_fraction:
+                latest = latest_pairs(users, items, events.times, self.validation_fraction, seed)
+                hold_out = HoldOut(~latest, latest)
             if hold_out is not None:
                 trial = copy.copy(self)
                 trial._take_baskets(events.take(hold_out.train))
                 held = hold_out.held & (events.strengths > 0)
                 if targets := targets_for(trial, users[held], items[held], seed):
-                    trial = Search(trial, targets, open_ladders).best()
+                    trial = _Search(trial, targets, open_ladders).best()
                     self.settings_, self.history_ = trial.settings_, trial.history_
                 del trial
         self._learn()
@@ -244,3 +254,88 @@ class Ranker(IdModel):
         """Codes and scores of each user's best unseen items. `scores` gives those of a block of `users`."""
         scores = scores or (lambda block: self._scores(users[block]))
         return top_of_blocks(scores, len(self.items_), n, self._seen_spans(users), self.seen_items_)
+
+
+def targets_for(model: Ranker, users: np.ndarray, items: np.ndarray, seed: int) -> Targets | None:
+    """The held-out pairs that a list could hit: a known user's unseen, known items. None if there are too few."""
+    item_count, learnt = len(model.items_), model._baskets.events()
+    usable = (np.diff(model._seen_spans(users))[:, 0] > 0) & (items >= 0)
+    users, items = users[usable], items[usable]
+    seen = np.sort(learnt.users.astype(np.int64) * item_count + learnt.items)
+    asked = users.astype(np.int64) * item_count + items
+    unseen = np.searchsorted(seen, asked, "left") == np.searchsorted(seen, asked, "right")
+    if len(np.unique(users[unseen])) < _FEWEST_USERS:
+        return None
+    return Targets(users[unseen], items[unseen], item_count, seed)
+
+
+def affinities_by_block(model: Ranker, users: np.ndarray) -> Callable[[slice], np.ndarray]:
+    """They are worked out once if memory allows, and otherwise each time that a block is asked for."""
+
+    def compute(block: slice) -> np.ndarray:
+        return model._affinities(model._weighted_baskets(users[block]))
+
+    if not fits_in_memory(2 * 4 * len(users) * len(model.items_)):
+        return compute
+    kept = np.empty((len(users), len(model.items_)), np.float32)
+    map_blocks(lambda block: np.copyto(kept[block], compute(block)), *kept.shape)
+    return kept.__getitem__
+
+
+class _Search:
+    """Chooses settings one at a time, on held-out pairs. `model` has its baskets and its starting settings, and has not learnt yet."""
+
+    def __init__(self, model: Ranker, targets: Targets, ladders: dict[str, Ladder]) -> None:
+        self._targets, self._ladders = targets, ladders
+        self._ages = model._ages() if len(model.seen_times_) else None
+        self._model = copy.copy(model)
+        self._model._learn()
+        self._affinities = affinities_by_block(self._model, targets.users)
+        self._ndcg = self._judge(self._model, self._affinities)
+        self._trials = [float(self._ndcg.mean())]
+
+    def best(self) -> Ranker:
+        costly = [name for name in self._ladders if name not in _ITEM_SETTINGS]
+        with progress("Choosing settings", len(costly) + 1) as advance:
+            self._try_item_settings()
+            advance()
+            for name in costly:
+                climb(self._ladders[name], self._model.settings_[name], partial(self._offer, name))
+                advance()
+            self._try_item_settings()
+        best_so_far = np.maximum.accumulate(self._trials).tolist()
+        self._model.history_ = {
+            "trial": list(range(1, len(best_so_far) + 1)),
+            f"validation_ndcg_at_{LIST_LENGTH}": best_so_far,
+        }
+        return self._model
+
+    def _try_item_settings(self) -> None:
+        for name in _ITEM_SETTINGS:
+            if name not in self._ladders or (name == "trend_half_life" and not self._model.settings_["trend"]):
+                continue
+            start = self._model.settings_[name]
+            for value in self._ladders[name].values:
+                if value != start:
+                    self._offer(name, value)
+
+    def _offer(self, name: str, value: float) -> bool:
+        """Take the value if its lists are better."""
+        trial, affinities = copy.copy(self._model), self._affinities
+        trial.settings_ = {**trial.settings_, name: value}
+        if name in trial._fit_settings:
+            trial._learn()
+        if name not in _ITEM_SETTINGS:
+            affinities = affinities_by_block(trial, self._targets.users)
+        ndcg = self._judge(trial, affinities)
+        better = is_better(ndcg, self._ndcg)
+        if better:
+            self._model, self._affinities, self._ndcg = trial, affinities, ndcg
+        self._trials.append(float(self._ndcg.mean()))
+        return better
+
+    def _judge(self, model: Ranker, affinities: Callable[[slice], np.ndarray]) -> np.ndarray:
+        users = self._targets.users
+        model._weigh_items(self._ages)
+        lists, _ = model._best(users, LIST_LENGTH, lambda block: model._scores(users[block], affinities(block)))
+        return self._targets.ndcg(lists)

@@ -22,7 +22,7 @@ from thetakit.neural._device import training_device
 from thetakit.neural._recurrent.cells import spread_memory
 from thetakit.neural._recurrent.correction import Correction, CorrectionNetwork, NetworkInputs
 from thetakit.neural._recurrent.estimator import RecurrentEstimator
-from thetakit.neural._training.log import Outcome
+from thetakit.neural._training.log import TrainingResult
 from thetakit.neural._training.loop import Training, train
 from thetakit.neural._training.optimisers import build_optimisers
 from thetakit.neural._training.schedule import StepBudget, batches_an_epoch, shuffled_batches
@@ -194,7 +194,7 @@ class Forecaster(EnsembleForecaster, RecurrentEstimator):
         rate: float,
         seed: int,
         checkpoints: Checkpoints,
-    ) -> Outcome:
+    ) -> TrainingResult:
         size = self._batch_size(task)
         training = Training(
             self.model,

@@ -19,7 +19,7 @@ _STEPS_A_READING = 32
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     # The length of the schedule: what to ask for to repeat the run.
     steps: int
     history: dict[str, list[float]]
@@ -69,7 +69,7 @@ class Log:
         accuracy = scores.get("accuracy")
         self.note = f"validation loss {scores['loss']:.4g}" if accuracy is None else f"validation {accuracy:.1%}"
 
-    def finish(self, steps: int, warmup: int) -> Outcome:
+    def finish(self, steps: int, warmup: int) -> TrainingResult:
         """Restore the best weights."""
         self._read()
         if self._best_weights is not None:
@@ -78,7 +78,7 @@ class Log:
             raise _diverged(len(self.losses))
         best_step = self.best_step or len(self.losses)
         refit_steps = equivalent_steps(best_step, steps, warmup)
-        return Outcome(
+        return TrainingResult(
             steps,
             self._history(),
             self._epoch(best_step),

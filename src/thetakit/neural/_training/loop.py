@@ -15,7 +15,7 @@ from thetakit.core.errors import warn
 from thetakit.core.progress import progress
 from thetakit.neural._device import CPU
 from thetakit.neural._training.diagnostics import Pace, check_progress
-from thetakit.neural._training.log import Log, Outcome
+from thetakit.neural._training.log import Log, TrainingResult
 from thetakit.neural._training.optimisers import Optimiser
 from thetakit.neural._training.placement import align_buffers, on_device, shared_among_ranks
 from thetakit.neural._training.saving import Checkpointer
@@ -54,7 +54,7 @@ class Training:
     checkpoints: Checkpoints = NO_CHECKPOINTS
 
 
-def train(training: Training, length: StepBudget) -> Outcome:
+def train(training: Training, length: StepBudget) -> TrainingResult:
     """Train, and leave the network on the CPU, in evaluation mode, with the weights of its best epoch."""
     network = training.network.train()
     log = Log(network, len(training.batches(0)))
