@@ -79,6 +79,16 @@ def test_a_formula_without_a_result_is_refused_where_it_is_used(read):
         values(cells["twice"])
 
 
+def test_a_zero_is_a_result_where_the_columns_other_formulas_have_theirs(read):
+    workbook(["x", "twice"], [0, "=A2*2"], [2, "=A3*2"]).save(plain := io.BytesIO())
+    with zipfile.ZipFile(plain) as book, zipfile.ZipFile(told := io.BytesIO(), "w") as out:
+        assert b'fullCalcOnLoad="1"' in book.read("xl/workbook.xml")
+        for name in book.namelist():
+            part = re.sub(rb"(A2\*2</f>)<v ?(/>|></v>)", rb"\1<v>0</v>", book.read(name))
+            out.writestr(name, re.sub(rb"(A3\*2</f>)<v ?(/>|></v>)", rb"\1<v>4</v>", part))
+    assert values(read(told.getvalue())["twice"]) == [0, 4]
+
+
 def test_cells_are_read_as_the_sheet_shows_them(read):
     book = workbook(["zip", "took"], [1234, datetime.timedelta(hours=34)], [98765, datetime.timedelta(minutes=5)])
     for row in (2, 3):

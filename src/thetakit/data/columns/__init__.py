@@ -33,7 +33,7 @@ from thetakit.data.columns._numbers import (
     read_numbers,
     to_numbers,
 )
-from thetakit.data.columns._text import NOT_A_VALUE, UNCALCULATED, bare, cell_error, fold
+from thetakit.data.columns._text import NOT_A_VALUE, UNCALCULATED, bare, cell_error, fold, source_of
 from thetakit.data.columns._units import is_unit
 
 __all__ = [
@@ -60,6 +60,7 @@ __all__ = [
     "parse_numbers",
     "read_numbers",
     "refuse_missing_codes",
+    "source_of",
     "strftime_pattern",
     "to_dates",
     "to_labels",

@@ -26,10 +26,15 @@ def bare(name: object) -> str:
     return re.sub(r"[\W_]", "", fold(name))
 
 
+def source_of(cells: pd.DataFrame | pd.Series) -> str:
+    """What a message calls the table."""
+    return cells.attrs.get("source", "The table")
+
+
 def cell_error(column: pd.Series, position: int, problem: str) -> InputError:
     """The error for the cell at `position`; `problem` continues the sentence and gives the fix."""
-    source, cell = column.attrs.get("source", "The table"), column.iloc[position]
-    place = f"{source}, row {column.index[position]}, column {column.name!r}"
+    cell = column.iloc[position]
+    place = f"{source_of(column)}, row {column.index[position]}, column {column.name!r}"
     if isinstance(cell, str) and cell == UNCALCULATED:
         fix = "Open the workbook, have it recalculate all formulas, and save it again."
         return InputError(f"{place} holds a formula without a saved result. {fix}")

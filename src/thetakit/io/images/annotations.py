@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from thetakit.core.errors import InputError
+from thetakit.data.columns import source_of
 from thetakit.io.images.file_names import offered_patterns
 from thetakit.io.images.listing import Listing, class_folders
 from thetakit.io.images.picture import is_picture_name
@@ -123,7 +124,7 @@ def plain_labels(column: pd.Series) -> pd.Series:
         items = cell if isinstance(cell, list | np.ndarray) else ()
         if not isinstance(cell, dict) and not any(isinstance(item, dict | list) for item in items):
             return cell
-        labels = tuple(_labels_in(cell, column.attrs.get("source", "The table")))
+        labels = tuple(_labels_in(cell, source_of(column)))
         return labels[0] if len(labels) == 1 else labels or None
 
     return column.map(plain, na_action="ignore") if column.dtype.kind == "O" else column

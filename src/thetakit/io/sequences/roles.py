@@ -8,7 +8,7 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
-from thetakit.data.columns import holds_numbers, parse_numbers, to_labels
+from thetakit.data.columns import holds_numbers, parse_numbers, source_of, to_labels
 from thetakit.data.groups import NO_GROUPS, names_people
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.timed_columns import (
@@ -16,7 +16,6 @@ from thetakit.io.tabular.timed_columns import (
     holds_dates,
     is_row_counter,
     named_like,
-    source_of,
 )
 
 _UNITS = ("sequence", "seq", "series", "recording", "case", "instance", "sample", "trial")

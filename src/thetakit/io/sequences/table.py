@@ -15,6 +15,7 @@ from thetakit.data.columns import (
     number_format,
     parse_numbers,
     refuse_missing_codes,
+    source_of,
     to_labels,
     to_numbers,
 )
@@ -25,7 +26,7 @@ from thetakit.data.sequences import as_sequences, content_keys
 from thetakit.io.options import ReadOptions
 from thetakit.io.sequences.roles import Roles, find_roles, guess_time_column, measured_columns
 from thetakit.io.tabular.cells import find_column, has_column
-from thetakit.io.tabular.timed_columns import source_of, to_times
+from thetakit.io.tabular.timed_columns import to_times
 
 
 @dataclass(frozen=True)

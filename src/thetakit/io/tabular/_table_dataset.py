@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from thetakit.core.errors import InputError, listing, warn
-from thetakit.data.columns import cell_error, date_format, fold, to_dates, to_numbers
+from thetakit.data.columns import cell_error, date_format, fold, source_of, to_dates, to_numbers
 from thetakit.data.dataset import Dataset
 from thetakit.data.row_identity import id_digests, row_digests
 from thetakit.data.schema import Column, Schema
@@ -72,7 +72,7 @@ def _require_features(source: pd.DataFrame, schema: Schema) -> None:
     misspelt = [match for name in absent[:_MOST_NAMED] for match in difflib.get_close_matches(name, unknown, n=1)]
     hint = f" It has {listing(dict.fromkeys(misspelt))}, which may be misspelt." if misspelt else ""
     raise InputError(
-        f"{source.attrs.get('source', 'The table')} has no column{'s' * (len(absent) > 1)} "
+        f"{source_of(source)} has no column{'s' * (len(absent) > 1)} "
         f"{listing(absent, _MOST_NAMED)}.{hint} The model needs {listing(needed_columns(schema), _MOST_NAMED)}."
     )
 
@@ -113,7 +113,7 @@ def unseen_levels(dataset: Dataset, schema: Schema, seen: Mapping[str, Collectio
 def _as_training_cells(source: pd.DataFrame, schema: Schema) -> pd.DataFrame:
     """The source with the training file's names, if it has none, and without the values that were missing there."""
     if not source.attrs.get("header", True):
-        source = source.set_axis(schema.names_for(source.shape[1], source.attrs.get("source", "The table")), axis=1)
+        source = source.set_axis(schema.names_for(source.shape[1], source_of(source)), axis=1)
     return without_missing(source, schema.missing) if schema.missing else source
 
 
@@ -148,7 +148,7 @@ def _extras(source: pd.DataFrame, schema: Schema, labelled: bool) -> dict[str, n
             continue
         if role == "exposure" and not has_column(source, schema.roles[role]):
             raise InputError(
-                f"{source.attrs.get('source', 'The table')} has no column {schema.roles[role]!r}, the exposure that "
+                f"{source_of(source)} has no column {schema.roles[role]!r}, the exposure that "
                 "the predictions grow with. Add it; with 1 in every row, they are rates."
             )
         cells = source[find_column(source, schema.roles[role])]

@@ -18,6 +18,7 @@ from thetakit.data.columns import (
     number_format,
     parse_numbers,
     refuse_missing_codes,
+    source_of,
     to_labels,
 )
 from thetakit.data.dataset import TRAIN
@@ -58,7 +59,7 @@ def target_cells(source: Source, name: str | None) -> pd.Series:
         if not source.attrs.get("header", True):
             first = [f"{column} ({cell})" for column, cell in source.iloc[0].items()]
             choices = f"no header, so its columns are {listing(first[:39] + first[39:][-1:], most=40)}"
-        raise InputError(f"Name the column to predict with --target. {source.attrs.get('source', 'It')} has {choices}.")
+        raise InputError(f"Name the column to predict with --target. {source_of(source)} has {choices}.")
     return source[find_column(source, name)]
 
 
@@ -125,9 +126,8 @@ def infer_schema(
             features[name] = column, values
     _leave_out_ids({name: ids[name] for name in ids if name in features and name not in chosen}, features, ignored)
     if not features:
-        name = source.attrs.get("source", "The table")
         advice = f" To use {listing(ids)}, name it in --keep." if ids.keys() - drop else ""
-        raise InputError(f"{name} has no column left to predict {target.name!r} from.{advice}")
+        raise InputError(f"{source_of(source)} has no column left to predict {target.name!r} from.{advice}")
     if not has_dates:
         _refuse_date_options(reading, source)
     _refuse_missing_codes(features, target, source, reading)
@@ -203,7 +203,7 @@ def _refuse_missing_codes(
     # The classes 0, 1 and 9 may be digits, but no class is called -99.
     if target.kind == "number" or any(re.fullmatch(r"-9{2,}", level) for level in target.levels):
         numbers[target.name] = parse_numbers(source[target.name])[0]
-    refuse_missing_codes(numbers, source.attrs.get("source", "The table"), reading.missing)
+    refuse_missing_codes(numbers, source_of(source), reading.missing)
 
 
 def _check_missing_columns(reading: ReadOptions, source: pd.DataFrame) -> None:
@@ -215,9 +215,9 @@ def _check_missing_columns(reading: ReadOptions, source: pd.DataFrame) -> None:
 def _refuse_date_options(reading: ReadOptions, source: pd.DataFrame) -> None:
     for flag, value in (("--date-format", reading.date_format), ("--latest-year", reading.latest_year)):
         if value is not None:
-            name = source.attrs.get("source", "The table")
             raise InputError(
-                f"{name} has no column of dates to which {flag} {value} applies. Correct it or leave it out."
+                f"{source_of(source)} has no column of dates to which {flag} {value} applies. "
+                "Correct it or leave it out."
             )
 
 

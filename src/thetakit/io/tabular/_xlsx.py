@@ -5,6 +5,7 @@ import posixpath
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from thetakit.data.columns import UNCALCULATED
@@ -14,6 +15,7 @@ _FORMULA = re.compile(rb"<(?:\w+:)?f[ >]")
 _NO_RESULT = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f [^>]*/>)\s*(?:<(?:\w+:)?v ?(?:/>|></)|</(?:\w+:)?c>)")
 # A library that cannot calculate saves 0 as each result, and asks the spreadsheet to calculate them on opening.
 _NOT_CALCULATED = re.compile(rb'fullCalcOnLoad="(?:1|true)"|calcOnSave="(?:0|false)"')
+_PLACEHOLDERS = (None, "", "0", "0.0")
 _FAR_CELL = re.compile(rb'<c r="XF[A-D]\d+"[^>]*?(?:/>|>.*?</c>)', re.DOTALL)
 
 
@@ -25,14 +27,20 @@ def apply_what_calamine_omits(rows: list[list[object]], content: bytes, sheet: s
             calculated = not _NOT_CALCULATED.search(archive.read("xl/workbook.xml"))
         if not padded and not (_NO_RESULT if calculated else _FORMULA).search(cells):
             return
-        for _, element in ElementTree.iterparse(io.BytesIO(cells)):
-            if element.tag.endswith("}row"):
-                for cell in element:
-                    _amend(rows, cell, padded, _lacks_result(cell, calculated))
-                element.clear()
+        results: dict[tuple[int, int], str | None] = {}
+        for (row, column), cell in _cells(cells, len(rows)):
+            if cell.find("{*}f") is not None:
+                results[row, column] = _result(cell)
+            if (code := padded.get(cell.get("s", ""))) and column < len(rows[row]):
+                rows[row][column] = _with_zeros(rows[row][column], code)
     except (zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError):
         # It is an xls, xlsb or ods file, which programs that leave formulas uncalculated do not write.
         return
+    # Such a library may also be told the results. A 0 is real in a column where other formulas have theirs.
+    with_results = {column for (_, column), result in results.items() if result not in _PLACEHOLDERS}
+    for (row, column), result in results.items():
+        if result is None or (result in _PLACEHOLDERS and not calculated and column not in with_results):
+            _mark_uncalculated(rows, row, column)
 
 
 def without_far_cells(content: bytes) -> bytes:
@@ -66,33 +74,30 @@ def _padded_styles(archive: zipfile.ZipFile) -> dict[str, str]:
     return {str(style): code.replace("\\", "") for style, code in enumerate(of_cells) if _PADDED.fullmatch(code)}
 
 
-def _lacks_result(cell: ElementTree.Element, calculated: bool) -> bool:
-    if cell.find("{*}f") is None:
-        return False
+def _cells(sheet: bytes, height: int) -> Iterator[tuple[tuple[int, int], ElementTree.Element]]:
+    """Those in the first `height` rows, each with its row and column from 0."""
+    for _, element in ElementTree.iterparse(io.BytesIO(sheet)):
+        if not element.tag.endswith("}row"):
+            continue
+        for cell in element:
+            if (place := re.fullmatch(r"([A-Z]{1,3})(\d+)", cell.get("r", ""))) and 1 <= int(place[2]) <= height:
+                column = sum(26**power * (ord(letter) - ord("A") + 1) for power, letter in enumerate(place[1][::-1]))
+                yield (int(place[2]) - 1, column - 1), cell
+        element.clear()
+
+
+def _result(cell: ElementTree.Element) -> str | None:
+    """What is saved of a formula. An empty result of the type "str" is a formula's empty text."""
     result = cell.findtext("{*}v")
-    if not calculated:
-        return result in (None, "", "0", "0.0")
-    # An empty result of the type "str" is a formula's empty text.
-    return result is None or (not result and cell.get("t", "n") == "n")
+    return None if not result and cell.get("t", "n") == "n" else result
 
 
-def _amend(rows: list[list[object]], cell: ElementTree.Element, padded: dict[str, str], uncalculated: bool) -> None:
-    code, place = padded.get(cell.get("s", "")), re.fullmatch(r"([A-Z]{1,3})(\d+)", cell.get("r", ""))
-    if place is None or not (uncalculated or code):
-        return
-    row, column = int(place[2]) - 1, -1
-    for letter in place[1]:
-        column = 26 * (column + 1) + ord(letter) - ord("A")
-    if not 0 <= row < len(rows):
-        return
-    if uncalculated:
-        # calamine's grid ends at the last column with a value.
-        if column >= len(rows[0]):
-            for other in rows:
-                other += [""] * (column + 1 - len(other))
-        rows[row][column] = UNCALCULATED
-    elif code and column < len(rows[row]):
-        rows[row][column] = _with_zeros(rows[row][column], code)
+def _mark_uncalculated(rows: list[list[object]], row: int, column: int) -> None:
+    # calamine's grid ends at the last column with a value.
+    if column >= len(rows[0]):
+        for other in rows:
+            other += [""] * (column + 1 - len(other))
+    rows[row][column] = UNCALCULATED
 
 
 def _with_zeros(value: object, code: str) -> object:

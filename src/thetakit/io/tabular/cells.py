@@ -18,7 +18,7 @@ import pyarrow as pa
 from thetakit.core.checks import check_choice, check_number
 from thetakit.core.errors import InputError, listing, unknown_name, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import blank_missing, decimal_mark, fold, parse_numbers, strftime_pattern
+from thetakit.data.columns import blank_missing, decimal_mark, fold, parse_numbers, source_of, strftime_pattern
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular._formats import check_text_size, file_format
 from thetakit.io.tabular._grid import find_table
@@ -129,7 +129,7 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
         last = f"the last, {frame.columns[-1]}, starts with {str(frame.iat[0, -1])[:40]!r}"
         unnamed = f" No header was found, so the columns are numbered: {last}."
     problem = unknown_name("column", name, frame.columns).message
-    raise InputError(f"{frame.attrs.get('source', 'The table')}: {problem}{unnamed}")
+    raise InputError(f"{source_of(frame)}: {problem}{unnamed}")
 
 
 @contextmanager

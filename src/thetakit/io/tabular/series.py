@@ -21,6 +21,7 @@ from thetakit.data.columns import (
     number_format,
     parse_numbers,
     refuse_missing_codes,
+    source_of,
     to_labels,
     to_numbers,
 )
@@ -37,7 +38,7 @@ from thetakit.io.tabular.series_times import (
     time_column,
     written_times,
 )
-from thetakit.io.tabular.timed_columns import WEEK_NUMBERINGS, is_row_counter, source_of
+from thetakit.io.tabular.timed_columns import WEEK_NUMBERINGS, is_row_counter
 
 ORDERS, GAPS = ("oldest-first", "newest-first"), ("repeat", "zero")
 MAX_KNOWN_LEVELS = 50

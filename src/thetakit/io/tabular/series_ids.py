@@ -8,9 +8,8 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from thetakit.core.errors import InputError, listing
-from thetakit.data.columns import cell_error, fold, holds_numbers, parse_numbers, to_labels
+from thetakit.data.columns import cell_error, fold, holds_numbers, parse_numbers, source_of, to_labels
 from thetakit.io.tabular.cells import find_column
-from thetakit.io.tabular.timed_columns import source_of
 
 _ID_NAME = re.compile(r"(^|[\W_])(id|no|nbr|code|key|series|store|shop|item|sku|product|dept|site|station|meter)$")
 _MOST_CANDIDATES, _FEWEST_ROWS_A_SERIES = 12, 4

@@ -11,12 +11,12 @@ import pandas as pd
 from thetakit.core.errors import InputError
 from thetakit.core.progress import say
 from thetakit.data.calendar import MAX_SERIES_STEPS
-from thetakit.data.columns import fold, holds_numbers, parse_numbers
+from thetakit.data.columns import fold, holds_numbers, parse_numbers, source_of
 from thetakit.data.series import Panel
 from thetakit.data.times import time_text, zone_of
 from thetakit.io.tabular.cells import find_column
 from thetakit.io.tabular.series_ids import fewest_telling_apart
-from thetakit.io.tabular.timed_columns import CLOCK, TIME_NAMES, holds_dates, named_like, source_of
+from thetakit.io.tabular.timed_columns import CLOCK, TIME_NAMES, holds_dates, named_like
 
 AGGREGATES = ("sum", "mean", "count")
 # With pandas' names for them.

@@ -10,7 +10,7 @@ import pandas as pd
 
 from thetakit.core.errors import InputError, listing, warn
 from thetakit.core.progress import say
-from thetakit.data.columns import cell_error, fold, to_dates, to_numbers
+from thetakit.data.columns import cell_error, fold, source_of, to_dates, to_numbers
 from thetakit.data.times import UTC_ZONES, is_offset, plain_times, zone_of
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.cells import find_column
@@ -21,7 +21,6 @@ from thetakit.io.tabular.timed_columns import (
     first_text,
     holds_dates,
     named_like,
-    source_of,
     to_steps,
     to_times,
     week_starts,

@@ -61,10 +61,6 @@ _MONTHS = {
 }
 
 
-def source_of(cells: pd.DataFrame) -> str:
-    return cells.attrs.get("source", "The table")
-
-
 def named_like(columns: Iterable[str], names: Sequence[str]) -> str | None:
     """The column with the earliest of `names`, whatever its case, its separators and a unit in brackets."""
     plain = {re.sub(r"[(\[].*|[\s_.-]", "", fold(column)): column for column in reversed(list(columns))}

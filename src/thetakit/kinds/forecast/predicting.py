@@ -10,12 +10,12 @@ import pandas as pd
 from thetakit.core.errors import InputError, listing
 from thetakit.core.progress import say
 from thetakit.data.absent_steps import refuse_gaps_that_may_be_zeros, warn_of_missing_values, with_zeros
+from thetakit.data.columns import source_of
 from thetakit.data.series import Panel
 from thetakit.data.times import stored_times
 from thetakit.forecasting.forecaster import EnsembleForecaster
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.series import TableSource, later_cells, read_series
-from thetakit.io.tabular.timed_columns import source_of
 from thetakit.kinds.forecast.record import OpenForecastRun, Outlook
 
 

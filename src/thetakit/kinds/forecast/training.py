@@ -16,6 +16,7 @@ from thetakit.core.state import Estimator
 from thetakit.core.wording import counted
 from thetakit.data.absent_steps import refuse_gaps_that_may_be_zeros, warn_of_missing_values, with_zeros
 from thetakit.data.calendar import Calendar
+from thetakit.data.columns import source_of
 from thetakit.data.dataset import TEST, TRAIN, Dataset
 from thetakit.data.fingerprint import sample_digests
 from thetakit.data.series import Panel, ends_held_out, followed_by, lateness
@@ -34,7 +35,6 @@ from thetakit.io.tabular.series import (
     read_series,
     training_cells,
 )
-from thetakit.io.tabular.timed_columns import source_of
 from thetakit.kinds.forecast.predicting import about, outlook_of
 from thetakit.kinds.forecast.record import Curve, ForecastArtefacts, ForecastDetails, ForecastRequest
 from thetakit.kinds.forecast.scoring import evaluator_of
