@@ -16,7 +16,7 @@ from thetakit.core.threads import parallel_map, serial_blas
 from thetakit.vision.problem import Problem, Task, losses_and_slopes
 
 _QUERIES, _BATCH = 4, 16
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 5, 100, 500
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 4, 100, 500
 # Of AdamW, for the queries, the values and the bias. Values that learn faster overfit before the queries have moved.
 _RATES, _DECAYS = (4e-3, 1e-3, 1e-2), (2.0, 2.0, 0.0)
 _FIRST_QUERY_SIZE = 0.02

@@ -203,7 +203,9 @@ def _frozen_and_tuned(tuned: Candidate) -> list[Candidate]:
 def _fastnet_if_better(job: BackboneJob, plan: _ImagePlan, pretrained: Candidate, split: Split) -> Candidate | None:
     """A backbone wins on things that it knows from photos. On digits, signs and the like, it never catches up."""
     say("Trying the backbone on a sample, since a network from scratch may do better on so many small pictures.")
-    search = Search(job.task, [pretrained], job.options, plan.evaluator, split, [], False, None, challenge=lambda _: None)
+    search = Search(
+        job.task, [pretrained], job.options, plan.evaluator, split, [], False, None, challenge=lambda _: None
+    )
     selector, spec = Selector(search, job.dataset, NO_CHECKPOINTS), MODELS["fastnet"]
     theirs = selector.screen(pretrained, selector.sample(_BACKBONE_PICTURES)).mean
     if not theirs < _ACCURACY_BEYOND_DOUBT:
