@@ -283,7 +283,7 @@ def affinities_by_block(model: Ranker, users: np.ndarray) -> Callable[[slice], n
 
 
 class _Search:
-    """Chooses settings one at a time, on held-out pairs. `model` has its baskets and its starting settings, and has not learnt yet."""
+    """Chooses settings one at a time, on held-out pairs. `model` has its baskets, and has not learnt yet."""
 
     def __init__(self, model: Ranker, targets: Targets, ladders: dict[str, Ladder]) -> None:
         self._targets, self._ladders = targets, ladders
