@@ -1,4 +1,4 @@
-"""The manual's way from a messy folder to a served model runs as printed, on made-up pictures."""
+"""The manual's way from a pile of photos to a served model runs as printed, on made-up pictures."""
 
 import re
 import shlex
@@ -8,12 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
 PAGE = Path(__file__).parents[2] / "docs" / "photo-workflow.md"
 PETALS = {"daisy": "white", "dandelion": "grey", "roses": "red", "sunflowers": "yellow", "tulips": "purple"}
-# Where the page finds a wrongly filed picture, and what it shows.
-MISFILED = {"dandelion/059": "daisy", "roses/005": "daisy", "dandelion/240": "tulips", "tulips/180": "sunflowers"}
 
 
 def flower(name, rng):
@@ -23,19 +21,14 @@ def flower(name, rng):
     return picture
 
 
-def write_messy_folder():
-    rng = np.random.default_rng(0)
-    for name in ("new", *(f"photos/{name}" for name in PETALS)):
-        Path(name).mkdir(parents=True)
-    for number, name in enumerate(list(PETALS) * 8):
-        flower(name, rng).save(f"photos/{name}/{300 + number}.jpg")
-    for number, name in enumerate([*PETALS, "roses"], start=1):
-        flower(name, rng).save(f"new/{number:03}.jpg")
-    for place, name in MISFILED.items():
-        flower(name, rng).save(f"photos/{place}.jpg")
-    Image.new("RGB", (48, 48)).save("photos/tulips/282.jpg")
-    Path("photos/daisy/283.jpg").touch()
-    ImageOps.invert(flower("roses", rng)).save("photos/roses/284.jpg")
+def write_pile():
+    """Returns what each picture shows."""
+    rng, names = np.random.default_rng(0), {f"{number:03}.jpg": name for number, name in enumerate(list(PETALS) * 10)}
+    for folder, files in (("photos", list(names)), ("new", list(names)[1:7])):
+        Path(folder).mkdir()
+        for file in files:
+            flower(names[file], rng).save(f"{folder}/{file}")
+    return names
 
 
 def steps():
@@ -53,24 +46,29 @@ def wording(line):
 
 
 @pytest.mark.hub
-def test_each_step_runs_and_prints_what_the_page_shows(cli, monkeypatch):
-    # The one step that would never end hands over its app instead. The server has tests of its own.
-    served, client = [], None
-    monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets=None: served.append(server.config.app))
-    write_messy_folder()
+def test_each_step_runs_and_prints_what_the_page_shows(cli, monkeypatch, no_reports):
+    names, clients = write_pile(), []
+
+    def visit(server, sockets):
+        """In place of the two steps that would never end. The servers have tests of their own."""
+        clients.append(client := TestClient(server.config.app, "http://127.0.0.1"))
+        for _ in range(4 if len(clients) == 1 else 0):
+            shown = [picture["id"] for picture in client.get("/api/next?n=10").json()["pictures"]]
+            client.post("/api/labels", json={"labels": {id: names[id] for id in shown}}).raise_for_status()
+
+    monkeypatch.setattr("uvicorn.Server.run", visit)
     for (program, *arguments), shown in steps():
         if program == "thetakit":
-            outcome = cli(*arguments, *(["--port", 0] if arguments[0] == "serve" else []))
+            outcome = cli(*arguments, *(["--port", 0] if arguments[0] in ("label", "serve") else []))
             assert outcome.code == 0, outcome.stderr
             printed = outcome.stderr + outcome.stdout
         elif program == "curl":
-            picture, client = Path(arguments[1].removeprefix("file=@")), TestClient(served[0], "http://127.0.0.1")
-            printed = client.post(arguments[2], files={"file": (picture.name, picture.read_bytes())}).text
+            picture = Path(arguments[1].removeprefix("file=@"))
+            printed = clients[-1].post(arguments[2], files={"file": (picture.name, picture.read_bytes())}).text
         else:
             printed = subprocess.run([program, *arguments], check=True, capture_output=True, text=True).stdout
         for line in shown:
             assert wording(line) in [wording(line) for line in printed.splitlines()], (line, printed)
-    assert client is not None
-    suspects = Path("audit/suspects.csv").read_text().splitlines()[1:7]
-    assert set(MISFILED) <= {line.split(".")[0] for line in suspects}
-    assert len(list(Path("sorted").glob("*/*.jpg"))) == 6 and Path("why.png").exists()
+    header, *rows = Path("photos/labels.csv").read_text().splitlines()
+    assert header in PAGE.read_text(encoding="utf-8") and len(rows) == 40
+    assert len(clients) == 2 and len(list(Path("sorted").glob("*/*.jpg"))) == 6
