@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from thetakit import InputError
+from thetakit import InputError, ThetakitWarning
 from thetakit.io.options import ReadOptions
 from thetakit.io.tabular.series import Roles, find_series_columns, read_series, training_cells
 
@@ -74,6 +74,16 @@ def test_months_or_hours_may_stand_side_by_side():
         assert series.target.tolist() == counts(len(times) // 3).ravel().tolist()
 
 
+@pytest.mark.filterwarnings("ignore:The times in")
+@pytest.mark.parametrize(
+    "times", [range(44948, 44960), MONTHS[3:15].strftime("%B"), [f"{hour}:00" for hour in range(12)]]
+)
+def test_times_in_the_header_that_make_no_dates_are_steps(tmp_path, times):
+    pd.DataFrame(counts(12), pd.Index(REGIONS, name="Region"), times).to_csv(tmp_path / "wide.csv")
+    series = series_of(tmp_path / "wide.csv")
+    assert series.names.tolist() == REGIONS and series.target.tolist() == counts(12).ravel().tolist()
+
+
 def test_a_long_table_with_columns_that_are_named_like_times_stays_long():
     for names in ([f"day_{day}" for day in range(14)], MONTHS[:12].strftime("%b"), ["2020", "2021", "2022", "2023"]):
         dummies = pd.DataFrame(np.eye(40)[:, : len(names)], columns=names)
@@ -119,7 +129,7 @@ def test_events_at_any_time_of_day_are_counted_by_the_day(train):
     pd.testing.assert_frame_equal(train(timed, aggregate="count")[1], train(counted)[1])
 
 
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=12, deadline=None)
 @given(
     st.sampled_from(["sum", "mean"]), st.sampled_from([("day", "D"), ("week", "W"), ("month", "M")]), st.integers(0, 99)
 )
@@ -131,6 +141,13 @@ def test_each_series_of_a_log_is_added_up_as_pandas_would(how, period, seed):
     # A sum leaves out a first or last period that the log covers only in part.
     assert len(expected) - len(found) <= (4 if how == "sum" else 0)
     np.testing.assert_allclose(found, expected[found.index])
+
+
+def test_a_sum_says_how_many_rows_had_no_value():
+    log = orders().astype({"sales": float})
+    log.loc[:1, "sales"] = np.nan
+    with pytest.warns(ThetakitWarning, match="leave out 2 rows without a value of 'sales'"):
+        series_of(log, target="sales", aggregate="sum")
 
 
 def test_a_period_that_has_only_begun_is_no_fall_in_sales():

@@ -25,7 +25,9 @@ _SHORTEST_USUAL_WINDOW, _LONGEST_USUAL_WINDOW, _USUAL_HISTORY = 28, 192, 400
 # Origins are thinned so that their windows and futures hold at most this many values.
 _MOST_TRAINING_VALUES = 6_000_000
 _MOST_VALIDATION_ORIGINS, _MOST_EARLIER_ORIGINS = 6000, 2000
+# A bias must show across this many stretches of time.
 _STRETCHES = 8
+# How much larger new errors may be than those on which the weights were chosen.
 _MOST_OPTIMISM = 1.1
 # Where this share of the values is zero, the median is mostly zero too.
 _MANY_ZEROS = 1 / 3
@@ -50,17 +52,8 @@ def choose_setup(grid: Grid, horizon: int, window: int | None, season: int | Non
         window = max(min(wanted, _LONGEST_USUAL_WINDOW, affordable), 2)
     calendar, inputs = grid.calendar, list(grid.panel.columns[1:])
     covariates, ahead = inputs[: len(inputs) - known], inputs[len(inputs) - known :]
-    return Setup(
-        calendar,
-        horizon + calendar.steps_skipped,
-        season,
-        window,
-        history,
-        calendar.cycles(usual),
-        covariates,
-        ahead,
-        point,
-    )
+    reach = horizon + calendar.steps_skipped
+    return Setup(calendar, reach, season, window, history, calendar.cycles(usual), covariates, ahead, point)
 
 
 def usual_history(season: int) -> int:
@@ -90,9 +83,8 @@ class Cases:
         grid = series.grid
         # Among many series there are short ones, which the shared members must learn to forecast too.
         fewest = max(lags, setup.window) if grid.panel.count == 1 else min(setup.window, max(setup.season, 4))
-        most = _MOST_TRAINING_VALUES // (
-            max(lags, setup.window) + setup.horizon + len(setup.covariates) * setup.covariate_lags
-        )
+        values_each = max(lags, setup.window) + setup.horizon + len(setup.covariates) * setup.covariate_lags
+        most = _MOST_TRAINING_VALUES // values_each
         origins = grid.origins(grid.steps_seen(grid.observed) >= fewest, setup.horizon, most, whole_horizons=True)
         if not len(origins):
             raise too_short(grid.panel, setup.window, setup.horizon)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from thetakit.core.errors import InputError
+from thetakit.core.errors import InputError, warn
 from thetakit.core.progress import say
+from thetakit.core.wording import counted
 from thetakit.data.calendar import MAX_SERIES_STEPS
 from thetakit.data.columns import fold, holds_numbers, parse_numbers, source_of
 from thetakit.data.series import Panel
@@ -24,10 +25,12 @@ PERIODS = {"minute": "min", "hour": "h", "day": "D", "week": "W", "month": "M", 
 _ROW = "row"
 _FEWEST_TIME_COLUMNS, _TIME_COLUMNS_BESIDE_DATES = 4, 12
 _MONTH_NAMES = {fold(name) for name in (*month_abbr[1:], *month_name[1:], "Sept")}
+_ANY_MONTH = re.compile("|".join(sorted(_MONTH_NAMES, key=len, reverse=True)))
 # What programs put round a time to make a name of it: R's X2020.01.31, sales_2020, the World Bank's 2020 [YR2020].
 _AFFIXES = re.compile(r"^(?P<prefix>[^\W\d]+[ _.-]?)(?=\d)| \[.*\]$")
 _STEP_PREFIX = re.compile(r"(d|day|w|wk|week|m|month|q|quarter|t|time|step|p|period)[ _.-]?")
-_COMPACT_DATE = r"(1[89]|20)\d\d(\d\d){0,2}"
+# Times that are bare numbers: 2023, 202301, 20230122, and a spreadsheet's day number such as 44948.
+_NUMERIC_TIME = r"(1[89]|20)\d\d(\d\d){0,2}|[2-5]\d{4}"
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,15 @@ class WideTable:
         if cells.columns.has_duplicates or cells.shape[1] < _FEWEST_TIME_COLUMNS:
             return None
         for part, times in _times_in_header(cells):
+            if len(times) < _FEWEST_TIME_COLUMNS:
+                continue
             others = [name for name in cells if name not in times]
-            if len(times) >= _FEWEST_TIME_COLUMNS:
-                table = cls(cells, times, part, _coarser_column(cells, others, part))
-                if table._holds_series(others):
-                    return table
+            table = cls(cells, times, part, _coarser_column(cells, others, part))
+            if part != "time" and not table.coarser:
+                # Months of no year, or hours of no day, are plain steps.
+                table = cls(cells, {name: str(step) for step, name in enumerate(times, start=1)}, "time", [])
+            if table._holds_series(others):
+                return table
         return None
 
     def _holds_series(self, others: list[str]) -> bool:
@@ -64,7 +71,7 @@ class WideTable:
         if not any(holds_numbers(cells[name]) for name in (timed[0], timed[len(timed) // 2], timed[-1])):
             return False
         if self.part != "time":
-            return bool(self.coarser) and any(set(parse_numbers(cells[name])[0]) - {0, 1} for name in timed)
+            return any(set(parse_numbers(cells[name])[0]) - {0, 1} for name in timed)
         is_long = named_like(others, (*TIME_NAMES, "year")) or any(holds_dates(cells[name]) for name in others)
         return not is_long or (len(timed) >= _TIME_COLUMNS_BESIDE_DATES and holds_dates(pd.Series(timed)))
 
@@ -115,30 +122,30 @@ def _times_in_header(cells: pd.DataFrame) -> list[tuple[str, dict[str, str]]]:
 
 def _named_times(names: list[str], cells: pd.DataFrame) -> dict[str, str]:
     """Of the names that are most alike but for their digits and months, the times, if those are times."""
-    shapes = (
-        pd.Series(names).map(fold).str.replace("|".join(sorted(_MONTH_NAMES, key=len, reverse=True)), "M", regex=True)
-    )
-    shapes = shapes.str.replace(r"\d+", "9", regex=True)
+    shapes = pd.Series([re.sub(r"\d+", "9", _ANY_MONTH.sub("M", fold(name))) for name in names])
     alike = [name for name, shape in zip(names, shapes == shapes.mode()[0], strict=True) if shape]
     if len(alike) < _FEWEST_TIME_COLUMNS:
         return {}
-    bare = pd.Series([_AFFIXES.sub("", name) for name in alike]).str.replace(
-        r"^(\d{4})[._](\d\d?)\b", r"\1-\2", regex=True
-    )
-    bare = bare.str.replace(r"^(\d{4}-\d\d?)[._]", r"\1-", regex=True)
+    bare = pd.Series([_with_dashes(_AFFIXES.sub("", name)) for name in alike])
     for times in (pd.Series(alike), bare):
         times.attrs = cells.attrs
-        if holds_dates(times) or (times.str.fullmatch(_COMPACT_DATE).all() and _counts_on(times)):
+        if holds_dates(times) or (times.str.fullmatch(_NUMERIC_TIME).all() and _counts_on(times)):
             return dict(zip(alike, times, strict=True))
     affix = _AFFIXES.match(fold(alike[0]))
     is_numbered = affix and _STEP_PREFIX.fullmatch(affix["prefix"] or "") and bare.str.isdigit().all()
     return dict(zip(alike, bare, strict=True)) if is_numbered and cells.attrs.get("header", True) else {}
 
 
+def _with_dashes(time: str) -> str:
+    """2023.01.22 and 2023_01 as ISO writes them."""
+    return re.sub(r"[._]", "-", time) if re.fullmatch(r"\d{4}([._]\d\d?){1,2}", time) else time
+
+
 def _counts_on(times: pd.Series) -> bool:
     """As years do, and a row of measurements near 2,000 does not."""
     changes = np.diff(times.astype(int))
-    return bool(((changes > 0).all() or (changes < 0).all()) and np.median(np.abs(changes)) <= 10)
+    is_regular = pd.Series(changes).value_counts(normalize=True).max() >= 0.5
+    return bool(is_regular and ((changes > 0).all() or (changes < 0).all()))
 
 
 def _coarser_column(cells: pd.DataFrame, others: list[str], part: str) -> list[str]:
@@ -155,6 +162,10 @@ def aggregated(rows: Panel, how: str, every: str | None) -> Panel:
     times = table.index.get_level_values(1)
     if how != "mean":
         table[0] = groups[0].sum(min_count=1)
+        if empty := (groups.size() - groups[0].count())[table[0].notna()].sum():
+            warn(
+                "missing-values", f"The sums leave out {counted(empty, 'row')} without a value of {rows.columns[0]!r}."
+            )
         for start in [] if every is None else _unfinished_periods(rows.observed().times, every):
             say(f"The rows cover only part of the {every} from {time_text(start)}, so its {how} is left out.")
             table.loc[times == start, 0] = np.nan
