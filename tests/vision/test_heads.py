@@ -169,18 +169,27 @@ def test_attention_finds_evidence_in_one_patch_that_the_mean_drowns(task):
         said = {"classes": scores.argmax(axis=1), "labels": scores[:, 0] > 0, "number": scores[:, 0] > 103.5}[task]
         return np.mean(said == sign[200:])
 
-    both = fit_heads(problem, pooled[:200], [48], tokens[:200])
+    both = fit_heads(problem, pooled[:200], [48], attention_head.fit_attention(tokens[:200], problem))
     assert accuracy(both) > 0.9 > 0.75 > accuracy(fit_heads(problem, pooled[:200], [48]))
     assert both.attention_share > 0.5
 
 
-def test_tokens_that_say_nothing_get_little_weight_and_may_cover_only_some_rows():
+def test_tokens_that_say_nothing_get_little_weight():
     rng, y = np.random.default_rng(0), np.arange(200) % 2
-    pooled, rows = rng.normal(size=(200, 10)) + 0.7 * y[:, None], np.arange(0, 200, 3)
-    heads = fit_heads(problem_of("classes", y, 2), pooled, [10], rng.normal(size=(len(rows), 4, 8)), rows)
-    scored = np.isfinite(heads.held_out[:, 0])
-    assert heads.attention_share < 0.2 and scored[rows].all()
-    assert np.mean(heads.held_out[scored].argmax(axis=1) == y[scored]) > 0.75
+    pooled, problem = rng.normal(size=(200, 10)) + 0.7 * y[:, None], problem_of("classes", y, 2)
+    heads = fit_heads(problem, pooled, [10], attention_head.fit_attention(rng.normal(size=(200, 4, 8)), problem))
+    assert heads.attention_share < 0.2
+    assert np.mean(heads.held_out.argmax(axis=1) == y) > 0.75
+
+
+def test_rows_outside_the_sample_are_scored_by_the_head_that_did_not_see_their_group():
+    rng, patients = np.random.default_rng(0), np.arange(240) // 4
+    y, tokens = rng.integers(2, size=60)[patients], rng.normal(size=(60, 3, 200))[patients]
+    sample, rest = np.arange(0, 240, 2), np.arange(1, 240, 2)
+    fit = attention_head.fit_attention(tokens[sample], problem_of("classes", y, 2, groups=patients), sample)
+    assert fit.out_of_fold(tokens[rest], rest) == pytest.approx(fit.held_out[sample], abs=1e-5)
+    assert np.mean((fit.head.scores(tokens) + fit.bias).argmax(axis=1) == y) > 0.85
+    assert np.mean(fit.held_out[sample].argmax(axis=1) == y[sample]) < 0.7
 
 
 def test_grades_gain_from_their_order():

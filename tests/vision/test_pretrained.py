@@ -55,6 +55,7 @@ def test_a_large_set_holds_few_features_and_the_tokens_of_a_sample(model, monkey
     monkeypatch.setattr("thetakit.vision.fitting._MOST_TOKEN_BYTES", 40 * 49 * 8 * 4)
     model.fit(*coloured_images(90, side=12, seed=1))
     assert held == [(40, 0, True), (30, 80, False), (90, 24, False)]
+    assert np.isfinite(model.out_of_fold_).all()
     assert model.score(PIXELS, CLASSES) > 0.9
 
 

@@ -272,7 +272,8 @@ class Selector:
             result = self._fitted(attempt, estimator, fold, checkpoints)
             is_one_of_many = search.fits > 1 or search.challenge is not None
             if is_one_of_many and checkpoints.are_kept and time.perf_counter() - started >= _KEPT_FROM_SECONDS:
-                is_needed = search.final != "refit" or attempt.candidate.spec.abilities.refit
+                # A challenge may look into the leader.
+                is_needed = search.final != "refit" or attempt.candidate.spec.abilities.refit or search.challenge
                 state = estimator.saved_state() if is_needed else None
                 checkpoints.keep("result", {"result": to_tree(result), "estimator": state})
                 checkpoints.discard("training")

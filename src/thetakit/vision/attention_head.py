@@ -61,35 +61,51 @@ class AttentionHead:
 class AttentionFit:
     head: AttentionHead
     bias: np.ndarray
-    # N × outputs scores, each from a head that did not see the row. NaN where no fold held it out.
+    # N × outputs scores, each from a head that did not see the row. NaN where there are none.
     held_out: np.ndarray
+    # The rows that each fold holds out, and the head and the bias that learnt without them.
+    folds: Sequence[tuple[np.ndarray, AttentionHead, np.ndarray]]
+
+    def out_of_fold(self, tokens: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The entries of `held_out` for those `rows`, from their tokens."""
+        scores = np.full((len(rows), len(self.bias)), np.nan)
+        for held, head, bias in self.folds:
+            if (is_held := np.isin(rows, held)).any():
+                scores[is_held] = head.scores(tokens[is_held]) + bias
+        return scores
 
 
-def fit_attention(tokens: np.ndarray, problem: Problem, targets: np.ndarray) -> AttentionFit:
-    """`targets` are rows of a `Problem.matrix`. No setting or stopping point is chosen, so the folds stay unseen."""
+def fit_attention(tokens: np.ndarray, problem: Problem, rows: np.ndarray | None = None) -> AttentionFit:
+    """`tokens` may be those of some sorted `rows` alone. No stopping point is chosen, so the folds stay unseen."""
+    rows = np.arange(len(tokens)) if rows is None else rows
     flat = tokens.reshape(-1, tokens.shape[2])
     some = flat[generator(problem.seed, "tokens").integers(len(flat), size=_TOKENS_FOR_SCALE)].astype(np.float32)
     centre, spread = some.mean(axis=0), some.std(axis=0)
     spread += 1e-3 * spread.mean() + 1e-6
-    trains = [train for train, _ in problem.folds]
-    if not any(len(train) >= _SHARE_OF_A_GOOD_FOLD * len(problem.rows) for train in trains):
-        trains.append(problem.rows)
-    held_out = np.full(targets.shape, np.nan)
+    sample, targets = problem.restricted_to(rows), problem.matrix[rows]
+    folds = [(np.flatnonzero(np.isin(rows, train)), held) for train, held in problem.folds]
+    folds = [(train, held) for train, held in folds if len(train)]
+    trains = [train for train, _ in folds]
+    if not any(len(train) >= _SHARE_OF_A_GOOD_FOLD * len(sample.rows) for train in trains):
+        trains.append(sample.rows)
 
-    def fit(number: int) -> tuple[AttentionHead, np.ndarray]:
+    def trained(number: int) -> tuple[AttentionHead, np.ndarray]:
         rng = generator(problem.seed, "attention", number)
-        head, bias = _trained(tokens, centre, spread, problem, targets, trains[number], rng)
-        if number < len(problem.folds):
-            held = problem.folds[number][1]
-            held_out[held] = head.scores(tokens[held]) + bias
-        return head, bias
+        return _trained(tokens, centre, spread, sample, targets, trains[number], rng)
 
     with serial_blas():
-        fits = parallel_map(fit, range(len(trains)))
+        fits = parallel_map(trained, range(len(trains)))
+    # Folds by time grow, and only the last ones have seen enough.
     most = max(map(len, trains))
     heads, biases = zip(*(it for it, train in zip(fits, trains, strict=True) if len(train) >= 0.9 * most), strict=True)
-    mean = AttentionHead.sum_of(heads).mapped(np.eye(problem.outputs) / len(heads))
-    return AttentionFit(mean, np.mean(biases, axis=0), held_out)
+    fit = AttentionFit(
+        AttentionHead.sum_of(heads).mapped(np.eye(problem.outputs) / len(heads)),
+        np.mean(biases, axis=0),
+        np.full(problem.matrix.shape, np.nan),
+        [(held, *its) for (_, held), its in zip(folds, fits, strict=False)],
+    )
+    fit.held_out[rows] = fit.out_of_fold(tokens, rows)
+    return fit
 
 
 def gradients(

@@ -142,7 +142,7 @@ class Embedding:
         size, shape = self.engine.batch_size, self.view.shape
         a_round = max(1, _PIXELS_A_ROUND // (shape.height * shape.width * size)) * size
         # The tokens of a larger set would only push one another out of the cache.
-        keeps_tokens = len(pictures) * self.token_bytes <= MOST_TOKEN_BYTES / 2
+        keeps_tokens = len(pictures) * self.token_bytes <= MOST_TOKEN_BYTES
         with job_cache(shared=size_limit() > 0) as cache:
             is_new = not all(cache.holds(self._key(picture)) for picture in pictures[:: len(pictures) // 16 + 1])
             bar = progress("Embedding", len(pictures)) if is_new and not quietly else nullcontext(lambda amount: None)

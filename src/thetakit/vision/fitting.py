@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from thetakit.core.progress import say
 from thetakit.core.state import Tree
 from thetakit.io.images.lazy import lazy_pictures, pixels_of
 from thetakit.vision import hub
+from thetakit.vision.attention_head import AttentionFit, fit_attention
 from thetakit.vision.budget import affordable_rows, affordable_shape
 from thetakit.vision.embedding import Embedding, View, embedding_device
 from thetakit.vision.encoder import load_encoder
@@ -35,7 +36,7 @@ _MOST_FEATURES = 3072
 # The attention head's size and time grow with the outputs.
 _MOST_OUTPUTS_FOR_ATTENTION = 200
 _AUGMENTED_COPIES = 2
-_PICTURES_FOR_SPREAD = 256
+_FEWEST_FOR_SPREAD, _PICTURES_FOR_SPREAD = 10, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,15 +102,12 @@ def fit_pretrained(
         problem = problem.with_copies(_AUGMENTED_COPIES)
 
     attended = _attended(embeddings) if attend and problem.outputs <= _MOST_OUTPUTS_FOR_ATTENTION else None
-    tokens = token_rows = None
-    if attended is not None:
-        token_rows = problem.sample(_MOST_TOKEN_BYTES // embeddings[attended].token_bytes)
-        tokens = embeddings[attended].shared(pictures[token_rows], tokens=True, columns=np.s_[:0]).tokens
+    attention = None if attended is None else _attention(embeddings[attended], pictures, problem)
     widths = np.concatenate([embedding.widths for embedding in embeddings])
     groups = _affordable_groups(embeddings, widths, pictures, problem)
     columns = np.repeat(groups, widths)
     pooled = _pooled(embeddings, pictures, columns)
-    heads = fit_heads(problem, pooled, widths[groups].tolist(), tokens, token_rows, loss, settings.alpha)
+    heads = fit_heads(problem, pooled, widths[groups].tolist(), attention, loss, settings.alpha)
     # Rounding may differ between hosts, and every rank must go on with the same model.
     heads = ranks.broadcast(heads)
 
@@ -124,7 +122,7 @@ def fit_pretrained(
         heads.attention,
         attended or 0,
         centre,
-        safe_lead(problem.task, _typical_scores(heads, pooled, tokens, token_rows)),
+        safe_lead(problem.task, _typical_scores(heads, pooled)),
     )
     return PretrainedFit(model, held_out, heads.alpha, heads.attention_share, len(order))
 
@@ -142,6 +140,24 @@ def _attended(embeddings: Sequence[Embedding]) -> int | None:
     """The place of the embedding with the most patches, if any has tokens."""
     place = int(np.argmax([embedding.token_bytes for embedding in embeddings]))
     return place if embeddings[place].token_bytes else None
+
+
+def _attention(embedding: Embedding, pictures: np.ndarray, problem: Problem) -> AttentionFit:
+    """It learns from as many tokens as may be held. Those of other pictures only pass by, to be scored."""
+    # In plain proportion, a sample would leave a rare defect too few examples.
+    rows = problem.sample(_MOST_TOKEN_BYTES // embedding.token_bytes, power=0.5)
+    tokens = embedding.shared(pictures[rows], tokens=True, columns=np.s_[:0]).tokens
+    assert tokens is not None
+    fit = fit_attention(tokens, problem, rows)
+    del tokens
+
+    def out_of_fold(others: np.ndarray) -> np.ndarray:
+        rounds = embedding.rounds(pictures[others], tokens=True)
+        return np.concatenate([fit.out_of_fold(cast(np.ndarray, part.tokens), others[span]) for span, part in rounds])
+
+    if problem.folds and len(others := np.setdiff1d(np.arange(len(pictures) - problem.copies), rows)):
+        fit.held_out[others] = ranks.map_shares(out_of_fold, others)
+    return fit
 
 
 def _pooled(embeddings: Sequence[Embedding], pictures: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -167,13 +183,16 @@ def _affordable_groups(
     return np.isin(np.arange(len(widths)), strongest[:count])
 
 
-def _typical_scores(
-    heads: Heads, pooled: np.ndarray, tokens: np.ndarray | None, token_rows: np.ndarray | None
-) -> np.ndarray:
-    if heads.attention is None or tokens is None or token_rows is None:
-        return pooled[:: len(pooled) // _PICTURES_FOR_SPREAD + 1] @ heads.weights[:, 1:].T
-    some = np.s_[:: len(tokens) // _PICTURES_FOR_SPREAD + 1]
-    return pooled[token_rows[some]] @ heads.weights[:, 1:].T + heads.attention.scores(tokens[some])
+def _typical_scores(heads: Heads, pooled: np.ndarray) -> np.ndarray:
+    """The held-out ones. Without folds, those of the pooled head alone stand in."""
+    scored = heads.held_out[np.isfinite(heads.held_out[:, 0])]
+    if len(scored) >= _FEWEST_FOR_SPREAD:
+        return scored
+    return (
+        pooled[:: len(pooled) // _PICTURES_FOR_SPREAD + 1]
+        @ heads.weights[:, 1:].T
+        / max(1 - heads.attention_share, 0.1)
+    )
 
 
 def _changed_copies(view: View, pictures: np.ndarray, problem: Problem, compose: "Compose") -> np.ndarray:

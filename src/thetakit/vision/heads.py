@@ -1,4 +1,4 @@
-"""Fitting both heads to plain arrays, and weighing them against each other by their held-out scores."""
+"""Fitting the pooled head to plain arrays, and weighing it against the attention head by their held-out scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from thetakit.vision.attention_head import AttentionHead, fit_attention
+from thetakit.vision.attention_head import AttentionFit, AttentionHead
 from thetakit.vision.iterative_head import Loss, fit_iteratively
 from thetakit.vision.pooled_head import fit_pooled
 from thetakit.vision.problem import Problem, losses_and_slopes
@@ -46,22 +46,18 @@ def fit_heads(
     problem: Problem,
     pooled: np.ndarray,
     widths: Sequence[int],
-    tokens: np.ndarray | None = None,
-    token_rows: np.ndarray | None = None,
+    attention: AttentionFit | None = None,
     loss: Loss | None = None,
     alpha: float | None = None,
 ) -> Heads:
-    """`pooled` has groups of those `widths` side by side. `tokens` may be those of the sorted `token_rows` alone."""
+    """`pooled` has groups of those `widths` side by side. The attention head has been fitted already."""
     if loss is None:
         linear = fit_pooled(pooled, widths, problem, alpha)
     else:
         linear = fit_iteratively(pooled, widths, problem, loss, alpha)
-    scores, terms, attention = [linear.held_out], _terms(problem, 0, is_ridge=loss is None), None
-    if tokens is not None:
-        rows = np.arange(len(pooled)) if token_rows is None else token_rows
-        attention = fit_attention(tokens, problem.restricted_to(rows), problem.matrix[rows])
-        scores.append(np.full_like(linear.held_out, np.nan))
-        scores[1][rows] = attention.held_out
+    scores, terms = [linear.held_out], _terms(problem, 0, is_ridge=loss is None)
+    if attention is not None:
+        scores.append(attention.held_out)
         both = terms + _terms(problem, 1, is_ridge=False)
         if _weighed(problem, _values(both, scores), both)[0][len(terms) :].max() >= _LEAST_WEIGHT:
             terms = both

@@ -58,23 +58,23 @@ class Problem:
     def validation_rows(self) -> np.ndarray:
         return np.setdiff1d(np.arange(len(self.targets)), self.rows)
 
-    def in_random_order(self, rows: np.ndarray) -> np.ndarray:
-        """Such that every start has one row of each class, and then each class in its share."""
+    def in_random_order(self, rows: np.ndarray, power: float = 1.0) -> np.ndarray:
+        """Such that every start has one row of each class, and then each in proportion to its size to that `power`."""
         rows = generator(self.seed, "pictures").permutation(rows)
         if self.task != "classes":
             return rows
         place = np.empty(len(rows))
         for label in range(self.outputs):
             members = np.flatnonzero(self.targets[rows] == label)
-            place[members] = np.arange(len(members)) / max(len(members), 1)
+            place[members] = np.arange(len(members)) / max(len(members), 1) ** power
         return rows[np.argsort(place, kind="stable")]
 
-    def sample(self, size: int) -> np.ndarray:
+    def sample(self, size: int, power: float = 1.0) -> np.ndarray:
         """At most `size` rows, sorted. Validation rows have their share in it, and originals come before copies."""
         count = len(self.targets) - self.copies
         validation = self.in_random_order(self.validation_rows)
         validation = validation[: max(size * len(validation) // count, size // 5)]
-        training = np.r_[self.in_random_order(self.rows[self.rows < count]), self.rows[self.rows >= count]]
+        training = np.r_[self.in_random_order(self.rows[self.rows < count], power), self.rows[self.rows >= count]]
         return np.union1d(training[: size - len(validation)], validation) if size < len(self.targets) else self._all
 
     def restricted_to(self, kept: np.ndarray) -> Self:

@@ -146,7 +146,9 @@ class _MorePixels:
         # A few hard pictures make up most of a small loss, so a test would miss most real gains. Any clear lead counts.
         larger = replace(_at_size(leader.candidate, shape), reason=reason, p_value=1.0, least_gain=_LEAST_GAIN)
         metric = selector.search.evaluator.selection_metric
-        say(f"{leader.candidate.name}: {metric} {metric_value(metric, leader.mean)}")
+        # The selection prints the scores of later candidates only.
+        if leader.candidate in selector.search.candidates:
+            say(f"{leader.candidate.name}: {metric} {metric_value(metric, leader.mean)}")
         say(f"Trying {shape.width}×{shape.height} pixels, which may show small details better.")
         size = max(_SAMPLE, _SAMPLE_A_CLASS * self.classes)
         if 1.5 * size < len(self.pictures):
