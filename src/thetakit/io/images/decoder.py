@@ -337,10 +337,10 @@ def _deep_values(
 
 def _filled(values: np.ndarray, image: Image.Image | Tiff, decoding: Decoding) -> np.ndarray:
     """With the darkest real value where a GeoTIFF has its code for no data, which would swamp all the others."""
-    code = image.no_data if isinstance(image, Tiff) else getattr(image, "tag_v2", {}).get(NO_DATA_TAG)
-    if not decoding.tone_curves or values.dtype == np.uint8 or not float(code or 0):
+    written = image.no_data if isinstance(image, Tiff) else getattr(image, "tag_v2", {}).get(NO_DATA_TAG)
+    if not decoding.tone_curves or values.dtype == np.uint8 or not (code := float(written or 0)):
         return values
-    absent = np.isclose(values, float(code), rtol=1e-6, equal_nan=True)
+    absent = np.isclose(values, code, rtol=1e-6, equal_nan=True)
     return np.where(absent, 0 if absent.all() else values[~absent].min(), values)
 
 
