@@ -144,6 +144,9 @@ def test_named_models_say_what_they_do_with_text(tmp_path):
     assert train(frame, "label", tmp_path / "a", model="logistic", text="review").model == "ngrams"
     with pytest.warns(thetakit.ThetakitWarning, match="free text.*--model ngrams|free text.*model='ngrams'"):
         assert train(frame, "label", tmp_path / "b", model="logistic").model == "logistic"
+    assert train(frame, "label", tmp_path / "e", validation_fraction=0).model == "ngrams"
+    with pytest.raises(InputError, match="nothing to learn from"):
+        NgramClassifier().fit(list("一二三四"), [0, 1, 0, 1])
     with pytest.raises(InputError, match="gam cannot read"):
         train(frame, "label", tmp_path / "c", model="gam", text="review")
     with pytest.raises(InputError, match="needs a column of text"):

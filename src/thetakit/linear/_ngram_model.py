@@ -134,6 +134,10 @@ class _NgramModel(Stateful, BaseEstimator):
             sparse.hstack([levels, *(shares for shares, _ in factors.values())], format="csr"),
             sparse.block_diag([sparse.eye_array(levels.shape[1]), *(its for _, its in factors.values())], format="csr"),
         )
+        if design.width == 1:
+            raise InputError(
+                "No word or part of a word comes in two training texts, so there is nothing to learn from."
+            )
         # Long vectors are multiplied one at a time, which threads would only slow down.
         with serial_blas():
             weights = self._solve(targets, design, folds)

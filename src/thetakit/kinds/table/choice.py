@@ -52,8 +52,7 @@ def can_read_text(request: TableRequest, options: TrainOptions) -> bool:
     if options.model != "auto" or request.estimator is not None:
         return options.model == "ngrams"
     settings_suit = {*options.settings, *options.search} <= set(_TEXT_SETTINGS) and options.settings.get("alpha") != 0
-    can_validate = (options.validation_fraction != 0 or bool(options.cv)) and ranks.size() == 1
-    return settings_suit and can_validate and not request.terms and not is_about_coefficients(request, options)
+    return settings_suit and ranks.size() == 1 and not request.terms and not is_about_coefficients(request, options)
 
 
 def is_about_coefficients(request: TableRequest, options: TrainOptions) -> bool:
@@ -118,14 +117,14 @@ class TableModels:
 
     def describe_target(self) -> str | None:
         """What the target holds, where that decided the family or the model."""
-        name = self.schema.target.name
-        if self.task == "classification":
-            return (
-                f"{name!r} holds {len(self.schema.target.levels):,} classes" if self.asked in ("auto", "glm") else None
-            )
-        if self.family is None or self._named_family or self.request.estimator is not None:
+        target = self.schema.target
+        if self.request.estimator is not None:
             return None
-        return f"{name!r} {choose_family(self.development.y, 'exposure' in self.schema.roles)[1]}"
+        if self.task == "classification":
+            return f"{target.name!r} holds {len(target.levels):,} classes" if self.asked in ("auto", "glm") else None
+        if self.family is None or self._named_family:
+            return None
+        return f"{target.name!r} {choose_family(self.development.y, 'exposure' in self.schema.roles)[1]}"
 
     def first(self) -> Candidate:
         """The model that was asked for; for `auto`, the simplest that can use the table."""
@@ -133,7 +132,8 @@ class TableModels:
         if self.request.estimator is not None:
             return self._own()
         texts = self.schema.names_of("text")
-        needs_text = len(texts) == len(self.schema.features) or len(self.development) < FEWEST_ROWS_TO_CHOOSE
+        can_compare = self.options.validation_fraction != 0 and len(self.development) >= FEWEST_ROWS_TO_CHOOSE
+        needs_text = len(texts) == len(self.schema.features) or not can_compare
         return self.build("ngrams" if self.asked == "auto" and texts and needs_text else self.asked, self.family)
 
     def build(self, model: str, family: Family | None) -> Candidate:
