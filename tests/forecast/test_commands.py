@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 
 import thetakit
 from tests.forecast.samples import TINY, codes, demand, last_days_emptied, sales, shops
@@ -14,6 +15,7 @@ from thetakit.forecasting import EnsembleForecaster
 from thetakit.kinds.forecast.training import auto_model
 from thetakit.neural import Forecaster
 from thetakit.pipeline.options import TrainOptions
+from thetakit.serve import create_app
 
 QUICK = ("--set", "hidden_size=4", "--set", "epochs=2")
 
@@ -168,6 +170,21 @@ class TestWithoutReports:
         members = run.estimator.ensemble_.members
         assert members.linear.uses_covariates and members.local.effects.bends.any()
         assert run.export(tmp_path / "model.onnx")["largest_difference"] < 1e-6
+
+    def test_a_served_forecaster_continues_the_rows_that_it_is_sent(self):
+        table = shops(2, 60).astype({"date": str})
+        run = thetakit.train_forecast(table, "sold", horizon=2, out=None)
+        client, expected = TestClient(create_app(run)), run.predict(table)
+        answers = (
+            client.post("/predict", json={"rows": table.to_dict("records")}),
+            client.post("/predict?inputs=true", files={"file": ("shops.csv", table.to_csv(index=False))}),
+        )
+        for answer in answers:
+            found = pd.DataFrame(answer.json()["predictions"])
+            assert pd.to_datetime(found["time"]).tolist() == expected["time"].tolist()
+            np.testing.assert_allclose(found[["prediction", "low", "high"]], expected[["prediction", "low", "high"]])
+        refusal = client.post("/predict", json={"rows": table.drop(columns="sold").to_dict("records")})
+        assert refusal.status_code == 422 and "no column 'sold'" in refusal.json()["detail"]
 
     def test_a_network_is_trained_only_if_something_asks_for_it(self):
         network = set(Forecaster().get_params()) - set(EnsembleForecaster().get_params()) - {"model"}

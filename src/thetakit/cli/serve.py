@@ -10,7 +10,7 @@ from thetakit.cli.runs import PositiveOption, ThresholdOption
 
 
 def serve(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run on images or on a table.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run on images or on a table, or a forecaster.")],
     host: Annotated[
         str, typer.Option(metavar="H", help="Where to listen. The default is this machine only.")
     ] = "127.0.0.1",

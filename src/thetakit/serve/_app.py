@@ -20,7 +20,7 @@ from thetakit.core.progress import say
 from thetakit.io.images.decoder import MAX_PICTURE_PIXELS
 from thetakit.serve import _openapi
 from thetakit.serve._openapi import Health
-from thetakit.serve._predictors import PicturePredictor, TablePredictor
+from thetakit.serve._predictors import PicturePredictor, RowPredictor, TablePredictor
 from thetakit.serve._requests import JSON, media_type, read_pictures, read_table_file
 from thetakit.serve.guards import UploadLimits, host_name, is_loopback
 from thetakit.serve.hosting import add_page, listen, run_server, url_of
@@ -70,7 +70,7 @@ def create_app(
     positive: str | None = None,
     threads: int | None = None,
 ) -> FastAPI:
-    """The application for a run on images or on a table, to mount in a server of your own.
+    """The application for a run on images, on a table or on series to forecast, to mount in a server of your own.
 
     `max_upload` is the largest request, in megabytes, and `max_megapixels` the largest picture. The other keywords
     are those of `Run.predict`.
@@ -80,8 +80,10 @@ def create_app(
     check_number("--min-confidence", min_confidence, at_least=0, at_most=1, optional=True)
     check_number("--threads", threads, at_least=1, whole=True, optional=True)
     run = run if isinstance(run, Run) else Run(run)
-    if run.kind not in ("images", "table"):
-        raise InputError(f"Only runs on images and tables can be served, and {run.path} is a run on {run.kind}.")
+    if run.kind not in ("images", "table", "forecast"):
+        raise InputError(
+            f"Only forecasters and runs on images and tables can be served, and {run.path} is a run on {run.kind}."
+        )
     if threshold is not None:
         run = with_threshold(run, threshold, positive)
     elif positive is not None:
@@ -93,6 +95,8 @@ def create_app(
     if run.kind == "images":
         status.max_megapixels = max_megapixels
         _add_picture_routes(app, PicturePredictor(run, min_confidence, threads, max_megapixels), max_upload)
+    elif run.kind == "forecast":
+        _add_table_route(app, RowPredictor(run, min_confidence, threads), max_upload)
     else:
         predictor = TablePredictor(run, min_confidence, threads)
         status.columns = predictor.columns
@@ -134,7 +138,7 @@ def _add_picture_routes(app: FastAPI, predictor: PicturePredictor, max_upload: f
         return Response(await predictor.in_turn(lambda: predictor.evidence(upload)), media_type="image/png")
 
 
-def _add_table_route(app: FastAPI, predictor: TablePredictor, max_upload: float) -> None:
+def _add_table_route(app: FastAPI, predictor: RowPredictor, max_upload: float) -> None:
     @app.post("/predict", openapi_extra=_openapi.predict_table(max_upload))
     async def predict(request: Request, inputs: bool = False, format: Format = "json") -> Response:
         """One object for each row that `thetakit predict` would write. `inputs` adds the table's own columns."""

@@ -120,6 +120,31 @@ class PicturePredictor(Predictor):
         return pixels
 
 
+class RowPredictor(Predictor):
+    """For JSON rows or a CSV file. By itself it serves a forecaster, whose answer has other rows than the request."""
+
+    def queued(self, body: bytes, with_inputs: bool) -> Callable[[], Answer]:
+        """Gives the work that answers JSON rows, for `in_turn`."""
+        return lambda: self._predict(parse_rows(body))
+
+    def file(self, upload: Upload, with_inputs: bool) -> Answer:
+        if not _is_text(upload.content):
+            # A workbook, Parquet or gzip file may unpack to far more than the limit on uploads.
+            raise InputError(f"{upload.name} is not a table in UTF-8 text. Save it as CSV in UTF-8.")
+        with temporary_folder() as folder:
+            (path := folder / "upload.csv").write_bytes(upload.content)
+            try:
+                answer = self._predict(path)
+            except InputError as error:
+                raise InputError(error.message.replace(str(path), upload.name)) from None
+            table = self._beside_file(answer.table, path) if with_inputs else answer.table
+        renamed = [ThetakitWarning(str(each).replace(str(path), upload.name), each.code) for each in answer.warnings]
+        return Answer(table, renamed)
+
+    def _beside_file(self, table: pd.DataFrame, path: Path) -> pd.DataFrame:
+        return table
+
+
 @dataclass(eq=False)
 class _JsonRequest:
     body: bytes
@@ -130,7 +155,7 @@ class _JsonRequest:
         return parse_rows(self.body)
 
 
-class TablePredictor(Predictor):
+class TablePredictor(RowPredictor):
     """`predict` takes little longer for ten requests' rows than for one's, so those that wait go together."""
 
     def __init__(self, run: Run, min_confidence: float | None, threads: int | None) -> None:
@@ -153,20 +178,6 @@ class TablePredictor(Predictor):
             return Answer(beside_inputs(own.table, request.rows), own.warnings) if with_inputs else own
 
         return answer
-
-    def file(self, upload: Upload, with_inputs: bool) -> Answer:
-        if not _is_text(upload.content):
-            # A workbook, Parquet or gzip file may unpack to far more than the limit on uploads.
-            raise InputError(f"{upload.name} is not a table in UTF-8 text. Save it as CSV in UTF-8.")
-        with temporary_folder() as folder:
-            (path := folder / "upload.csv").write_bytes(upload.content)
-            try:
-                answer = self._predict(path)
-            except InputError as error:
-                raise InputError(error.message.replace(str(path), upload.name)) from None
-            table = self._beside_file(answer.table, path) if with_inputs else answer.table
-        renamed = [ThetakitWarning(str(each).replace(str(path), upload.name), each.code) for each in answer.warnings]
-        return Answer(table, renamed)
 
     def _beside_file(self, table: pd.DataFrame, path: Path) -> pd.DataFrame:
         # `predict` has read the file once, and warned of it.

@@ -43,6 +43,7 @@ function line(row, columns) {
 }
 
 function summary(predictions, columns) {
+  if (model.kind === "forecast") return "These steps follow your file. From low to high is each one's prediction interval.";
   const sentences = ["Your own columns follow the model's, and “row” is the number of the row in your file."];
   if (!model.classes) {
     if (columns.includes("low")) sentences.push("From low to high is the 95% interval of each prediction.");
