@@ -22,7 +22,7 @@ from thetakit.io.images.source import ImageSource
 from thetakit.kinds.images.embedding import grouping_pass
 from thetakit.kinds.images.related import find_related
 
-CHANGES = ("flipped or turned", "tilted", "cropped", "exposed", "all at once")
+CHANGES = ("flipped or turned", "tilted", "cropped", "skewed", "exposed", "all at once")
 
 
 def changed(image: Image.Image, change: str, rng: np.random.Generator) -> bytes:
@@ -35,6 +35,10 @@ def changed(image: Image.Image, change: str, rng: np.random.Generator) -> bytes:
         share = rng.uniform(0.7, 0.9)
         left, top = rng.uniform(0, 1 - share, 2) * image.size
         image = image.crop((left, top, left + share * image.width, top + share * image.height))
+    if change == "skewed":
+        corners = np.array([[0, 0], [0, 1], [1, 1], [1, 0]])
+        moved = np.abs(corners - rng.uniform(0, 0.2, (4, 2))) * image.size
+        image = image.transform(image.size, Image.Transform.QUAD, moved.ravel().tolist(), Image.Resampling.BICUBIC)
     if everything and rng.random() < 0.5:
         image = ImageOps.mirror(image)
     if change == "exposed" or everything:

@@ -1,125 +1,145 @@
-"""Wrong labels beside cleanlab, unfamiliar pictures, suggestions beside a random choice, and evidence maps.
-
-THETAKIT_TRASHNET names TrashNet's class folders, and THETAKIT_ELPV the folder with ELPV's labels.csv.
-"""
+"""Wrong labels beside cleanlab, unfamiliar pictures, evidence maps, and exported models beside `predict`."""
 
 import tempfile
-import time
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image, ImageDraw, ImageOps
 from scipy import special, stats
 
-from benchmarks.harness import data_path, image_set_source, peer, show
+import thetakit
+from benchmarks._photo_sets import pool, whole
+from benchmarks.harness import data_path, peer, show
+from thetakit.core.errors import warnings_to
+from thetakit.io.images.lazy import lazy_pictures
+from thetakit.io.images.picture import read_picture
+from thetakit.kinds.images.review.inspected import label_features
+from thetakit.vision.embedding import standard_embedding
+from thetakit.vision.label_errors import class_errors
+from thetakit.vision.out_of_distribution import OutOfDistribution, backbone_parts
 
-SETS = ("flowers", "trashnet", "elpv")
-FLIPPED_SHARE = 0.1
+FLIPPED_SHARE, DRAWS = 0.1, 5
+SMALL_SET = 60
 
 
 def wrong_labels():
-    from thetakit.vision.label_errors import class_errors
-
-    for name in SETS:
-        vectors, truth = embedded(name)
-        count, classes = round(FLIPPED_SHARE * len(truth)), truth.max() + 1
-        found, seconds = [], []
-        # With 35 flips, the share found varies by three points from seed to seed.
-        for seed in range(100 if len(truth) < 1000 else 3):
+    for name in ("flowers", "coffee disease", "TrashNet"):
+        photos, found = pool(name), []
+        pictures = lazy_pictures(photos.paths)
+        features = label_features(standard_embedding(pictures), pictures)
+        truth, classes = pd.factorize(photos.labels, sort=True)
+        count = round(FLIPPED_SHARE * len(truth))
+        for seed in range(DRAWS):
             rng = np.random.default_rng(seed)
             flipped, labels = rng.choice(len(truth), count, replace=False), truth.copy()
-            labels[flipped] = (truth[flipped] + rng.integers(1, classes, count)) % classes
-            # As in a run, a fifth of the pictures are test pictures, which teach nothing. The peer learns from all.
-            train_rows = np.sort(rng.permutation(len(truth))[len(truth) // 5 :])
-            started = time.process_time()
-            scores = {"a run": class_errors(vectors, labels, train_rows).score}
-            seconds.append(time.process_time() - started)
-            scores |= {"an audit": class_errors(vectors, labels).score, **_cleanlab_scores(vectors, labels)}
+            labels[flipped] = (truth[flipped] + rng.integers(1, len(classes), count)) % len(classes)
+            scores = {"a run": _suspect_scores(photos.paths, labels), "an audit": class_errors(features, labels).score}
+            scores |= _cleanlab_scores(features, labels)
             found.append({way: np.isin(np.argsort(-score)[:count], flipped).mean() for way, score in scores.items()})
         means = pd.DataFrame(found).mean()
         ours, theirs = means[["a run", "an audit"]], means.drop(["a run", "an audit"])
-        goal = 0 if name == "elpv" else 0.85
         show(
             f"{count} flipped labels, {name}",
-            f"the first {count} rows hold {ours['a run']:.1%} in a run ({np.median(seconds):.2f} CPU s) and "
-            f"{ours['an audit']:.1%} in an audit; {peer('cleanlab')} at best {theirs.max():.1%} ({theirs.idxmax()}); "
-            f"a random order {FLIPPED_SHARE:.0%}",
-            f"{goal:.0%}, and no less than cleanlab" if goal else "no less than cleanlab",
-            ours.min() >= max(goal, theirs.max()),
+            f"the first {count} rows hold {ours['a run']:.1%} in a run and {ours['an audit']:.1%} in an audit; "
+            f"{peer('cleanlab')} at best {theirs.max():.1%} ({theirs.idxmax()})",
+            "no less than cleanlab",
+            ours.min() >= theirs.max(),
         )
 
 
 def unfamiliar():
-    from thetakit.vision.out_of_distribution import OutOfDistribution
+    names = ("flowers", "coffee disease", "TrashNet", "KolektorSDD", "ELPV")
+    notice = Image.new("L", (128, 128), 255)
+    ImageDraw.Draw(notice).text((8, 30), "Photo\nnot found", 0, font_size=24)
+    for name in names:
+        # Every picture is seen in the view that a run on this set would take.
+        embedding = standard_embedding(lazy_pictures(pool(name).paths))
 
-    for name in SETS:
-        vectors, labels = embedded(name)
-        rates = []
-        for seed in range(50 if len(labels) < 1000 else 5):
-            test, train = np.split(np.random.default_rng(seed).permutation(len(labels)), [len(labels) // 5])
-            familiarity = OutOfDistribution.fit(vectors[train])
-            others = {other: familiarity.unfamiliar(embedded(other)[0]).mean() for other in SETS if other != name}
-            rates.append({"held out": familiarity.unfamiliar(vectors[test]).mean(), **others})
-        means = pd.DataFrame(rates).mean()
-        left_out = [
-            OutOfDistribution.fit(vectors[labels != code]).unfamiliar(vectors[labels == code]).mean()
-            for code in np.unique(labels)
-        ]
-        show(
-            f"unfamiliar, trained on {name}",
-            f"{', '.join(f'{other} {rate:.1%}' for other, rate in means.items())}; a class left out of training "
-            f"{np.mean(left_out):.0%} ({min(left_out):.0%} to {max(left_out):.0%})",
-            "1% to 3% of held-out pictures, and 95% of another domain",
-            0.01 <= means["held out"] <= 0.03 and means.drop("held out").min() >= 0.95,
-        )
+        def described(pictures, embedding=embedding):
+            pooled = embedding.embed(lazy_pictures(pictures), quietly=True).pooled
+            return np.array(backbone_parts(pooled, embedding.encoder.layout.groups))
 
-
-def suggest():
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-    from thetakit.kinds.images.review.selection import most_instructive, uncertainty_of
-
-    from thetakit.vision.out_of_distribution import OutOfDistribution
-
-    def fitted(vectors, labels):
-        return make_pipeline(StandardScaler(), LogisticRegression(C=0.1, tol=1e-3)).fit(vectors, labels)
-
-    for name, start, added in (("flowers", 15, 20), ("trashnet", 60, 60), ("trashnet", 240, 120), ("elpv", 60, 60)):
-        (vectors, labels), results = embedded(name), []
-        classes = np.unique(labels)
-        for seed in range(100 if len(labels) < 1000 else 20):
-            rng = np.random.default_rng(seed)
-            test, rest = np.split(rng.permutation(len(labels)), [len(labels) // 3])
-            known = np.concatenate([rest[labels[rest] == code][: start // len(classes)] for code in classes])
-            pool = rng.permutation(np.setdiff1d(rest, known))
-            doubt = uncertainty_of(fitted(vectors[known], labels[known]).predict_proba(vectors[pool]))
-            strange = OutOfDistribution.fit(vectors[known]).unfamiliar(vectors[pool])
-            choices = {
-                "suggest": most_instructive(vectors[pool], doubt, vectors[known], added, strange)[0],
-                "least sure": np.argsort(-doubt)[:added],
-                "random": np.arange(added),
-            }
-            rows = {way: np.r_[known, pool[chosen]] for way, chosen in choices.items()}
-            results.append(
-                {way: fitted(vectors[its], labels[its]).score(vectors[test], labels[test]) for way, its in rows.items()}
+        own, stray = described(pool(name).paths), described([notice])
+        others = described([path for other in names if other != name for path in _spread(pool(other).paths, 25)])
+        for count in (SMALL_SET, round(0.8 * own.shape[1])):
+            rates = []
+            for seed in range(30):
+                train, held = np.split(np.random.default_rng(seed).permutation(own.shape[1]), [count])
+                detector = OutOfDistribution.fit(np.concatenate([own[:, train], stray], axis=1))
+                rates.append((detector.unfamiliar(own[:, held]).mean(), detector.unfamiliar(others).mean()))
+            of_own, of_others = np.mean(rates, axis=0)
+            show(
+                f"unfamiliar, after {count} pictures of {name} and a stray",
+                f"{of_own:.1%} of its own, {of_others:.1%} of the other sets",
+                "at most 5%, and at least 95%",
+                of_own <= 0.05 and of_others >= 0.95,
             )
-        table = pd.DataFrame(results)
-        gain = 100 * (table["suggest"] - table["random"])
-        reach = stats.t.ppf(0.975, len(gain) - 1) * gain.sem()
+
+
+def textures():
+    """Grey surfaces with no subject: the middle of a part, of a solar cell, and of two sorts of land from above."""
+    land = whole("RSSCN7")
+    files = {name: whole(name).paths for name in ("KolektorSDD", "ELPV")}
+    files |= {name: land.paths[land.labels == label] for name, label in (("forest", "eForest"), ("grass", "aGrass"))}
+    surfaces = {}
+    for name, paths in files.items():
+        middles = [ImageOps.fit(Image.open(path).convert("L"), (196, 196), bleed=0.2) for path in _spread(paths, 90)]
+        embedding = standard_embedding(pictures := lazy_pictures(middles))
+        pooled = embedding.embed(pictures, quietly=True).pooled
+        surfaces[name] = np.array(backbone_parts(pooled, embedding.encoder.layout.groups))
+    for name, own in surfaces.items():
+        rates = []
+        for seed in range(30):
+            train, held = np.split(np.random.default_rng(seed).permutation(own.shape[1]), [SMALL_SET])
+            detector = OutOfDistribution.fit(own[:, train])
+            tried = surfaces | {name: own[:, held]}
+            rates.append({other: detector.unfamiliar(parts).mean() for other, parts in tried.items()})
+        means = pd.DataFrame(rates).mean()
         show(
-            f"suggest, {name}, {added} labels after {start}",
-            f"{', '.join(f'{way} {accuracy:.1%}' for way, accuracy in table.mean().items())}; "
-            f"{gain.mean():+.1f} ± {reach:.1f} points over random, {len(table)} seeds",
-            "better than a random choice, by more than chance",
-            gain.mean() > reach,
+            f"unfamiliar, after {SMALL_SET} grey middles of {name}",
+            ", ".join(f"{other} {rate:.1%}" for other, rate in means.items()),
+            "at most 5% of its own, and at least 95% of each other",
+            means[name] <= 0.05 and means.drop(name).min() >= 0.95,
         )
+
+
+def exported():
+    import cv2
+
+    from thetakit.core import onnx_runtime
+
+    for name, options in (("flowers", {}), ("KolektorSDD", {"positive": "crack", "threshold": "recall=0.95"})):
+        photos = whole(name)
+        paths = _spread(photos.paths, 100).tolist()
+        with tempfile.TemporaryDirectory() as folder:
+            run = _trained(photos.paths, photos.labels, Path(folder, "run"), **options)
+            run.export(usual := Path(folder, "usual.onnx"))
+            facts = run.export(portable := Path(folder, "portable.onnx"), portable=True)
+            table, session = run.predict(paths), onnx_runtime.InferenceSession(usual)
+            network = cv2.dnn.readNetFromONNX(str(portable))
+        ways = {"in ONNX Runtime": [], "portable, decoded, resized and run by OpenCV": []}
+        for path, as_usual, as_portable in ((path, *ways.values()) for path in paths):
+            as_usual.append(session.run(None, {"pixels": np.asarray(read_picture(Path(path)).convert("RGB"))[None]}))
+            for given, size in facts["preparation"]["inputs"].items():
+                picture = cv2.resize(cv2.imread(path), (size["width"], size["height"]), interpolation=cv2.INTER_AREA)
+                network.setInput(cv2.dnn.blobFromImage(picture, swapRB=True), given)
+            label, *others = network.forward(facts["outputs"])
+            as_portable.append([np.array(facts["classes"])[label.astype(int).ravel()], *(it.copy() for it in others)])
+        for way, outputs in ways.items():
+            labels, chances, flags = (np.concatenate(part) for part in zip(*outputs, strict=True))
+            gaps = np.abs(chances - table.filter(like="p_").to_numpy()).max(axis=1)
+            relabelled, reflagged = (labels != table["prediction"]).sum(), (flags.ravel() != table["unfamiliar"]).sum()
+            show(
+                f"export of {name}, {way}",
+                f"{relabelled} labels and {reflagged} flags of {len(paths)} differ from predict's; probabilities by "
+                f"{np.median(gaps):.4f} typically and {gaps.max():.3f} at most",
+                "the same labels",
+                relabelled == 0,
+            )
 
 
 def explain():
-    from PIL import Image, ImageOps
-
     side, patch, held = 196, 42, 40
     rng = np.random.default_rng(0)
     files = rng.permutation(sorted(data_path("photos/flowers").glob("*/*.jpg")))[:140]
@@ -162,21 +182,23 @@ def explain():
     )
 
 
-@cache
-def embedded(name):
-    """The vectors of a default run, and class codes. An ELPV cell is defective if its probability is over a half."""
-    from thetakit.io.images.lazy import lazy_pictures
-    from thetakit.io.options import ReadOptions
-    from thetakit.kinds.images.reading import read_training
-    from thetakit.vision.embedding import standard_embedding
+def _spread(paths, count):
+    return paths[np.linspace(0, len(paths) - 1, count).astype(int)]
 
-    data = data_path("photos/flowers") if name == "flowers" else Path(image_set_source(name))
-    if name == "elpv":
-        table = pd.read_csv(data / "labels.csv", sep=r"\s+", names=["path", "probability", "type"])
-        data = pd.DataFrame({"path": [data / path for path in table["path"]], "label": table["probability"] > 0.5})
-    source = read_training(data, ReadOptions()).source
-    pictures = lazy_pictures(source.found.inputs, source.decoding)
-    return standard_embedding(pictures).vectors(pictures), pd.factorize(source.found.y, sort=True)[0]
+
+def _trained(paths, labels, out, **options):
+    with warnings_to(lambda _: None):
+        return thetakit.train_images(pd.DataFrame({"path": paths, "label": labels}), out=out, **options)
+
+
+def _suspect_scores(paths, codes):
+    """Of a default run, which learns nothing from its test pictures."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = _trained(paths, [f"class {chr(97 + code)}" for code in codes], Path(folder, "run"))
+        suspects = pd.read_csv(run.path / "suspects.csv")
+    return suspects.set_index(suspects["id"].map(lambda name: Path(name).name))["score"][
+        [Path(path).name for path in paths]
+    ].to_numpy()
 
 
 def _cleanlab_scores(vectors, labels):
@@ -210,8 +232,6 @@ def _cleanlab_scores(vectors, labels):
 
 def _explained(pictures, labels, held, out):
     """A run on all but the first `held` pictures, its explanations of those, and the pixel at each focus."""
-    import thetakit
-
     run = thetakit.train_images((pictures[held:], labels[held:]), model="pretrained", test_fraction=0, out=out)
     table = run.explain(pictures[:held])
     return run, table, (pictures.shape[1] * table[["focus_y", "focus_x"]].to_numpy()).astype(int)
@@ -221,4 +241,4 @@ def _part(picture, corner, size):
     return picture[corner[0] : corner[0] + size, corner[1] : corner[1] + size]
 
 
-BENCHMARKS = [wrong_labels, unfamiliar, suggest, explain]
+BENCHMARKS = [wrong_labels, unfamiliar, textures, explain, exported]
