@@ -1,9 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+import thetakit
 from tests.samples import coloured_images
 from thetakit import ThetakitWarning
 from thetakit.data.drawn_parts import draw_part
@@ -81,6 +83,24 @@ def test_a_skewed_view_is_found_without_a_backbone():
     photos = [scene(rng) for _ in range(12)]
     views = [photo.transform((96, 96), Image.Transform.QUAD, (20, 0, 0, 96, 96, 96, 76, 0)) for photo in photos]
     assert groups_of([*photos, *views]) == [*range(12)] * 2
+
+
+def test_no_setting_parts_a_photo_from_its_skewed_view(tmp_path, no_reports):
+    rng = np.random.default_rng(9)
+    photos = [scene(rng) for _ in range(12)]
+    views = [photo.transform((96, 96), Image.Transform.QUAD, (20, 0, 0, 96, 96, 96, 76, 0)) for photo in photos]
+    data, sides = (np.array([*photos, *views]), np.arange(24) % 2), []
+    for number, options in enumerate([{}, {"image_size": 8}, {"resize": "pad", "time_budget": 2}]):
+        run = thetakit.train_images(data, model="hinge", out=tmp_path / str(number), **options)
+        sides.append((pd.read_csv(run.path / "split.csv").sort_values("id")["side"] == "test").tolist())
+    assert sides[0] == sides[1] == sides[2] and sides[0][:12] == sides[0][12:] and any(sides[0])
+
+
+def test_one_scene_a_class_is_refused(tmp_path):
+    rng = np.random.default_rng(10)
+    frames = [wide.crop((x, x, x + 64, x + 64)) for wide in (scene(rng), scene(rng), scene(rng)) for x in range(14)]
+    with pytest.raises(thetakit.InputError, match="frames of one scene"):
+        thetakit.train_images((np.array(frames), np.arange(42) // 14), model="hinge", out=tmp_path / "run")
 
 
 @pytest.mark.parametrize("style", [{"fill": "navy"}, {"outline": "black", "width": 3}], ids=str)
