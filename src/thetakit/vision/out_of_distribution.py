@@ -18,10 +18,10 @@ USUAL_SHARE = 0.025
 # Enough that a few stray files among the training pictures do not make their like familiar.
 _NEIGHBOURS = 8
 # The threshold is found without a look at the farthest training pictures: so many, and this share of them.
-_STRAYS, _STRAY_SHARES = 4, (0.04, 0.25)
+_STRAYS, _STRAY_SHARES = 4, (0.06, 0.25)
 _MOST_OUTLIER_REFERENCES = 10_000
-# Tukey's fences, in interquartile ranges.
-_OUTLYING, _FAR_OUT = 1.5, 3.0
+# Tukey's fence, in interquartile ranges.
+_OUTLYING = 1.5
 # Differences below this are the rounding of half precision.
 _SMALLEST_DISTANCE = 1e-4
 # The cells along a side in which a picture's colour, and its contrast, are measured.
@@ -110,7 +110,7 @@ def outliers(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
         return np.empty(0, int)
     low, high, rare = np.quantile(known, [0.25, 0.75, 1 - USUAL_SHARE])
     # In a varied set the logarithm's fence is out of reach, so the rarest pictures need pass only the plain one.
-    fence = min(_logarithmic_fence(known, _OUTLYING), max(high + _OUTLYING * (high - low), rare))
+    fence = min(high * (high / low) ** _OUTLYING, max(high + _OUTLYING * (high - low), rare))
     rows = np.flatnonzero(distances > fence)
     return rows[np.argsort(-distances[rows], kind="stable")]
 
@@ -119,12 +119,11 @@ def _threshold(distances: np.ndarray) -> float:
     """The distance that `USUAL_SHARE` of new pictures would pass.
 
     In a small set that quantile is the largest distance, which one stray file decides. So it is extrapolated from a
-    lower quantile, as for a normal distribution.
+    lower quantile, as for a log-normal distribution.
     """
-    distances = distances[distances <= _logarithmic_fence(distances, _FAR_OUT)]
     level = 1 - np.clip(_STRAYS / len(distances), *_STRAY_SHARES)
     median, upper = np.quantile(distances, [0.5, level])
-    return float(median + (upper - median) * special.ndtri(1 - USUAL_SHARE) / special.ndtri(level))
+    return float(median * (upper / median) ** (special.ndtri(1 - USUAL_SHARE) / special.ndtri(level)))
 
 
 def _side_by_side(parts: Sequence[np.ndarray], scales: Sequence[float]) -> np.ndarray:
@@ -140,8 +139,3 @@ def _squared_distances(points: np.ndarray, references: np.ndarray) -> np.ndarray
 
 def _mean_of_least(squares: np.ndarray, count: int) -> np.ndarray:
     return np.partition(squares, count - 1, axis=1)[:, :count].mean(axis=1, dtype=float).clip(_SMALLEST_DISTANCE)
-
-
-def _logarithmic_fence(distances: np.ndarray, reach: float) -> float:
-    low, high = np.quantile(distances, [0.25, 0.75])
-    return float(high * (high / low) ** reach)
