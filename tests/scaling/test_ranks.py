@@ -15,7 +15,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import thetakit
-from tests.samples import coloured_images, policies, write_parquet_parts
+from tests.samples import coloured_images, policies, write_parquet_parts, write_tiny_dinov2
 from thetakit.core.launch import hidden_from_other_hosts
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
@@ -84,6 +84,15 @@ def test_a_killed_rank_ends_the_job_which_resumes_to_the_same_weights(tmp_path):
     assert job.returncode != 0 and not (tmp_path / "run").exists()
     assert "Going on from step" in result(start(*train, tmp_path / "run", "--resume"))["stderr"]
     assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("run", "whole")}) == 1
+
+
+def test_ranks_share_the_embedding_and_fit_the_heads_of_one(tmp_path, no_reports):
+    X, y = coloured_images(45)
+    np.savez(data := tmp_path / "images.npz", x=X, y=np.where(np.arange(45) % 5, y, 0))
+    backbone = str(write_tiny_dinov2(tmp_path / "backbone", depth=2))
+    result(start("images", data, f"--set=backbone={backbone}", "--out", tmp_path / "shared"))
+    alone = thetakit.train_images(data, settings={"backbone": backbone}, out=tmp_path / "alone")
+    pd.testing.assert_frame_equal(thetakit.load(tmp_path / "shared").predict(X), alone.predict(X), atol=1e-4)
 
 
 LIST_THREADS_AT_EXIT = """

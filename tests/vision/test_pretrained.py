@@ -239,6 +239,10 @@ def test_grades_are_scored_as_ordered(backbone, cli, tmp_path):
     assert cli(*train, "--ordered").refused("--class-order")
     metrics = cli(*train, "--class-order", "red,green,blue", "--json").json["metrics"]
     assert metrics["kappa"]["value"] == metrics["within_one"]["value"] == 1
+    for colour, grade in {"red": "0_healthy", "green": "1_low", "blue": "2_high"}.items():
+        (photos / colour).rename(photos / grade)
+    assert "kappa" in cli(*train, "--out", "named", "--json").json["metrics"]
+    assert thetakit.load("named").estimator.class_order == ["0_healthy", "1_low", "2_high"]
 
 
 @pytest.mark.parametrize(
