@@ -229,13 +229,22 @@ def test_labels_follow_photos_that_are_renumbered_moved_or_removed(sitting, phot
         (photos / f"{old}.png").rename(photos / f"{new}.png")
     tinted(100).save(photos / "004.png")
     with sitting(embed=False) as person:
-        renamed, edited, missing = person.get("state")["notices"]
-        assert "(3)" in renamed and "'004.png'" in edited and "'003.png'" in missing
+        renamed, replaced, missing = person.get("state")["notices"]
+        assert "(3)" in renamed and "other photos (1): '004.png'" in replaced and "'003.png'" in missing
     after = saved_rows(photos / "labels.csv")
-    assert list(after) == ["001.png", "002.png", "later/two.png", "003.png", "004.png", "005.png"]
+    assert list(after) == ["001.png", "002.png", "later/two.png", "003.png", "005.png"]
+    del before["004.png"]
     assert [(row["label"], row["split"]) for row in after.values()] == [
         (r["label"], r["split"]) for r in before.values()
     ]
+
+
+def test_an_edited_photo_keeps_its_label(sitting, photos):
+    with sitting(embed=False) as person:
+        person.post("labels", labels={"000.png": "red"})
+    tinted(0).rotate(90).save(photos / "000.png")
+    with sitting(embed=False) as person:
+        assert person.get("state")["notices"][0].startswith("Changed since") and person.classes() == {"red": 1}
 
 
 def test_class_folders_are_reviewed_and_stay_as_they_are(sitting, tmp_path):
@@ -252,6 +261,7 @@ def test_class_folders_are_reviewed_and_stay_as_they_are(sitting, tmp_path):
         person.post("labels", labels={changed: "red"}, reviewed=True)
         person.post("status", status="kept", shown={kept: ("blue", "")})
         person.post("status", status="excluded", shown={"green/001.png": ("green", "")})
+    assert pd.read_csv(photos / "labels.csv").split.value_counts(dropna=False).keys().tolist() == ["train", "test"]
     assert files == {file: file.read_bytes() for file in photos.rglob("*.png")}
     (photos / "green/004.png").rename(photos / "red/004.png")
     with sitting() as person:

@@ -96,7 +96,7 @@ def test_from_a_pile_to_a_model(browser, backbone, tmp_path):
         expect(page.locator("#failure")).to_contain_text("That was not saved.")
         expect(page.locator(".card.labelled")).to_have_count(0)
         shutil.rmtree(file)
-        page.click("#failure-retry")
+        press(page, "Enter", "Enter")
         expect(page.locator("#saved")).to_have_text("Saved")
     expect(page.locator("#failure")).to_contain_text("thetakit does not answer")
     assert saved_labels(file).keys() == {*given, third[0]}

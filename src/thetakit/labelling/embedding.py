@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -68,11 +68,9 @@ class BackgroundEmbedding:
                 return
         self.progress = replace(self.progress, stage="grouping")
         self._session.take_features(self._grouped(features))
-        try:
-            if self._session.pile.labels_file.exists():
-                self._session.settle()
-        except (InputError, OSError):
-            pass  # The next change will meet the same obstacle and tell of it, and training settles again.
+        # The next change will meet the same obstacle, and tell of it.
+        with suppress(InputError, OSError):
+            self._session.settle(write=self._session.pile.labels_file.exists())
         self._end("done")
 
     def _fail(self, problem: str) -> None:

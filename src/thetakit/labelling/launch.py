@@ -96,7 +96,7 @@ def opened(
         session = Session(pile, store)
         # The default file would change how its folder is read, so it is not made for a mere look.
         if labels is not None or notices:
-            session.settle()
+            session.settle(write=True)
         now = session.snapshot()
         say(f"Found {len(pile):,} pictures, of which {now.labelled.sum():,} have a label.")
         for notice in notices:

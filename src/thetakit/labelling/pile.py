@@ -94,11 +94,12 @@ def load_labels(pile: Pile, store: LabelStore, classes: Sequence[str]) -> list[s
         if new in given and given[new].label and rows[new].label == Path(old).parent.name != Path(new).parent.name:
             rows[new] = replace(rows[new], label=given[new].label, status="")
     new_rows = {id: row for id, row in given.items() if id not in rows}
-    store.start_from([*rows.values(), *follow_renames(new_rows, store.file.parent, ()).rows], other_columns, classes)
+    store.hold([*rows.values(), *follow_renames(new_rows, store.file.parent, ()).rows], other_columns, classes)
 
     notices = {
         "Renamed or moved, and found again with their labels": list(followed.renamed),
         "Changed since they were labelled, and still under the same labels": followed.edited,
+        "Labelled, and gone, with their names given to other photos": followed.replaced,
         "Labelled, and no longer there": followed.missing,
     }
     return [f"{what} ({len(ids):,}): {listing(ids, 3)}." for what, ids in notices.items() if ids]

@@ -19,6 +19,8 @@ class Followed:
     renamed: dict[str, str]
     # Paths whose content is new, and whose old content is nowhere. They keep their labels.
     edited: list[str]
+    # Paths that now belong to other photos, while their own are gone. Their rows go.
+    replaced: list[str]
     # Paths of photos that are gone. Their rows stay, since the photos may come back.
     missing: list[str]
 
@@ -55,16 +57,19 @@ def follow_renames(rows: Mapping[str, Row], folder: Path, pictures: Sequence[str
             if candidates := paths_of[rows[path].digest]:
                 new_path_of[path] = candidates.pop()
     renamed = {new: old for old, new in new_path_of.items()}
+    unmatched = sorted(stale - new_path_of.keys())
+    # Where names have passed from one photo to another, new content under an old name is no mere edit.
+    is_renumbered = any(old in digests for old in new_path_of)
+    replaced = {path for path in unmatched if path in renamed or (is_renumbered and path in digests)}
     followed = []
     for path, row in rows.items():
-        # Otherwise its name now belongs to another row's photo.
-        if path in new_path_of or path not in renamed:
+        if path in new_path_of or not (path in renamed or path in replaced):
             path = new_path_of.get(path, path)
             followed.append(replace(row, path=path, digest=digests.get(path, row.digest)))
-    in_place = [path for path in decided if path not in new_path_of and path not in renamed]
     return Followed(
         followed,
         renamed,
-        edited=[path for path in in_place if path in stale and path in digests],
-        missing=[path for path in in_place if path not in digests],
+        edited=[path for path in unmatched if path in digests and path not in replaced],
+        replaced=sorted(replaced),
+        missing=[path for path in decided if path not in digests and path not in new_path_of],
     )

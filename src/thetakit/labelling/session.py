@@ -88,12 +88,14 @@ class Session:
                 return self._decide({row.path: replace(row, status=status) for row in rows if row.label}, shown)
             return self._decide({row.path: replace(row, label="", status=status) for row in rows}, shown)
 
-    def settle(self) -> None:
-        """Write the file, with a side for every label once the relatives are known."""
+    def settle(self, write: bool) -> None:
+        """Give every label a side, once the relatives are known. Without `write`, the next change takes them along."""
         with self.store() as store:
-            store.save(self._settled_sides())
+            store.hold((store.rows | self._settled_sides()).values(), store.other_columns)
             if self._features.is_complete:
                 self._provisional.clear()
+            if write:
+                store.save({})
 
     def cards(self, ids: Iterable[str]) -> list[Card]:
         now = self.snapshot()

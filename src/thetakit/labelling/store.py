@@ -57,8 +57,8 @@ class LabelStore:
     def row(self, path: str) -> Row:
         return self.rows.get(path) or Row(path, others=("",) * len(self.other_columns))
 
-    def start_from(self, rows: Iterable[Row], other_columns: Sequence[str], classes: Sequence[str]) -> None:
-        """Hold these without writing, so that a mere look at a folder leaves nothing in it."""
+    def hold(self, rows: Iterable[Row], other_columns: Sequence[str], classes: Sequence[str] = ()) -> None:
+        """Take these without writing, so that a mere look at a folder leaves nothing in it."""
         self.rows, self.other_columns = {row.path: row for row in rows}, tuple(other_columns)
         self.classes = _checked(_with_used([*self.classes, *self.spelt(classes)], self.rows.values()))
         self.revision += 1

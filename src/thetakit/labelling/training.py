@@ -66,7 +66,7 @@ class Training:
         from thetakit.api.training import train_images
 
         self._embedded.wait()
-        self._session.settle()
+        self._session.settle(write=True)
         now, pile = self._session.snapshot(), self._session.pile
         if len(np.unique(now.codes[now.labelled & ~now.in_check_set])) < 2:
             raise InputError("Training needs pictures of two classes outside the check set. Label some more.")

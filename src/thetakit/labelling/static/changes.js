@@ -3,7 +3,7 @@
 import { isDoubted, isOpen, isProposed } from "./card.js";
 import { $, counted } from "./dom.js";
 import * as grid from "./grid.js";
-import { enqueue, save, toast } from "./queue.js";
+import { enqueue, hasUnsaved, save, toast } from "./queue.js";
 import { post, refreshState } from "./server.js";
 import * as views from "./views.js";
 
@@ -23,10 +23,18 @@ export const removeClass = (name) => changeClasses("classes/remove", { name });
 
 // Accept what the screen still proposes, or keep what it still doubts, and go on.
 export function proceed(step) {
+  // A correction that was not saved has left its wrong proposal on the screen.
+  if (hasUnsaved()) return $("#failure-retry").focus();
   const shown = grid.cards;
-  const some = shown.filter(views.view === "review" ? isDoubted : isProposed).filter((card) => !pending.has(card));
+  const isReview = views.view === "review";
+  const waits = isReview ? isDoubted : isProposed;
+  const some = shown.filter((card) => waits(card) && !pending.has(card));
   if (isLeaving || (some.length && !grid.ensureSeen(some))) return;
-  const send = (cards) => (cards[0].doubt ? postStatus(cards, "kept") : postLabels(cards, (card) => card.suggested));
+  const send = (cards) => {
+    // News of another tab's decisions may have arrived while this request waited for its turn.
+    const still = cards.filter(waits);
+    return isReview ? postStatus(still, "kept") : postLabels(still, (card) => card.suggested);
+  };
   const leave = () => grid.cards === shown && views.nextScreen(step);
   isLeaving = true;
   (some.length ? change(some, send, leave) : enqueue(leave)).finally(() => (isLeaving = false));
@@ -75,7 +83,7 @@ const asShown = (cards) => byId(cards, (card) => [card.label ?? "", card.status]
 const postStatus = (cards, status) => post("status", { status, shown: asShown(cards) });
 
 function postLabels(cards, labelOf) {
-  return post("labels", { labels: byId(cards, labelOf), shown: asShown(cards), reviewed: Boolean(cards[0].doubt) });
+  return post("labels", { labels: byId(cards, labelOf), shown: asShown(cards), reviewed: cards.some((card) => card.doubt) });
 }
 
 function byId(cards, valueOf) {

@@ -27,7 +27,7 @@ async function poll() {
     isCutOff = false;
   } catch (error) {
     isCutOff = true;
-    showFailure("Nothing can be saved now.", error);
+    showFailure(error, "Nothing can be saved now.");
   }
 }
 

@@ -10,12 +10,13 @@ let unsaved = [];
 let toastTimer;
 
 export const isIdle = () => waiting === 0;
+export const hasUnsaved = () => unsaved.length > 0;
 
 export function enqueue(action) {
   waiting += 1;
   last = last
     .then(action)
-    .catch((error) => showFailure("That did not work.", error))
+    .catch(showFailure)
     .finally(() => (waiting -= 1));
   return last;
 }
@@ -29,7 +30,7 @@ export function save(change, then = () => {}) {
       answer = await change();
     } catch (error) {
       unsaved.push([change, then]);
-      showFailure(unsaved.length > 1 ? `${unsaved.length} changes were not saved.` : "That was not saved.", error);
+      showFailure(error);
       showSaved("failed", "Not saved");
       return;
     }
@@ -40,8 +41,9 @@ export function save(change, then = () => {}) {
   });
 }
 
-export function showFailure(title, error) {
-  if (!unsaved.length || title.endsWith("saved.")) $("#failure-title").textContent = title;
+export function showFailure(error, title = "That did not work.") {
+  const lost = unsaved.length > 1 ? `${unsaved.length} changes were not saved.` : "That was not saved.";
+  $("#failure-title").textContent = unsaved.length ? lost : title;
   $("#failure-text").textContent = error.message;
   $("#failure-retry").hidden = !unsaved.length;
   $("#failure").hidden = false;
