@@ -204,6 +204,8 @@ def test_edits_by_hand_are_taken_in_and_a_broken_file_is_not_overwritten(sitting
         person.file.unlink()
         person.post("labels", labels={"004.png": "green"})
         assert len(saved_labels(person.file)) == 4
+        person.file.write_text("path,label,note\n,,\n")
+        assert person.get("state")["labelled"] == 0
 
 
 def test_a_failed_save_changes_nothing(sitting, photos, monkeypatch):

@@ -89,7 +89,7 @@ def read_rows(
     """
     content = file.read_bytes()
     # The reader of tables would refuse a header without rows.
-    if set(re.findall(rb"[\w.]+", content[:200].lower())) <= {name.encode() for name in COLUMNS}:
+    if re.fullmatch(rb"\W*(path\W+label\b[^\r\n]*)?[\s,;]*", content, re.IGNORECASE):
         return {}, ()
     is_utf8 = content == content.decode(errors="replace").encode()
     frame = read_cells(file, ReadOptions(header=True, encoding=None if is_utf8 else encoding))
