@@ -96,9 +96,10 @@ def with_backbone_candidates(plan: _ImagePlan, job: BackboneJob, split: Split) -
         announce("Embedding", embeddings, seen)
     announce("After training, scoring", embeddings, pictures[split.test])
 
-    plan = replace(
-        plan, candidates=[first], details=replace(plan.details, shape=shape), own_folds=True, nested_folds=True
-    )
+    # Under another loss, or with changed copies, the groups' weights are chosen once for all folds.
+    is_nested = all(first.estimator.get_params(deep=False).get(name) is None for name in ("loss", "augment"))
+    details = replace(plan.details, shape=shape)
+    plan = replace(plan, candidates=[first], details=details, own_folds=True, nested_folds=is_nested)
     if embeddings[0].view == job.embedded.embedding.view and embeddings[0].encoder is job.embedded.embedding.encoder:
         spent = job.embedded.seconds
         left = options.time_budget and max(options.time_budget - spent, options.time_budget / 100)

@@ -1,7 +1,7 @@
 """The review of a run, after it is trained or evaluated."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,9 @@ from thetakit.pipeline.job import Trained
 from thetakit.runs.record import RunRecord, SavedRun
 from thetakit.vision.learning_curve import LearningCurve, learning_curve, ridge_losses
 from thetakit.vision.saliency import PASSES_A_MAP
+
+if TYPE_CHECKING:
+    from thetakit.neural import ImageClassifier
 
 # Roughly how many pixels each model predicts in a second on two cores. Constants, so that one command always gives
 # one result. For a model that is not listed, changed pictures are scored only on request.
@@ -74,9 +77,9 @@ def _from_features(trained: Trained[Any, Any], inspected: Inspected, source: Ima
         return _with_unfamiliar(Review(), trained, inspected, trained.learnt)
     split, embedding = trained.split, inspected.backbone.embeddings[0]
     # A short time budget leaves training pictures without features. They are passed over here as they were there.
-    usable = inspected.backbone.is_embedded(trained.dataset.inputs)
-    if usable[split.development].all():
-        usable = np.ones_like(usable)
+    usable = np.ones(len(trained.dataset), bool)
+    if cast("ImageClassifier", trained.model.estimator).pictures_used_ < len(trained.learnt):
+        usable = inspected.backbone.is_embedded(trained.dataset.inputs)
     rows, position = np.flatnonzero(usable), np.cumsum(usable) - 1
     learnt, development = (position[its[usable[its]]] for its in (trained.learnt, split.development))
     source, units = source.take(rows), split.splitter.units[rows]
