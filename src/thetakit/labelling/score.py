@@ -76,7 +76,7 @@ def _outlook(hits: list[np.ndarray], groups: np.ndarray) -> Outlook:
     sums = np.bincount(groups, gains - gains.mean())
     # As if one more picture had changed: that none of a few did is no proof that none would.
     reach = _STANDARD_ERRORS * np.sqrt(np.square(sums).sum() + 0.25) / len(gains)
-    if gains.mean() > reach:
+    if gains.mean() > reach and not hits[-1].all():
         return "rising"
     # A loss is chance, and no further proof of a level.
     is_level = len(gains) >= _FEWEST_CHECKS_FOR_LEVEL and max(gains.mean(), 0) + reach < _SMALL_GAIN
