@@ -68,8 +68,8 @@ class Convolutions:
         spread = outputs.std(axis=1, keepdims=True).clip(1e-3)
         ranks = (np.arange(THRESHOLDS) + uniform("quantiles", 1)) * (_SAMPLED_STEPS / THRESHOLDS)
         thresholds = np.take_along_axis(np.sort(outputs / spread, axis=1), ranks.astype(int), axis=1)
-        single = (array.astype(np.float32) for array in (factors, weights / spread))
-        return cls(inputs, *single, dilations, thresholds.astype(np.float32))
+        weights = (weights / spread).astype(np.float32)
+        return cls(inputs, factors.astype(np.float32), weights, dilations, thresholds.astype(np.float32))
 
     def __len__(self) -> int:
         return len(self.dilations)
