@@ -3,14 +3,13 @@
 from collections.abc import Callable
 
 from thetakit.core.state import Tree
-from thetakit.runs.format2 import forecast, images, ratings, sequences, table
+from thetakit.runs.format2 import forecast, images, ratings, table
 from thetakit.runs.format2.parts import Parts
 
 _UPGRADES: dict[str, Callable[[Parts], None]] = {
     "images": images.upgrade,
     "table": table.upgrade,
     "ratings": ratings.upgrade,
-    "sequences": sequences.upgrade,
     "forecast": forecast.upgrade,
 }
 

@@ -1,4 +1,4 @@
-"""What format 3 changed in a run on table."""
+"""What format 3 changed in a run on a table."""
 
 from thetakit.runs.format2.parts import Parts
 
