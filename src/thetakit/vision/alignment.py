@@ -25,7 +25,7 @@ _NOISE = 0.5
 _LEAST_OVERLAP = 0.5
 # Any two triangles can be aligned, so pictures must agree in more corners than a plain shape has. Lines drawn on
 # paper of one even colour, which fills half the picture, have the most.
-_FEWEST_CORNERS, _FEWEST_CORNERS_ON_PAPER = 4.5, 10.0
+_FEWEST_CORNERS, _FEWEST_CORNERS_ON_PAPER = 3.0, 10.0
 # Two parts of one make nearly agree in their few corners. So the fewer there are, the better they must correlate.
 _CORNERS, _LEAST_CORRELATION = (10, 25), (0.92, 0.6)
 
@@ -69,9 +69,9 @@ def agreement_in_place(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return _shared_detail(grey[sought], grey[other], maps)
 
 
-def is_detailed(grey: np.ndarray) -> np.ndarray:
-    """Which of the P×SIDE×SIDE pictures have enough detail to be told from another of their sort."""
-    return _cornerness(grey.astype(np.float32)).sum(axis=1) >= _corners_needed(grey)
+def is_plain_drawing(grey: np.ndarray) -> np.ndarray:
+    """Which of the P×SIDE×SIDE pictures have too little on their paper to be told from another of their sort."""
+    return _is_on_paper(grey) & (_cornerness(grey.astype(np.float32)).sum(axis=1) < _FEWEST_CORNERS_ON_PAPER)
 
 
 def _identities(count: int) -> np.ndarray:
@@ -191,9 +191,10 @@ def _shared_detail(first: np.ndarray, other: np.ndarray, maps: np.ndarray) -> np
     agreeing = weight * shared / (np.sqrt(own * others) + 1e-6)
     # A few patches may agree by chance.
     score = agreeing.sum(axis=1) / np.maximum(weight.sum(axis=1), 16)
-    cornerness = _cornerness(first)
+    # A corner that one picture alone has, as where a turn was filled in, says nothing either way.
+    cornerness = np.minimum(*map(_cornerness, planes))
     corners = (agreeing * cornerness).sum(axis=1)
-    telling = corners >= _corners_needed(first)
+    telling = corners >= np.where(_is_on_paper(first), _FEWEST_CORNERS_ON_PAPER, _FEWEST_CORNERS)
     telling &= corners >= np.interp(corners, _CORNERS, _LEAST_CORRELATION) * (weight * cornerness).sum(axis=1)
     return np.where((overlap.mean(axis=1) >= 0.35) & telling, score, 0)
 
@@ -209,10 +210,9 @@ def _cornerness(planes: np.ndarray) -> np.ndarray:
     return 4 * (xx * yy - xy * xy) / (xx + yy + _NOISE) ** 2
 
 
-def _corners_needed(planes: np.ndarray) -> np.ndarray:
+def _is_on_paper(planes: np.ndarray) -> np.ndarray:
     levels = planes.reshape(len(planes), -1)
-    on_paper = (np.abs(levels - np.median(levels, axis=1, keepdims=True)) <= 1).mean(axis=1) > 0.5
-    return np.where(on_paper, _FEWEST_CORNERS_ON_PAPER, _FEWEST_CORNERS)
+    return (np.abs(levels - np.median(levels, axis=1, keepdims=True)) <= 1).mean(axis=1) > 0.5
 
 
 def _details(planes: np.ndarray) -> np.ndarray:

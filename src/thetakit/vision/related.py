@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from thetakit.core.errors import warn
 from thetakit.core.threads import parallel_map, serial_blas, spans
 from thetakit.io.images.picture import sample_of
-from thetakit.vision.alignment import SIDE, agreement, agreement_in_place, is_detailed
+from thetakit.vision.alignment import SIDE, agreement, agreement_in_place, is_plain_drawing
 from thetakit.vision.neighbours import area_weights, near_pairs, nearest, unit_rows
 
 # The correlation of detail that makes two photos related.
@@ -23,7 +23,9 @@ _AMONG_LOOK_ALIKES, _AMONG_LOOK_ALIKES_IF_MOVED = 0.97, 0.85
 # Pictures are look-alikes if the outlines of three pairs in four correlate this well.
 _LIKENESS = (0.17, 0.37)
 # One object from two angles cannot be aligned. A backbone shows it by a high cosine that no third picture comes near.
-_LEAST_COSINE, _MOST_OF_USUAL_DISTANCE = 0.9, 0.6
+_LEAST_COSINE = 0.9
+# Its distance is at most this share of the usual one, which is less where any two pictures have a higher cosine.
+_TYPICAL_COSINES, _SHARES_OF_USUAL_DISTANCE = (0.3, 0.45), (0.7, 0.6)
 # The usual distance is that of a neighbour this near, so that a small class of like things does not stand out.
 _USUAL_RANK = 4
 # A high cosine means little if the vectors are short, or if any two pictures have one.
@@ -62,9 +64,9 @@ def related_groups(
     if vectors is not None:
         descriptors.append(unit_rows(vectors))
     pairs, scores = _related_pairs(_Comparer(grey, alike), descriptors, known)
-    if vectors is not None and alike == 0 and _cosines_tell(vectors):
-        same = _same_objects(descriptors[-1], _merged(known, pairs))
-        same = same[:, _are_detailed(thumbnails, same[0]) & _are_detailed(thumbnails, same[1])]
+    if vectors is not None and alike == 0 and (share := _share_of_usual_distance(vectors)):
+        same = _same_objects(descriptors[-1], _merged(known, pairs), share)
+        same = same[:, ~_are_plain(thumbnails, same[0]) & ~_are_plain(thumbnails, same[1])]
         pairs, scores = np.hstack([pairs, same]), np.r_[scores, np.full(same.shape[1], _LEAST_AGREEMENT)]
     groups = _merged(known, pairs)
     sizes = np.bincount(groups)[groups]
@@ -83,12 +85,13 @@ def related_groups(
 
 def related_to_known(thumbnails: np.ndarray, vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Which pictures show the same object as one of those whose vectors are `known`. Among look-alikes, none."""
-    if not _cosines_tell(known) or (len(thumbnails) > 2 and _likeness(thumbnails) > 0):
+    share = _share_of_usual_distance(known)
+    if not share or (len(thumbnails) > 2 and _likeness(thumbnails) > 0):
         return np.zeros(len(vectors), bool)
     cosines = nearest(vectors, known, _USUAL_RANK)[1]
     distances = np.sqrt((1 - cosines).clip(0))
-    related = (cosines[:, 0] >= _LEAST_COSINE) & (distances[:, 0] <= _MOST_OF_USUAL_DISTANCE * distances[:, -1])
-    related[related] = _are_detailed(thumbnails, np.flatnonzero(related))
+    related = (cosines[:, 0] >= _LEAST_COSINE) & (distances[:, 0] <= share * distances[:, -1])
+    related[related] = ~_are_plain(thumbnails, np.flatnonzero(related))
     return related
 
 
@@ -154,21 +157,25 @@ def _related_pairs(
     return np.hstack(found), np.concatenate(scores)
 
 
-def _cosines_tell(vectors: np.ndarray) -> bool:
+def _share_of_usual_distance(vectors: np.ndarray) -> float:
+    """Within which two pictures show one object. 0 if these vectors cannot tell."""
     if len(vectors) < 4 * _USUAL_RANK or vectors.shape[1] < _SHORTEST_VECTOR:
-        return False
+        return 0.0
     directions = unit_rows(sample_of(vectors))
-    return bool(np.median(directions @ directions.T) <= _MOST_TYPICAL_COSINE)
+    typical = np.median(directions @ directions.T)
+    if typical > _MOST_TYPICAL_COSINE:
+        return 0.0
+    return float(np.interp(typical, _TYPICAL_COSINES, _SHARES_OF_USUAL_DISTANCE))
 
 
-def _same_objects(directions: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _same_objects(directions: np.ndarray, groups: np.ndarray, share: float) -> np.ndarray:
     pairs, ratios = near_pairs(directions, groups, 1, _USUAL_RANK)
-    pairs = pairs[:, ratios <= _MOST_OF_USUAL_DISTANCE]
+    pairs = pairs[:, ratios <= share]
     return pairs[:, np.einsum("ij,ij->i", directions[pairs[0]], directions[pairs[1]]) >= _LEAST_COSINE]
 
 
-def _are_detailed(thumbnails: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return is_detailed(_grey(thumbnails[rows], SIDE)) if len(rows) else np.zeros(0, bool)
+def _are_plain(thumbnails: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return is_plain_drawing(_grey(thumbnails[rows], SIDE)) if len(rows) else np.zeros(0, bool)
 
 
 def _likeness(thumbnails: np.ndarray) -> float:
