@@ -27,7 +27,7 @@ _LEAST_OVERLAP = 0.5
 # paper of one even colour, which fills half the picture, have the most.
 _FEWEST_CORNERS, _FEWEST_CORNERS_ON_PAPER = 3.0, 10.0
 # Two parts of one make nearly agree in their few corners. So the fewer there are, the better they must correlate.
-_CORNERS, _LEAST_CORRELATION = (10, 25), (0.92, 0.6)
+_CORNERS, _LEAST_CORRELATION = (10, 25), (0.9, 0.6)
 
 
 def agreement(first: np.ndarray, second: np.ndarray, *, skewed: bool = True) -> np.ndarray:
