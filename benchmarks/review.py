@@ -196,9 +196,8 @@ def _suspect_scores(paths, codes):
     with tempfile.TemporaryDirectory() as folder:
         run = _trained(paths, [f"class {chr(97 + code)}" for code in codes], Path(folder, "run"))
         suspects = pd.read_csv(run.path / "suspects.csv")
-    return suspects.set_index(suspects["id"].map(lambda name: Path(name).name))["score"][
-        [Path(path).name for path in paths]
-    ].to_numpy()
+    scores = dict(zip((Path(name).name for name in suspects["id"]), suspects["score"], strict=True))
+    return np.array([scores[Path(path).name] for path in paths])
 
 
 def _cleanlab_scores(vectors, labels):
