@@ -89,7 +89,9 @@ def result(case, data, settings):
     # Stopping early may leave the best weights as they were, and only shorten the history.
     history = getattr(run.estimator, "history_", None)
     epochs = max(history.get("epoch", [0])) if isinstance(history, dict) else None
-    return predicted, [epochs, *(summary.get(key) for key in ("steps", "coefficients", "statistics"))]
+    # A candidate that lost, as a fine-tuned backbone may, shows only among the trials.
+    trials = len((summary.get("selection") or {}).get("trials", []))
+    return predicted, [epochs, trials, *(summary.get(key) for key in ("steps", "coefficients", "statistics"))]
 
 
 @pytest.mark.parametrize("case", JOBS, ids=str)
