@@ -90,7 +90,7 @@ def result(case, data, settings):
     history = getattr(run.estimator, "history_", None)
     epochs = max(history.get("epoch", [0])) if isinstance(history, dict) else None
     # A candidate that lost, as a fine-tuned backbone may, shows only among the trials.
-    trials = len((summary.get("selection") or {}).get("trials", []))
+    trials = len((summary.get("selection") or {}).get("candidates", []))
     return predicted, [epochs, trials, *(summary.get(key) for key in ("steps", "coefficients", "statistics"))]
 
 
