@@ -35,6 +35,8 @@ def backbone(tmp_path_factory):
 @pytest.fixture
 def passes(monkeypatch):
     """A function that tells how many pictures went through ONNX Runtime since it was last asked."""
+    # The scale of a run's maps takes passes of its own, whose results no cache holds.
+    monkeypatch.setattr("thetakit.kinds.images.review.examples.map_scale", lambda source, inspected: 1.0)
     seen, run = [], onnxruntime.InferenceSession.run
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *given: seen.append(given[1]) or run(*given))
 
