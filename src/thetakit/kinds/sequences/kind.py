@@ -92,7 +92,7 @@ class SequenceKind(Kind[SequenceRequest, SequenceDetails, SequenceArtefacts]):
 
         return sections(run)
 
-    def export(self, run: OpenSequenceRun, portable: bool = False) -> tuple[bytes, dict[str, Any]]:
+    def export(self, run: OpenSequenceRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
         from thetakit.kinds.sequences.export import to_onnx
 
         return to_onnx(run, portable)
