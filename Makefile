@@ -4,6 +4,7 @@ LIGHT ?= .venv-light
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PIP := $(BIN)/python $(INSTALL) -c constraints.txt
+QUICK := $(addprefix tests/,data evaluation metrics readers linear)
 PYTEST := pytest -n auto --maxprocesses 4
 
 # On Linux, PyPI's PyTorch brings several GB of libraries for GPUs. `make test TORCH=cpu` takes the build without them.
@@ -20,7 +21,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) $(PYTEST_ARGS)
 
-# The mathematics, the readers and the pipeline: what to run after each edit.
+# The splits, the metrics, the table readers and the linear models: what to run after each edit.
 test-quick: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m "not realdata and not hub" $(QUICK) $(PYTEST_ARGS)
 

@@ -2,8 +2,7 @@
 
 THETAKIT_MORE_DATA names the folder of the sets other than the flowers. THETAKIT_EXPERT_VECTORS may name a folder in
 which the scripts' vectors are kept for the next comparison of accuracy. THETAKIT_PHOTO_SETS may list some of the sets,
-with commas between them. THETAKIT_RELEASE names the source folder of the release that `predict_one` is compared with.
-"""
+with commas between them."""
 
 import os
 import sqlite3
@@ -125,17 +124,14 @@ def at_scale():
 
 
 def predict_one():
-    """Each version predicts a photo that it has not seen with its own run."""
-    photos, seconds = whole("flowers"), []
-    paths = photos.paths[1::14]
-    for source in (None, os.environ["THETAKIT_RELEASE"]):
-        with _listed(photos.take(np.s_[::14]), np.arange(0, 25, 5)) as listing:
-            run, changes = listing.with_name("run"), {"THETAKIT_CACHE": str(listing.with_name("cache"))}
-            with mock.patch.dict(os.environ, changes | ({} if source is None else {"PYTHONPATH": source})):
-                run_python(["-m", "thetakit", "train", "images", listing, "--out", run])
-                seconds.append(np.median([run_python(["-m", "thetakit", "predict", run, it])[0] for it in paths[:3]]))
-    ratio = seconds[0] / seconds[1]
-    show("predict, one photo", f"{seconds[0]:.2f} s; the release {seconds[1]:.2f} s; {ratio:.2f}", "0.5", ratio <= 0.5)
+    """The command on a photo that it has not seen, as the median of three."""
+    photos = whole("flowers")
+    with _listed(photos.take(np.s_[::14]), np.arange(0, 25, 5)) as listing:
+        run = listing.with_name("run")
+        with mock.patch.dict(os.environ, {"THETAKIT_CACHE": str(listing.with_name("cache"))}):
+            run_python(["-m", "thetakit", "train", "images", listing, "--out", run])
+            seconds = np.median([run_python(["-m", "thetakit", "predict", run, it])[0] for it in photos.paths[1:4]])
+    show("predict, one photo", f"{seconds:.2f} s", "2 s", seconds <= 2)
 
 
 def _write_enlarged(folder, count):

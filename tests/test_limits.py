@@ -97,7 +97,7 @@ def test_arrays_are_refused_by_the_size_that_they_are_enlarged_to(cli):
     assert outcome.refused("9.4 GB as pixels, past the limit of 8 GB")
 
 
-@pytest.mark.parametrize(("classes", "phrase"), [(6000, "limit of 5,000"), (100, "at most 2 separate sample(s)")])
+@pytest.mark.parametrize(("classes", "phrase"), [(6000, "limit of 5,000"), (100, "at most 2 sample(s) a class")])
 def test_two_samples_a_class_are_refused_with_the_cause(classes, phrase, cli):
     labels = [f"c{number % classes}" for number in range(2 * classes)]
     pd.DataFrame({"x": np.random.default_rng(0).random(len(labels)), "y": labels}).to_csv("pairs.csv", index=False)

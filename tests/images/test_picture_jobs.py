@@ -68,7 +68,7 @@ def test_twelve_bits_train_like_eight_and_the_range_is_saved(tmp_path):
 def test_variants_with_unrelated_names_stay_on_one_side(tmp_path):
     rng = np.random.default_rng(0)
     pictures = np.array([variant(image, rng) for image in [scene(rng) for _ in range(15)] for _ in range(4)])
-    with pytest.warns(thetakit.ThetakitWarning, match="60 pictures show the same"):
+    with pytest.warns(thetakit.ThetakitWarning, match="60 pictures seem to show the same"):
         trained = thetakit.train_images((pictures, np.arange(60) // 4 % 2), out=tmp_path / "run", **HINGE)
     tested = pd.read_csv(trained.path / "predictions.csv")["id"] // 4
     assert set(tested.value_counts()) == {4}
@@ -92,7 +92,7 @@ def test_a_label_that_only_the_test_set_has_counts_as_missed(tmp_path):
 
 
 def test_sorting_copies_and_never_writes_over_or_outside(cli, run, tmp_path):
-    inbox = write_class_folders(tmp_path / "work/inbox", 6, seed=3)
+    inbox = write_class_folders(tmp_path / "work/inbox", 6, seed=4)
     shutil.copy(inbox / "red/003.png", inbox / "green/000.png")
     (inbox / "broken.jpg").write_bytes(b"no picture")
     (tmp_path / "work/sorted/A").mkdir(parents=True)

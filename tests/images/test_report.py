@@ -51,7 +51,9 @@ def test_the_report_stands_alone_and_keeps_labels_as_text(page, run, tmp_path):
     assert page.inner_text(".headline") == f"{run.metrics['accuracy']['value']:.1%}"
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.locator("[onerror]").count() == 0
-    assert page.locator(".matrix tbody th").all_inner_texts() == sorted(NAMES)
+    # A long name is shortened, and shown whole when pointed at.
+    assert [name.get_attribute("title") for name in page.locator(".matrix tbody th").all()] == sorted(NAMES)
+    assert page.locator(".matrix tbody th").first.inner_text().startswith("<img src=x")
 
 
 def test_the_matrix_has_true_classes_as_rows(page, run):
@@ -72,5 +74,7 @@ def test_a_hundred_classes_fit_the_page(page, tmp_path):
     run = thetakit.train_images((pixels, labels), model="hinge", out=tmp_path / "run")
     page.goto(run.report_path.as_uri())
     assert page.locator(".matrix tbody th").count() == 100
-    assert page.locator(".matrix").bounding_box()["width"] <= page.locator(".wide").bounding_box()["width"]
+    assert (
+        page.locator(".matrix").bounding_box()["width"] <= page.locator(".scroll:has(.matrix)").bounding_box()["width"]
+    )
     assert page.evaluate("document.documentElement.scrollWidth") <= 1200
