@@ -127,7 +127,7 @@ class ClassEvaluator(Evaluator):
         if self.positive is not None or not is_absent.any() or (~is_absent).sum() < 2:
             return super().score(held, learnt, seed)
         # One warning serves for every average.
-        absent = listing(name for name, lacks in zip(statistics.outcomes.classes, is_absent, strict=True) if lacks)
+        absent = listing(statistics.outcomes.classes[code] for code in np.flatnonzero(is_absent))
         warn("undefined-metric", f"No scored sample is of {absent}, so recall and the areas are means over the others.")
         with ignoring("undefined-metric"):
             return super().score(held, learnt, seed)

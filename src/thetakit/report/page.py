@@ -1,5 +1,6 @@
 """One self-contained HTML page: a verdict, and then sections."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count, groupby
@@ -11,6 +12,8 @@ from thetakit.report.blocks import Block, Chart, Section, Table
 from thetakit.report.charts import HALF, chart_style
 from thetakit.report.wording import distinct
 from thetakit.runs.record import RecordedWarning
+
+_FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]*)")
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ def write_page(page: Page, draw_sections: Callable[[], Sequence[Section]], path:
     environment = Environment(
         loader=PackageLoader("thetakit.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
+    environment.filters["around_flags"] = _FLAG.split
     salts = map(str, count())
 
     def drawings(chart: Chart) -> dict[str, str]:

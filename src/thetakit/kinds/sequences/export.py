@@ -33,8 +33,9 @@ class _Input(NamedTuple):
     description: str
 
     def exported(self, logits: str) -> Exported:
-        metadata = {"inputs": {self.name: self.description, "lengths": "the number of steps before the padding"}}
-        return Exported(logits, {self.name: self.feed, "lengths": self.lengths}, self.samples, metadata=metadata)
+        feed = {self.name: self.feed, "lengths": self.lengths}
+        inputs = {self.name: self.description, "lengths": "the number of steps before the padding"}
+        return Exported(logits, feed, self.samples, metadata={"inputs": inputs})
 
 
 def to_onnx(run: OpenSequenceRun, portable: bool) -> tuple[bytes, dict[str, Any]]:
