@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,8 @@ from scipy import sparse, special
 from sklearn import linear_model
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
+import thetakit
+from tests.cases import Case
 from thetakit.core.errors import InputError
 from thetakit.core.threads import thread_budget
 from thetakit.linear import GLM, LogisticRegression
@@ -141,3 +145,15 @@ def test_a_learning_rate_far_too_high_stops_with_advice():
     X, y = classes()
     with pytest.raises(InputError, match="learning_rate"):
         GLM(solver="gd", learning_rate=100).fit(X, y)
+
+
+def test_the_intercepts_of_many_small_classes_do_not_drift_together(no_reports, tmp_path):
+    """Adding one number to all of them changes no probability, until it is large enough to round the rest away."""
+    frame = Case("table", "ngrams", "regression").samples()
+    frame["label"] = "grade " + frame["label"].astype(int).astype(str)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", thetakit.ThetakitWarning)
+        warnings.simplefilter("error", RuntimeWarning)
+        run = thetakit.train_table(frame, "label", model="ngrams", text="note", out=tmp_path / "run")
+    assert np.abs(run.estimator.intercepts_).max() < 20
+    assert "not-converged" not in [warning["code"] for warning in run.summary()["warnings"]]

@@ -37,13 +37,22 @@ def lbfgs(
     least_gain: float = -np.inf,
 ) -> Solution:
     """Stop once three steps in a row move no score by more than `tol`, or two together gain under `least_gain`."""
+    intercepts = np.s_[:: likelihood.design.width]
+    can_shift = likelihood.outputs > 1 and penalty.free[intercepts].all()
+
+    def without_shift(vector: np.ndarray) -> np.ndarray:
+        """The loss is flat where all classes' intercepts move together, so rounding could send a step far that way."""
+        if can_shift:
+            vector[intercepts] -= vector[intercepts].mean()
+        return vector
+
     point = start.point if start else likelihood.at(likelihood.null_theta(penalty.free))
     memory: Memory = deque(maxlen=10)
     history, quiet_steps = list[float](), 0
     for iteration in range(max_iter):
         if iteration % 25 == 0 or (iteration == 5 and not start):
             precondition = preconditioner(likelihood, penalty, point, decorrelate=not penalty.l1.any())
-        smooth = gradient = penalty.smooth_gradient(point)
+        smooth = gradient = without_shift(penalty.smooth_gradient(point))
         signs, moving, pairs = None, penalty.free, memory
         if penalty.l1.any():
             gradient = smooth + penalty.l1 * np.sign(point.theta)
@@ -56,7 +65,7 @@ def lbfgs(
         if pairs:
             last_step, change = pairs[-1]
             scale = last_step @ change / (change @ precondition(change, moving))
-        step = -corrected(gradient, pairs, partial(precondition, moving=moving, scale=scale))
+        step = without_shift(-corrected(gradient, pairs, partial(precondition, moving=moving, scale=scale)))
         history.append((point.value + penalty(point.theta)) / likelihood.total_weight)
         moved, _ = backtrack(likelihood, penalty, point, step, -float(gradient @ step), signs=signs)
         if moved is None:
@@ -64,7 +73,7 @@ def lbfgs(
                 break
             memory.clear()
             continue
-        change, step = penalty.smooth_gradient(moved) - smooth, moved.theta - point.theta
+        change, step = without_shift(penalty.smooth_gradient(moved)) - smooth, moved.theta - point.theta
         if change @ step > 0:
             memory.append((step, change))
         quiet = np.abs(likelihood.scores_at(moved) - likelihood.scores_at(point)).max() <= tol * likelihood.score_unit
