@@ -36,10 +36,14 @@ class Case:
 
     def samples(self, seed=0):
         """A frame with one row a sample, or for sequences a step. Ids and labels are whole numbers."""
-        if self.model == "ngrams":
-            table = _texts(np.random.default_rng(seed), seed, self.task)
-            return table if self.kind == "table" else table[["note", "label"]]
-        return _SAMPLES[self.kind](np.random.default_rng(seed), seed, self.task)
+        draw = _texts if self.model == "ngrams" else _SAMPLES[self.kind]
+        frame = draw(np.random.default_rng(seed), seed, self.task)
+        if (self.kind, self.model) == ("sequences", "ngrams"):
+            return frame[["note", "label"]]
+        if (self.kind, self.task) == ("table", "regression") and self.model not in ("linear", "poisson", "glm"):
+            # These models can classify too, and would take whole numbers called `label` for classes.
+            frame["label"] += 0.5
+        return frame
 
     def write(self, frame, folder, name="data"):
         if self.kind != "images":
@@ -67,6 +71,7 @@ class Case:
 def _images(rng, seed, task):
     pixels, codes = coloured_images(42, side=8, seed=seed)
     labels = np.eye(3, dtype=int)[codes] | (rng.random((42, 3)) < 0.2) if task == "multilabel" else codes
+    labels = labels + rng.random(42).round(2) if task == "regression" else labels
     return pd.DataFrame({"pixels": list(pixels), "label": list(labels)})
 
 

@@ -41,6 +41,10 @@ def assert_same(first, second):
     np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-5)
 
 
+def test_the_job_has_the_task_of_its_case(case, run):
+    assert contents(run).record.task == case.task
+
+
 def test_a_prediction_depends_on_neither_batch_nor_order(case, run, data, tmp_path):
     whole, frame = numbers(run.predict(data)), case.samples()
     if case.kind == "forecast":
@@ -118,7 +122,7 @@ def test_a_moved_run_predicts_what_the_model_did_before_it_was_saved(case, run, 
 
 def test_divergence_never_looks_ordinary(case, run, data, tmp_path):
     if "learning_rate" not in run.estimator.get_params():
-        with pytest.raises(InputError, match="no setting"):
+        with pytest.raises(InputError, match=r"no setting|learning_rate applies to classes"):
             case.train(data, tmp_path / "run", {"learning_rate": 1e30})
         return
     try:
