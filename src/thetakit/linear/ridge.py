@@ -19,16 +19,13 @@ class RidgeFit:
     out_of_fold: np.ndarray
 
 
-class _Path:
-    """The solutions of min ‖Xw + b − y‖² + α‖w‖² for every α, from the eigenvectors of a centred Gram matrix."""
-
-    def __init__(self, gram: np.ndarray, right_side: np.ndarray) -> None:
-        eigenvalues, self._basis = np.linalg.eigh(gram)
-        self._eigenvalues, self._projected = eigenvalues.clip(0)[:, None], self._basis.T @ right_side
-
-    def solutions(self, alphas: np.ndarray) -> np.ndarray:
-        """(gram + αI)⁻¹ · right side, as penalties × rows × outputs."""
-        return self._basis @ (self._projected / (self._eigenvalues + alphas[:, None, None]))
+def _solutions(gram: np.ndarray, right_side: np.ndarray, alphas: np.ndarray) -> np.ndarray:
+    """(gram + αI)⁻¹ · right side, as penalties × rows × outputs."""
+    if len(alphas) == 1:
+        return np.linalg.solve(gram + alphas[0] * np.eye(len(gram)), right_side)[None]
+    # The eigenvectors cost as much as ten solutions, and then give any number of them.
+    eigenvalues, basis = np.linalg.eigh(gram)
+    return basis @ (basis.T @ right_side / (eigenvalues.clip(0)[:, None] + alphas[:, None, None]))
 
 
 def fit_ridge(features: np.ndarray, targets: np.ndarray, alphas: np.ndarray, folds: Sequence[Fold]) -> RidgeFit:
@@ -44,10 +41,10 @@ def fit_ridge(features: np.ndarray, targets: np.ndarray, alphas: np.ndarray, fol
         if products is None:
             own = centred[rows]
             own -= own.mean(axis=0)
-            return _Path((own.T @ own).astype(np.float64), own.T @ residuals.astype(own.dtype)).solutions(alphas)
+            return _solutions((own.T @ own).astype(np.float64), own.T @ residuals.astype(own.dtype), alphas)
         gram = products[np.ix_(rows, rows)]
         gram -= gram.mean(axis=0)
-        return _Path(gram - gram.mean(axis=1, keepdims=True), residuals).solutions(alphas)
+        return _solutions(gram - gram.mean(axis=1, keepdims=True), residuals, alphas)
 
     def predicted(fold: Fold) -> np.ndarray:
         train = fold[0]
