@@ -56,11 +56,6 @@ class Reading:
     label_pattern: str | None = None
 
 
-def plain_reading(target: str | None) -> Reading:
-    """For a model that learnt from pixels as they are stored, and from labels in any letter case."""
-    return Reading(PLAIN_DECODING, target, letter_case="ignore", turn_emnist=False)
-
-
 @dataclass(frozen=True)
 class TrainingPictures:
     """`source` has the --test data after the rest, and has keys. Its targets are ready for a Dataset."""
